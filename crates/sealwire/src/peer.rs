@@ -1,5 +1,6 @@
 //! Whom a message is for, and where they might be found.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -62,10 +63,30 @@ impl FromStr for Peer {
     type Err = ParseError;
     fn from_str(text: &str) -> Result<Self, ParseError> {
         match text.split_once('@') {
-            Some((identity, addresses)) => Self::new(identity.parse()?, addresses.split(',')),
-            None => text.parse::<Identity>().map(Self::from),
+            Some((identity, addresses)) => {
+                Self::new(parse_identity(identity)?, addresses.split(','))
+            }
+            None => parse_identity(text).map(Self::from),
         }
     }
+}
+
+/// Checking a key costs about as much as checking a signature, and callers spell the same peers in
+/// every call.
+fn parse_identity(text: &str) -> Result<Identity, ParseError> {
+    const CHECKED_MAX: usize = 4096;
+    thread_local!(static CHECKED: RefCell<foldhash::HashMap<String, Identity>> = RefCell::default());
+    CHECKED.with_borrow_mut(|checked| {
+        if let Some(identity) = checked.get(text.trim()) {
+            return Ok(*identity);
+        }
+        let identity = text.parse()?;
+        if checked.len() == CHECKED_MAX {
+            checked.clear();
+        }
+        checked.insert(text.trim().into(), identity);
+        Ok(identity)
+    })
 }
 
 impl fmt::Display for Peer {
