@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sealwire
+import uvloop
 
 
 def test_threads_and_loops_share_a_node(world):
@@ -110,9 +111,17 @@ async def test_def_handlers_call_each_other_back(world):
     assert await task.call(world.tools, "bounce", 4, delegate=grant) == "bottom"
 
 
-async def test_handlers_see_the_context_of_the_start_and_not_each_others(world):
+@pytest.mark.parametrize("kind", ["async", "def"])
+async def test_handlers_see_the_context_of_the_start_and_not_each_others(world, kind):
     variable = contextvars.ContextVar("variable")
-    world.tools.handle("swap")(lambda request: variable.set(request.args).old_value)
+
+    def swap(request):
+        return variable.set(request.args).old_value
+
+    async def swap_async(request):
+        return swap(request)
+
+    world.tools.handle("swap")(swap if kind == "def" else swap_async)
     variable.set("start")
     task = await world.start()
     assert [await task.call(world.tools, "swap", n) for n in range(3)] == ["start"] * 3
@@ -154,3 +163,49 @@ async def test_a_node_starts_again_after_a_cancelled_start_or_a_close(tmp_path):
             with pytest.raises(sealwire.Invalid, match="another node is running"):
                 await sealwire.Node(tmp_path).start()
         assert not node.is_running
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+def test_each_handler_has_a_task_of_its_own(world, new_loop):
+    tasks = []
+
+    @world.tools.handle("wait")
+    async def wait(request):
+        tasks.append(asyncio.current_task())
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await asyncio.Event().wait()
+
+    async def main():
+        task = await world.start()
+        for _ in range(5):
+            await task.call(world.tools, "wait")
+        await world.tools.close()
+        await asyncio.sleep(0)
+        assert len(set(tasks)) == 5 and asyncio.all_tasks() == {asyncio.current_task()}
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main())
+
+
+def test_a_task_that_ends_the_loop_loses_no_other_tasks_reply(world):
+    world.tools.handle("echo")(lambda request: request.args)
+    world.swarm.start().wait()
+    task, loop = world.alice.task(), asyncio.new_event_loop()
+
+    async def call(key):
+        await task.call(world.tools, "echo", key=key)
+        raise SystemExit
+
+    world.swarm.isolate(world.tools)
+    calls = [loop.create_task(call(key)) for key in "ab"]
+    loop.run_until_complete(asyncio.sleep(0))
+    world.swarm.isolate(world.tools, False)
+    # Both replies are there before the loop looks again.
+    for key in "ab":
+        task.call(world.tools, "echo", key=key).wait()
+    for _ in calls:
+        with pytest.raises(SystemExit):
+            loop.run_forever()
+    assert all(isinstance(call.exception(), SystemExit) for call in calls)
+    loop.close()

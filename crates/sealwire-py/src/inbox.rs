@@ -3,17 +3,18 @@
 use std::os::fd::{IntoRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::{Context, Handler, HandlerError, Payload, Request};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use crate::convert::datetime;
 use crate::grant::Grant;
-use crate::operation::Operation;
+use crate::operation::{Bell, Operation};
 use crate::task::Task;
 use crate::value::Value;
 
@@ -26,16 +27,16 @@ pub struct Inbox(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     batch: Mutex<Batch>,
-    filled: Notify,
+    taker: Mutex<Option<Waker>>,
 }
 
-/// New jobs in order, the positions of jobs that must stop, and whether the node has closed.
+/// New jobs in order, and the positions of jobs that must stop.
 #[derive(Default, IntoPyObject)]
-struct Batch(Vec<Job>, Vec<u64>, bool);
+struct Batch(Vec<Job>, Vec<u64>);
 
 impl Batch {
     fn is_empty(&self) -> bool {
-        self.0.is_empty() && self.1.is_empty() && !self.2
+        self.0.is_empty() && self.1.is_empty()
     }
 }
 
@@ -45,8 +46,8 @@ impl Shared {
         let was_empty = batch.is_empty();
         change(&mut batch);
         drop(batch);
-        if was_empty {
-            self.filled.notify_one();
+        if was_empty && let Some(taker) = &*self.taker.lock() {
+            taker.wake_by_ref();
         }
     }
 }
@@ -71,6 +72,7 @@ impl Inbox {
                 answer.unwrap_or(Err(HandlerError::new("it was cancelled")))
             }
         })
+        .inline()
     }
 }
 
@@ -81,18 +83,13 @@ impl Inbox {
         Self(Arc::default())
     }
 
-    fn next(&self) -> Operation {
-        let shared = self.0.clone();
-        Operation::new(async move {
-            while shared.batch.lock().is_empty() {
-                shared.filled.notified().await;
-            }
-            Ok(std::mem::take(&mut *shared.batch.lock()))
-        })
+    /// Has `bell` ring with `token` now, and then whenever the inbox stops being empty.
+    fn watch(&self, bell: &Bell, token: u64) {
+        self.0.taker.lock().insert(bell.waker(token)).wake_by_ref();
     }
 
-    fn close(&self) {
-        self.0.add(|batch| batch.2 = true);
+    fn take(&self) -> Batch {
+        std::mem::take(&mut *self.0.batch.lock())
     }
 }
 
@@ -107,7 +104,8 @@ pub struct Job {
 
 impl Job {
     fn answer(&self, answer: Answer) {
-        if let Some(sender) = self.answer.lock().take() {
+        let sender = self.answer.lock().take();
+        if let Some(sender) = sender {
             drop(sender.send(answer));
         }
     }

@@ -72,7 +72,7 @@ impl Operation {
 impl Operation {
     /// Whether it is done. If not, `bell` rings with `token` when it is worth polling again.
     fn poll(&self, bell: &Bell, token: u64) -> PyResult<bool> {
-        self.poll_with(&Arc::new(Ring(bell.0.clone(), token)).into())
+        self.poll_with(&bell.waker(token))
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
@@ -157,6 +157,12 @@ impl Wake for Ring {
             // It fails only if the socket is full, and then it is readable already.
             drop((&rung.writer).write(&[0]));
         }
+    }
+}
+
+impl Bell {
+    pub fn waker(&self, token: u64) -> Waker {
+        Arc::new(Ring(self.0.clone(), token)).into()
     }
 }
 

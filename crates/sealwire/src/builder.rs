@@ -203,7 +203,7 @@ impl NodeBuilder {
         };
         let (sessions, session_requests) = unbounded_channel();
         let (dispatchers, jobs): (_, Vec<_>) =
-            (0..DISPATCHERS).map(|_| unbounded_channel()).unzip();
+            (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
         let service = self.serves.then(|| Service {
             handlers: self
                 .handlers
@@ -233,9 +233,7 @@ impl NodeBuilder {
         let issuer = Issuer::with_clock(key, config.peers, clock);
         tokio::spawn(network.clone().open_sessions(session_requests));
         let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
-        for jobs in jobs {
-            tokio::spawn(crate::handler::dispatch(node.borrowed(), handlers.clone(), jobs));
-        }
+        crate::handler::start_dispatchers(&node, &handlers, jobs);
         *node.core.tenancy.lock() = tenancy.map(|tenancy| tenancy.serving(&node)).transpose()?;
         if node.core.builder.serves {
             tokio::spawn(crate::audit::retain(node.borrowed()));

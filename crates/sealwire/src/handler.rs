@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, select};
@@ -65,6 +65,26 @@ impl Handler {
     pub fn serial(self) -> Self {
         Self { manner: Manner { serial: true, ..self.manner }, ..self }
     }
+
+    /// For one that only passes requests to other threads, as a language binding does. It is polled
+    /// on whichever thread wakes it, which saves a hand-over each way. That may be the log's own, so
+    /// a poll must be over within microseconds. It starts in order only with other inline handlers.
+    pub fn inline(self) -> Self {
+        Self { manner: Manner { inline: true, ..self.manner }, ..self }
+    }
+}
+
+/// Runs `work` with no thread of its own: whoever wakes it polls it.
+fn spawn_inline(work: impl Future<Output = ()> + Send + 'static) {
+    let runtime = tokio::runtime::Handle::current();
+    let poll = move |task: async_task::Runnable| {
+        let _timers = runtime.enter();
+        task.run();
+    };
+    // A task that yielded for the sake of others would only be polled again at once.
+    let (first_poll, task) = async_task::spawn(tokio::task::coop::unconstrained(work), poll);
+    task.detach();
+    first_poll.run();
 }
 
 /// Runs `work` until it ends or is stopped, and tells the writer how it ended.
@@ -115,9 +135,20 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
     }));
 }
 
+/// The last queue is that of inline handlers.
+pub(crate) fn start_dispatchers(
+    node: &Node,
+    handlers: &Arc<PatternMap<Handler>>,
+    queues: Vec<UnboundedReceiver<Vec<Job>>>,
+) {
+    let mut all = queues.into_iter().map(|jobs| dispatch(node.borrowed(), handlers.clone(), jobs));
+    all.next_back().into_iter().for_each(spawn_inline);
+    all.for_each(|dispatcher| drop(tokio::spawn(dispatcher)));
+}
+
 /// Starts jobs in the order of their claims. Each is polled here first, which fixes that order and
 /// spares a task for a handler that finishes at once.
-pub(crate) async fn dispatch(
+async fn dispatch(
     node: Node,
     handlers: Arc<PatternMap<Handler>>,
     mut jobs: UnboundedReceiver<Vec<Job>>,
@@ -128,10 +159,13 @@ pub(crate) async fn dispatch(
                 .get(&request.message().scope.capability)
                 .expect("only handled requests are claimed");
             let mut running = (handler.run)(Context { node: node.clone(), request, signal });
-            // The task that it moves to polls it again, with the waker that counts.
-            if running.as_mut().poll(&mut std::task::Context::from_waker(Waker::noop()))
-                == Poll::Pending
+            if handler.manner.inline {
+                spawn_inline(running);
+            } else if running
+                .poll_unpin(&mut std::task::Context::from_waker(Waker::noop()))
+                .is_pending()
             {
+                // The task that it moves to polls it again, with the waker that counts.
                 tokio::spawn(running);
             }
             tokio::task::coop::consume_budget().await;

@@ -48,6 +48,7 @@ pub struct Setup {
     pub service: Option<Service>,
     pub sessions: UnboundedSender<SessionRequest>,
     /// Each starts its jobs in order. A task keeps to one.
+    /// Tasks are spread over all but the last, which takes the jobs of inline handlers.
     pub dispatchers: Vec<UnboundedSender<Vec<Job>>>,
 }
 

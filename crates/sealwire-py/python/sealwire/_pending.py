@@ -1,9 +1,10 @@
 """Waiting for native operations, in an event loop or by blocking."""
 
 import asyncio
+import contextvars
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from typing import Any, Generic, TypeVar, cast
 
 from ._native import Bell, Operation
@@ -64,19 +65,48 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+class Handover(asyncio.Future[T | None]):
+    """A future for one task, which can go on without waiting for the loop's next iteration."""
+
+    _waiter: tuple[Callable[[Any], object], contextvars.Context] | None = None
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._waiter is not None and not self.done()
+
+    def add_done_callback(
+        self, waiter: Callable[[Any], object], /, *, context: contextvars.Context | None = None
+    ) -> None:
+        self._waiter = waiter, contextvars.Context() if context is None else context
+        super().add_done_callback(waiter, context=context)
+
+    def resume(self, result: T | None = None) -> None:
+        """Run the task's next step. Only a callback of the loop may call this, and no task."""
+        if self._waiter and not self.done():
+            (waiter, context), self._waiter = self._waiter, None
+            self.remove_done_callback(waiter)
+            self.set_result(result)
+            context.run(waiter, self)
+
+
 class Waiters:
-    """The coroutines of one event loop that wait for operations. It must not hold the loop."""
+    """What waits for the bell of one event loop. Once nothing does, it must not hold the loop."""
 
     def __init__(self) -> None:
         self.bell = Bell()
-        self.futures: dict[int, asyncio.Future[None]] = {}
+        self.callbacks: dict[int, Callable[[], None]] = {}
         self.servers = 0
 
-    def wake(self) -> None:
-        for token in self.bell.take():
-            future = self.futures.get(token)
-            if future is not None and not future.done():
-                future.set_result(None)
+    def wake(self, left: Iterator[int] | None = None) -> None:
+        tokens = left or iter(self.bell.take())
+        try:
+            for token in tokens:
+                if callback := self.callbacks.get(token):
+                    callback()
+        except BaseException:
+            # A task has raised `SystemExit` or the like, and the loop may be run again.
+            asyncio.get_running_loop().call_soon(self.wake, tokens)
+            raise
 
 
 _waiters: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Waiters] = (
@@ -107,11 +137,12 @@ async def perform(operation: Operation[T], convert: Callable[[T], Any] | None = 
         else:
             waiters, token = waiters_of(loop), id(operation)
             while not operation.poll(waiters.bell, token):
-                future = waiters.futures[token] = loop.create_future()
+                handover: Handover[None] = Handover(loop=loop)
+                waiters.callbacks[token] = handover.resume
                 try:
-                    await future
+                    await handover
                 finally:
-                    del waiters.futures[token]
+                    del waiters.callbacks[token]
             result = operation.result()
     finally:
         operation.close()

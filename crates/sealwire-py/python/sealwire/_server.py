@@ -16,7 +16,7 @@ from uuid import UUID
 from ._errors import Error, HandlerError, PayloadError
 from ._handler import Handler
 from ._native import Inbox, Job, Latch
-from ._pending import Pending, awaiting_loop, perform, waiters_of
+from ._pending import Handover, Pending, awaiting_loop, perform, waiters_of
 from ._request import Request
 from ._threads import Threads
 
@@ -43,22 +43,23 @@ class Server:
         self._running: dict[int, tuple[Job, Running]] = {}
         self._serial: dict[tuple[str, UUID], dict[Job, Latch]] = {}
         self._serial_lock = threading.Lock()
-        self._is_closed, self._ended = False, Latch()
+        self._is_closed, self._closed, self._ended = False, Latch(), Latch()
+        self._context = contextvars.copy_context()
         loop = awaiting_loop()
         self._loop = loop or asyncio.new_event_loop()
         waiters_of(self._loop).servers += 1
-        self._pump = self._loop.create_task(self._take_batches(), name="sealwire")
-        self._pump.add_done_callback(self._end)
+        self._main = self._loop.create_task(self._serve(), name="sealwire")
+        self._main.add_done_callback(self._end)
         if loop is None:
             threading.Thread(target=self._run_own_loop, name="sealwire-loop", daemon=True).start()
 
     @property
     def can_run(self) -> bool:
-        return self._loop.is_running() and not self._pump.done()
+        return self._loop.is_running() and not self._main.done()
 
     def close(self) -> None:
         self._is_closed = True
-        self._inbox.close()
+        self._closed.set()
 
     async def wait_closed(self) -> None:
         if self.can_run:
@@ -66,18 +67,19 @@ class Server:
 
     def _run_own_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(asyncio.wait([self._pump]))
+            runner.run(asyncio.wait([self._main]))
 
-    async def _take_batches(self) -> None:
-        while not self._is_closed:
-            jobs, stopped, _ = await perform(self._inbox.next())
-            for position in stopped:
-                job, running = self._running.get(position, (None, None))
-                if job and running and job.is_cancelled():
-                    # By then it has had its first step, so it gets to answer.
-                    self._loop.call_soon(running.cancel)
-            for job in jobs:
-                self._begin(job)
+    async def _serve(self) -> None:
+        waiters, self._spare = waiters_of(self._loop), self._stand_by()
+        waiters.callbacks[id(self)] = self._take_batch
+        try:
+            if not self._is_closed:
+                self._inbox.watch(waiters.bell, id(self))
+            await perform(self._closed.reached())
+        finally:
+            del waiters.callbacks[id(self)]
+            if not self._spare[0].done():
+                self._spare[1].cancel()
         left = [asyncio.wrap_future(running) for _, running in list(self._running.values())]
         for running in left:
             if not (isinstance(running, asyncio.Task) and running.cancelling()):
@@ -85,19 +87,52 @@ class Server:
         if left:
             await asyncio.wait(left, timeout=TIDY_SECONDS)
 
-    def _end(self, pump: asyncio.Task[None]) -> None:
+    def _end(self, main: asyncio.Task[None]) -> None:
         waiters_of(self._loop).servers -= 1
         self._ended.set()
         if not self._is_closed:
             self._on_loop_end()
 
-    def _begin(self, job: Job) -> None:
-        handler = self._handlers[job.handler]
-        if handler.is_async:
-            self._running[job.position()] = job, self._loop.create_task(self._run(handler, job))
+    def _take_batch(self) -> None:
+        if self._is_closed:
+            return
+        jobs, stopped = self._inbox.take()
+        for position in stopped:
+            job, running = self._running.get(position, (None, None))
+            if job and running and job.is_cancelled():
+                # By then it has had its first step, so it gets to answer.
+                self._loop.call_soon(running.cancel)
+        handover, task = self._spare
+        # Once it is awaited, every older task has had its first step, so handlers start in order.
+        first = jobs[0] if jobs and handover.is_awaited else None
+        if first and self._handlers[first.handler].is_async:
+            for job in jobs[1:]:
+                self._begin(job)
+            self._running[first.position()] = first, task
+            handover.resume(first)
         else:
-            run = functools.partial(self._run_blocking, handler, job)
-            self._threads.submit(functools.partial(contextvars.copy_context().run, run))
+            for job in jobs:
+                self._begin(job)
+        if handover.done():
+            self._spare = self._stand_by()
+
+    def _stand_by(self) -> tuple[Handover[Job], asyncio.Task[None]]:
+        """Make a task ahead of time, so that a batch's first handler can start at once."""
+        handover: Handover[Job] = Handover(loop=self._loop)
+        spare = self._run_handed_over(handover)
+        return handover, self._loop.create_task(spare, context=self._context.copy())
+
+    async def _run_handed_over(self, handover: Handover[Job]) -> None:
+        if job := await handover:
+            await self._run(self._handlers[job.handler], job)
+
+    def _begin(self, job: Job) -> None:
+        handler, context = self._handlers[job.handler], self._context.copy()
+        if handler.is_async:
+            task = self._loop.create_task(self._run(handler, job), context=context)
+            self._running[job.position()] = job, task
+        else:
+            self._threads.submit(functools.partial(context.run, self._run_blocking, handler, job))
 
     def _run_blocking(self, handler: Handler, job: Job) -> None:
         Pending("handler", self._run(handler, job)).wait()
@@ -109,7 +144,7 @@ class Server:
             )
         except BaseException as error:
             ends_loop = isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
-            if self._pump.cancelling() or (ends_loop and handler.is_async):
+            if self._main.cancelling() or (ends_loop and handler.is_async):
                 # With no answer it is `interrupted` at the next start, which is the truth.
                 if handler.is_async:
                     raise

@@ -123,6 +123,7 @@ impl Waiter {
 pub struct Manner {
     pub idempotent: bool,
     pub serial: bool,
+    pub inline: bool,
 }
 
 /// A request whose claim is durable.

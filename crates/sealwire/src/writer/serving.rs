@@ -331,7 +331,9 @@ impl Writer {
             if let State::Running(signal, _) = &active.state {
                 let (high, low) = active.request.message().scope.task.uuid.as_u64_pair();
                 let job = Job { request: active.request.clone(), signal: signal.clone() };
-                batches[((high ^ low) % dispatchers.len() as u64) as usize].push(job);
+                let last = dispatchers.len() - 1;
+                let index = if active.manner.inline { last } else { (high ^ low) as usize % last };
+                batches[index].push(job);
             }
         }
         for (dispatcher, batch) in

@@ -16,9 +16,9 @@ use crate::writer::command::{Command, Job, Manner, SessionRequest};
 use crate::writer::{Service, Setup, Writer, begin_log};
 
 pub const HANDLERS: [(&str, Manner); 3] = [
-    ("once", Manner { idempotent: false, serial: false }),
-    ("again", Manner { idempotent: true, serial: false }),
-    ("serial", Manner { idempotent: false, serial: true }),
+    ("once", Manner { idempotent: false, serial: false, inline: true }),
+    ("again", Manner { idempotent: true, serial: false, inline: true }),
+    ("serial", Manner { idempotent: false, serial: true, inline: true }),
 ];
 
 pub struct Member {
