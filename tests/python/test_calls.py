@@ -230,6 +230,9 @@ async def test_streams_come_from_generators_and_from_emit(world):
     replies = task.stream(world.tools, "def", 500)
     assert await asyncio.to_thread(list, replies) == [*range(500), "end"]
     assert [n async for n in (await replies.handle()).replies()] == [*range(500), "end"]
+    with pytest.raises(sealwire.Invalid, match="async ran, and streamed its answer in 3 parts"):
+        await task.call(world.tools, "async", 2)
+    assert await task.call(world.tools, "def", 2) == "end"
     replies = task.stream(world.tools, "emit")
     assert await anext(replies) == b"part"
     with pytest.raises(sealwire.Failed, match="no more"):
@@ -295,3 +298,23 @@ async def test_mistakes_are_named(world):
         task.call(world.tools, "echo", timeout=-1)
     with pytest.raises(sealwire.Invalid, match="no peer is named"):
         await task.call("nobody", "echo")
+
+
+async def test_true_is_no_number(world):
+    task, alice, tools = await world.start(), world.alice, world.tools
+    uses = [
+        lambda: task.grant(tools, allow="a", at=tools, uses=True),
+        lambda: task.grant(tools, rules=[{"allow": "a", "at": tools, "budget": {"sum": True}}]),
+        lambda: task.grant(tools, allow="a", approvers=alice, approvals_needed=True),
+        lambda: task.grant(tools, depth=False),
+        lambda: task.grant(tools, ttl=True),
+        lambda: task.call(tools, "a", timeout=True),
+        lambda: alice.query(limit=True),
+        lambda: alice.query(after=True),
+        lambda: alice.call_at(True),
+        lambda: world.swarm.node(handlers_at_once=True),
+        lambda: world.swarm.node(handlers_per_task=True),
+    ]
+    for use in uses:
+        with pytest.raises(TypeError, match="not bool"):
+            use()

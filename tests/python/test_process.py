@@ -69,8 +69,15 @@ def test_a_signal_lets_handlers_finish(alice, serve, way, number):
     assert call.reply(timeout=30).wait() == "finished"
     errors = server.communicate()[1]
     assert server.returncode == -number
-    assert errors.endswith("\nKeyboardInterrupt\n") if number == signal.SIGINT else errors == ""
-    assert "Warning" not in errors and "ignored" not in errors
+    assert errors == ""
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ctrl_c_can_be_caught_and_other_errors_keep_their_traceback(alice, serve, way):
+    server, peer = serve(f"try: {WAYS[way]}\nexcept KeyboardInterrupt: raise OSError('later')")
+    begin(alice, server, peer, "finish").reply(timeout=30).wait()
+    server.send_signal(signal.SIGINT)
+    assert server.communicate()[1].endswith("OSError: later\n")
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -105,7 +112,7 @@ def test_ctrl_c_is_heeded_when_it_lands_on_another_thread(serve):
         "def interrupt(): input(); time.sleep(0.2); signal.raise_signal(signal.SIGINT)\n"
         "threading.Thread(target=interrupt).start(); asyncio.run(main())"
     )
-    assert server.communicate("\n")[1].endswith("\nKeyboardInterrupt\n")
+    assert server.communicate("\n")[1] == "" and server.returncode == -signal.SIGINT
 
 
 def test_exit_closes_a_node_that_was_left_running(alice, serve):

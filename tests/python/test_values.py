@@ -2,10 +2,10 @@ import collections
 import enum
 import json
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import pydantic
 import pytest
@@ -210,3 +210,34 @@ async def test_a_union_gives_the_class_that_was_sent(world):
         assert await echo(sent, returns=pay | pay_later) == sent
     with pytest.raises(TypeError, match="no payload tells Pay from Refund"):
         echo(refund(amount=1), returns=pay | refund)
+
+
+async def test_a_limit_that_nothing_would_check_is_refused(world):
+    positive = Annotated[int, pydantic.Field(gt=0)]
+    unchecked = [
+        make_dataclass("Pay", [("amount", positive)]),
+        make_dataclass("Pay", [("amounts", list[pydantic.PositiveInt] | None)]),
+        make_dataclass("Pay", [("amount", int, pydantic.Field(le=5))]),
+        TypedDict("Pay", {"to": NotRequired[Annotated[str, pydantic.AfterValidator(str.lower)]]}),
+        positive,
+    ]
+    for declared in unchecked:
+
+        def handler(request: Request[declared]): ...
+
+        for function, args in [(handler, None), (lambda request: None, declared)]:
+            with pytest.raises(TypeError, match="nothing would check"):
+                world.tools.handle("pay", args=args)(function)
+
+    @pydantic.dataclasses.dataclass
+    class Checked:
+        amount: positive
+
+    @dataclass
+    class Described:
+        amount: Annotated[int, "in cents", pydantic.Field(description="How much")]
+
+    echo = await echoing(world)
+    assert await echo({"amount": 0}, returns=Described) == Described(0)
+    with pytest.raises(sealwire.PayloadError, match="greater than 0"):
+        await echo({"amount": 0}, returns=Checked)

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::PyString;
+use pyo3::types::{PyBool, PyString};
 use sealwire::text::{parse_span, parse_time};
 use sealwire::{Aliases, Peer, Time, ToPeer};
 
@@ -43,6 +43,20 @@ impl ToPeer for PeerText {
     }
 }
 
+/// To Python `True` is also 1, but whoever writes `uses=True` does not mean that.
+pub struct Number<T>(pub T);
+
+impl<'py, T: FromPyObjectOwned<'py>> FromPyObject<'_, 'py> for Number<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyBool>() {
+            return Err(expected("a number", &object));
+        }
+        object.extract().map(Self).map_err(Into::into)
+    }
+}
+
 /// Seconds, a `timedelta`, or text such as `10m`.
 #[derive(Clone, Copy)]
 pub struct Span(pub Duration);
@@ -56,7 +70,12 @@ impl FromPyObject<'_, '_> for Span {
         }
         let seconds = match object.getattr_opt(intern!(object.py(), "total_seconds"))? {
             Some(total) => total.call0()?.extract()?,
-            None => object.extract().map_err(|_| expected("seconds or a timedelta", &object))?,
+            None => {
+                object
+                    .extract::<Number<f64>>()
+                    .map_err(|_| expected("seconds or a timedelta", &object))?
+                    .0
+            }
         };
         let span = Duration::try_from_secs_f64(seconds).map(Self);
         span.map_err(|_| invalid(format!("{seconds} seconds is no span of time; give 0 or more")))

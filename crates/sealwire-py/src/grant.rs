@@ -12,8 +12,8 @@ use sealwire::text::short;
 use uuid::Uuid;
 
 use crate::convert::{
-    Many, Moment, PeerText, Span, datetime, expected, fold_keywords, given, now, parse, texts,
-    unexpected,
+    Many, Moment, Number, PeerText, Span, datetime, expected, fold_keywords, given, now, parse,
+    texts, unexpected,
 };
 use crate::error::{OrRaise, invalid};
 use crate::value::Value;
@@ -244,7 +244,7 @@ fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Gran
     let builder = with_rule(builder, terms, |builder, name, value| match name {
         "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
         "not_before" => given(builder, value, |b, Moment(start)| b.not_before(start)),
-        "depth" => given(builder, value, GrantBuilder::depth),
+        "depth" => given(builder, value, |b, Number(depth)| b.depth(depth)),
         "parent" => given(builder, value, |b, AnyGrant(parent)| b.from(&parent)),
         "task" => given(builder, value, |b, name: String| b.task(&name)),
         "principal" => given(builder, value, |b, name: String| b.principal(name)),
@@ -285,9 +285,9 @@ fn with_rule<'py>(
         "budget" if value.is_empty().unwrap_or(false) => Err(invalid("`budget` is empty")),
         "allow" => Ok(some_texts(name, value)?.iter().fold(builder, |b, pattern| b.allow(pattern))),
         "at" => given(builder, value, |b, audience: PeerText| b.at(audience)),
-        "uses" => given(builder, value, GrantBuilder::uses),
-        "budget" => given(builder, value, |b, budget: BTreeMap<String, u64>| {
-            budget.iter().fold(b, |b, (field, limit)| b.budget(field, *limit))
+        "uses" => given(builder, value, |b, Number(uses)| b.uses(uses)),
+        "budget" => given(builder, value, |b, budget: BTreeMap<String, Number<u64>>| {
+            budget.iter().fold(b, |b, (field, limit)| b.budget(field, limit.0))
         }),
         "where" => Ok(some_texts(name, value)?.iter().fold(builder, |b, words| b.when(words))),
         "other_arguments" => {
@@ -296,7 +296,8 @@ fn with_rule<'py>(
         // `None` is a payload like any other.
         "payload" => Ok(builder.payload(&value.extract::<Value>()?.0)),
         "approvers" => {
-            let needed = rule.get_item("approvals_needed")?.map_or(Ok(1), |n| n.extract())?;
+            let Number(needed) =
+                rule.get_item("approvals_needed")?.map_or(Ok(Number(1)), |n| n.extract())?;
             given(builder, value, |b, Many::<PeerText>(among)| b.approvers(needed, among))
         }
         "approvals_needed" => match rule.get_item("approvers")?.is_some_and(|all| !all.is_none()) {

@@ -10,7 +10,9 @@ use sealwire::{NodeBuilder, Position, Revocation, Revoke, TaskId};
 use tokio::sync::{Mutex, oneshot};
 
 use crate::call::CallHandle;
-use crate::convert::{Many, Moment, PeerText, Span, fold_keywords, given, texts, unexpected};
+use crate::convert::{
+    Many, Moment, Number, PeerText, Span, fold_keywords, given, texts, unexpected,
+};
 use crate::error::OrRaise;
 use crate::grant::{AnyGrant, Issuer};
 use crate::inbox::Inbox;
@@ -65,8 +67,12 @@ impl Builder {
                 "serves" => {
                     given(builder, value, |b, does| if does { b } else { b.without_serving() })
                 }
-                "handlers_at_once" => given(builder, value, NodeBuilder::handlers_at_once),
-                "handlers_per_task" => given(builder, value, NodeBuilder::handlers_per_task),
+                "handlers_at_once" => {
+                    given(builder, value, |b, Number(most)| b.handlers_at_once(most))
+                }
+                "handlers_per_task" => {
+                    given(builder, value, |b, Number(most)| b.handlers_per_task(most))
+                }
                 _ => Err(unexpected(name)),
             });
         builder.map(Self::from)
@@ -153,8 +159,8 @@ impl Node {
         self.0.join(&grant.0).map(Task).or_raise()
     }
 
-    fn call_at(&self, position: u64) -> CallHandle {
-        CallHandle(self.0.call_at(Position(position)))
+    fn call_at(&self, position: Number<u64>) -> CallHandle {
+        CallHandle(self.0.call_at(Position(position.0)))
     }
 
     fn connect(&self, peer: PeerText, timeout: Span) -> Operation {

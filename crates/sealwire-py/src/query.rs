@@ -9,7 +9,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use sealwire::log::{Filter, Row};
 use sealwire::{Aliases, Position, TaskId, ToPeer};
 
-use crate::convert::{Moment, PeerText, datetime, fold_keywords, parse, unexpected};
+use crate::convert::{Moment, Number, PeerText, datetime, fold_keywords, parse, unexpected};
 use crate::error::OrRaise;
 use crate::grant::Grant;
 
@@ -42,8 +42,8 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
             outcome = parse(&text()?)?,
             since = value.extract::<Moment>()?.0,
             until = value.extract::<Moment>()?.0,
-            after = Position(value.extract()?),
-            limit = value.extract()?,
+            after = Position(value.extract::<Number<_>>()?.0),
+            limit = value.extract::<Number<_>>()?.0,
         }
         Ok(filter)
     })

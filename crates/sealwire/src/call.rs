@@ -79,7 +79,8 @@ macro_rules! request_builder {
 }
 
 request_builder!(
-    /// A request that waits for its last reply. See [`Task::call`](crate::Task::call).
+    /// A request that waits for its last reply. See [`Task::call`](crate::Task::call). It is an
+    /// error if the handler emits replies and then returns `()`, since those would be lost.
     Call<R>
 );
 request_builder!(

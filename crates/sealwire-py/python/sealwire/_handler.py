@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._request import Request
-from ._values import builder_for
+from ._values import builder_for, refuse_limits
 
 
 class Handler:
@@ -43,6 +43,7 @@ def _declared_args(function: Callable[..., Any], args: Any) -> Any:
         # The other annotations may name what only a type checker imports.
         holder = type("Holder", (), {"__annotations__": {first: annotation}})
         annotation = typing.get_type_hints(holder, names)[first]
+        refuse_limits(typing.get_type_hints(holder, names, include_extras=True)[first], name)
     except NameError as error:
         raise TypeError(f"in the annotation of {name}, {error}; give the type as `args=`") from None
     if annotation is Request or annotation is Any:

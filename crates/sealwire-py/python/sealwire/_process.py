@@ -1,4 +1,4 @@
-"""What concerns the whole process: `logging`, SIGTERM, exit and fork."""
+"""What concerns the whole process: `logging`, signals, exit and fork."""
 
 import asyncio
 import atexit
@@ -9,9 +9,11 @@ import os
 import signal
 import socket
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from types import TracebackType
 from typing import Protocol
 
 from . import _native
@@ -63,12 +65,28 @@ def set_on_sigterm(latch: _native.Latch) -> Iterator[None]:
     try:
         with _waking_regularly():
             yield
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        # In `asyncio.run`, Ctrl-C begins as a cancellation.
+        _quieten_ctrl_c()
+        raise
     finally:
         _serving.discard(latch)
         if not _serving:
             _restore_sigterm()
             if _was_terminated:
                 signal.raise_signal(signal.SIGTERM)
+
+
+@functools.cache
+def _quieten_ctrl_c() -> None:
+    """Ctrl-C is how a server is stopped, so a program that it ends needs no traceback."""
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if kind is not KeyboardInterrupt:
+            report(kind, error, trace)
+
+    sys.excepthook = hook
 
 
 @contextlib.contextmanager

@@ -172,6 +172,7 @@ def _plan(declared: Any, records: dict[Any, Builder]) -> Builder:
     if dataclasses.is_dataclass(declared) or typing.is_typeddict(declared):
         return records.get(declared) or _plan_record(declared, records)
     if origin is typing.Annotated:
+        refuse_limits(declared, repr(declared))
         return _plan(parts[0], records)
     if isinstance(declared, typing.NewType):
         return _plan(declared.__supertype__, records)
@@ -181,6 +182,23 @@ def _plan(declared: Any, records: dict[Any, Builder]) -> Builder:
             build = _plan(declared.__value__, records)
         return records[declared]
     raise TypeError(f"no payload can be a {declared!r}; use JSON's types, or a Pydantic model")
+
+
+def refuse_limits(hint: Any, where: str) -> None:
+    """Only Pydantic's classes check limits such as `Field(gt=0)`. Other notes may be ignored."""
+    # A `Field` keeps its limits, as against its description, in `metadata`.
+    for note in getattr(hint, "metadata", [hint]) if _is_from_checker(hint) else ():
+        if _is_from_checker(note):
+            raise TypeError(f"nothing would check {note!r} in {where}; put it in a Pydantic model")
+    for part in typing.get_args(hint):
+        refuse_limits(part, where)
+
+
+def _is_from_checker(note: Any) -> bool:
+    packages = {kind.__module__.partition(".")[0] for kind in type(note).__mro__}
+    return not isinstance(note, type) and bool(
+        packages & {"annotated_types", "msgspec", "pydantic"}
+    )
 
 
 def _plan_list(origin: Any, parts: tuple[Any, ...], records: dict[Any, Builder]) -> Builder:
@@ -199,6 +217,10 @@ def _plan_list(origin: Any, parts: tuple[Any, ...], records: dict[Any, Builder])
 
 def _plan_record(declared: Any, records: dict[Any, Builder]) -> Builder:
     hints, computed = typing.get_type_hints(declared), set()
+    if not hasattr(declared, "__pydantic_validator__"):
+        for name, hint in typing.get_type_hints(declared, include_extras=True).items():
+            for written in (hint, getattr(declared, name, None)):
+                refuse_limits(written, f"{declared.__name__}.{name}")
     if typing.is_typeddict(declared):
         names, required = list(hints), sorted(declared.__required_keys__)
     else:

@@ -86,7 +86,23 @@ impl Submission {
     /// Waits for the reply or the receipt.
     pub async fn settle(mut self: Box<Self>, mode: Mode) -> Result<Payload> {
         let report = self.report(mode).await?;
-        self.interpret(report)
+        let earlier = match &report {
+            Report::Reply(reply) => match reply.message().envelope.kind {
+                Kind::Reply { part, .. } => part,
+                _ => 0,
+            },
+            _ => 0,
+        };
+        let last = self.interpret(report)?;
+        // Parts ahead of a result are progress. With no result, they were the answer.
+        if earlier > 0 && last == Payload::null() {
+            return Err(Error::Invalid(format!(
+                "{} ran, and streamed its answer in {earlier} part{}; use `stream` in place of `call`",
+                self.capability,
+                if earlier == 1 { "" } else { "s" }
+            )));
+        }
+        Ok(last)
     }
 
     /// Waits for this node's own log.
