@@ -31,7 +31,7 @@ async fn a_handler_acts_onward_with_what_was_delegated_in_the_originators_name()
     let grant = task.grant(&deputy).once(&w.tools, "count", &())?;
     for expected in ["admitted", "exhausted"] {
         let call = task.call::<String>(&deputy, "work.onward", &()).delegate(&grant);
-        assert_eq!(call.traceparent("00-trace").await?, expected);
+        assert_eq!(call.await?, expected);
     }
     let (onward, cause) = (received(&w.tools).await.remove(0), received(&deputy).await.remove(0));
     assert_eq!(

@@ -10,6 +10,7 @@ mod delegation;
 mod grants;
 mod guarantees;
 mod load;
+mod monitoring;
 mod paths;
 mod processes;
 mod registers;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sealwire::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
+use sealwire::text::is_traceparent;
 use sealwire::text::{parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};
 use tokio::signal::unix::{SignalKind, signal};
@@ -63,7 +64,7 @@ pub struct Call {
     /// Print a reply that is text as it is, and not as a JSON string
     #[arg(short, long)]
     raw: bool,
-    /// Carry a W3C trace context
+    /// Carry a W3C trace context [default: that of TRACEPARENT, if it is well formed]
     #[arg(long)]
     traceparent: Option<String>,
 }
@@ -104,6 +105,7 @@ impl Call {
         };
         let left =
             variable::<Time>("SEALWIRE_DEADLINE")?.map(|end| end.since(crate::setting::now()));
+        let inherited = std::env::var("TRACEPARENT").ok().filter(|text| is_traceparent(text));
         let call = control::Call {
             origin: self.authority.origin()?,
             peer: self.peer,
@@ -114,7 +116,7 @@ impl Call {
             deadline: self.deadline,
             delegated: input::grants(self.delegate)?,
             approvals: input::grants(self.approval)?,
-            traceparent: self.traceparent,
+            traceparent: self.traceparent.or(inherited),
             wants_reply: !self.no_reply,
         };
         let (has_key, logged, mut has_parts) = (call.key.is_some(), OnceLock::new(), false);

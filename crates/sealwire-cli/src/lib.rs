@@ -15,6 +15,7 @@ mod init;
 mod input;
 mod inspect;
 mod log;
+mod logging;
 mod mcp;
 mod output;
 mod peer;
@@ -23,6 +24,7 @@ mod remaining;
 mod revoke;
 mod serve;
 mod setting;
+mod status;
 mod trust;
 
 use std::ffi::OsString;
@@ -55,6 +57,8 @@ Exit status: 0 done, 1 error or failed handler, 2 usage, 3 refused,
 struct Arguments {
     #[command(flatten)]
     setting: Setting,
+    #[command(flatten)]
+    logging: logging::Logging,
     #[command(subcommand)]
     command: Command,
 }
@@ -70,6 +74,7 @@ enum Command {
     #[command(subcommand)]
     Peer(peer::Peers),
     Serve(serve::Serve),
+    Status(status::Status),
     Call(call::Call),
     Discover(discover::Discover),
     Grant(grant::Issue),
@@ -100,6 +105,7 @@ impl Command {
             Self::Trust(command) => command.run(setting).await,
             Self::Peer(command) => command.run(setting).await,
             Self::Serve(command) => command.run(setting).await,
+            Self::Status(command) => command.run(setting).await,
             Self::Call(command) => command.run(setting).await,
             Self::Discover(command) => command.run(setting).await,
             Self::Grant(command) => command.run(setting),
@@ -124,9 +130,9 @@ impl Command {
 /// starts this same program again: its path, or words such as `python -m sealwire`.
 pub fn run(launcher: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let parsed = Arguments::try_parse_from(["sealwire".into()].into_iter().chain(arguments));
-    let run = |Arguments { mut setting, command }| {
+    let run = |Arguments { mut setting, logging, command }| {
         setting.launcher = launcher;
-        output::show_warnings();
+        logging.start();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         if !matches!(command, Command::Serve(_)) {
             runtime.worker_threads(2);

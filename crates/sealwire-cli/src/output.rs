@@ -36,12 +36,12 @@ pub fn json(values: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
 
 /// JSON text with escapes for what does not print by itself, such as a change of direction.
 pub fn json_bytes(json: String) -> Vec<u8> {
-    if json.is_ascii() {
+    if json.is_ascii() && !json.contains('\x7f') {
         return json.into();
     }
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
-        match c.is_ascii() || c.escape_debug().len() == 1 {
+        match (c.is_ascii() && c != '\x7f') || c.escape_debug().len() == 1 {
             true => safe.push(c),
             false => {
                 safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
@@ -72,13 +72,6 @@ pub fn columns(row: &[String], widths: &[usize]) -> String {
 pub fn note(note: impl Display) {
     let text: String = note.to_string().lines().map(|line| printable(line) + "\n").collect();
     io::stderr().write_all(text.as_bytes()).ok();
-}
-
-/// Shows what the library warns of, such as a log that failed.
-pub fn show_warnings() {
-    let subscriber = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-    // A program that embeds this one may have its own.
-    subscriber.with_max_level(tracing::Level::WARN).log_internal_errors(false).try_init().ok();
 }
 
 /// A word as a shell must be given it.

@@ -42,6 +42,9 @@ pub struct Serve {
     /// The UDP address to listen on [default: that of sealwire.toml, or a free port on 127.0.0.1]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// The TCP address at which to answer /metrics, /healthz and /readyz [default: that of sealwire.toml, or none]
+    #[arg(long, value_name = "ADDR")]
+    monitor: Option<String>,
     /// Stay connected to a peer, so that it can call this node without knowing its address
     #[arg(long, value_name = "PEER")]
     connect: Vec<String>,
@@ -73,6 +76,9 @@ impl Serve {
         let jobs = self.jobs.get();
         let mut node = directory.node().key(key).listen(address);
         node = node.handlers_at_once(jobs).handlers_per_task(jobs.div_ceil(2));
+        if let Some(address) = self.monitor {
+            node = node.monitor(address);
+        }
         if self.new_log {
             node = node.new_log_if_missing();
         }

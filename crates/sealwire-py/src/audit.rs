@@ -102,7 +102,7 @@ fn shared(sources: &[Py<Source>]) -> Vec<Arc<dyn audit::Source>> {
     sources.iter().map(|source| source.get().0.clone()).collect()
 }
 
-fn structured(report: &impl Serialize) -> Result<Value> {
+pub fn structured(report: &impl Serialize) -> Result<Value> {
     Ok(Value(Payload::value(report)?))
 }
 

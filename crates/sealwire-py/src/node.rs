@@ -46,6 +46,7 @@ impl Builder {
         let builder =
             fold_keywords(settings, self.builder.clone(), |builder, name, value| match name {
                 "listen" => given(builder, value, |b, address: String| b.listen(address)),
+                "monitor" => given(builder, value, |b, address: String| b.monitor(address)),
                 "trust" => items::<PeerText, Many<String>>(value).map(|roots| {
                     roots.iter().fold(builder, |builder, (root, patterns)| {
                         patterns
@@ -233,6 +234,11 @@ impl Node {
     fn head(&self) -> Operation {
         let node = self.0.clone();
         Operation::new(async move { Ok(node.head().await?.note()) })
+    }
+
+    fn status(&self) -> Operation {
+        let node = self.0.clone();
+        Operation::new(async move { crate::audit::structured(&node.status().await?) })
     }
 
     fn shutdown(&self, grace: Option<Span>) -> Operation {

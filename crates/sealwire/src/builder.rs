@@ -15,6 +15,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use crate::clock::Clock;
 use crate::control::Tenancy;
 use crate::limits::{HANDLERS_AT_ONCE, task_share};
+use crate::monitor::{Meters, Monitor};
 use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
@@ -44,6 +45,8 @@ pub struct NodeBuilder {
     /// Whether it lives for one command, which has taken its turn at the directory already.
     pub(crate) is_command: bool,
     pub(crate) listen: Option<String>,
+    monitor: Option<String>,
+    pub(crate) current_trace: Option<fn() -> Option<String>>,
     peers: Aliases,
     /// Each root as it was named, since its alias may be in `sealwire.toml`.
     trust: Vec<(String, Pattern)>,
@@ -73,6 +76,8 @@ impl NodeBuilder {
             serves: true,
             is_command: false,
             listen: None,
+            monitor: None,
+            current_trace: None,
             peers: Aliases::default(),
             trust: Vec::new(),
             handlers: built_in.collect(),
@@ -94,6 +99,18 @@ impl NodeBuilder {
     /// Accepts connections on UDP at `host:port`. Port 0 picks a free one, and `[::]` takes IPv4 too.
     pub fn listen(self, address: impl ToString) -> Self {
         self.set(|node| Ok(node.listen = Some(crate::peer::check_address(&address.to_string())?)))
+    }
+
+    /// Answers HTTP on TCP at `host:port`: `/metrics` for Prometheus, `/healthz` and `/readyz`. It asks
+    /// for no credentials, and shows only counts and the node's state.
+    pub fn monitor(self, address: impl ToString) -> Self {
+        self.set(|node| Ok(node.monitor = Some(crate::peer::check_address(&address.to_string())?)))
+    }
+
+    /// Has each request carry the W3C `traceparent` that `current` gives where the request is made,
+    /// such as that of OpenTelemetry's current span.
+    pub fn traceparent_from(self, current: fn() -> Option<String>) -> Self {
+        Self { current_trace: Some(current), ..self }
     }
 
     /// Trusts `root` to grant what `pattern` covers.
@@ -187,6 +204,12 @@ impl NodeBuilder {
         };
         let file = self.read_file()?;
         let config = self.overlay(file.clone())?;
+        let meters = Arc::new(Meters::default());
+        let monitor = match self.monitor.as_ref().or(file.monitor.as_ref().filter(|_| self.serves))
+        {
+            Some(address) => Some(Monitor::start(address, meters.clone()).await?),
+            None => None,
+        };
         let opening = self.clone();
         let (key, log, ledger) = blocking(move || opening.open_log()).await?;
 
@@ -195,7 +218,7 @@ impl NodeBuilder {
         let network = Network::new(&key, self.fabric.clone(), queue.clone());
         let address = match config.listen.as_ref().filter(|_| self.serves) {
             Some(address) => Some(
-                listen(&network, address)
+                bind(address, |address| network.listen(address))
                     .await
                     .map_err(Error::io(format!("listen on {address}")))?,
             ),
@@ -218,6 +241,7 @@ impl NodeBuilder {
             key: key.clone(),
             storage,
             clock: clock.clone(),
+            meters,
             service,
             sessions,
             dispatchers,
@@ -235,7 +259,10 @@ impl NodeBuilder {
         let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
         crate::handler::start_dispatchers(&node, &handlers, jobs);
         *node.core.tenancy.lock() = tenancy.map(|tenancy| tenancy.serving(&node)).transpose()?;
+        *node.core.monitor.lock() = monitor.map(|monitor| monitor.watching(&node));
         if node.core.builder.serves {
+            let address = node.address().map(tracing::field::display);
+            tracing::info!(identity = %node.identity(), address, "serving");
             tokio::spawn(crate::audit::retain(node.borrowed()));
         }
         Ok(node)
@@ -300,12 +327,15 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopped)?
 }
 
-async fn listen(network: &Arc<Network>, address: &str) -> io::Result<SocketAddr> {
+pub(crate) async fn bind<T>(
+    address: &str,
+    listen: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
     let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
     let (address, start) =
         (resolved.ok_or(io::ErrorKind::AddrNotAvailable)?, tokio::time::Instant::now());
     loop {
-        match network.listen(address) {
+        match listen(address) {
             Err(error)
                 if error.kind() == io::ErrorKind::AddrInUse && start.elapsed() < PORT_PATIENCE =>
             {

@@ -11,13 +11,15 @@ use crate::peer::check_address;
 use crate::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer};
 
-const SETTINGS: [&str; 4] = ["listen", "peers", "retention", "trust"];
+const SETTINGS: [&str; 5] = ["listen", "monitor", "peers", "retention", "trust"];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     /// `host:port`. With none, the node only dials.
     pub listen: Option<String>,
+    /// `host:port`, where a serving node answers HTTP for metrics, health and readiness.
+    pub monitor: Option<String>,
     pub peers: Aliases,
     /// Each root, with a pattern that it may grant.
     pub trust: Vec<(Identity, Pattern)>,
@@ -29,6 +31,7 @@ pub struct Config {
 #[serde(default)]
 struct Written {
     listen: Option<String>,
+    monitor: Option<String>,
     retention: Option<String>,
     peers: BTreeMap<String, String>,
     trust: BTreeMap<String, Patterns>,
@@ -52,12 +55,14 @@ impl std::str::FromStr for Config {
         check_keys(written.unknown.keys(), &SETTINGS)?;
         let mut config = Self::default();
         written.listen.map(|address| config.listen_at(&address)).transpose()?;
+        let monitor = written.monitor.map(|address| check_address(address.trim())).transpose();
+        config.monitor = monitor.map_err(|error| ParseError(format!("monitor: {error}")))?;
         let retention =
             written.retention.as_deref().map(|age| parse_span(check_age(age)?)).transpose();
         config.retention = retention.map_err(|error| ParseError(format!("retention: {error}")))?;
         let is_misplaced =
             |name: &&str| written.peers.contains_key(*name) || written.trust.contains_key(*name);
-        if let Some(name) = ["listen", "retention"].into_iter().find(is_misplaced) {
+        if let Some(name) = ["listen", "monitor", "retention"].into_iter().find(is_misplaced) {
             return Err(ParseError(format!("{name:?} belongs above the first [section]")));
         }
         for (name, peer) in written.peers {
@@ -95,6 +100,9 @@ impl Config {
     pub(crate) fn write_over(&self, old: &Self, document: &mut DocumentMut) {
         if self.listen != old.listen {
             document["listen"] = self.listen.as_ref().map_or(Item::None, value);
+        }
+        if self.monitor != old.monitor {
+            document["monitor"] = self.monitor.as_ref().map_or(Item::None, value);
         }
         if self.retention != old.retention {
             let spelt = |age: Duration| match age.as_secs() {

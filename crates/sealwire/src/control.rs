@@ -14,6 +14,7 @@ mod log;
 mod revoke;
 mod server;
 mod settings;
+mod status;
 mod tenancy;
 
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub use log::{Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
 pub use server::socket_address;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
+pub use status::ShowStatus;
 pub(crate) use tenancy::Tenancy;
 
 use crate::{Directory, Error, Result};

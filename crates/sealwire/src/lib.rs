@@ -41,6 +41,7 @@ mod grant_file;
 mod handler;
 mod issuer;
 mod limits;
+mod monitor;
 mod net;
 mod node;
 mod peer;
@@ -48,6 +49,7 @@ mod refusal;
 mod register;
 mod request;
 mod revocation;
+mod status;
 mod task;
 pub mod testing;
 pub mod text;
@@ -80,5 +82,6 @@ pub use sealwire_proto::{
     Capability, Code, Digest, Head, Identity, Keypair, Outcome, Pattern, Payload, Position, TaskId,
     Time, Verdict,
 };
+pub use status::{Backlog, PeerStatus, State, Status};
 pub use task::{Task, TaskBuilder};
 pub use text::{hours, minutes, seconds};

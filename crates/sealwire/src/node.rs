@@ -52,6 +52,7 @@ pub(crate) struct Core {
     writer: Mutex<Option<JoinHandle<writer::Result>>>,
     /// Its hold on its directory, until its log is closed.
     pub tenancy: Mutex<Option<Tenancy>>,
+    pub monitor: Mutex<Option<crate::monitor::Monitor>>,
 }
 
 /// Handlers hold the core without this, or a node could never be dropped.
@@ -86,6 +87,7 @@ impl Core {
             address,
             writer: Mutex::new(Some(writer)),
             tenancy: Mutex::default(),
+            monitor: Mutex::default(),
         }
     }
 
@@ -98,6 +100,7 @@ impl Core {
             writer.take().filter(|writer| writer.thread().id() != std::thread::current().id());
         let closed = writer.map_or(Ok(Ok(())), JoinHandle::join);
         self.tenancy.lock().take();
+        self.monitor.lock().take();
         Ok(closed.map_err(|_| Error::Stopped)??)
     }
 }
@@ -137,6 +140,11 @@ impl Node {
     /// Where it listens, if it does.
     pub fn address(&self) -> Option<SocketAddr> {
         self.core.address
+    }
+
+    /// Where it answers HTTP for metrics, health and readiness, if it does.
+    pub fn monitor_address(&self) -> Option<SocketAddr> {
+        self.core.monitor.lock().as_ref().map(|monitor| monitor.address)
     }
 
     /// How a node on this machine reaches it.

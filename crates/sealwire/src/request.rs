@@ -74,8 +74,11 @@ impl Context {
         self.request.message().envelope.extras().key.as_deref()
     }
 
+    /// The caller's W3C trace context. One that is not well formed is ignored, as that standard asks,
+    /// so this is safe to put in a header.
     pub fn traceparent(&self) -> Option<&str> {
-        self.request.message().envelope.extras().traceparent.as_deref()
+        let given = self.request.message().envelope.extras().traceparent.as_deref();
+        given.filter(|text| crate::text::is_traceparent(text))
     }
 
     pub fn deadline(&self) -> Time {

@@ -91,6 +91,11 @@ impl Swarm {
         self.clock.lock().wall
     }
 
+    /// The same network and disks, for nodes whose clock differs from the others'.
+    pub fn with_own_clock(&self) -> Self {
+        Self { clock: Arc::new(Mutex::new(*self.clock.lock())), ..self.clone() }
+    }
+
     /// Lets time pass.
     pub fn advance(&self, span: Duration) {
         self.set_clock(|now| Reading { wall: now.wall + span, monotonic: now.monotonic + span });

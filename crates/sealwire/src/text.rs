@@ -18,6 +18,21 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
+/// Whether `text` is a W3C `traceparent`: a version, a trace, a span and flags, in lower-case hex.
+pub fn is_traceparent(text: &str) -> bool {
+    let is_hex = |field: &str| field.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+    let is_set = |id: &str| id.bytes().any(|digit| digit != b'0');
+    let fields: Vec<_> = text.split('-').collect();
+    let [version, trace, span, flags, later @ ..] = &fields[..] else { return false };
+    [version, trace, span, flags].map(|field| field.len()) == [2, 32, 16, 2]
+        && fields.iter().all(|field| is_hex(field))
+        && is_set(trace)
+        && is_set(span)
+        // Only later versions may have more fields.
+        && *version != "ff"
+        && (*version != "00" || later.is_empty())
+}
+
 /// Enough of an identity to tell it from its neighbours in a message. Not for decisions.
 pub fn short(identity: &Identity) -> String {
     let text = identity.to_string();

@@ -14,6 +14,7 @@ mod strangers;
 pub mod thread;
 mod upkeep;
 mod waiting;
+mod watching;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,6 +45,7 @@ pub struct Setup {
     pub key: Keypair,
     pub storage: Storage,
     pub clock: Clock,
+    pub meters: Arc<crate::monitor::Meters>,
     /// `None` for a node that only calls, and leaves received requests to a later start.
     pub service: Option<Service>,
     pub sessions: UnboundedSender<SessionRequest>,
@@ -233,6 +235,7 @@ impl Writer {
         self.must_commit |=
             !matches!(entry.event(), Event::Receipted { .. } | Event::Finished { .. });
         self.ledger.apply(&entry);
+        self.setup.meters.note(&entry);
         self.log.push(entry);
         self.uncommitted_since.get_or_insert(self.now);
         self.ledger.size() - 1
@@ -257,7 +260,7 @@ impl Writer {
                 return Ok(());
             }
             // A crash before this returns is harmless: nothing has left, and no handler has started.
-            self.log.commit(&self.ledger)?;
+            self.timed_commit()?;
             (self.must_commit, self.uncommitted_since) = (false, None);
             self.ledger.handle_durable(self.log.durable_size());
             self.tell_logged();

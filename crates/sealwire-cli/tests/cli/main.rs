@@ -7,6 +7,7 @@ mod first_use;
 mod grants;
 mod handlers;
 mod logs;
+mod monitoring;
 mod revocation;
 mod scan;
 mod support;

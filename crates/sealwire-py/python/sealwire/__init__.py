@@ -28,11 +28,13 @@ from ._options import Rule
 from ._pending import Pending
 from ._records import Erased, Remaining, Revocation, Row
 from ._request import Request
+from ._status import Backlog, PeerStatus, Status
 from ._task import Task
 
 __all__ = [
     "ApprovalRequest",
     "ApprovalRequired",
+    "Backlog",
     "CallHandle",
     "Cancelled",
     "Draft",
@@ -48,6 +50,7 @@ __all__ = [
     "LogError",
     "Node",
     "PayloadError",
+    "PeerStatus",
     "Pending",
     "Refused",
     "Remaining",
@@ -56,6 +59,7 @@ __all__ = [
     "Revocation",
     "Row",
     "Rule",
+    "Status",
     "Stopped",
     "Task",
     "Undelivered",

@@ -27,6 +27,7 @@ from ._options import (
 from ._pending import Pending, perform
 from ._records import Erased, Revocation, Row
 from ._server import Server
+from ._status import Status, read_status
 from ._task import Task
 
 F = TypeVar("F", bound=Callable[[Any], Any])
@@ -329,6 +330,10 @@ class Node:
     def head(self) -> Pending[str]:
         """The log's signed size and root hash, as a C2SP checkpoint."""
         return Pending("Node.head", perform(self._node.head()))
+
+    def status(self) -> Pending[Status]:
+        """Its state, head, backlog and peers. It raises `LogError` while its log has failed."""
+        return Pending("Node.status", perform(self._node.status(), read_status))
 
     def __repr__(self) -> str:
         state = self.peer if self.is_running else "not running"

@@ -41,7 +41,7 @@ class CallOptions(TypedDict, total=False):
     approvals: AnyGrant | Iterable[AnyGrant] | None
     """Approvals of this very call."""
     traceparent: str | None
-    """A W3C trace context."""
+    """A W3C trace context, in place of OpenTelemetry's current one."""
 
 
 class Rule(TypedDict, total=False):
@@ -111,6 +111,8 @@ class RevokeOptions(TypedDict, total=False):
 class Settings(TypedDict, total=False):
     listen: str | None
     """`host:port`, on UDP. Port 0 picks a free one. With none, the node only dials."""
+    monitor: str | None
+    """`host:port`, on TCP, at which it answers `/metrics`, `/healthz` and `/readyz`."""
     trust: Mapping[Any, Patterns] | None
     """Each root, as a peer, with the patterns that it may grant."""
     peers: Mapping[str, Peer] | None

@@ -19,6 +19,7 @@ from ._native import Inbox, Job, Latch
 from ._pending import Handover, Pending, awaiting_loop, perform, waiters_of
 from ._request import Request
 from ._threads import Threads
+from ._tracing import span_of
 
 logger = logging.getLogger("sealwire.handler")
 
@@ -139,9 +140,10 @@ class Server:
 
     async def _run(self, handler: Handler, job: Job) -> None:
         try:
-            job.finish(
-                await (self._answer_in_turn if handler.serial else self._answer)(handler, job)
-            )
+            answer = self._answer_in_turn if handler.serial else self._answer
+            with span_of(job):
+                reply = await answer(handler, job)
+            job.finish(reply)
         except BaseException as error:
             ends_loop = isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
             if self._main.cancelling() or (ends_loop and handler.is_async):

@@ -9,6 +9,7 @@ from ._native import Draft, Grant
 from ._options import AnyGrant, CallOptions, Peer, RevokeOptions, Terms, Validity
 from ._pending import Pending, perform
 from ._records import Remaining, Revocation
+from ._tracing import traced
 from ._values import builder_for
 
 T = TypeVar("T")
@@ -78,14 +79,14 @@ class Task:
         **options: Unpack[CallOptions],
     ) -> Pending[Any]:
         """Call `capability` at `peer`, and wait for its reply, as a `returns` if that is given."""
-        call = self._native.call(peer, capability, args, options)
+        call = self._native.call(peer, capability, args, traced(options))
         return Pending("Task.call", perform(call, None if returns is Any else builder_for(returns)))
 
     def start(
         self, peer: Peer, capability: str, args: Any = None, **options: Unpack[CallOptions]
     ) -> Pending[CallHandle]:
         """Like `call`, but give a handle as soon as the request is in this node's log."""
-        start = self._native.start(peer, capability, args, options)
+        start = self._native.start(peer, capability, args, traced(options))
         return Pending("Task.start", perform(start, CallHandle))
 
     @overload
@@ -118,19 +119,21 @@ class Task:
         **options: Unpack[CallOptions],
     ) -> Replies[Any]:
         """Call a handler that gives several replies, and iterate over them."""
-        return Replies(self._native.stream(peer, capability, args, options), builder_for(returns))
+        stream = self._native.stream(peer, capability, args, traced(options))
+        return Replies(stream, builder_for(returns))
 
     def send(
         self, peer: Peer, capability: str, args: Any = None, **options: Unpack[CallOptions]
     ) -> Pending[None]:
         """Send a request that wants no reply, and wait for proof that the peer has admitted it."""
-        return Pending("Task.send", perform(self._native.send(peer, capability, args, options)))
+        send = self._native.send(peer, capability, args, traced(options))
+        return Pending("Task.send", perform(send))
 
     def post(
         self, peer: Peer, capability: str, args: Any = None, **options: Unpack[CallOptions]
     ) -> Pending[CallHandle]:
         """Like `send`, but wait only for this node's log. The peer need not be there yet."""
-        post = self._native.post(peer, capability, args, options)
+        post = self._native.post(peer, capability, args, traced(options))
         return Pending("Task.post", perform(post, CallHandle))
 
     def grant(self, holder: Peer, **terms: Unpack[Terms]) -> Grant:

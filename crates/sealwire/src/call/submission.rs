@@ -12,6 +12,7 @@ use sealwire_proto::record::Logged;
 use sealwire_proto::{Capability, Code, Identity, Outcome, Payload, Time, Verdict};
 
 use crate::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
+use crate::text::is_traceparent;
 use crate::writer::command::{Command, Listener, Outgoing, Report, Then, Waiter};
 use crate::{
     ApprovalRequest, CallHandle, Error, HandlerError, Node, Peer, Refusal, Result, Task, ToPeer,
@@ -69,12 +70,13 @@ impl Submission {
         capability: &str,
         args: &(impl ToPayload + ?Sized),
     ) -> Result<Box<Self>> {
+        let traceparent = task.node().core.builder.current_trace.and_then(|current| current());
         Ok(Box::new(Self {
             task: task.clone(),
             peer: task.node().resolve(peer)?,
             capability: capability.parse()?,
             payload: args.to_payload()?,
-            extras: Extras::NONE,
+            extras: Extras { traceparent, ..Extras::NONE },
             timeout: None,
             deadline: None,
             grant: None,
@@ -179,6 +181,12 @@ impl Submission {
 
     fn attach_extras(&mut self, unsealed: &mut Unsealed) -> Result<()> {
         let mut extras = std::mem::take(&mut self.extras);
+        if let Some(text) = extras.traceparent.as_ref().filter(|text| !is_traceparent(text)) {
+            return Err(Error::Invalid(format!(
+                "{text:?} is not a W3C traceparent, such as \
+                 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+            )));
+        }
         if let Some(cause) = &self.task.0.cause {
             extras.cause = Some(cause.digest);
             extras.traceparent = extras.traceparent.or_else(|| cause.traceparent.clone());

@@ -36,6 +36,7 @@ async fn dispatch(name: &str, stream: &mut UnixStream, host: Host) -> io::Result
         super::Follow,
         super::Prove,
         super::ShowHead,
+        super::ShowStatus,
         super::Sign,
         super::Call,
         super::Cancel,

@@ -62,7 +62,7 @@ impl Node {
         self.configure(move |config| Ok(config.peers.insert(&name, peer)?)).await
     }
 
-    /// Reads `sealwire.toml` again. Only `listen` needs a restart.
+    /// Reads `sealwire.toml` again. Only the addresses to listen on need a restart.
     pub async fn reload(&self) -> Result<()> {
         let mut file = self.core.file.lock().await;
         let old = file.trust.clone();

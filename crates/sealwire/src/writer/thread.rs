@@ -133,6 +133,7 @@ fn run(mut writer: Writer, queue: &Queue) -> Result {
         }
         if let Err(error) = &turn {
             tracing::error!(%error, "the log failed; nothing is admitted until it opens again");
+            writer.setup.meters.note_log_failure();
             queue.fail(error.clone());
         }
         drop(unread);
@@ -186,7 +187,8 @@ mod tests {
         let reading = Arc::new(Mutex::new(Reading { wall, monotonic: Duration::ZERO }));
         let (clock, (sessions, _)) =
             (Clock::Fake(reading.clone()), tokio::sync::mpsc::unbounded_channel());
-        let setup = Setup { key, storage, clock, service: None, sessions, dispatchers: Vec::new() };
+        let (meters, dispatchers) = Default::default();
+        let setup = Setup { key, storage, clock, meters, service: None, sessions, dispatchers };
         let queue = Queue::default();
         queue.fail(LogError::Closed);
         std::thread::scope(|scope| {

@@ -88,6 +88,7 @@ impl Member {
             key: self.key.clone(),
             storage: Storage::memory(self.disk.clone()),
             clock: Clock::Fake(self.clock.clone()),
+            meters: Default::default(),
             service: Some(Service {
                 handlers,
                 handlers_at_once: self.handlers_at_once,

@@ -1,0 +1,71 @@
+//! `sealwire status`
+
+use anyhow::Result;
+use sealwire::control::{self, ShowStatus};
+use sealwire::text::printable;
+use sealwire::{Backlog, PeerStatus, State};
+
+use crate::{Setting, output};
+
+/// Show the node's state, head and backlog, and its peers with their clock differences
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d tools status --json")]
+pub struct Status {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub async fn run(self, setting: &Setting) -> Result<()> {
+        let status = control::ask(&setting.directory()?, ShowStatus).await?;
+        if self.json {
+            return output::json([status]);
+        }
+        let remedy = match status.state {
+            State::RolledBack => "; make sure that no other copy runs, then run `log recover`",
+            _ => "",
+        };
+        let fields = [
+            ("identity", Some(status.identity.to_string())),
+            ("state", Some(format!("{}{remedy}", status.state))),
+            ("listens", status.address.map(|address| address.to_string())),
+            ("monitor", status.monitor.map(|address| format!("http://{address}/metrics"))),
+            ("log", Some(format!("{}, {} entries", status.log, status.entries))),
+            ("head", status.head_root.map(|root| format!("{root}, {} entries", status.head_size))),
+            ("backlog", Some(backlog(&status.backlog))),
+        ];
+        output::lines(
+            fields.into_iter().filter_map(|(name, it)| Some(format!("{name:10}{}", it?))),
+        )?;
+        output::lines(status.peers.first().map(|_| ""))?;
+        let heading = ["PEER", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
+        output::table(heading, status.peers.iter().map(row))
+    }
+}
+
+fn row(peer: &PeerStatus) -> [String; 7] {
+    let cells = [
+        peer.name.clone().or(Some(peer.identity.to_string())),
+        peer.connected.map(|address| address.to_string()),
+        peer.round_trip_seconds.map(|seconds| format!("{:.1}ms", seconds * 1e3)),
+        peer.clock_ahead_seconds.map(|seconds| format!("{seconds:+.3}s")),
+        peer.head_size.map(|size| size.to_string()),
+        Some(backlog(&peer.backlog)),
+        peer.trouble.as_deref().map(printable),
+    ];
+    cells.map(|cell| cell.unwrap_or("-".into()))
+}
+
+fn backlog(backlog: &Backlog) -> String {
+    let counts = [
+        (backlog.queued, "queued"),
+        (backlog.running, "running"),
+        (backlog.unreceipted, "unreceipted"),
+        (backlog.calls, "awaiting a reply"),
+        (backlog.revocations, "awaiting revocation"),
+    ];
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let counts: Vec<_> = counts.map(|(count, what)| format!("{count} {what}")).collect();
+    if counts.is_empty() { "none".into() } else { counts.join(", ") }
+}

@@ -1,0 +1,125 @@
+//! `status`, the monitoring port, what is logged on stderr, and trace contexts.
+
+use std::io::{Read, Write};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::support::*;
+
+fn status(world: &World, name: &str) -> Value {
+    world.json(&format!("-d {name} status --json")).remove(0)
+}
+
+#[test]
+fn status_works_whether_or_not_the_node_runs() {
+    let (world, tools) = World::with_tools(&[], "--exec echo=cat --exec 'slow=sleep 600'");
+    world.ok("-d alice call tools echo 1");
+    world.ok("-d alice call tools slow --no-reply --deadline 10m");
+    eventually(|| status(&world, "tools")["backlog"]["running"] == 1);
+    let running = status(&world, "tools");
+    assert_eq!((&running["state"], &running["monitor"]), (&"serving".into(), &Value::Null));
+
+    let entries = status(&world, "alice")["entries"].clone();
+    let stopped = status(&world, "alice");
+    assert_eq!((&stopped["state"], &stopped["entries"]), (&"stopped".into(), &entries));
+    let [peer] = &stopped["peers"].as_array().unwrap()[..] else { panic!("{stopped}") };
+    assert!(peer["name"] == "tools" && peer["clock_ahead_seconds"].is_f64(), "{peer}");
+    let text = world.ok("-d tools status");
+    assert!(text.contains("state     serving") && text.contains("backlog   1 running"), "{text}");
+    assert!(text.lines().last().unwrap().starts_with("alice "), "{text}");
+    world.fails("-d nowhere status", 1, "there is no nowhere");
+    // A second signal ends the handler too.
+    tools.signal(Signal::TERM).signal(Signal::INT).finish().ok();
+    assert_eq!(status(&world, "tools")["backlog"]["running"], 1);
+}
+
+#[test]
+fn the_monitoring_port_is_set_in_the_file_or_by_an_option() {
+    let world = World::new(&["tools"]);
+    let readiness = || {
+        let address = status(&world, "tools")["monitor"].as_str().unwrap().to_owned();
+        let (mut socket, mut answer) = (std::net::TcpStream::connect(address).unwrap(), Vec::new());
+        socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+        socket.read_to_end(&mut answer).unwrap();
+        String::from_utf8(answer).unwrap()
+    };
+    let node = world.serve("tools", "--monitor 127.0.0.1:0");
+    assert!(readiness().ends_with("\r\n\r\nserving\n"));
+    drop(node);
+    world.write("tools/sealwire.toml", "\u{feff}monitor = ' 127.0.0.1:0'\r\n");
+    let node = world.serve("tools", "");
+    assert!(readiness().ends_with("\r\n\r\nserving\n"));
+    drop(node);
+    world.write("tools/sealwire.toml", "monitor = 'http://127.0.0.1:9401'");
+    world.fails("-d tools serve", 1, "monitor: \"http://127.0.0.1:9401\" is not an address");
+    world.write("tools/sealwire.toml", "[peers]\nmonitor = '127.0.0.1:9401'");
+    world.fails("-d tools serve", 1, "\"monitor\" belongs above");
+}
+
+#[test]
+fn events_hold_no_payload_secret_or_control_character_at_any_level() {
+    for format in ["text", "json"] {
+        let world = World::new(&["alice", "tools"]);
+        world.ok("-d tools trust add alice 'echo' 'fail'");
+        // The one way for outside text to reach an event is a path in an error or a wait.
+        let odd = "in/odd\u{1b}[2J\n\u{7f}\u{9b}\u{202e}";
+        std::fs::create_dir(world.path("in")).unwrap();
+        std::os::unix::fs::symlink("../tools", world.path(odd)).unwrap();
+        let key = world.read("tools/key.pem");
+        let start = |words: &str| {
+            let mut command = world.command(words);
+            command.env("RUST_LOG", "trace").env("SEALWIRE_LOG_FORMAT", format);
+            let stderr = std::fs::File::options().append(true).create(true).open(world.path("log"));
+            Running::start(command.env("SEALWIRE_KEY", &key).stderr(stderr.unwrap()))
+        };
+        let turn = std::fs::File::create(world.path("tools/turn.lock")).unwrap();
+        turn.lock().unwrap();
+        let handlers = "--exec echo=cat --exec 'fail=cat >&2; exit 1'";
+        let mut tools = start(&format!("-d '{odd}' serve {handlers}"));
+        eventually(|| world.read("log").contains("waiting for a command"));
+        drop(turn);
+        world.introduce("tools", &format!("{}@{}", world.ok("-d tools id"), tools.address()));
+        let secrets = "'\"PAYLOAD\\u001b\"' --key IDEMPOTENCY";
+        world.ok(&format!("-d alice call tools echo {secrets}"));
+        world.fails(&format!("-d alice call tools fail {secrets}2"), 1, "PAYLOAD");
+        world.fails(&format!("-d alice call tools other {secrets}3"), 3, "untrusted_root");
+        tools.signal(Signal::TERM).finish().ok();
+
+        let log = world.read("log");
+        for said in ["serving", "not admitted", "untrusted_root", "odd\\", "[2J"] {
+            assert!(log.contains(said), "{said:?} is not in: {log}");
+        }
+        for secret in ["PAYLOAD", "IDEMPOTENCY", key.lines().nth(1).unwrap(), "quinn"] {
+            assert!(!log.contains(secret), "{secret:?} is in: {log}");
+        }
+        for line in log.lines() {
+            assert!(line.chars().all(|c| c == ' ' || c.is_ascii_graphic()), "{line:?}");
+            match format {
+                "json" => {
+                    assert!(serde_json::from_str::<Value>(line).unwrap()["level"].is_string())
+                }
+                _ => assert!(line.starts_with("20"), "{line:?} is not an event"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_trace_context_passes_through_shell_handlers() {
+    let trace = |span| format!("00-4bf92f3577b34da6a3ce929d0e0e4736-{span}f067aa0ba902b7-01");
+    let (world, _tools) = World::with_tools(&["worker"], "--exec 'tell=echo $TRACEPARENT'");
+    world.ok("-d worker trust add alice '*'");
+    world.ok("-d tools trust add worker '*'");
+    let onward = "sealwire call tools tell --task own";
+    let own = format!("TRACEPARENT={} {onward}", trace(22));
+    let _worker = world.serve("worker", &format!("--exec 'plain={onward}' --exec 'own={own}'"));
+    let call = |what: &str, context: &str| {
+        let mut command = world.command(&format!("-d alice call {what} --raw"));
+        Running::start(command.env("TRACEPARENT", context)).finish().ok()
+    };
+    assert_eq!(call("worker plain", &trace(11)), trace(11));
+    assert_eq!(call("worker own", &trace(11)), trace(22));
+    assert_eq!(call("tools tell", "nonsense"), "");
+    world.fails("-d alice call tools tell --traceparent nonsense", 1, "not a W3C traceparent");
+}

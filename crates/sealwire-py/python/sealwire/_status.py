@@ -1,0 +1,58 @@
+"""How a node is doing."""
+
+from typing import Any, NamedTuple
+
+
+class Backlog(NamedTuple):
+    """Work that has not ended."""
+
+    queued: int
+    """Admitted requests whose handlers have not started."""
+    running: int
+    unreceipted: int
+    """Sent envelopes that have no receipt."""
+    calls: int
+    """Sent requests that wait for their last reply."""
+    revocations: int
+    """This node's revocations, once for each peer that has yet to receipt one."""
+
+
+class PeerStatus(NamedTuple):
+    """A peer that has a name, a connection, or a place in the log."""
+
+    identity: str
+    name: str | None
+    connected: str | None
+    """The other end of its connection, if it has one."""
+    round_trip_seconds: float | None
+    clock_ahead_seconds: float | None
+    """How far its clock was ahead at its last receipt, less the time that this took to come."""
+    head_size: int | None
+    """The size of the last head of its log that this node holds."""
+    backlog: Backlog
+    trouble: str | None
+    """Why it could not be reached last. It may quote the peer."""
+
+
+class Status(NamedTuple):
+    """A node's state, head, backlog and peers."""
+
+    identity: str
+    state: str
+    """`serving`, `calling`, `draining`, `rolled_back`, or for a moment `starting`."""
+    address: str | None
+    monitor: str | None
+    """Where it answers HTTP for metrics, health and readiness."""
+    log: str
+    entries: int
+    head_size: int
+    head_root: str | None
+    backlog: Backlog
+    peers: list[PeerStatus]
+
+
+def read_status(fields: dict[str, Any]) -> Status:
+    for each in fields, *fields["peers"]:
+        each["backlog"] = Backlog(**each["backlog"])
+    fields["peers"] = [PeerStatus(**peer) for peer in fields["peers"]]
+    return Status(**fields)

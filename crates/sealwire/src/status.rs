@@ -1,0 +1,190 @@
+//! How a node is doing: its state, its log, what waits, and its peers.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use sealwire_log::Log;
+use sealwire_proto::ledger::{Delivery, Ledger, Progress};
+use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::{Digest, Identity, LogId, words};
+use serde::{Deserialize, Serialize};
+
+use crate::{Aliases, Node, Result};
+
+words!(
+    /// What a node is doing. It is ready only while `serving` or `calling`.
+    State, "a node's state" {
+    /// It opens its log, or waits for its turn at it as a standby does.
+    0 => Starting "starting",
+    1 => Serving "serving",
+    /// It was started to call out only.
+    2 => Calling "calling",
+    /// It is shutting down, and takes no more requests.
+    3 => Draining "draining",
+    /// Its log was restored or cloned, so it does nothing until it is recovered.
+    4 => RolledBack "rolled_back",
+    /// Its log failed, and it keeps trying to open it again.
+    5 => LogFailed "log_failed",
+    /// It has not finished a commit for some seconds.
+    6 => Stalled "stalled",
+    7 => Stopped "stopped",
+});
+
+impl State {
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Serving | Self::Calling)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    pub identity: Identity,
+    pub state: State,
+    /// Where it listens for peers.
+    pub address: Option<SocketAddr>,
+    /// Where it answers HTTP for metrics, health and readiness.
+    pub monitor: Option<SocketAddr>,
+    pub log: LogId,
+    pub entries: u64,
+    /// The size and root hash of the last head that it kept.
+    pub head_size: u64,
+    pub head_root: Option<Digest>,
+    pub backlog: Backlog,
+    /// Those that have a name, a connection, or a place in the log.
+    pub peers: Vec<PeerStatus>,
+}
+
+/// Work that has not ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Admitted requests whose handlers have not started.
+    pub queued: u64,
+    /// Those whose handlers have. At a node that is stopped, they were cut short.
+    pub running: u64,
+    /// Sent envelopes that have no receipt.
+    pub unreceipted: u64,
+    /// Sent requests that wait for their last reply.
+    pub calls: u64,
+    /// This node's revocations, once for each peer that has yet to receipt one.
+    pub revocations: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PeerStatus {
+    pub identity: Identity,
+    pub name: Option<String>,
+    /// The other end of its connection, if it has one.
+    pub connected: Option<SocketAddr>,
+    pub round_trip_seconds: Option<f64>,
+    /// How far its clock was ahead at its last receipt, less the time that the receipt took to come.
+    pub clock_ahead_seconds: Option<f64>,
+    /// The size of the last head of its log that this node holds.
+    pub head_size: Option<u64>,
+    /// The part of the backlog that is from it or for it.
+    pub backlog: Backlog,
+    /// Why it could not be reached last. It may quote the peer.
+    pub trouble: Option<String>,
+}
+
+/// The peer whose receipt `entry` holds, and how many seconds its clock was ahead. A burst's own time
+/// would not do, since a burst may have waited for a day.
+pub(crate) fn clock_reading(entry: &Entry) -> Option<(Identity, f64)> {
+    let Event::Receipted { receipt, .. } = entry.event() else { return None };
+    let (theirs, ours) = (receipt.bursts.last()?.leaf.time, entry.time());
+    let ahead = theirs.since(ours).as_secs_f64() - ours.since(theirs).as_secs_f64();
+    Some((receipt.head.owner, ahead))
+}
+
+impl PeerStatus {
+    fn new(identity: Identity) -> Self {
+        Self {
+            identity,
+            name: None,
+            connected: None,
+            round_trip_seconds: None,
+            clock_ahead_seconds: None,
+            head_size: None,
+            backlog: Backlog::default(),
+            trouble: None,
+        }
+    }
+}
+
+impl Status {
+    /// What the log shows by itself.
+    pub(crate) fn of(log: &Log, ledger: &Ledger) -> Self {
+        let (mut peers, mut backlog) = (BTreeMap::new(), Backlog::default());
+        for (&identity, peer) in ledger.peers() {
+            let head_size = peer.head.map(|head| head.size);
+            peers.insert(identity, PeerStatus { head_size, ..PeerStatus::new(identity) });
+        }
+        let mut add = |peer: Identity, field: fn(&mut Backlog) -> &mut u64, count: usize| {
+            let peer = peers.entry(peer).or_insert_with(|| PeerStatus::new(peer));
+            *field(&mut peer.backlog) += count as u64;
+            *field(&mut backlog) += count as u64;
+        };
+        for (&identity, peer) in ledger.peers() {
+            let envelopes = peer.unreceipted.values().map(|it| it.sent().burst.count()).sum();
+            add(identity, |it| &mut it.unreceipted, envelopes);
+        }
+        for (_, message, open) in ledger.open_requests(0) {
+            let sender = message.burst.route.sender;
+            match open.progress {
+                Progress::Claimed | Progress::Orphaned => add(sender, |it| &mut it.running, 1),
+                Progress::Queued | Progress::Joined(_) => add(sender, |it| &mut it.queued, 1),
+            }
+        }
+        ledger.calls().for_each(|(_, call)| add(call.peer, |it| &mut it.calls, 1));
+        for (peer, delivery) in ledger.own_revocations().values().flat_map(|it| &it.deliveries) {
+            let is_pending = !matches!(delivery, Delivery::Receipted(_));
+            add(*peer, |it| &mut it.revocations, is_pending.into());
+        }
+        Self {
+            identity: ledger.identity(),
+            state: ledger.rolled_back().map_or(State::Stopped, |_| State::RolledBack),
+            address: None,
+            monitor: None,
+            log: ledger.log(),
+            entries: log.size(),
+            head_size: log.head().map_or(0, |head| head.size),
+            head_root: log.head().map(|head| head.root),
+            backlog,
+            peers: peers.into_values().collect(),
+        }
+    }
+
+    /// `peers` are kept in the order of their identities.
+    pub(crate) fn peer(&mut self, identity: Identity) -> &mut PeerStatus {
+        let place = self.peers.binary_search_by_key(&identity, |peer| peer.identity);
+        let place = place.unwrap_or_else(|place| {
+            self.peers.insert(place, PeerStatus::new(identity));
+            place
+        });
+        &mut self.peers[place]
+    }
+
+    pub(crate) fn name_peers(&mut self, names: &Aliases) {
+        let own = self.identity;
+        for (name, peer) in names.iter().filter(|(_, peer)| peer.identity() != own) {
+            self.peer(peer.identity()).name.get_or_insert(name.into());
+        }
+    }
+}
+
+impl Node {
+    /// Its state, head, backlog and peers. It fails with the cause while the node's log has failed.
+    pub async fn status(&self) -> Result<Status> {
+        let mut status = self.queue().ask(|writer| Ok(writer.status())).await?;
+        (status.address, status.monitor) = (self.address(), self.monitor_address());
+        status.name_peers(&self.aliases());
+        for connection in self.connected_peers() {
+            let peer = status.peer(connection.identity);
+            peer.connected = Some(connection.address);
+            peer.round_trip_seconds = Some(connection.round_trip.as_secs_f64());
+        }
+        Ok(status)
+    }
+}
