@@ -126,12 +126,12 @@ impl Storage {
         if archives.is_empty() {
             return self;
         }
-        Self { backend: Arc::new(WithArchives { log: self.backend, archives }), ..self }
+        Self { backend: Arc::new(WithArchives { log: self.clone(), archives }), ..self }
     }
 }
 
 struct WithArchives {
-    log: Arc<dyn Backend>,
+    log: Storage,
     archives: Vec<PathBuf>,
 }
 

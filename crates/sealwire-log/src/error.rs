@@ -14,6 +14,21 @@ pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
 pub enum LogError {
     #[error("another process is writing this log; stop it, or use another directory")]
     Locked,
+    #[error(
+        "another node with this identity is active on this log; use that node, or stop it first"
+    )]
+    ActiveElsewhere,
+    /// `place` has no password. A passing failure may end by itself.
+    #[error("cannot use {place}: {cause}")]
+    Database { place: String, cause: String, is_passing: bool },
+    #[error("the PostgreSQL URL is not valid: {0}")]
+    InvalidUrl(String),
+    #[error(
+        "this log was moved, or is being moved; use it where it is now, or run the same `log move` again"
+    )]
+    Moved,
+    #[error("the log was not moved, because {0}")]
+    NotMoved(String),
     #[error("no room left for {}; free some space, and a running node goes on by itself", path.display())]
     Full { path: PathBuf },
     #[error("cannot use {}: {cause}", path.display())]
@@ -75,6 +90,11 @@ impl fmt::Display for Damage {
 }
 
 impl LogError {
+    /// Whether the database could not be reached, so that trying again may help.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Database { is_passing: true, .. })
+    }
+
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {

@@ -79,7 +79,7 @@ impl Storage {
         out: &mut dyn Write,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<ExportHeader> {
-        let journal = self.backend.read_journal()?;
+        let journal = self.read_journal()?;
         let has_payloads = with_payloads && journal.has_payloads();
         let header = ExportHeader {
             head: journal.head(),

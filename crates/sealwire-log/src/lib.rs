@@ -10,6 +10,9 @@ mod export;
 mod index;
 mod journal;
 mod log;
+mod moving;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod query;
 mod reader;
 mod shared;
@@ -27,6 +30,7 @@ pub use export::ExportHeader;
 pub use index::{MemoryPages, PageId, PageStore};
 pub use journal::{Journal, Locator, Record, Scan, Stored};
 pub use log::Log;
+pub use moving::Mark;
 pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
 pub use reader::Reader;
 pub use storage::{Backend, Storage};

@@ -33,12 +33,13 @@ pub struct Log {
 impl Log {
     /// Whether `storage` holds any entry. A journal that cannot be read counts as one that does.
     pub fn exists(storage: &Storage) -> bool {
-        storage.backend.read_journal().map_or(true, |journal| journal.size() > 0)
+        storage.read_journal().map_or(true, |journal| journal.size() > 0)
     }
 
     /// Takes the lock and recovers. The ledger is `None` if the log has no entry yet.
     pub fn open(storage: Storage) -> Result<(Self, Option<Ledger>), LogError> {
         let journal = storage.backend.open_journal()?;
+        storage.check_unmarked()?;
         let (shared, tail, ledger) = match recover(&storage, &journal, false) {
             Err(damage @ LogError::IndexDamaged(_)) => {
                 tracing::warn!(%damage, "rebuilding the log's index from its journal");
@@ -48,6 +49,11 @@ impl Log {
         }?;
         let durable = CachingReader::new(Reader(shared));
         Ok((Self { durable, buffered: Vec::new(), tail, failure: None }, ledger))
+    }
+
+    /// Fails once this process has learnt that another node has taken the log over.
+    pub fn check_writer(&self) -> Result<(), LogError> {
+        self.shared().journal.check_writer()
     }
 
     /// Buffers the next entry. `History` and the proofs show it at once.

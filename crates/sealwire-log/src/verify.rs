@@ -41,7 +41,7 @@ pub fn verify_with(
     mut observe: impl FnMut(u64, &Entry),
 ) -> (Report, Option<Reader>) {
     let (mut report, mut reader) = (Report::default(), None);
-    let checked = storage.backend.read_journal().and_then(|journal| {
+    let checked = storage.read_journal().and_then(|journal| {
         let mut checker = Checker::new(Scratch::new(&storage, journal.clone())?);
         reader = Some(checker.scratch.reader.clone());
         let checked = checker.check_all(&*journal, &mut report, &mut progress, &mut observe);

@@ -40,7 +40,7 @@ impl View {
         // After an archiving or a restore, what was indexed is no longer where it was.
         if !slot.as_mut().is_some_and(|old| matches!(old.catch_up(&mut progress), Ok(false))) {
             *slot = None;
-            let mut new = Scratch::new(&self.storage, self.storage.backend.read_journal()?)?;
+            let mut new = Scratch::new(&self.storage, self.storage.read_journal()?)?;
             new.catch_up(&mut progress)?;
             *slot = Some(new);
         }

@@ -210,7 +210,7 @@ impl Directory {
             let path = copy.path.display();
             return Err(Error::Invalid(format!("{path} is not empty; name a new directory")));
         }
-        let entries = Storage::backup(self.log_path(), copy.log_path())?;
+        let entries = self.storage().backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
         Ok(entries)

@@ -83,10 +83,8 @@ impl Indexer {
             else {
                 return Ok(removed > 0);
             };
-            let object = self.garbage[place].0;
-            match store.first_from(PageId { object, number: 0 })? {
-                Some(page) if page.object == object => store.remove(page)?,
-                _ => drop(self.garbage.remove(place)),
+            if !store.remove_some(self.garbage[place].0)? {
+                self.garbage.remove(place);
             }
         }
         Ok(true)

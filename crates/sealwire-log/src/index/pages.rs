@@ -26,6 +26,13 @@ pub trait PageStore: Send + Sync {
     fn get(&self, id: PageId) -> Result<Option<Vec<u8>>>;
     fn put(&self, id: PageId, page: Vec<u8>) -> Result<()>;
     fn remove(&self, id: PageId) -> Result<()>;
+    /// Removes one or more pages of `object`, and says whether it had any.
+    fn remove_some(&self, object: u64) -> Result<bool> {
+        let first = self.first_from(PageId { object, number: 0 })?;
+        first
+            .filter(|it| it.object == object)
+            .map_or(Ok(false), |it| self.remove(it).map(|()| true))
+    }
     /// The first page at or after `id`.
     fn first_from(&self, id: PageId) -> Result<Option<PageId>>;
     fn sync(&self) -> Result<()>;

@@ -1,13 +1,15 @@
 //! The journal: the records of a log in order, and the only copy that counts.
 
 mod appender;
+#[cfg(test)]
+pub(crate) mod contract;
 mod cursor;
 mod files;
 mod format;
 mod head;
 mod recovery;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use bytes::Bytes;
 use sealwire_proto::Head;
@@ -55,6 +57,11 @@ pub trait Journal: Send + Sync {
 
     /// Lets a journal that was opened for reading see what its writer has added since.
     fn refresh(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if another writer is known to have taken over. It asks nobody.
+    fn check_writer(&self) -> Result<()> {
         Ok(())
     }
 

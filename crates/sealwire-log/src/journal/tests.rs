@@ -10,7 +10,7 @@ use crate::disk::Directory;
 use crate::{Backend, Fault, MemoryDisk};
 
 /// The same entry always has the same record. Some are large enough not to be copied.
-fn record(entry: u64) -> Record {
+pub(crate) fn record(entry: u64) -> Record {
     let mut random = SmallRng::seed_from_u64(entry);
     let mut part = |longest: usize| {
         (0..random.random_range(0..longest)).map(|_| random.random::<u8>()).collect::<Bytes>()
@@ -18,17 +18,17 @@ fn record(entry: u64) -> Record {
     Record { encoding: part(300), payloads: part(if entry % 4 == 3 { 12_000 } else { 200 }) }
 }
 
-fn append(journal: &dyn Journal, count: u64) -> Result<Vec<Locator>> {
+pub(crate) fn append(journal: &dyn Journal, count: u64) -> Result<Vec<Locator>> {
     let first = journal.size();
     journal.append(first, &(first..first + count).map(record).collect::<Vec<_>>())
 }
 
-fn read_all(journal: &dyn Journal) -> Result<Vec<Stored>> {
+pub(crate) fn read_all(journal: &dyn Journal) -> Result<Vec<Stored>> {
     journal.scan(0, None).collect()
 }
 
 #[track_caller]
-fn assert_whole(journal: &dyn Journal) {
+pub(crate) fn assert_whole(journal: &dyn Journal) {
     let stored = read_all(journal).unwrap();
     assert_eq!(stored.len() as u64, journal.size());
     for (entry, stored) in (0..).zip(stored) {
@@ -229,23 +229,6 @@ fn any_missing_file_is_damage() {
         let read = disk.open_journal().and_then(|journal| read_all(&*journal));
         assert!(matches!(read, Err(LogError::Damaged(_))), "{name}");
     }
-}
-
-#[test]
-fn a_reader_sees_whole_frames_while_a_writer_appends() {
-    let place = OnDisk::new();
-    let journal = place.open().unwrap();
-    std::thread::scope(|scope| {
-        let writer = scope.spawn(|| (0..300).for_each(|_| drop(append(&journal, 2).unwrap())));
-        while !writer.is_finished() {
-            let durable = journal.size();
-            let reader = FileJournal::open_read_only(place.disk()).unwrap();
-            assert!(reader.size() >= durable && reader.size().is_multiple_of(2));
-            assert!(reader.scan(durable, None).all(|stored| stored.is_ok()));
-            assert!(matches!(append(&reader, 1), Err(LogError::Closed)));
-        }
-    });
-    assert_whole(&journal);
 }
 
 #[test]

@@ -256,11 +256,11 @@ fn deleting_or_damaging_sled_loses_nothing() {
 fn a_backup_of_a_running_log_is_whole_and_marked_until_cleared() {
     let directory = tempfile::tempdir().unwrap();
     let (live, copy) = (directory.path().join("live"), directory.path().join("copy"));
-    assert!(matches!(Storage::backup(&live, &copy), Err(LogError::NoLog(_))));
+    assert!(matches!(Storage::directory(&live).backup(&copy), Err(LogError::NoLog(_))));
     let mut node = Node::open(TOOLS, &Storage::directory(&live)).unwrap();
     node.receive_all(0..5);
-    assert_eq!(Storage::backup(&live, &copy).unwrap(), 5 + PREAMBLE);
-    assert!(matches!(Storage::backup(&live, &copy), Err(LogError::AlreadyExists(_))));
+    assert_eq!(Storage::directory(&live).backup(&copy).unwrap(), 5 + PREAMBLE);
+    assert!(matches!(Storage::directory(&live).backup(&copy), Err(LogError::AlreadyExists(_))));
     assert!(!node.log.is_backup());
 
     for is_marked in [true, false] {

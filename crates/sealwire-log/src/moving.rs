@@ -1,0 +1,114 @@
+//! Moves a log to other storage, so that at no moment two copies can be written.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::{LogError, Result};
+use crate::journal::Journal;
+use crate::storage::{Storage, copy_records};
+use crate::verify::verify;
+
+/// Keeps nodes and readers out of a place. The number ties the two ends of one move together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// A copy that is not the log yet.
+    Arriving(u64),
+    /// The log is at the move's other end, whole and verified.
+    Left(u64),
+}
+
+impl Mark {
+    /// What cannot be read still keeps everyone out.
+    pub(crate) fn parse(text: &str) -> Self {
+        let (word, number) = text.trim().split_once(' ').unwrap_or_default();
+        let number = number.parse().unwrap_or(0);
+        if word == "arriving" { Self::Arriving(number) } else { Self::Left(number) }
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Arriving(number) => write!(f, "arriving {number}"),
+            Self::Left(number) => write!(f, "left {number}"),
+        }
+    }
+}
+
+impl Storage {
+    pub(crate) fn check_unmarked(&self) -> Result<()> {
+        self.backend.mark()?.map_or(Ok(()), |_| Err(LogError::Moved))
+    }
+
+    /// Verifies this log, copies it to `target`, compares the copy, and removes it here, leaving a
+    /// mark that refuses every node. It keeps its id. No node may be running. After an interruption,
+    /// call it again. Returns the number of entries. `progress` follows the verification.
+    pub fn move_to(&self, target: &Self, progress: impl FnMut(u64, u64)) -> Result<u64, LogError> {
+        let source = self.backend.open_journal()?;
+        let copy = match self.backend.mark()? {
+            None => self.hand_over(&*source, target, progress)?,
+            Some(Mark::Left(number)) => {
+                let copy = target.backend.open_journal()?;
+                match target.backend.mark()? {
+                    Some(mark) if mark == Mark::Arriving(number) => copy,
+                    None if copy.size() > 0 && source.size() == 0 => copy,
+                    _ => return Err(LogError::Moved),
+                }
+            }
+            Some(Mark::Arriving(_)) => return Err(LogError::Moved),
+        };
+        self.backend.clear()?;
+        target.backend.set_mark(None)?;
+        copy.close()?;
+        Ok(copy.size())
+    }
+
+    fn hand_over(
+        &self,
+        source: &dyn Journal,
+        target: &Self,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Arc<dyn Journal>> {
+        let number = rand::random();
+        // Asked before the lease, which would wait or fail if both were the same place.
+        target.check_vacant(&*target.backend.read_journal()?)?;
+        if let Some(finding) = verify(self.clone(), progress).findings.first() {
+            return Err(LogError::NotMoved(format!("it does not verify: {finding}")));
+        }
+        let copy = target.make_room(number)?;
+        copy.set_backup_mark(source.is_backup())?;
+        copy_records(source.scan(0, None), &*copy)?;
+        source.head().map_or(Ok(()), |head| copy.keep_head(&head))?;
+        compare(source, &*target.backend.read_journal()?)?;
+        // A crash before this leaves the log here. After it, the copy is the log.
+        self.backend.set_mark(Some(Mark::Left(number)))?;
+        Ok(copy)
+    }
+
+    fn check_vacant(&self, journal: &dyn Journal) -> Result<()> {
+        match self.backend.mark()? {
+            None if journal.size() > 0 => Err(LogError::NotMoved("there is a log there".into())),
+            _ => Ok(()),
+        }
+    }
+
+    /// An empty journal here, marked as the end of this move.
+    fn make_room(&self, number: u64) -> Result<Arc<dyn Journal>> {
+        let old = self.backend.open_journal()?;
+        self.check_vacant(&*old)?;
+        self.backend.set_mark(Some(Mark::Arriving(number)))?;
+        self.backend.clear()?;
+        old.abandon();
+        let journal = self.backend.open_journal()?;
+        let is_ours = self.backend.mark()? == Some(Mark::Arriving(number));
+        if is_ours { Ok(journal) } else { Err(LogError::Locked) }
+    }
+}
+
+fn compare(source: &dyn Journal, copy: &dyn Journal) -> Result<()> {
+    let mut is_same = source.size() == copy.size() && source.head() == copy.head();
+    for (ours, theirs) in source.scan(0, None).zip(copy.scan(0, None)) {
+        is_same &= ours?.record == theirs?.record;
+    }
+    if is_same { Ok(()) } else { Err(LogError::NotMoved("the copy reads back differently".into())) }
+}

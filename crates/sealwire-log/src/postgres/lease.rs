@@ -1,0 +1,159 @@
+//! Decides when a log may be taken from its writer. Safety rests not on this but on the fence: each
+//! change names its writer, and the database refuses it once another has taken over.
+//!
+//! No clocks are compared. A writer counts up in `leases`, and another watches the count stand still.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::session::{RETRY_INTERVAL, Session, parameters};
+use crate::error::{LogError, Result};
+
+const BEATS_PER_LEASE: u32 = 4;
+/// How long a writer whose connection has closed gets to make another. A killed one never does.
+const RECONNECT_TIME: Duration = Duration::from_millis(500);
+/// After a longer gap between two looks, the first says nothing about the writer now.
+const LOOK_GAP_MAX: Duration = Duration::from_secs(1);
+
+/// A writer's connection holds the advisory lock of its number.
+const LOOK: &str = "
+    SELECT beat, writer IS NULL, milliseconds, pg_try_advisory_xact_lock(coalesce(writer, 0)),
+        pg_backend_pid()
+    FROM sealwire.leases JOIN sealwire.logs USING (log) WHERE identity = $1";
+/// A client that was paused within a statement may hold row locks.
+const EVICT: &str = "
+    SELECT pg_terminate_backend(pid) FROM sealwire.leases, pg_stat_activity
+    WHERE log = $1 AND beat = $2 AND writer IS NOT NULL AND application_name = client
+        AND usename = current_user AND xact_start IS NOT NULL AND pid <> pg_backend_pid()";
+const TAKE: &str = "
+    WITH lease AS (
+        UPDATE sealwire.leases SET writer = $2, beat = beat + 1, client = $4, milliseconds = $5
+        WHERE log = $1 AND (beat = $3 OR writer = $2) RETURNING 1)
+    UPDATE sealwire.logs SET fence = $2 FROM lease WHERE log = $1 RETURNING 1";
+const BEAT: &str =
+    "UPDATE sealwire.leases SET beat = beat + 1 WHERE log = $1 AND writer = $2 RETURNING 1";
+const RELEASE: &str = "UPDATE sealwire.leases SET writer = NULL WHERE log = $1 AND writer = $2";
+
+/// One writer's right to change one log.
+#[derive(Clone, Copy)]
+pub(super) struct Fence {
+    pub log: i32,
+    /// Drawn at random each time that the log is opened.
+    pub writer: i64,
+}
+
+/// What a look at a lease showed.
+pub(super) enum Sight {
+    /// It may be taken, while its count is this.
+    Free(i64),
+    Renewed,
+    Undecided,
+}
+
+/// Watches another's lease.
+#[derive(Default)]
+pub(super) struct Watch(Mutex<Option<Seen>>);
+
+#[derive(Clone, Copy)]
+struct Seen {
+    beat: i64,
+    /// Time in which this side had no connection does not count, as the writer may have had none.
+    connection: i32,
+    since: Instant,
+    absent_since: Option<Instant>,
+    last: Instant,
+}
+
+impl Watch {
+    pub fn look(&self, session: &Arc<Session>, identity: &str) -> Result<Sight> {
+        let Some(row) = session.query(LOOK, parameters![identity.to_owned()])?.pop() else {
+            return Ok(Sight::Free(0));
+        };
+        let (beat, is_released, is_absent, connection) =
+            (row.get(0), row.get(1), row.get::<_, bool>(3), row.get(4));
+        let (lease, now) = (Duration::from_millis(row.get::<_, i32>(2) as u64), Instant::now());
+        let mut slot = self.0.lock();
+        let before = slot.filter(|it| it.connection == connection && now - it.last < LOOK_GAP_MAX);
+        let same = before.filter(|before| before.beat == beat);
+        let since = same.map_or(now, |same| same.since);
+        let absent_since = is_absent.then(|| same.and_then(|it| it.absent_since).unwrap_or(now));
+        *slot = Some(Seen { beat, connection, since, absent_since, last: now });
+        let is_gone = absent_since.is_some_and(|since| now - since >= RECONNECT_TIME);
+        Ok(if is_released || is_gone || now - since >= lease {
+            Sight::Free(beat)
+        } else if before.is_some() && same.is_none() && !is_absent {
+            Sight::Renewed
+        } else {
+            Sight::Undecided
+        })
+    }
+
+    /// Looks until the lease is renewed or runs out.
+    pub fn await_free(&self, session: &Arc<Session>, identity: &str) -> Result<i64> {
+        loop {
+            match self.look(session, identity)? {
+                Sight::Free(beat) => return Ok(beat),
+                Sight::Renewed => return Err(LogError::ActiveElsewhere),
+                Sight::Undecided => std::thread::sleep(RETRY_INTERVAL),
+            }
+        }
+    }
+}
+
+/// Dropping it closes the writer's connection, as a crash would.
+pub(super) struct Lease {
+    pub fence: Fence,
+    /// For all that must be durable.
+    pub writes: Arc<Session>,
+    pub is_lost: Arc<AtomicBool>,
+    keeper: JoinHandle<()>,
+}
+
+impl Lease {
+    /// Takes a lease that was seen to be free at `beat`, and keeps it alive through `side`.
+    pub fn take(side: &Arc<Session>, log: i32, beat: i64) -> Result<Self> {
+        let (driver, writer) = (&side.driver, rand::random_range(1..i64::MAX));
+        let present = format!("SELECT pg_advisory_lock_shared({writer})");
+        let writes = Session::new(driver.clone(), &present);
+        writes.query(EVICT, parameters![log, beat])?;
+        let milliseconds = driver.database.lease.as_millis() as i32;
+        let taking = parameters![log, writer, beat, driver.name.clone(), milliseconds];
+        if writes.query(TAKE, taking)?.is_empty() {
+            return Err(LogError::ActiveElsewhere);
+        }
+        let (fence, is_lost) = (Fence { log, writer }, Arc::<AtomicBool>::default());
+        let keeper = driver.spawn(keep(fence, writes.clone(), side.clone(), is_lost.clone()));
+        Ok(Self { fence, writes, is_lost, keeper })
+    }
+
+    pub fn release(self) -> Result<()> {
+        self.writes.query(RELEASE, parameters![self.fence.log, self.fence.writer]).map(drop)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.keeper.abort();
+    }
+}
+
+async fn keep(fence: Fence, writes: Arc<Session>, side: Arc<Session>, is_lost: Arc<AtomicBool>) {
+    let interval = side.database().lease / BEATS_PER_LEASE;
+    loop {
+        let beat = async {
+            let link = writes.link().await?;
+            let rows = side.try_query(BEAT, parameters![fence.log, fence.writer]).await?;
+            Ok::<_, LogError>((!rows.is_empty()).then_some(link))
+        };
+        match beat.await {
+            Ok(Some(link)) => drop(timeout(interval, link.ended()).await),
+            Ok(None) => return is_lost.store(true, Ordering::Release),
+            Err(_) => sleep(RETRY_INTERVAL).await,
+        }
+    }
+}

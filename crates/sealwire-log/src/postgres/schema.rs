@@ -1,0 +1,63 @@
+//! Creates and upgrades a schema, however many processes try at once.
+
+use tokio_postgres::Client;
+
+use super::Database;
+use crate::error::{LogError, Result};
+
+/// The advisory lock under which any schema of ours changes. Its bytes spell `sealwire`.
+const LOCK: i64 = i64::from_be_bytes(*b"sealwire");
+
+/// A PostgreSQL schema with versions, which its table `versions` lists.
+#[derive(Clone, Copy, Debug)]
+pub struct Schema {
+    /// Goes into SQL as it is.
+    pub name: &'static str,
+    /// The statements that make version 1, then 2 from 1, and so on. Each ends in `;`.
+    pub steps: &'static [&'static str],
+}
+
+impl Schema {
+    /// The version in the database, or 0. It changes nothing, and refuses a newer one.
+    pub async fn version(&self, database: &Database, client: &Client) -> Result<usize, LogError> {
+        let name = self.name;
+        let read = async {
+            let exists = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'versions'";
+            if client.query_opt(exists, &[&name]).await?.is_none() {
+                return Ok(0);
+            }
+            let newest = format!("SELECT coalesce(max(version), 0) FROM {name}.versions");
+            client.query_one(&newest, &[]).await?.try_get::<_, i32>(0)
+        };
+        match read.await.map_err(|error| database.error(&error))? as usize {
+            version if version <= self.steps.len() => Ok(version),
+            version => Err(LogError::NewerFormat {
+                path: format!("the schema {name} in {database}").into(),
+                version: version as u32,
+            }),
+        }
+    }
+
+    /// Brings it to the newest version. One that is there already needs no right to create.
+    pub async fn install(&self, database: &Database, client: &Client) -> Result<(), LogError> {
+        loop {
+            let (name, version) = (self.name, self.version(database, client).await?);
+            let Some(step) = self.steps.get(version) else { return Ok(()) };
+            // One message, and so one transaction, which no paused client can hold open.
+            let change = format!(
+                "SELECT pg_advisory_xact_lock({LOCK});
+                DO $step$ BEGIN
+                    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
+                        CREATE SCHEMA {name};
+                    END IF;
+                    CREATE TABLE IF NOT EXISTS {name}.versions (version integer PRIMARY KEY);
+                    IF (SELECT coalesce(max(version), 0) FROM {name}.versions) = {version} THEN
+                        {step}
+                        INSERT INTO {name}.versions VALUES ({version} + 1);
+                    END IF;
+                END $step$"
+            );
+            client.batch_execute(&change).await.map_err(|error| database.error(&error))?;
+        }
+    }
+}

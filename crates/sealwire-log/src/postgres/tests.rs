@@ -1,0 +1,236 @@
+use std::sync::Arc;
+
+use sealwire_proto::{Identity, Keypair};
+use sealwire_test_postgres::{PASSWORD, Relay, Server};
+
+use super::Database;
+use super::backend::Postgres;
+use crate::journal::contract;
+use crate::journal::tests::{append, assert_whole, read_all};
+use crate::{Backend, LogError, PageId, Record};
+
+fn identity(number: u8) -> Identity {
+    Keypair::from_seed(&[number; 32]).identity()
+}
+
+fn place(url: &str, number: u8) -> Arc<dyn Backend> {
+    Arc::new(Postgres::new(&url.parse().unwrap(), identity(number), 40 << 10).unwrap())
+}
+
+/// What it says, which must not hold the password.
+#[track_caller]
+fn refusal<T>(result: Result<T, LogError>) -> String {
+    let error = result.err().expect("it is refused");
+    assert!(!format!("{error} {error:?}").contains("hush"), "{error:?}");
+    error.to_string()
+}
+
+#[test]
+fn postgres_keeps_the_contract() {
+    let server = Server::start().unwrap();
+    contract::check(&|number| place(&server.url(), number));
+}
+
+#[test]
+fn a_lost_commit_or_answer_is_found_out_and_stored_once() {
+    let mut server = Server::start().unwrap();
+    // Ours must override this, or the crash below would lose the last commits.
+    server.configure(&["synchronous_commit = off", "wal_writer_delay = 10s"]).unwrap();
+    server.stop().and_then(|()| server.resume()).unwrap();
+    let relay = Relay::start(&server).unwrap();
+    let journal = place(&relay.url(), 1).open_journal().unwrap();
+    for round in 0..12 {
+        match round % 3 {
+            0 => relay.lose_answer(),
+            1 => relay.lose_request(),
+            _ => (relay.lose_request(), relay.lose_answer(), relay.lose_answer()).0,
+        }
+        append(&*journal, 3).unwrap();
+        assert!(relay.is_spent());
+    }
+    server.crash().unwrap();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| append(&*journal, 1));
+        server.resume().unwrap();
+        waiting.join().unwrap().unwrap();
+    });
+    let reader = place(&server.url(), 1).read_journal().unwrap();
+    assert_eq!(reader.size(), 37);
+    assert_whole(&*reader);
+}
+
+#[test]
+fn a_writer_that_was_replaced_changes_nothing() {
+    let server = Server::start().unwrap();
+    let changes: [fn(&dyn crate::Journal) -> Result<(), LogError>; 3] = [
+        |old| append(old, 1).map(drop),
+        |old| old.set_backup_mark(true),
+        |old| {
+            let blank = |stored| crate::Stored { record: Record::default(), ..stored };
+            old.replace_payloads(&mut old.scan(0, None).map(|stored| stored.map(blank)))
+        },
+    ];
+    for (number, change) in (0..).zip(changes) {
+        let (old, new) = (place(&server.url(), number), place(&server.url(), number));
+        let (journal, pages) = (old.open_journal().unwrap(), old.open_pages(false).unwrap());
+        append(&*journal, 2).unwrap();
+        server.sql("UPDATE sealwire.leases SET writer = NULL").unwrap();
+        let successor = new.open_journal().unwrap();
+
+        let id = PageId { object: 1, number: 0 };
+        let put = pages.put(id, vec![1]).and_then(|()| pages.sync());
+        let mark = old.set_mark(Some(crate::Mark::Left(1)));
+        for result in [change(&*journal), put, old.open_pages(true).map(drop), mark, old.clear()] {
+            assert!(matches!(result, Err(LogError::ActiveElsewhere)), "{result:?}");
+        }
+        append(&*successor, 1).unwrap();
+        let reader = new.read_journal().unwrap();
+        assert_eq!((reader.size(), reader.is_backup(), new.mark().unwrap()), (3, false, None));
+        assert_whole(&*reader);
+        assert_eq!(new.open_pages(false).unwrap().get(id).unwrap(), None);
+    }
+}
+
+#[test]
+fn a_writer_that_hangs_within_a_commit_is_evicted() {
+    let server = Server::start().unwrap();
+    let relay = Relay::start(&server).unwrap();
+    let journal = place(&relay.url(), 1).open_journal().unwrap();
+    append(&*journal, 2).unwrap();
+    relay.stall_commit();
+    let hanging = std::thread::spawn(move || append(&*journal, 1));
+    let running = "SELECT count(backend_xid) FROM pg_stat_activity WHERE query LIKE '%unnest%'";
+    while server.sql(running).unwrap() == "0" {}
+    server.sql("UPDATE sealwire.leases SET writer = 1").unwrap();
+
+    let successor = place(&server.url(), 1).open_journal().unwrap();
+    assert_eq!(successor.size(), 2);
+    assert!(matches!(hanging.join().unwrap(), Err(LogError::ActiveElsewhere)));
+}
+
+#[test]
+fn the_schema_is_made_once_by_a_crowd_and_a_newer_one_is_left_alone() {
+    let server = Server::start().unwrap();
+    assert_eq!(place(&server.url(), 0).read_journal().unwrap().size(), 0);
+    assert_eq!(server.sql("SELECT to_regnamespace('sealwire')").unwrap(), "");
+    let together = std::sync::Barrier::new(12);
+    let opened: Vec<_> = std::thread::scope(|scope| {
+        let open = |number: u8| {
+            let (place, together) = (place(&server.url(), number / 2), &together);
+            scope.spawn(move || (together.wait(), place.open_journal()).1)
+        };
+        Vec::from_iter((0..12).map(open)).into_iter().map(|it| it.join().unwrap()).collect()
+    });
+    for pair in opened.chunks(2) {
+        use LogError::ActiveElsewhere;
+        assert!(matches!(pair, [Ok(_), Err(ActiveElsewhere)] | [Err(ActiveElsewhere), Ok(_)]));
+    }
+    opened.iter().flatten().for_each(|journal| journal.close().unwrap());
+
+    server.sql("INSERT INTO sealwire.versions VALUES (2)").unwrap();
+    let state = || server.sql("TABLE sealwire.logs; TABLE sealwire.versions").unwrap();
+    let before = state();
+    for place in [place(&server.url(), 0), place(&server.url(), 99)] {
+        for opened in [place.open_journal(), place.read_journal()] {
+            assert!(refusal(opened).contains("has format version 2"));
+        }
+    }
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn a_changed_or_missing_row_is_damage() {
+    let server = Server::start().unwrap();
+    let harms = [
+        "DELETE FROM sealwire.pieces WHERE entry = 1",
+        "DELETE FROM sealwire.pieces WHERE entry >= 1",
+        "DELETE FROM sealwire.pieces WHERE entry = 1 AND piece = 0",
+        "DELETE FROM sealwire.pieces WHERE entry = 1 AND piece = 2",
+        "UPDATE sealwire.pieces SET bytes = set_byte(bytes, 99, 0) WHERE entry = 1 AND piece = 1",
+        "DELETE FROM sealwire.pieces WHERE entry = 1; UPDATE sealwire.pieces SET entry = 1 WHERE entry = 2",
+    ];
+    for (number, harm) in (0..).zip(harms) {
+        let journal = place(&server.url(), number).open_journal().unwrap();
+        let record = Record { encoding: vec![1; 10].into(), payloads: vec![2; 20_000].into() };
+        journal.append(0, &vec![record; 3]).unwrap();
+        server.sql(harm).unwrap();
+        assert!(
+            matches!(read_all(&*journal), Err(LogError::Damaged(it)) if it.entry == 1),
+            "{harm}"
+        );
+    }
+}
+
+#[test]
+fn tls_checks_the_chain_and_the_name() {
+    let mut server = Server::start().unwrap();
+    let (by_address, by_name) = (server.url(), server.url().replace("127.0.0.1", "localhost"));
+    let open = |url: String| place(&url, 1).open_journal();
+    assert!(refusal(open(format!("{by_name}?sslmode=require"))).contains("does not support TLS"));
+
+    let [root, other] = [server.turn_on_tls().unwrap(), server.make_root("other").unwrap()];
+    let (root, other) = (root.display(), other.display());
+    for (url, why) in [
+        (format!("{by_address}?sslrootcert={root}"), "not valid for name"),
+        (format!("{by_address}?sslmode=verify-ca&sslrootcert={root}"), "not valid for name"),
+        (format!("{by_name}?sslrootcert={other}"), "UnknownIssuer"),
+        (format!("{by_name}?sslmode=require"), "UnknownIssuer"),
+        (format!("{by_name}?sslrootcert=/absent.crt"), "cannot read /absent.crt"),
+        (by_name.replace(PASSWORD, "hush"), "password authentication failed"),
+    ] {
+        let said = refusal(open(url));
+        assert!(said.contains(why), "{said}");
+    }
+    let journal = open(format!("{by_name}?sslrootcert={root}")).unwrap();
+    append(&*journal, 9).unwrap();
+    assert_whole(&*journal);
+    let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+         WHERE application_name = (SELECT client FROM sealwire.leases)";
+    assert_eq!(server.sql(&encrypted).unwrap(), "t");
+}
+
+/// Nothing here connects.
+#[test]
+fn only_this_machine_is_reached_in_plain_text_unless_the_url_says_so() {
+    for (url, uses_tls) in [
+        ("postgres://u@localhost/d", false),
+        (" POSTGRESQL://u@[::1]:5433,127.0.0.2/d\n", false),
+        ("postgres://u@/d?host=/var/run/postgresql", false),
+        ("postgres://u@db.test/d?sslmode=disable", false),
+        ("postgres://u@db.test/d", true),
+        ("postgres://u@localhost.test/d", true),
+        ("postgres://u@localhost,db.test/d", true),
+        ("postgres://u@localhost/d?host=db.test", true),
+        ("postgres://u@localhost/d?hostaddr=192.0.2.1", true),
+        ("postgres://u@localhost/d?sslrootcert=system", true),
+    ] {
+        assert_eq!(url.parse::<Database>().unwrap().tls.is_some(), uses_tls, "{url}");
+    }
+}
+
+#[test]
+fn no_spelling_of_a_url_shows_its_password() {
+    for url in ["postgres://u:hush%40hush@db.test/d", "postgres://db.test/d?user=u&password=hush"] {
+        let database: Database = url.parse().unwrap();
+        assert!(database.has_password());
+        assert_eq!(database.to_string(), "postgres://u@db.test:5432/d");
+        assert_eq!(format!("{database:?}"), "Database(postgres://u@db.test:5432/d)");
+    }
+    for (url, why) in [
+        ("postgres://u:hush@hush@db.test/d", "%40"),
+        ("postgres://u:hush/hush@db.test/d", "%2F"),
+        ("postgres://u:hush?hush@db.test/d", "%3F"),
+        ("postgres://db.test/d?password=hush@hush", "%40"),
+        ("postgres://db.test/d?password=hush&hush=1", "number 2"),
+        ("postgres://u:hush/d", "port"),
+        ("postgres://u:hush@/d", "no host"),
+        ("postgres://u:hush@db.test/d?sslmode=prefer", "verify-full"),
+        ("postgres://u:hush@db.test/d?lease=0.1", "1 to 3600"),
+        ("postgres://u:hush@db.test/d?sslcert=a", "go together"),
+        ("mysql://u:hush@db.test/d", "postgres://USER@HOST"),
+        ("host=db.test password=hush", "postgres://USER@HOST"),
+    ] {
+        let said = refusal(url.parse::<Database>());
+        assert!(said.contains(why), "{said}");
+    }
+}
