@@ -252,3 +252,76 @@ async fn a_shutdown_lets_running_handlers_finish_and_keeps_the_queue() -> Outcom
     assert_eq!(queued.reply::<u64>().await?, 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stopped_handlers_repeated_key_gets_its_first_outcome() -> Outcome {
+    for is_revoked in [false, true] {
+        let w = world().await?;
+        let (tasks, mut handed) = tokio::sync::mpsc::unbounded_channel();
+        let runs = w.runs.clone();
+        let linger = move |request: Request<()>| {
+            tasks.send((request.task(), request.cancelled())).ok();
+            let runs = runs.clone();
+            async move { Ok(runs.released().await) }
+        };
+        let worker = w.worker().trust(&w.alice, "linger").handle("linger", linger).start().await?;
+        let onward = w.task.grant(&worker).issue()?;
+        let call = w.task.call::<()>(&worker, "linger", &()).delegate(onward).start().await?;
+        let (task, cancelled) = handed.recv().await.unwrap();
+        let step = |key| task.call::<u64>("tools", "count", &()).key(key);
+        assert_eq!(step("first").await?, 1);
+
+        match is_revoked {
+            true => drop(w.task.revoke().timeout(PATIENCE).await?),
+            false => call.cancel().await?,
+        }
+        cancelled.await;
+        assert_eq!(step("first").await?, 1);
+        match is_revoked {
+            true => assert_eq!(refusal(step("second").await), Code::Revoked),
+            false => assert_is!(step("second").await, Err(Error::Undelivered { .. })),
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_head_covers_the_entries_that_were_waiting_for_a_commit() -> Outcome {
+    let w = world().await?;
+    // The end of a request that wants no reply is not worth a sync of its own.
+    w.task.send(&w.tools, "count", &()).await?;
+    w.runs.reach(1).await;
+    assert_eq!(w.tools.head().await?.size, w.tools.reader().await?.size());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_repeated_key_that_times_out_in_the_queue_is_not_undelivered_once_its_first_is_logged()
+-> Outcome {
+    /// A task's credit.
+    const FILLING: usize = 8192;
+    let w = world().await?;
+    w.swarm.isolate(&w.tools, true);
+    let fill = |deadline| {
+        for _ in 0..FILLING {
+            tokio::spawn(w.task.post(&w.tools, "echo", &()).deadline(deadline).into_future());
+        }
+    };
+    let step = |timeout| {
+        tokio::spawn(
+            w.task.call::<u64>(&w.tools, "count", &()).key("step").timeout(timeout).into_future(),
+        )
+    };
+    fill(seconds(5));
+    let _first = step(hours(1));
+    fill(hours(1));
+    let repeat = step(seconds(60));
+    // Tasks start in order, and the writer takes commands in order.
+    tokio::spawn(async {}).await?;
+    for span in [seconds(10), seconds(60), seconds(10)] {
+        w.alice.head().await?;
+        w.swarm.advance(span);
+    }
+    assert_is!(repeat.await?, Err(Error::Unknown { .. }));
+    Ok(())
+}

@@ -22,6 +22,8 @@ async fn a_restored_log_is_noticed_and_admits_nothing_until_it_is_recovered() ->
     assert!(w.tools.is_rolled_back().await?);
     let outward = w.tools.new_task().open()?.send(&w.alice, "count", &()).await;
     assert_says(outward.unwrap_err(), "restored or cloned");
+    let keyed = w.tools.task("job").open()?.send(&w.alice, "count", &()).key("step").await;
+    assert_is!(keyed, Err(Error::Invalid(why)) if why.contains("cannot tell whether this key has run"));
 
     assert_ne!(w.tools.recover().await?.log, first_log);
     assert_says(refused(w.call(&once, "count").await), "log_reset");

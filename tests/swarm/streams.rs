@@ -115,3 +115,18 @@ async fn a_cancel_ends_a_stream_that_would_never_end() -> Outcome {
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_does_not_pass_over_an_answer_that_was_streamed() -> Outcome {
+    let answer = |request: Request<Option<u8>>| async move {
+        request.emit(&1).await?;
+        Ok(request.args)
+    };
+    let w = world_with(|tools, _| tools.handle("answer", answer)).await?;
+    assert_eq!(w.task.call::<u8>(&w.tools, "answer", &2).await?, 2);
+    let error = w.task.call::<()>(&w.tools, "answer", &()).key("step").await.unwrap_err();
+    assert!(error.to_string().contains("in 1 part; use `stream`"), "{error}");
+    let mut replies = w.task.stream::<u8>(&w.tools, "answer", &()).key("step").await?;
+    assert_eq!(replies.next().await.transpose()?, Some(1));
+    Ok(())
+}

@@ -364,14 +364,18 @@ impl Writer {
     /// Ends the waits for credit that are over, and stops dialling peers that nothing waits on.
     pub(super) fn sweep_links(&mut self) -> Result {
         let mut next = Time::NEVER;
-        let mut shortened = Vec::new();
+        let (mut shortened, mut given_up) = (Vec::new(), Vec::new());
         for (peer, link) in &mut self.links.peers {
             if link.flows.is_busy() {
-                next = next.min(link.flows.sweep(self.now, &link.trouble));
+                let give_up = |outgoing, report| given_up.push((*peer, outgoing, report));
+                next = next.min(link.flows.sweep(self.now, &link.trouble, give_up));
                 shortened.push(*peer);
             }
         }
         self.sweep_at(next);
+        for (peer, outgoing, report) in given_up {
+            self.withhold(peer, outgoing, report)?;
+        }
         shortened.into_iter().try_for_each(|peer| self.unblock(peer))?;
         let wanted = self.wanted_peers();
         for (peer, link) in &mut self.links.peers {

@@ -71,6 +71,10 @@ impl Outgoing {
         FlowId::of(&self.unsealed.kind, self.unsealed.scope.task, self.about)
     }
 
+    fn key(&self) -> Option<&str> {
+        self.unsealed.extras.as_ref()?.key.as_deref()
+    }
+
     fn stream(&self) -> Stream {
         match (&self.unsealed.kind, self.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES) {
             (Kind::Request { .. }, false) => Stream::Requests,
@@ -193,15 +197,20 @@ impl Flows {
         Some((self.flows.get_mut(&id)?.blocked.pop_front()?, stream))
     }
 
-    /// Drops requests whose callers have gone or run out of time, and says when to look again.
-    pub fn sweep(&mut self, now: Time, trouble: &Option<String>) -> Time {
+    /// Gives up requests whose callers have gone or run out of time, and says when to look again.
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        trouble: &Option<String>,
+        mut give_up: impl FnMut(Outgoing, Report),
+    ) -> Time {
         let mut next = Time::NEVER;
         let mut keep = |outgoing: Outgoing| match &outgoing.then {
             Then::Wait(waiter)
                 if waiter.is_gone() || waiter.until.min(outgoing.unsealed.deadline) <= now =>
             {
                 let full = || "it has not worked through what it was sent before".into();
-                outgoing.finish(Report::Undelivered(Some(trouble.clone().unwrap_or_else(full))));
+                give_up(outgoing, Report::Undelivered(Some(trouble.clone().unwrap_or_else(full))));
                 None
             }
             Then::Wait(waiter) => {
@@ -238,8 +247,13 @@ impl Flows {
 impl Writer {
     pub(super) fn submit(&mut self, peer: &Peer, outgoing: Outgoing) -> Result {
         if self.is_halted() {
-            outgoing.finish(Report::Undelivered(Some(super::answering::OWN_ROLLBACK.into())));
-            return Ok(());
+            let why = super::answering::OWN_ROLLBACK;
+            let report = match outgoing.key() {
+                // The first envelope with this key may be in the part of the log that was lost.
+                Some(_) => Report::Invalid(format!("cannot tell whether this key has run: {why}")),
+                None => Report::Undelivered(Some(why.into())),
+            };
+            return Ok(outgoing.finish(report));
         }
         self.address(peer.identity(), peer.addresses());
         self.offer(peer.identity(), outgoing)
@@ -300,32 +314,37 @@ impl Writer {
     #[inline]
     fn screen(&mut self, peer: Identity, outgoing: Outgoing) -> Result<Option<Outgoing>> {
         let unsealed = &outgoing.unsealed;
-        let (Kind::Request { .. }, Some(extras)) = (&unsealed.kind, &unsealed.extras) else {
+        let (Kind::Request { .. }, Some(_)) = (&unsealed.kind, &unsealed.extras) else {
             return Ok(Some(outgoing));
         };
         if let (Some(cause), Some(chain)) = (outgoing.about, &unsealed.scope.chain) {
             if let Err(verdict) = self.ledger.policy().check_revocations(chain) {
-                return Ok((outgoing.finish(Report::Refused(verdict, None)), None).1);
+                return self
+                    .withhold(peer, outgoing, Report::Refused(verdict, None))
+                    .map(|()| None);
             }
             if self.serving.is_stopped(cause) {
                 let why = "the request that it was made for has been cancelled or revoked";
-                return Ok((outgoing.finish(Report::Undelivered(Some(why.into()))), None).1);
+                let report = Report::Undelivered(Some(why.into()));
+                return self.withhold(peer, outgoing, report).map(|()| None);
             }
         }
-        match &extras.key {
-            Some(key) => {
-                self.screen_key(peer, Fact::sent_key(&peer, &unsealed.scope.task, key), outgoing)
-            }
-            None => Ok(Some(outgoing)),
-        }
+        self.screen_key(peer, outgoing)
     }
 
-    fn screen_key(
+    /// Ends a request that will not leave. If its key is bound, the first envelope answers for it.
+    pub(super) fn withhold(
         &mut self,
         peer: Identity,
-        key: Fact,
-        mut outgoing: Outgoing,
-    ) -> Result<Option<Outgoing>> {
+        outgoing: Outgoing,
+        report: Report,
+    ) -> Result {
+        Ok(self.screen_key(peer, outgoing)?.map_or((), |outgoing| outgoing.finish(report)))
+    }
+
+    fn screen_key(&mut self, peer: Identity, mut outgoing: Outgoing) -> Result<Option<Outgoing>> {
+        let Some(key) = outgoing.key() else { return Ok(Some(outgoing)) };
+        let key = Fact::sent_key(&peer, &outgoing.unsealed.scope.task, key);
         if !self.links.get(peer).flows.gathered_keys.insert(key) {
             self.seal_peer(peer);
             self.links.get(peer).flows.gathered_keys.insert(key);
