@@ -8,6 +8,7 @@ use sealwire_proto::{Head, Outcome, Position};
 
 use super::Node;
 use crate::builder::blocking;
+use crate::writer::command::Command;
 use crate::{Error, Result};
 
 impl Node {
@@ -25,8 +26,12 @@ impl Node {
 
     /// The log's signed size and root hash.
     pub async fn head(&self) -> Result<Head> {
-        self.queue().ask(|_| Ok(())).await?;
-        self.queue().ask(|writer| writer.keep_head()).await
+        let (sender, head) = tokio::sync::oneshot::channel();
+        // A head covers only what is durable, and some entries wait for the next commit.
+        self.queue().push(Command::run(|writer| {
+            Ok(writer.after_commit(|writer| Ok(_ = sender.send(writer.keep_head()?))))
+        }));
+        head.await.map_err(|_| self.queue().why_stopped())
     }
 
     /// Whether a peer has shown that this log was restored or cloned. The node then admits, runs and
