@@ -90,6 +90,22 @@ struct Rule {
     approvals: Option<u8>,
 }
 
+impl Rule {
+    fn read(self) -> Result<GrantFileRule> {
+        Ok(GrantFileRule {
+            allow: self.allow,
+            at: self.at,
+            uses: self.uses,
+            budget: self.budget,
+            conditions: self.conditions,
+            other_arguments: self.other_arguments,
+            payload: self.payload.as_deref().map(input::json).transpose()?,
+            approvers: self.approvers,
+            approvals: self.approvals,
+        })
+    }
+}
+
 fn parse_budget(text: &str) -> Result<(String, u64)> {
     match text.rsplit_once('=').map(|(field, limit)| (field.trim(), limit.trim().parse())) {
         Some((field, Ok(limit))) => Ok((field.into(), limit)),
@@ -123,32 +139,9 @@ impl Issue {
     }
 
     fn describe(self) -> Result<GrantFile> {
-        let Rule {
-            allow,
-            at,
-            uses,
-            budget,
-            conditions,
-            other_arguments,
-            payload,
-            approvers,
-            approvals,
-        } = self.rule;
-        let payload = payload.as_deref().map(input::json).transpose()?;
-        let rule = GrantFileRule {
-            allow,
-            at,
-            uses,
-            budget,
-            conditions,
-            other_arguments,
-            payload,
-            approvers,
-            approvals,
-        };
         let file = match &self.file {
             Some(path) => input::parse(path, str::parse)?,
-            None => GrantFile { rules: vec![rule], ..GrantFile::default() },
+            None => GrantFile { rules: vec![self.rule.read()?], ..GrantFile::default() },
         };
         Ok(GrantFile {
             to: self.to.or(file.to),
