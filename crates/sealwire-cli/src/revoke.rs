@@ -1,11 +1,12 @@
 //! `sealwire revoke` and `sealwire revocations`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::Revocation;
-use sealwire::control::{self, Revocations, RevokeTarget};
+use sealwire::control::{self, Failure, Revocations, RevokeTarget};
 use sealwire::explain::Explainer;
 use sealwire::text::parse_span;
 
@@ -25,7 +26,7 @@ Examples:
   sealwire -d planner revoke --task report --notify tools"
 )]
 pub struct Revoke {
-    /// A grant that this identity issued, or one that was delegated from it
+    /// Grants that this identity issued, or that were delegated from those, one a line
     #[arg(group = "target")]
     file: Option<PathBuf>,
     /// The name or UUID of a task of this identity's, or of one that holds a standing grant from it
@@ -51,39 +52,43 @@ pub struct Revoke {
 impl Revoke {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let target = match (self.file, self.task) {
-            (Some(path), _) => RevokeTarget::Grant(input::grant(&path)?),
+            (Some(path), _) => RevokeTarget::Grants(input::grants([path])?),
             (None, Some(task)) => RevokeTarget::Task(task, self.originator),
             (None, None) => RevokeTarget::Identity(self.identity.unwrap_or_default()),
         };
         let revoke = control::Revoke { target, notify: self.notify, timeout: self.timeout };
-        let revocation = control::ask(&setting.directory()?, revoke).await?;
+        let mut revocations = Vec::new();
+        let keep = |revocation| Ok::<_, Failure>(revocations.push(revocation));
+        let ran = control::run(&setting.directory()?, revoke, keep).await;
         let names = setting.explainer()?;
-        let printed = print(std::slice::from_ref(&revocation), &names, self.json);
-        check(&revocation, &names).and(printed)
+        let printed = print(&revocations, &names, self.json);
+        ran?;
+        check(&revocations, &names).and(printed)
     }
 }
 
-fn check(revocation: &Revocation, names: &Explainer) -> Result<()> {
-    let pending = revocation.pending.iter().map(|peer| {
+fn check(revocations: &[Revocation], names: &Explainer) -> Result<()> {
+    let pending = BTreeSet::from_iter(revocations.iter().flat_map(|one| &one.pending));
+    let status = if pending.is_empty() { exit::REFUSED } else { exit::UNSETTLED };
+    let pending = pending.into_iter().map(|peer| {
         format!(
             "not delivered to {}, which may still admit what was revoked\n  hint: this node tells it \
              whenever it serves; or run this again, with `--notify ID@HOST:PORT` if the address is unknown",
             names.name(peer)
         )
     });
-    let refused = revocation.refused.iter().map(|(peer, code)| {
+    let refused = revocations.iter().flat_map(|one| &one.refused).map(|(peer, code)| {
         format!(
             "{} refused the revocation: {code}\n  hint: it takes one only from its roots and from \
              those who hold an unrevoked grant from one: for a task, a standing grant",
             names.name(peer)
         )
     });
-    let problems: Vec<_> = pending.chain(refused).collect();
+    let problems: Vec<_> = pending.chain(BTreeSet::from_iter(refused)).collect();
     if !problems.is_empty() {
-        let status = if revocation.pending.is_empty() { exit::REFUSED } else { exit::UNSETTLED };
         return Err(Exit(status, problems.join("\n")).into());
     }
-    if revocation.receipted.is_empty() {
+    if revocations.iter().any(|one| one.receipted.is_empty()) {
         output::note("no peer was told, so it binds only this node; name others with --notify");
     }
     Ok(())

@@ -19,6 +19,7 @@ use crate::monitor::{Meters, Monitor};
 use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
+use crate::revocation::audiences::Audiences;
 use crate::writer::thread::{self, Queue};
 use crate::writer::{Service, Setup, Writer, begin_log};
 use crate::{
@@ -54,6 +55,7 @@ pub struct NodeBuilder {
     handlers_at_once: usize,
     handlers_per_task: Option<usize>,
     mistake: Option<String>,
+    audiences: Audiences,
     /// For a node with no directory, what stands in for `sealwire.toml`.
     pub(crate) file: Config,
     pub(crate) queues: Option<Queues>,
@@ -67,6 +69,7 @@ impl NodeBuilder {
         let built_in = crate::built_in::handlers()
             .map(|(name, handler)| (name.parse().expect("a pattern"), handler));
         Self {
+            audiences: Audiences::new(directory.clone()),
             directory,
             storage,
             clock: Clock::system(),
@@ -254,7 +257,7 @@ impl NodeBuilder {
         let writer = writer.await.inspect_err(|_| network.close())?;
 
         let handlers: Arc<PatternMap<Handler>> = Arc::new(self.handlers.iter().cloned().collect());
-        let issuer = Issuer::with_clock(key, config.peers, clock);
+        let issuer = Issuer::with(key, config.peers, clock, self.audiences.clone());
         tokio::spawn(network.clone().open_sessions(session_requests));
         let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
         crate::handler::start_dispatchers(&node, &handlers, jobs);
@@ -273,7 +276,7 @@ impl NodeBuilder {
     pub fn issuer(&self) -> Result<Issuer> {
         self.check()?;
         let peers = self.overlay(self.read_file()?)?.peers;
-        Ok(Issuer::with_clock(self.own_key()?, peers, self.clock.clone()))
+        Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), self.audiences.clone()))
     }
 
     fn check(&self) -> Result<()> {

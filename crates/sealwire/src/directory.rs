@@ -1,34 +1,25 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
-use std::collections::BTreeSet;
+mod kept;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
 use sealwire_log::{Log, Storage};
-use sealwire_proto::{Digest, Keypair};
-
-use sealwire_proto::ParseError;
-use uuid::Uuid;
+use sealwire_proto::Keypair;
 
 use crate::clock::Clock;
-use crate::revocation::standing::rank;
+use crate::revocation::audiences::Audiences;
 use crate::writer::begin_log;
-use crate::{ApprovalRequest, Config, Error, Grant, Issuer, NodeBuilder, Result};
-use crate::{Identity, Peer};
+use crate::{Config, Error, Issuer, NodeBuilder, Result};
 
 const KEY: &str = "key.pem";
 const CONFIG: &str = "sealwire.toml";
-const APPROVAL_REQUESTS: &str = "approval-requests";
-const AUDIENCES: &str = "audiences";
-const HOLDERS: &str = "holders";
-const TASKS: &str = "tasks";
-const STANDING: &str = "standing";
 
 /// Reading settings and issuing grants need only this, and work whether or not the node is running.
 #[derive(Clone, Debug)]
@@ -61,10 +52,6 @@ pub fn parse_key(text: &str) -> Result<Keypair> {
         None if key.is_encrypted() => Err(unfit(&"it has a passphrase")),
         None => Err(unfit(&format_args!("it is {}", key.algorithm()))),
     }
-}
-
-fn file_of(folder: &str, identity: &Identity) -> String {
-    format!("{folder}/{}", identity.to_string().trim_start_matches("did:key:"))
 }
 
 impl Directory {
@@ -167,7 +154,8 @@ impl Directory {
     }
 
     pub fn issuer(&self) -> Result<Issuer> {
-        Ok(Issuer::new(self.key()?, self.config()?.peers))
+        let audiences = Audiences::new(Some(self.clone()));
+        Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), audiences))
     }
 
     /// The defaults, if there is no `sealwire.toml`.
@@ -212,94 +200,9 @@ impl Directory {
         }
         let entries = self.storage().backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
+        self.audiences()?.iter().try_for_each(|peer| copy.keep_audience(peer))?;
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
         Ok(entries)
-    }
-
-    /// Keeps the best grant that this identity holds from each root, because receivers ask anybody
-    /// who is not a root to show one with a revocation.
-    pub fn keep_standing(&self, held: &Grant) -> Result<()> {
-        let (root, holder) = (held.chain().root(), held.terms().holder);
-        let name = file_of(STANDING, &root);
-        let kept = fs::read_to_string(self.path.join(&name)).ok();
-        let kept = kept.and_then(|text| text.parse::<Grant>().ok());
-        if root == holder || kept.is_some_and(|kept| rank(kept.chain()) >= rank(held.chain())) {
-            return Ok(());
-        }
-        // Without the salts, which would let exact payloads be guessed.
-        self.save(&name, &Grant::new(held.chain().clone(), Vec::new())).map(drop)
-    }
-
-    /// Keeps what a later revocation must know of grants that were issued outside any log: where they
-    /// hold, who has standing authority from them, and which tasks they begin.
-    pub fn keep_issued(&self, issuer: &Issuer, grants: &[Grant]) -> Result<()> {
-        let own = issuer.identity();
-        let others = grants.iter().map(Grant::terms).filter(|terms| terms.holder != own);
-        let standing: BTreeSet<_> = others.filter(|t| t.task.is_none()).map(|t| t.holder).collect();
-        let tasks = grants.iter().filter(|grant| grant.chain().binds_task());
-        let tasks: BTreeSet<_> = tasks.filter_map(|grant| Some(grant.terms().task?.uuid)).collect();
-        let known: Vec<Peer> = self.kept(AUDIENCES)?;
-        let is_new = |peer: &&Peer| {
-            let is_same = |old: &Peer| {
-                old == *peer || (old.identity() == peer.identity() && peer.addresses().is_empty())
-            };
-            !known.iter().any(is_same)
-        };
-        for peer in issuer.audiences().iter().filter(is_new) {
-            self.save(&file_of(AUDIENCES, &peer.identity()), peer)?;
-        }
-        standing
-            .iter()
-            .try_for_each(|holder| self.save(&file_of(HOLDERS, holder), holder).map(drop))?;
-        tasks.iter().try_for_each(|task| self.save(&format!("{TASKS}/{task}"), task).map(drop))
-    }
-
-    pub(crate) fn audiences(&self) -> Result<Vec<Peer>> {
-        self.kept(AUDIENCES)
-    }
-
-    /// Whose task one of this UUID must be, going by `keep_issued`: `own`, or else any of those that
-    /// were given standing authority.
-    pub(crate) fn possible_originators(&self, task: Uuid, own: Identity) -> Result<Vec<Identity>> {
-        if self.path.join(format!("{TASKS}/{task}")).exists() {
-            Ok(vec![own])
-        } else {
-            self.kept(HOLDERS)
-        }
-    }
-
-    pub(crate) fn standing(&self) -> Result<Vec<Grant>> {
-        self.kept(STANDING)
-    }
-
-    fn kept<T: FromStr<Err = ParseError>>(&self, folder: &str) -> Result<Vec<T>> {
-        let folder = self.path.join(folder);
-        let read = || -> io::Result<Vec<T>> {
-            let paths = fs::read_dir(&folder)?.map(|file| Ok(file?.path()));
-            let paths = paths.collect::<io::Result<Vec<_>>>()?;
-            let whole = paths.iter().filter(|path| path.extension().is_none());
-            whole.map(|path| fs::read_to_string(path)?.parse().map_err(io::Error::other)).collect()
-        };
-        match read() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            grants => grants.map_err(Error::io(format!("read {}", folder.display()))),
-        }
-    }
-
-    /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
-    pub fn keep_approval_request(&self, request: &ApprovalRequest) -> Result<PathBuf> {
-        let digest = Digest::of(&[request.to_string().as_bytes()]).to_string();
-        self.save(&format!("{APPROVAL_REQUESTS}/{}", &digest[..16]), request)
-    }
-
-    pub(crate) fn approval_requests(&self) -> PathBuf {
-        self.path.join(APPROVAL_REQUESTS)
-    }
-
-    fn save(&self, name: &str, line: &impl std::fmt::Display) -> Result<PathBuf> {
-        let (_lock, path) = (self.lock()?, self.path.join(name));
-        path.parent().map(|folder| Self::new(folder).create()).transpose()?;
-        self.write_private(name, format!("{line}\n").as_bytes()).map(|()| path)
     }
 
     pub(crate) fn create(&self) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Issuing grants, which needs a key and a clock but no running node.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use sealwire_proto::payload::ToPayload;
 use sealwire_proto::{Identity, Keypair, Pattern, TaskId, Time};
 
 use crate::clock::Clock;
+use crate::revocation::audiences::Audiences;
 use crate::revocation::standing::Held;
 use crate::{Aliases, Error, Peer, Result, ToPeer};
 
@@ -23,19 +23,18 @@ struct Inner {
     key: Keypair,
     clock: Clock,
     aliases: RwLock<Aliases>,
-    /// Those named in this run. A revocation must reach them, though the node may never call them.
-    audiences: RwLock<BTreeMap<Identity, Peer>>,
+    audiences: Audiences,
     /// What it has delegated from in this run, to show with a revocation.
     held: Mutex<Held>,
 }
 
 impl Issuer {
     pub fn new(key: Keypair, aliases: Aliases) -> Self {
-        Self::with_clock(key, aliases, Clock::system())
+        Self::with(key, aliases, Clock::system(), Audiences::new(None))
     }
 
-    pub(crate) fn with_clock(key: Keypair, aliases: Aliases, clock: Clock) -> Self {
-        let (audiences, held) = Default::default();
+    pub(crate) fn with(key: Keypair, aliases: Aliases, clock: Clock, audiences: Audiences) -> Self {
+        let held = Mutex::default();
         Self(Arc::new(Inner { key, clock, aliases: aliases.into(), audiences, held }))
     }
 
@@ -56,20 +55,12 @@ impl Issuer {
         peer.to_peer(&self.0.aliases.read())
     }
 
-    pub(crate) fn audiences(&self) -> Vec<Peer> {
-        self.0.audiences.read().values().cloned().collect()
+    pub(crate) fn audiences(&self) -> &Audiences {
+        &self.0.audiences
     }
 
     pub(crate) fn held(&self) -> Held {
         self.0.held.lock().clone()
-    }
-
-    fn note_audience(&self, audience: Peer) -> Identity {
-        let (identity, mut audiences) = (audience.identity(), self.0.audiences.write());
-        if !audience.addresses().is_empty() || !audiences.contains_key(&identity) {
-            audiences.insert(identity, audience);
-        }
-        identity
     }
 
     /// Begins a grant to `holder`. With no task and no parent it is standing authority, which its
@@ -93,6 +84,7 @@ impl Issuer {
 
     fn sign(&self, drafts: impl IntoIterator<Item = Draft>) -> Result<Vec<Grant>> {
         let grants = issue(&self.0.key, drafts, self.now(), &mut rand::random)?;
+        self.0.audiences.keep(&grants)?;
         let (own, mut held) = (self.identity(), self.0.held.lock());
         let parents = grants.iter().filter_map(|grant| grant.chain().parent());
         parents.for_each(|parent| held.note(parent, &own));
@@ -180,7 +172,7 @@ impl GrantBuilder {
     /// Names the one receiver at which it holds. Uses and budgets need one.
     pub fn at(self, audience: impl ToPeer) -> Self {
         self.limit(|rule, issuer| {
-            set_once("at", &mut rule.audience, issuer.note_audience(issuer.resolve(audience)?))
+            set_once("at", &mut rule.audience, issuer.audiences().note(issuer.resolve(audience)?))
         })
     }
 

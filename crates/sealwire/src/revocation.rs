@@ -1,9 +1,11 @@
 //! Taking authority back, and learning who has been told.
 
+pub(crate) mod audiences;
 pub(crate) mod standing;
 
 use std::collections::BTreeSet;
 use std::future::IntoFuture;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -14,7 +16,7 @@ use sealwire_proto::{Code, Identity, TaskId};
 use serde::{Deserialize, Serialize};
 
 use crate::builder::blocking;
-use crate::{Directory, Error, Node, Peer, Result, Task, ToPeer};
+use crate::{Error, Node, Peer, Result, Task, ToPeer};
 use standing::Seen;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -106,17 +108,16 @@ impl Node {
 
     /// This node's revocations, oldest first, each with the peers that have yet to receipt it.
     pub async fn revocations(&self) -> Result<Vec<Revocation>> {
-        self.revocations_from(0).await
+        self.revocations_in(0..=u64::MAX).await
     }
 
-    async fn revocations_from(&self, first: u64) -> Result<Vec<Revocation>> {
-        self.queue().ask(move |writer| Ok(Revocation::all_from(writer.ledger(), first))).await
+    async fn revocations_in(&self, entries: RangeInclusive<u64>) -> Result<Vec<Revocation>> {
+        self.queue().ask(move |writer| Ok(Revocation::all_in(writer.ledger(), entries))).await
     }
 }
 
 impl Revocation {
-    /// Those logged at entry `first` or later.
-    pub(crate) fn all_from(ledger: &Ledger, first: u64) -> Vec<Self> {
+    pub(crate) fn all_in(ledger: &Ledger, entries: RangeInclusive<u64>) -> Vec<Self> {
         let describe = |(&entry, own): (&u64, &sealwire_proto::ledger::OwnRevocation)| {
             let target = match own.target {
                 Target::Grant(digest) => format!("grant {digest}"),
@@ -136,7 +137,7 @@ impl Revocation {
             }
             all
         };
-        ledger.own_revocations().range(first..).map(describe).collect()
+        ledger.own_revocations().range(entries).map(describe).collect()
     }
 
     /// A peer that took the revocation under one grant need not honour the others.
@@ -200,10 +201,8 @@ impl Revoke {
         };
         let shown =
             if found.is_empty() { vec![standing] } else { found.into_iter().map(Some).collect() };
-        let directory = node.core.builder.directory.clone();
-        let kept = blocking(move || directory.as_ref().map(Directory::audiences).transpose());
-        let mut named = kept.await?.unwrap_or_default();
-        named.extend(node.issuer().audiences());
+        let kept = node.issuer().audiences().clone();
+        let mut named = blocking(move || kept.all()).await?;
         named.extend(node.aliases().iter().map(|(_, peer)| peer.clone()));
         let entries = node.queue().ask(move |writer| {
             let logged = writer.ledger().peers().map(|(peer, _)| *peer);
@@ -225,7 +224,8 @@ impl Revoke {
         });
         let (entries, start) = (entries.await?, tokio::time::Instant::now());
         loop {
-            let all = node.revocations_from(entries[0]).await?.into_iter().take(entries.len());
+            let all =
+                node.revocations_in(entries[0]..=entries[entries.len() - 1]).await?.into_iter();
             let revocation = all.reduce(Revocation::merge).ok_or(Error::Stopped)?;
             if revocation.pending.is_empty() || start.elapsed() >= self.timeout {
                 return Ok(revocation);

@@ -117,3 +117,55 @@ fn a_root_revokes_its_planners_task_at_an_audience_that_it_only_named() {
     world.ok(&format!("-d alice grant --to {other} --allow echo --ttl 1h"));
     world.fails("-d alice revoke --task u", 1, "--originator");
 }
+
+#[test]
+fn each_grant_in_a_file_is_revoked_even_beside_one_that_cannot_be() {
+    let (world, _tools) = World::with_tools(&["bob"], ECHO);
+    world.write("payloads", (0..200).map(|number| format!("{number}\n")).collect::<String>());
+    let terms = "--to bob --allow echo --task t --ttl 1h";
+    for file in ["own", "more"] {
+        world.save(file, &format!("-d alice grant {terms} --at tools --once-each payloads"));
+    }
+    assert_eq!(world.ok("-d alice revoke own").matches("receipted: tools").count(), 200);
+    let anothers = world.ok(&format!("-d bob grant {terms}"));
+    world.write("mixed", format!("{anothers}\n{}", world.read("more")));
+    world.fails("-d alice revoke mixed", 1, "only a grant's issuer");
+    for (file, number) in [("own", 0), ("own", 199), ("more", 199)] {
+        world.fails(&format!("-d bob call tools echo {number} --grant {file}"), 3, "revoked");
+    }
+}
+
+#[tokio::test]
+async fn a_program_remembers_its_grants_audiences_after_a_restart_and_in_a_backup()
+-> sealwire::Result<()> {
+    let (world, _tools) = World::with_tools(&["worker"], ECHO);
+    let tools = sealwire::Directory::new(world.path("alice")).config()?.peers.resolve("tools")?;
+    let worker = world.ok("-d worker id");
+    world.write("alice/sealwire.toml", "");
+    let start = |name| sealwire::Node::builder(world.path(name)).start();
+    let alice = start("alice").await?;
+    for name in ["alice", "copy"] {
+        let grant = alice.task(name).open()?.grant(&worker).allow("echo").at(&tools).issue()?;
+        world.write(&format!("{name}.grant"), grant.to_string());
+    }
+    alice.shutdown().await?;
+    world.ok("-d alice log backup copy --with-key");
+    for name in ["alice", "copy"] {
+        let (node, call) =
+            (start(name).await?, format!("-d worker call tools echo --grant {name}.grant"));
+        world.ok(&call);
+        assert_eq!(node.task(name).open()?.revoke().await?.receipted, [tools.identity()]);
+        world.fails(&call, 3, "revoked");
+        node.shutdown().await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn no_grant_is_issued_whose_audience_cannot_be_remembered() {
+    let world = World::new(&["alice", "tools", "bob"]);
+    world.write("alice/audiences", "not a folder");
+    let issuer = sealwire::Node::builder(world.path("alice")).issuer().unwrap();
+    let grant = issuer.grant("bob").allow("echo").at("tools").ttl(sealwire::hours(1)).issue();
+    assert!(grant.is_err_and(|error| error.to_string().contains("audiences")));
+}

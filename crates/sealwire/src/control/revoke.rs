@@ -12,13 +12,13 @@ use crate::{Error, Grant, Identity, Node, Result, Revocation, TaskId};
 /// What a [`Revoke`] names. Identities may be aliases.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RevokeTarget {
-    Grant(Grant),
+    Grants(Vec<Grant>),
     /// A task's name or UUID, and its originator unless that is this identity.
     Task(String, Option<String>),
     Identity(String),
 }
 
-/// Revokes, waits for the receipts, and yields how far it has got.
+/// Revokes, waits for the receipts, and yields how far each revocation has got.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Revoke {
@@ -34,19 +34,33 @@ impl Command for Revoke {
 
     async fn run(self, host: &mut Host, output: Output<Revocation>) -> Result<()> {
         let node = host.node().await?;
-        let revoke = match &self.target {
-            RevokeTarget::Grant(grant) => node.revoke(grant),
-            RevokeTarget::Identity(name) => node.revoke_identity(name),
+        let revokes = match &self.target {
+            RevokeTarget::Grants(grants) => grants.iter().map(|grant| node.revoke(grant)).collect(),
+            RevokeTarget::Identity(name) => vec![node.revoke_identity(name)],
             RevokeTarget::Task(name, originator) => {
                 let originator = match originator {
                     Some(originator) => node.resolve(originator)?.identity(),
                     None => own_unless_anothers(&node, name).await?,
                 };
-                node.revoke_task(TaskId::named(originator, name))
+                vec![node.revoke_task(TaskId::named(originator, name))]
             }
         };
-        let revoke = self.notify.iter().fold(revoke, crate::Revoke::notify);
-        output.send(revoke.timeout(self.timeout).await?).await
+        // Together, so that a peer that is away is waited for once, and one mistake stops no other.
+        let revokes = revokes.into_iter().map(|revoke| {
+            self.notify
+                .iter()
+                .fold(revoke, crate::Revoke::notify)
+                .timeout(self.timeout)
+                .into_future()
+        });
+        let mut mistake = Ok(());
+        for revocation in futures_util::future::join_all(revokes).await {
+            match revocation {
+                Ok(revocation) => output.send(revocation).await?,
+                Err(error) => mistake = mistake.and(Err(error)),
+            }
+        }
+        mistake
     }
 }
 
@@ -83,6 +97,8 @@ impl Command for Revocations {
     type Item = Vec<Revocation>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        output.send(host.read(|_, ledger| Ok(Revocation::all_from(ledger, 0))).await?).await
+        output
+            .send(host.read(|_, ledger| Ok(Revocation::all_in(ledger, 0..=u64::MAX))).await?)
+            .await
     }
 }

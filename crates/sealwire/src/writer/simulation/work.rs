@@ -99,7 +99,8 @@ impl Work {
 fn issue(members: &[Member]) -> (Vec<[Grant; 5]>, Grant) {
     let clock =
         Clock::Fake(std::sync::Arc::new(Reading { wall: START, monotonic: Duration::ZERO }.into()));
-    let issuer = |key| Issuer::with_clock(key, Aliases::default(), clock.clone());
+    let audiences = crate::revocation::audiences::Audiences::new(None);
+    let issuer = |key| Issuer::with(key, Aliases::default(), clock.clone(), audiences.clone());
     let (root, rogue) =
         (issuer(members[0].key.clone()), issuer(sealwire_proto::Keypair::from_seed(&[9; 32])));
     let task = |name| root.grant(root.identity()).task(name).allow("*").ttl(hours(24));

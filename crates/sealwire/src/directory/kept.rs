@@ -1,0 +1,114 @@
+//! What a directory keeps of grants and approvals, which are issued outside any log. Each is one
+//! line in a file of its own.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::{fs, io};
+
+use sealwire_proto::{Digest, ParseError};
+use uuid::Uuid;
+
+use super::Directory;
+use crate::revocation::standing::rank;
+use crate::{ApprovalRequest, Error, Grant, Identity, Issuer, Peer, Result};
+
+const APPROVAL_REQUESTS: &str = "approval-requests";
+const AUDIENCES: &str = "audiences";
+const HOLDERS: &str = "holders";
+const TASKS: &str = "tasks";
+const STANDING: &str = "standing";
+
+fn file_of(folder: &str, identity: &Identity) -> String {
+    format!("{folder}/{}", identity.to_string().trim_start_matches("did:key:"))
+}
+
+impl Directory {
+    /// Keeps the best grant that this identity holds from each root, because receivers ask anybody
+    /// who is not a root to show one with a revocation.
+    pub fn keep_standing(&self, held: &Grant) -> Result<()> {
+        let (root, holder) = (held.chain().root(), held.terms().holder);
+        let name = file_of(STANDING, &root);
+        let kept = self.saved::<Grant>(&name);
+        if root == holder || kept.is_some_and(|kept| rank(kept.chain()) >= rank(held.chain())) {
+            return Ok(());
+        }
+        // Without the salts, which would let exact payloads be guessed.
+        self.save(&name, &Grant::new(held.chain().clone(), Vec::new())).map(drop)
+    }
+
+    /// Keeps what a later revocation must know of these grants, to tell whose task a name means: who
+    /// has standing authority from them, and which tasks they begin.
+    pub fn keep_issued(&self, issuer: &Issuer, grants: &[Grant]) -> Result<()> {
+        let own = issuer.identity();
+        let others = grants.iter().map(Grant::terms).filter(|terms| terms.holder != own);
+        let standing: BTreeSet<_> = others.filter(|t| t.task.is_none()).map(|t| t.holder).collect();
+        let tasks = grants.iter().filter(|grant| grant.chain().binds_task());
+        let tasks: BTreeSet<_> = tasks.filter_map(|grant| Some(grant.terms().task?.uuid)).collect();
+        standing
+            .iter()
+            .try_for_each(|holder| self.save(&file_of(HOLDERS, holder), holder).map(drop))?;
+        tasks.iter().try_for_each(|task| self.save(&format!("{TASKS}/{task}"), task).map(drop))
+    }
+
+    /// An address replaces the one that was kept. With none, that one stays.
+    pub(crate) fn keep_audience(&self, peer: &Peer) -> Result<()> {
+        let name = file_of(AUDIENCES, &peer.identity());
+        match self.saved::<Peer>(&name) {
+            Some(kept) if kept == *peer || peer.addresses().is_empty() => Ok(()),
+            _ => self.save(&name, peer).map(drop),
+        }
+    }
+
+    pub(crate) fn audiences(&self) -> Result<Vec<Peer>> {
+        self.kept(AUDIENCES)
+    }
+
+    /// Whose task one of this UUID must be, going by `keep_issued`: `own`, or else any of those that
+    /// were given standing authority.
+    pub(crate) fn possible_originators(&self, task: Uuid, own: Identity) -> Result<Vec<Identity>> {
+        if self.path.join(format!("{TASKS}/{task}")).exists() {
+            Ok(vec![own])
+        } else {
+            self.kept(HOLDERS)
+        }
+    }
+
+    pub(crate) fn standing(&self) -> Result<Vec<Grant>> {
+        self.kept(STANDING)
+    }
+
+    fn kept<T: FromStr<Err = ParseError>>(&self, folder: &str) -> Result<Vec<T>> {
+        let folder = self.path.join(folder);
+        let read = || -> io::Result<Vec<T>> {
+            let paths = fs::read_dir(&folder)?.map(|file| Ok(file?.path()));
+            let paths = paths.collect::<io::Result<Vec<_>>>()?;
+            let whole = paths.iter().filter(|path| path.extension().is_none());
+            whole.map(|path| fs::read_to_string(path)?.parse().map_err(io::Error::other)).collect()
+        };
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            grants => grants.map_err(Error::io(format!("read {}", folder.display()))),
+        }
+    }
+
+    /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
+    pub fn keep_approval_request(&self, request: &ApprovalRequest) -> Result<PathBuf> {
+        let digest = Digest::of(&[request.to_string().as_bytes()]).to_string();
+        self.save(&format!("{APPROVAL_REQUESTS}/{}", &digest[..16]), request)
+    }
+
+    pub(crate) fn approval_requests(&self) -> PathBuf {
+        self.path.join(APPROVAL_REQUESTS)
+    }
+
+    fn saved<T: FromStr>(&self, name: &str) -> Option<T> {
+        fs::read_to_string(self.path.join(name)).ok()?.trim().parse().ok()
+    }
+
+    fn save(&self, name: &str, line: &impl std::fmt::Display) -> Result<PathBuf> {
+        let (_lock, path) = (self.lock()?, self.path.join(name));
+        path.parent().map(|folder| Self::new(folder).create()).transpose()?;
+        self.write_private(name, format!("{line}\n").as_bytes()).map(|()| path)
+    }
+}
