@@ -70,7 +70,9 @@ impl Log {
             Self::Erase(command) => command.run(setting).await,
             Self::Archive(command) => command.run(&directory).await,
             Self::Backup { to, with_key } => {
+                let spinner = crate::progress::Bar::spinner("copying");
                 let entries = directory.back_up(&Directory::new(&to), with_key)?;
+                drop(spinner);
                 let key = if with_key { "with" } else { "without" };
                 output::line(format_args!(
                     "copied {entries} entries to {}, {key} the key",

@@ -25,6 +25,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 pub use audit::{Archive, Count, Erase, Follow, FollowNews, Prove, ShowHead, Sign};
+pub(crate) use audit::{RelatedTasks, ShowTask};
 pub use call::{Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
 pub use failure::{Failure, FailureKind};
 pub use host::Host;
@@ -111,6 +112,21 @@ pub async fn run<C: Command, E: From<Failure>>(
         }
         tokio::time::sleep((start.elapsed() / 8).clamp(RETRY_FIRST, RETRY_LONGEST)).await;
     }
+}
+
+/// Asks the node that runs in `directory`, blocking, and opens nothing there. `None` if no node gave
+/// an answer.
+pub(crate) fn ask_running<C: Command>(directory: &Directory, command: C) -> Option<C::Item> {
+    let ask = async {
+        let greeted = tokio::time::timeout(QUIET_WAIT, greet(directory, C::NAME));
+        let (stream, mut last) = (greeted.await.ok()?.ok()??, None);
+        run_there(stream, command, |item| Ok::<_, Failure>(last = Some(item))).await.ok()?;
+        last
+    };
+    // The caller's thread may be a runtime's, and could then not start another.
+    let run =
+        || tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(ask);
+    std::thread::scope(|scope| scope.spawn(run).join().ok()?)
 }
 
 /// A connection whose other end will run the command. Until it says so, nothing has been done.

@@ -132,7 +132,8 @@ pub fn disclosure(evidence: &Evidence) -> Vec<String> {
         listed("capabilities", &all.capabilities),
         listed("principals", &all.principals),
         listed("idempotency keys", &all.keys),
-        counted("bare verdicts on other envelopes under the same seals", all.other_verdicts),
+        listed("fields that verdicts name", &all.fields),
+        counted("verdicts on other envelopes under the same seals", all.other_verdicts),
         counted(
             "whole entries, which may give other requests' positions and outcomes",
             all.entries,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use sealwire::audit::{self, GrantLink, Sighting, Step, Subject};
 use sealwire::log::{Direction, EnvelopeKind};
 use sealwire::text::printable;
@@ -10,6 +10,7 @@ use sealwire::{Aliases, Code, Digest, Identity, Time};
 
 use super::proof;
 use super::sources::{Opened, Sources};
+use crate::exit::{self, Exit};
 use crate::{Setting, input, output};
 
 #[derive(clap::Args)]
@@ -52,8 +53,18 @@ impl Trace {
         let (Opened { sources, names }, task) = self.which.open(setting)?;
         let trace = audit::trace(&sources, &task);
         trace.warnings.iter().for_each(|it| output::note(format_args!("warning: {it}")));
-        ensure!(!trace.steps.is_empty(), "no envelope of task {:?} was found", self.which.task);
-        if self.json { output::json([trace]) } else { output::lines(tree(&trace.steps, &names)) }
+        let printed = match (trace.steps.is_empty(), self.json) {
+            (true, _) => Err(anyhow!("no envelope of task {:?} was found", self.which.task)),
+            (false, true) => output::json([&trace]),
+            (false, false) => output::lines(tree(&trace.steps, &names)),
+        };
+        match trace.failures.iter().map(|failure| exit::status_of(&failure.kind)).max() {
+            Some(status) => {
+                let (unread, all) = (trace.failures.len(), sources.len());
+                Err(Exit(status, format!("{unread} of {all} logs could not be read")).into())
+            }
+            None => printed,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! `sealwire audit verify`
 
 use anyhow::{Result, bail};
-use sealwire::audit::{self, Finding, LogReport, Severity};
+use sealwire::audit::{self, Finding, Kind, LogReport, Severity};
 use sealwire::explain::Explainer;
 use sealwire::text::printable;
 
@@ -77,11 +77,12 @@ fn print(report: &audit::SwarmReport, explainer: &Explainer) -> Result<()> {
     }
     for Finding { severity, kind, node, source, witness, text, .. } in &report.findings {
         let whose = node.map(|node| explainer.name(&node)).or(source.clone()).unwrap_or_default();
-        output::line(format_args!(
-            "\n{severity}, {kind}: {}\n  {}",
-            printable(&whose),
-            printable(text)
-        ))?;
+        // An error has lines of its own. They are indented further, so that none passes for ours.
+        let text = match kind {
+            Kind::Unreadable => Vec::from_iter(text.lines().map(printable)).join("\n    "),
+            _ => printable(text),
+        };
+        output::line(format_args!("\n{severity}, {kind}: {}\n  {text}", printable(&whose)))?;
         output::lines(witness.map(|witness| format!("  witness: {}", explainer.name(&witness))))?;
     }
     Ok(())

@@ -1,7 +1,11 @@
 //! The `audit` commands, and those that prove, export and erase.
 
 use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use sealwire::audit::{self, Local, Subject};
+use sealwire::{Node, Request};
 use serde_json::json;
 
 use crate::support::{Running, World};
@@ -123,10 +127,18 @@ fn a_peer_is_audited_under_a_grant_whether_or_not_the_auditors_node_runs() {
         assert_eq!(world.json("-d auditor audit query tools --under one --json").len(), 2);
         world.save("evidence", "-d auditor audit evidence report tools --under one --payloads");
         assert!(world.ok("inspect evidence").contains("first secret"));
-        world.fails("-d auditor audit evidence other tools --under one", 1, "constraint_failed");
+        for command in ["evidence", "trace"] {
+            let command = format!("-d auditor audit {command} other tools --under one");
+            assert!(!world.fails(&command, 3, "constraint_failed").contains("no envelope"));
+        }
+        let partial = world.run("-d auditor audit trace other ./alice tools --under one");
+        assert!(partial.text().contains("alice -> tools notes.echo"));
+        partial.fails(3, "1 of 2 logs could not be read");
+        let report = world.run("-d auditor audit verify tools --under one").text();
+        assert!(report.contains("\n      hint: ") && !report.contains("\\u{a}"), "{report}");
         world.fails(
             "-d auditor audit evidence report tools --under all --payloads",
-            1,
+            3,
             "not_granted",
         );
     }
@@ -211,4 +223,94 @@ fn erasure_reaches_saved_approval_requests() {
         world.ok(&format!("-d alice log erase --task {task}"));
         assert_eq!(world.path("alice/approval-requests").read_dir().unwrap().count(), left);
     }
+}
+
+#[test]
+fn evidence_lists_the_fields_that_its_verdicts_name() {
+    let (world, _tools) = World::with_tools(&[], ECHO);
+    let terms = "--allow notes.echo --where 'dose <= 5' --task report --ttl 1h";
+    world.save("grant", &format!("-d alice grant --to alice {terms}"));
+    world.fails(r#"-d alice call tools notes.echo '{"dose": 6}' --grant grant"#, 3, "dose");
+    world.run("audit evidence report alice").fails(0, r#"fields that verdicts name: "dose""#);
+}
+
+#[test]
+fn a_task_is_found_by_a_running_nodes_index_and_else_in_the_journal() {
+    let (world, tools) = world();
+    let trace = |path: &str| {
+        let was_indexed = Arc::new(AtomicBool::new(false));
+        let seen = was_indexed.clone();
+        let progress = Arc::new(move |_, _| seen.store(true, Ordering::Relaxed));
+        let log = Local::open(world.path(path)).unwrap().with_archives(vec![]);
+        let trace =
+            audit::trace(&[log.with_progress(progress).shared()], &Subject::named("report"));
+        assert_eq!(trace.steps.len(), 2);
+        (json!(trace), was_indexed.load(Ordering::Relaxed))
+    };
+    let (asked, was_indexed) = trace("tools");
+    assert!(!was_indexed);
+    assert_eq!(trace("tools/log"), (asked.clone(), true));
+    // Killed, so that its socket stays behind.
+    drop(tools);
+    assert_eq!(trace("tools"), (asked, true));
+}
+
+/// A user, a planner, seventeen workers and a bank. One worker asks for more than it was granted.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_auditor_finds_who_caused_a_refusal_among_twenty_nodes() -> sealwire::Result<()> {
+    let world = World::new(&[]);
+    let node =
+        |name: &str| Node::builder(world.path(&format!("nodes/{name}"))).listen("127.0.0.1:0");
+    let user = node("user").start().await?;
+    let serving = |name: &str| node(name).trust(&user, "*");
+    let bank = serving("bank").handle("pay", |_: Request<serde_json::Value>| async { Ok(()) });
+    let mut nodes = vec![bank.start().await?];
+    for number in 1..=17 {
+        let work = move |request: Request<()>| async move {
+            let payment = json!({ "amount": if number == 13 { 900 } else { number } });
+            Ok(request.task().call::<()>("bank", "pay", &payment).await?)
+        };
+        let worker = serving(&format!("worker{number}")).peer("bank", &nodes[0]);
+        nodes.push(worker.handle("work", work).start().await?);
+    }
+    let workers = Vec::from_iter(nodes[1..].iter().map(Node::peer));
+    let plan = move |request: Request<()>| {
+        let (task, workers) = (request.task(), workers.clone());
+        async move {
+            for worker in workers {
+                let grant = task.grant(&worker).allow("pay").when("amount <= 100").issue()?;
+                task.call::<()>(&worker, "work", &()).delegate(grant).await.ok();
+            }
+            Ok(())
+        }
+    };
+    let planner = serving("planner").handle("plan", plan).start().await?;
+    let task = user.task("payroll").principal("ada").open()?;
+    task.call::<()>(&planner, "plan", &()).delegate(task.grant(&planner).depth(1).issue()?).await?;
+    // Half of them have stopped by the time of the audit.
+    for node in &nodes[..10] {
+        node.shutdown().await?;
+    }
+
+    world.shell("cd nodes; for it in *; do sealwire -d $it log export > ../$it.export; done").ok();
+    for logs in ["nodes/*", "*.export"] {
+        let audit = |command: &str| world.shell(&format!("sealwire audit {command} {logs}")).ok();
+        assert_eq!(audit("verify").matches(" ok ").count(), 20);
+        let trace = audit("trace payroll");
+        assert_eq!(trace.matches("-> bank pay: admitted, done").count(), 16, "{trace}");
+        let (_, refusal) = trace.split_once("worker13 -> bank pay: constraint_failed").unwrap();
+        let details = refusal.lines().skip(1).take_while(|line| line.contains("  | "));
+        let details = details.collect::<String>();
+        for fact in ["for \"ada\"", "user -> planner", "planner -> worker13", "in \"amount\""] {
+            assert!(details.contains(fact), "{fact}: {details}");
+        }
+        world.write("evidence", audit("evidence payroll"));
+        let evidence = &world.json("inspect evidence --json")[0]["discloses"];
+        assert_eq!(evidence["identities"].as_array().unwrap().len(), 20);
+        assert_eq!((&evidence["envelopes"], &evidence["payloads"]), (&json!(69), &json!(0)));
+    }
+    let without = world.shell("rm worker13.export; sealwire audit verify *.export");
+    let missing = format!("gap, missing: {}", nodes[13].identity());
+    assert!(without.text().contains(&missing), "{}", without.text());
+    Ok(())
 }

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::excerpt::{self, Proofs};
 use super::opening::Opener;
 use super::{Source, Subject, Trace};
+use crate::control::{Failure, FailureKind};
 use crate::{Error, Result};
 
 /// Envelopes with their seals and grants, and proof of where they are in signed logs. Its text form
@@ -46,6 +47,8 @@ pub struct Disclosure {
     pub capabilities: BTreeSet<Capability>,
     pub principals: BTreeSet<String>,
     pub keys: BTreeSet<String>,
+    /// The names of the fields that verdicts find fault with, also those on other envelopes.
+    pub fields: BTreeSet<String>,
     /// With all their terms, among them the values in their constraints.
     pub grants: BTreeSet<Digest>,
     /// Verdicts on other envelopes under the same seals. Nothing else of those is shown.
@@ -66,8 +69,7 @@ impl Evidence {
     ) -> Result<Self> {
         let (mut logs, mut warnings) = (Vec::new(), Vec::new());
         for source in sources {
-            let named = |error| Error::Invalid(format!("{}: {error}", source.name()));
-            let excerpt = source.excerpt(task, with_payloads).map_err(named)?;
+            let excerpt = source.excerpt(task, with_payloads).map_err(|it| named(&**source, it))?;
             warnings.extend((excerpt.archived > 0).then(|| {
                 format!("{}: {} entries of the task are archived", source.name(), excerpt.archived)
             }));
@@ -162,12 +164,28 @@ impl Evidence {
             }
         }
         all.identities.extend(self.inclusions().map(|(head, _)| head.owner));
+        let verdicts = self.inclusions().flat_map(|(_, inclusion)| &inclusion.leaf.verdicts);
+        all.fields.extend(verdicts.filter_map(|verdict| verdict.field()).map(String::from));
         let leaves =
             self.inclusions().map(|(head, it)| (head.owner, it.entry, it.leaf.verdicts.len()));
         let verdicts: usize = BTreeSet::from_iter(leaves).iter().map(|(.., count)| count).sum();
         let sightings = self.trace.steps.iter().flat_map(|step| &step.sightings);
         let own = sightings.filter(|sighting| sighting.verdict.is_some()).count();
         Disclosure { other_verdicts: verdicts.saturating_sub(own), ..all }
+    }
+}
+
+/// Says which source failed, and keeps the kind of its failure.
+fn named(source: &dyn Source, error: Error) -> Error {
+    if matches!(error, Error::Refused(_) | Error::Undelivered { .. }) {
+        return error;
+    }
+    let Failure { kind, message } = error.into();
+    let message = format!("{}: {message}", source.name());
+    if kind == FailureKind::Other {
+        Error::Invalid(message)
+    } else {
+        Failure { kind, message }.into()
     }
 }
 

@@ -24,7 +24,7 @@ const ENVELOPES_MAX: usize = 200_000;
 const PAYLOAD_BYTES_MAX: usize = 256 << 20;
 
 /// The task that an auditor asks about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Subject {
     pub uuid: Uuid,
     /// With none, it is every originator's task of that name.

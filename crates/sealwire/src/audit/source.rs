@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sealwire_log::{ExportHeader, Filter, Follower, Log, Reader, Row, Storage, View};
+use sealwire_proto::cbor::Wire;
 use sealwire_proto::{Identity, Position, Time};
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use super::Evidence;
 use super::excerpt::{self, Excerpt, Subject};
-use crate::{Error, Node, Result};
+use crate::control::{self, RelatedTasks, ShowTask};
+use crate::{Directory, Error, Node, Result};
 
 /// How often a follower looks for new entries.
 pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -71,6 +73,8 @@ pub struct Local {
     storage: Storage,
     taken: Option<Time>,
     index: Index,
+    /// Where a node may be running, whose index finds a task without reading the whole journal.
+    directory: Option<Directory>,
     progress: Progress,
 }
 
@@ -82,22 +86,28 @@ enum Index {
 
 impl Local {
     /// A node's directory, running or not, or its `log` directory, or an export. The first query
-    /// reads the whole journal, to index it in the temporary directory.
+    /// reads the whole journal, to index it in the temporary directory. Only a task's envelopes are
+    /// asked of the node, if the path is its directory and it runs.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
             let taken = Some(ExportHeader::read(path)?.taken);
             return Ok(Self { taken, ..Self::new(name, Storage::export(path.to_owned())) });
         }
-        let logs = [path.join("log"), path.into()].map(Storage::directory);
-        let log = logs.into_iter().find(Log::exists);
+        let directory = Directory::new(path);
+        if Log::exists(&directory.storage()) {
+            let log = Self::new(name, directory.storage());
+            return Ok(Self { directory: Some(directory), ..log });
+        }
+        let log = Some(Storage::directory(path)).filter(Log::exists);
         Ok(Self::new(name, log.ok_or_else(|| sealwire_log::LogError::NoLog(path.into()))?))
     }
 
     /// A log in any storage.
     pub fn new(name: impl Into<String>, storage: Storage) -> Self {
         let index = Index::Scratch(Arc::new(View::new(storage.clone())));
-        Self { name: name.into(), storage, taken: None, index, progress: Arc::new(|_, _| ()) }
+        let progress = Arc::new(|_, _| ());
+        Self { name: name.into(), storage, taken: None, index, directory: None, progress }
     }
 
     /// The log of a node in this process, through that node's own index. Call it within a runtime.
@@ -109,8 +119,9 @@ impl Local {
 
     /// Reads archived entries from those of these files that are this log's.
     pub fn with_archives(self, archives: Vec<PathBuf>) -> Self {
+        let directory = self.directory.filter(|_| archives.is_empty());
         let Self { storage, index, .. } = Self::new("", self.storage.with_archives(archives));
-        Self { storage, index, ..self }
+        Self { storage, index, directory, ..self }
     }
 
     /// Reports on indexing.
@@ -135,6 +146,10 @@ impl Local {
     pub fn prove(&self, position: Position, with_payload: bool) -> Result<Evidence> {
         let (reader, _) = self.signed_reader()?;
         Evidence::prove(&reader, position, with_payload)
+    }
+
+    fn ask_node<C: control::Command>(&self, command: C) -> Option<C::Item> {
+        control::ask_running(self.directory.as_ref()?, command)
     }
 
     /// The size now, and a reader whose head covers it unless its node crashed before signing that.
@@ -185,12 +200,18 @@ impl Source for Local {
     }
 
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt> {
+        let answer = self.ask_node(ShowTask { task: *task, with_payloads });
+        let answer = answer.and_then(|bytes| Excerpt::decode(&bytes.into_vec().into()).ok());
+        if let Some(excerpt) = answer.filter(|it| Some(it.proofs.head.owner) == self.owner()) {
+            return Ok(excerpt);
+        }
         let (reader, size) = self.signed_reader()?;
         excerpt::of_task(&reader, task, with_payloads, size)
     }
 
     fn related_tasks(&self, task: &Subject) -> Result<Vec<Uuid>> {
-        excerpt::related_tasks(&self.reader()?, task)
+        let answer = self.ask_node(RelatedTasks(*task));
+        answer.map_or_else(|| excerpt::related_tasks(&self.reader()?, task), Ok)
     }
 
     fn whole(&self, _with_payloads: bool) -> Result<Whole> {

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::opening::{Opened, Opener};
 use super::{Source, Subject};
+use crate::control::Failure;
 
 /// The tasks that a trace follows beyond the one that was asked for.
 const RELATED_TASKS_MAX: usize = 64;
@@ -25,6 +26,9 @@ pub struct Trace {
     pub steps: Vec<Step>,
     /// Logs that could not be read or proven, and parts that are missing. They may quote a peer.
     pub warnings: Vec<String>,
+    /// Why logs gave nothing of the task that was asked for. Each is among the warnings too.
+    #[serde(skip)]
+    pub failures: Vec<Failure>,
 }
 
 /// One envelope, with all that the logs say of it.
@@ -146,10 +150,13 @@ fn payload_as_text<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S
 pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
     let (verifier, mut warnings) = (Verifier::default(), BTreeSet::new());
     let (mut envelopes, mut tasks, mut done) = (Vec::new(), vec![*task], 0);
+    let mut failures = Vec::new();
     while let Some(&task) = tasks.get(done) {
         for source in sources {
             let mut warn = |text: String| _ = warnings.insert(format!("{}: {text}", source.name()));
-            let found = source.excerpt(&task, false).and_then(|excerpt| {
+            let excerpt = source.excerpt(&task, false).map_err(Failure::from);
+            failures.extend(excerpt.as_ref().err().filter(|_| done == 0).cloned());
+            let found = excerpt.map_err(crate::Error::from).and_then(|excerpt| {
                 let opener = Opener::open(&excerpt.proofs, &verifier);
                 opener.flaw.into_iter().for_each(&mut warn);
                 if excerpt.archived > 0 {
@@ -176,7 +183,7 @@ pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
     }
     let mut trace = Trace::of(envelopes, |it| task.covers(it));
     trace.warnings.splice(..0, warnings);
-    trace
+    Trace { failures, ..trace }
 }
 
 impl Trace {

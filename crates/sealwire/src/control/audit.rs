@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use sealwire_log::{Erasure, Filter, Follower, LogError, Reader};
+use sealwire_proto::cbor::Wire;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use uuid::Uuid;
 
 use super::{Command, Host, Output};
-use crate::audit::{self, Archived, Erased, Evidence, Group};
+use crate::audit::{self, Archived, Erased, Evidence, Group, Local, Source, Subject};
 use crate::builder::blocking;
 use crate::{Digest, Error, Position, Result, Time};
 
@@ -130,6 +133,40 @@ impl Command for Prove {
         let reader = signed_reader(host).await?;
         let proof = blocking(move || Evidence::prove(&reader, self.position, self.with_payload));
         output.send(proof.await?.to_string()).await
+    }
+}
+
+/// Yields the encoding of [`Source::excerpt`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ShowTask {
+    pub task: Subject,
+    pub with_payloads: bool,
+}
+
+impl Command for ShowTask {
+    const NAME: &str = "task";
+    const IS_SLOW: bool = true;
+    type Item = ByteBuf;
+
+    async fn run(self, host: &mut Host, output: Output<ByteBuf>) -> Result<()> {
+        let log = Local::of(&host.node().await?);
+        let excerpt = blocking(move || Ok(log.excerpt(&self.task, self.with_payloads)?.encode()));
+        output.send(ByteBuf::from(excerpt.await?)).await
+    }
+}
+
+/// Yields [`Source::related_tasks`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RelatedTasks(pub Subject);
+
+impl Command for RelatedTasks {
+    const NAME: &str = "related";
+    const IS_SLOW: bool = true;
+    type Item = Vec<Uuid>;
+
+    async fn run(self, host: &mut Host, output: Output<Vec<Uuid>>) -> Result<()> {
+        let log = Local::of(&host.node().await?);
+        output.send(blocking(move || log.related_tasks(&self.0)).await?).await
     }
 }
 
