@@ -32,6 +32,10 @@ impl Bar {
         if done == total {
             return self.0.finish_and_clear();
         }
+        if self.0.length().is_none() {
+            // The time that it has waited for other work says nothing of its own speed.
+            self.0.reset_eta();
+        }
         if self.0.length() != Some(total) {
             self.0.set_length(total);
         }
