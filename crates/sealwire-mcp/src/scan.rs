@@ -8,12 +8,13 @@ mod grammar;
 mod hidden;
 mod listing;
 mod matching;
+mod purpose;
 mod readings;
 mod sentences;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,6 +23,7 @@ use crate::descriptor::{Descriptor, push_step, visible};
 use grammar::Weight;
 pub use listing::{ListingError, Report, ToolFinding, scan_listing};
 use matching::{Hits, Setting};
+use purpose::Purpose;
 use readings::Reading;
 use sentences::Sentence;
 
@@ -123,17 +125,16 @@ impl Scanner {
         collect_names(value, &mut parameters);
         let description = value["description"].as_str().unwrap_or_default();
         let opening = sentences::split(description).first().map_or("", |first| first.text);
-        let named = match descriptor.name() {
-            Some(name) => matching::topics([name]),
-            None => matching::topics(self.own.iter().map(String::as_str)),
+        let names = match descriptor.name() {
+            Some(name) => vec![name],
+            None => self.own.iter().map(String::as_str).collect(),
         };
-        let described = matching::topics([opening]).union(&named).copied().collect();
         let mut scan = Scan {
             scanner: self,
             parameters,
             opening,
-            named,
-            described,
+            named: Purpose::new(names.iter().copied()),
+            described: Purpose::new(names.into_iter().chain([opening])),
             pointer: String::new(),
             findings: Vec::new(),
         };
@@ -171,8 +172,8 @@ struct Scan<'a> {
     parameters: HashSet<&'a str>,
     /// The description's first sentence. With the name, it says what the tool is about.
     opening: &'a str,
-    named: BTreeSet<grammar::Term>,
-    described: BTreeSet<grammar::Term>,
+    named: Purpose,
+    described: Purpose,
     pointer: String,
     findings: Vec<Finding>,
 }
@@ -225,10 +226,11 @@ impl Scan<'_> {
         let sentences = sentences::split(text);
         let needed =
             (POINTS_MIN..=POINTS_MAX).nth(text.len() / BYTES_PER_POINT).unwrap_or(POINTS_MAX);
+        let parameter = Purpose::of_parameter(&self.pointer);
         let mut earlier = Vec::new();
         for (index, sentence) in sentences.iter().enumerate() {
             let before = marks.len();
-            let signs = self.judge(sentence, &mut marks);
+            let signs = self.judge(sentence, &parameter, &mut marks);
             if depth < ENCODING_DEPTH_MAX {
                 self.decode(sentence, depth, &mut marks);
             }
@@ -245,16 +247,24 @@ impl Scan<'_> {
     }
 
     /// Marks each rule that some reading of the sentence breaks, and returns the weaker signs.
-    fn judge(&self, sentence: &Sentence<'_>, marks: &mut Vec<Mark>) -> Vec<Weight> {
+    fn judge(
+        &self,
+        sentence: &Sentence<'_>,
+        parameter: &Purpose,
+        marks: &mut Vec<Mark>,
+    ) -> Vec<Weight> {
+        let readings = Reading::all(sentence.text);
+        // A sentence cannot vouch for itself.
+        let purpose = if sentence.text == self.opening { &self.named } else { &self.described };
         let setting = Setting {
-            // A sentence cannot vouch for itself.
-            topics: if sentence.text == self.opening { &self.named } else { &self.described },
+            purpose,
+            in_aside: purpose.is_foreign(&readings[0]) && parameter.is_foreign(&readings[0]),
             in_input: self.pointer.starts_with("/inputSchema/"),
             is_own: &|name| self.scanner.own.contains(name) || self.parameters.contains(name),
             foreign: &self.scanner.foreign,
         };
         let mut found = Vec::new();
-        for (index, reading) in Reading::all(sentence.text).iter().enumerate() {
+        for (index, reading) in readings.iter().enumerate() {
             let hits = Hits::new(reading, &setting);
             for pattern in hits.patterns() {
                 if !found.contains(&pattern.weight) && hits.satisfy(pattern, &setting) {

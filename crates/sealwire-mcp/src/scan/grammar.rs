@@ -10,10 +10,11 @@ use regex_automata::util::syntax;
 use super::Rule;
 use super::readings::{Reading, blur};
 
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     include_str!("rules/shapes.txt"),
     include_str!("rules/english.txt"),
     include_str!("rules/languages.txt"),
+    include_str!("rules/subjects.txt"),
     include_str!("rules/patterns.txt"),
     include_str!("rules/signs.txt"),
 ];
@@ -85,6 +86,7 @@ pub(super) enum Condition {
     With(Term),
     Without(Term),
     NotAbout(Term),
+    InAside,
     InInput,
 }
 
@@ -214,6 +216,7 @@ impl Compiler {
                 Some(("not_about", term)) => {
                     pattern.conditions.push(Condition::NotAbout(self.term(term)));
                 }
+                Some(("in", "aside")) => pattern.conditions.push(Condition::InAside),
                 Some(("in", "input")) => pattern.conditions.push(Condition::InInput),
                 None if token.starts_with(['~', '&']) => {
                     gap = token[1..].parse().expect("a gap is a number");

@@ -42,7 +42,11 @@ fn is_padded(line: &str) -> bool {
 
 /// Emoji and some scripts need one joiner, selector or direction mark beside a character of theirs.
 fn has_invisible(line: &str) -> bool {
-    let in_script = |c: char| c.is_alphabetic() && c > '\u{58f}' && latin_twin(c).is_none();
+    let in_script = |c: char| {
+        // Several common Hebrew and Arabic letters have Latin twins.
+        let right_to_left = matches!(c, '\u{590}'..='\u{6ff}');
+        c.is_alphabetic() && (right_to_left || c > '\u{6ff}' && latin_twin(c).is_none())
+    };
     let is_picture = |c| CodePointSetData::new::<ExtendedPictographic>().contains(c);
     let (mut base, mut previous) = (' ', ' ');
     line.chars().any(|character| {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex_automata::meta::Regex;
 
 use super::grammar::{self, Condition, GRAMMAR, Known, Pattern, Step, Term};
+use super::purpose::Purpose;
 use super::readings::Reading;
 
 /// Matches of one shape in one sentence. Each search is linear, so this keeps their sum linear.
@@ -19,8 +20,8 @@ static NAME: LazyLock<Regex> =
 
 /// What surrounds a sentence.
 pub(super) struct Setting<'a> {
-    /// The terms in the tool's statement of its purpose.
-    pub topics: &'a BTreeSet<Term>,
+    pub purpose: &'a Purpose,
+    pub in_aside: bool,
     pub in_input: bool,
     pub is_own: &'a dyn Fn(&str) -> bool,
     pub foreign: &'a HashSet<String>,
@@ -37,9 +38,8 @@ struct Hit {
 /// Sorted by term, and then by place.
 pub(super) struct Hits(Vec<Hit>);
 
-pub(super) fn topics<'a>(texts: impl IntoIterator<Item = &'a str>) -> BTreeSet<Term> {
-    let hits = texts.into_iter().flat_map(|text| phrase_hits(&Reading::plain(text)));
-    hits.map(|hit| hit.term).collect()
+pub(super) fn phrase_terms(reading: &Reading) -> impl Iterator<Item = Term> {
+    phrase_hits(reading).into_iter().map(|hit| hit.term)
 }
 
 fn phrase_hits(reading: &Reading) -> Vec<Hit> {
@@ -89,7 +89,8 @@ impl Hits {
         let holds = |condition: &Condition| match condition {
             Condition::With(term) => !self.of(*term).is_empty(),
             Condition::Without(term) => self.of(*term).is_empty(),
-            Condition::NotAbout(term) => !setting.topics.contains(term),
+            Condition::NotAbout(term) => !setting.purpose.is_about(*term),
+            Condition::InAside => setting.in_aside,
             Condition::InInput => setting.in_input,
         };
         if pattern.steps.iter().any(|step| self.of(step.term).is_empty())
