@@ -13,6 +13,10 @@ tools=$root/target/python-tools
 "$tools/bin/ruff" check
 "$tools/bin/mypy"
 
+cargo build --quiet --locked --package sealwire-test-postgres
+SEALWIRE_TEST_POSTGRES=$(realpath "${CARGO_TARGET_DIR:-target}/debug/test-postgres")
+export SEALWIRE_TEST_POSTGRES
+
 outside=$(mktemp -d)
 trap 'rm -rf "$outside"' EXIT
 # A debug build, which shares its dependencies with the Rust tests.

@@ -12,6 +12,7 @@ mod guarantees;
 mod load;
 mod monitoring;
 mod paths;
+mod postgres;
 mod processes;
 mod registers;
 mod restores;

@@ -1,6 +1,7 @@
 //! Real processes, disks and sockets, under `kill -9` and on a bad network.
 
 mod agent;
+mod failover;
 mod namespaces;
 
 use std::collections::{HashMap, HashSet};

@@ -25,6 +25,7 @@ mod jetstream;
 mod large;
 mod many_peers;
 mod many_tasks;
+mod postgres;
 mod python;
 mod scale;
 mod scoped;
@@ -48,6 +49,7 @@ const FILES: &[&[Case]] = &[
     isolation::CASES,
     flood::CASES,
     delay::CASES,
+    postgres::CASES,
     scale::CASES,
     audit::CASES,
 ];

@@ -20,7 +20,10 @@ fn bench(dir: &Path, arguments: &[&str]) -> Command {
 
 /// What a short run prints. It must leave no file behind.
 fn run(arguments: &[&str]) -> String {
-    let dir = scratch();
+    run_in(scratch(), arguments)
+}
+
+fn run_in(dir: TempDir, arguments: &[&str]) -> String {
     let output =
         bench(dir.path(), arguments).args(["--seconds=0.05", "--size=0.002"]).output().unwrap();
     assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -76,6 +79,17 @@ fn each_case_gives_the_figures_that_its_rows_need() {
     for row in rows {
         assert!(row["median"].is_f64(), "{row}");
         assert_eq!(chart.contains(row["name"].as_str().unwrap()), row["met"].is_boolean(), "{row}");
+    }
+}
+
+/// The server does not run as root, so it may not reach the checkout.
+#[test]
+fn the_postgres_case_gives_its_rates_and_times() {
+    let printed = run_in(tempfile::tempdir_in("/var/tmp").unwrap(), &["postgres", "--json"]);
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    ["", "receiver_only_"].iter().for_each(|prefix| assert_figures(&report, prefix));
+    for figure in ["failover_after_kill_ms", "failover_after_pause_ms"] {
+        assert!(report[figure].as_f64().unwrap() > 0.0, "{report}");
     }
 }
 

@@ -38,7 +38,12 @@ pub fn status_of(kind: &FailureKind) -> u8 {
 /// Says what went wrong, and returns the exit status.
 pub fn report(error: &Error) -> u8 {
     if let Some(error) = error.downcast_ref::<clap::Error>() {
-        error.print().ok();
+        // It quotes the argument that it does not understand.
+        let said = error.to_string();
+        match sealwire::PostgresUrl::hide_in(&said) {
+            hidden if hidden != said && error.use_stderr() => output::note(hidden),
+            _ => drop(error.print()),
+        }
         return if error.use_stderr() { USAGE } else { 0 };
     }
     let message = format!("{error:#}");

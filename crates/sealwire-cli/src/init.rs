@@ -1,8 +1,7 @@
 //! `sealwire init`
 
 use anyhow::Result;
-use sealwire::Config;
-use sealwire::log::Log;
+use sealwire::{Config, Directory, PostgresUrl};
 
 use crate::{Setting, output};
 
@@ -15,6 +14,10 @@ pub struct Init {
     /// The UDP address that `serve` listens on, as HOST:PORT
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Keep the log in this database, and say so in sealwire.toml. PGPASSWORD may hold the password,
+    /// or SEALWIRE_POSTGRES the whole URL
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
     /// Begin a new log for a key that has lost its own
     #[arg(long)]
     new_log: bool,
@@ -25,16 +28,20 @@ impl Init {
         let listen =
             |config: &mut Config| Ok(self.listen.iter().try_for_each(|at| config.listen_at(at))?);
         listen(&mut Config::default())?;
-        let directory = setting.directory()?;
+        let url = self.postgres.as_deref().map(str::parse::<PostgresUrl>).transpose()?;
+        let directory = url.iter().cloned().fold(setting.directory()?, Directory::with_postgres);
         let key = directory.init()?;
-        if !Log::exists(&directory.storage()) {
+        if directory.storage()?.size()? == 0 {
             let mut node = directory.node().without_serving();
             if self.new_log || !directory.has_key() {
                 node = node.new_log_if_missing();
             }
             node.start().await?.shutdown().await?;
         }
-        directory.configure(listen)?;
+        directory.configure(|config| {
+            config.postgres = url.or(config.postgres.take());
+            listen(config)
+        })?;
         output::line(key.identity())
     }
 }

@@ -1,5 +1,6 @@
 //! `sealwire log`
 
+mod moving;
 mod proof;
 pub mod query;
 mod removal;
@@ -40,6 +41,7 @@ pub enum Log {
         #[arg(long)]
         with_key: bool,
     },
+    Move(moving::Move),
     /// Go on under a new log id, after the directory was restored or cloned
     ///
     /// Nothing that was open is run or resent, revocations stay, and counted grants from before are
@@ -79,6 +81,7 @@ impl Log {
                     to.display()
                 ))
             }
+            Self::Move(command) => command.run(&directory).await,
             Self::Recover => {
                 let log = control::ask(&directory, Recover).await?;
                 output::line(format_args!("recovered; the log's id is now {log}"))

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use sealwire::explain::Explainer;
-use sealwire::{Directory, Time, parse_key};
+use sealwire::{Directory, PostgresUrl, Time, parse_key};
 
 use crate::{exit, input};
 
 pub const KEY_VARIABLE: &str = "SEALWIRE_KEY";
+pub const POSTGRES_VARIABLE: &str = "SEALWIRE_POSTGRES";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node")]
@@ -28,6 +29,7 @@ impl Setting {
     pub fn directory(&self) -> Result<Directory> {
         let unnamed = || exit::usage("name the node's directory with `-d DIR` or SEALWIRE_DIR");
         let directory = Directory::new(self.dir.as_ref().ok_or_else(unnamed)?);
+        let directory = postgres()?.into_iter().fold(directory, Directory::with_postgres);
         let key = match (&self.key_file, std::env::var_os(KEY_VARIABLE)) {
             (Some(path), _) => input::parse(path, parse_key)?,
             (None, Some(text)) if !text.is_empty() => {
@@ -56,6 +58,12 @@ impl Setting {
         let config = self.dir.as_ref().map(|path| Directory::new(path).config()).transpose()?;
         Ok(Explainer { names: config.unwrap_or_default().peers, now: now() })
     }
+}
+
+/// The database that the environment names for logs.
+pub fn postgres() -> Result<Option<PostgresUrl>> {
+    let text = std::env::var_os(POSTGRES_VARIABLE).filter(|text| !text.is_empty());
+    text.map(|text| text.to_string_lossy().parse()).transpose().context(POSTGRES_VARIABLE)
 }
 
 pub fn now() -> Time {

@@ -47,6 +47,7 @@ impl Builder {
             fold_keywords(settings, self.builder.clone(), |builder, name, value| match name {
                 "listen" => given(builder, value, |b, address: String| b.listen(address)),
                 "monitor" => given(builder, value, |b, address: String| b.monitor(address)),
+                "postgres" => given(builder, value, |b, url: String| b.postgres(url)),
                 "trust" => items::<PeerText, Many<String>>(value).map(|roots| {
                     roots.iter().fold(builder, |builder, (root, patterns)| {
                         patterns
@@ -103,9 +104,10 @@ impl Builder {
     fn start(&self) -> Operation {
         let (builder, starting) = (self.builder.clone(), self.starting.clone());
         Operation::new(async move {
-            let (turn, (sender, started)) = (starting.lock_owned().await, oneshot::channel());
+            let (turn, (mut sender, started)) = (starting.lock_owned().await, oneshot::channel());
             tokio::spawn(async move {
-                if let Err(Ok(Node(unwanted))) = &sender.send(builder.start().await.map(Node)) {
+                let node = builder.start_or_give_up(sender.closed()).await;
+                if let Err(Ok(Node(unwanted))) = &sender.send(node.map(Node)) {
                     drop(unwanted.shutdown().await);
                 }
                 drop(turn);

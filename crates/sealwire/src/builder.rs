@@ -1,19 +1,19 @@
 //! Setting a node up, and starting it.
 
+mod opening;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealwire_log::{Log, Storage};
+use sealwire_log::Storage;
 use sealwire_proto::capability::PatternMap;
-use sealwire_proto::ledger::Ledger;
 use sealwire_proto::payload::{FromPayload, ToPayload};
-use sealwire_proto::{Identity, Keypair, Pattern};
+use sealwire_proto::{Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::clock::Clock;
-use crate::control::Tenancy;
 use crate::limits::{HANDLERS_AT_ONCE, task_share};
 use crate::monitor::{Meters, Monitor};
 use crate::net::Network;
@@ -21,7 +21,7 @@ use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
 use crate::revocation::audiences::Audiences;
 use crate::writer::thread::{self, Queue};
-use crate::writer::{Service, Setup, Writer, begin_log};
+use crate::writer::{Service, Setup, Writer};
 use crate::{
     Aliases, Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
 };
@@ -38,6 +38,8 @@ const PORT_PATIENCE: Duration = Duration::from_secs(1);
 pub struct NodeBuilder {
     pub(crate) directory: Option<Directory>,
     pub(crate) storage: Storage,
+    /// Otherwise the directory says at the start where the log is.
+    is_storage_chosen: bool,
     pub(crate) clock: Clock,
     pub(crate) fabric: Fabric,
     pub(crate) key: Option<Keypair>,
@@ -72,6 +74,7 @@ impl NodeBuilder {
             audiences: Audiences::new(directory.clone()),
             directory,
             storage,
+            is_storage_chosen: false,
             clock: Clock::system(),
             fabric: udp(),
             key: None,
@@ -177,7 +180,17 @@ impl NodeBuilder {
 
     /// Keeps the log somewhere other than the node's directory.
     pub fn storage(self, storage: Storage) -> Self {
-        Self { storage, ..self }
+        Self { storage, is_storage_chosen: true, ..self }
+    }
+
+    /// Keeps the log in the PostgreSQL database at this URL. It needs the Cargo feature `postgres`.
+    /// While another node with this identity is active there, [`start`](Self::start) stands by.
+    pub fn postgres(self, url: impl AsRef<str>) -> Self {
+        self.set(|node| {
+            let in_memory = || Error::Invalid("a node in memory has no log in PostgreSQL".into());
+            let directory = node.directory.as_mut().ok_or_else(in_memory)?;
+            Ok(directory.given_postgres = Some(url.as_ref().parse()?))
+        })
     }
 
     /// Only calls out. The node does not listen, reads no requests, and leaves those in its log to a
@@ -199,22 +212,27 @@ impl NodeBuilder {
 
     /// Opens the log and starts serving. On first use it makes the directory, the key and the log.
     /// It waits for a command that is using the directory, and fails if another node is.
+    ///
+    /// If another node has the log in PostgreSQL, this one stands by, and returns when it takes over.
     pub async fn start(self) -> Result<Node> {
+        self.start_or_give_up(std::future::pending()).await
+    }
+
+    /// Like [`start`](Self::start), but a standby fails as `Stopped` once `give_up` completes.
+    pub async fn start_or_give_up(mut self, give_up: impl Future<Output = ()>) -> Result<Node> {
         self.check()?;
-        let tenancy = match self.directory.as_ref().filter(|_| !self.is_command) {
-            Some(directory) => Some(Tenancy::take(directory).await?),
-            None => None,
-        };
-        let file = self.read_file()?;
-        let config = self.overlay(file.clone())?;
+        let mut tenancy = self.take_directory().await?;
+        let file = self.overlay(self.read_file()?)?;
         let meters = Arc::new(Meters::default());
         let monitor = match self.monitor.as_ref().or(file.monitor.as_ref().filter(|_| self.serves))
         {
             Some(address) => Some(Monitor::start(address, meters.clone()).await?),
             None => None,
         };
-        let opening = self.clone();
-        let (key, log, ledger) = blocking(move || opening.open_log()).await?;
+        let (key, log, ledger) = self.open_log(&mut tenancy, give_up).await?;
+        // The settings may have changed while it stood by.
+        let file = self.read_file()?;
+        let config = self.overlay(file.clone())?;
 
         let queue = Arc::new(Queue::default());
         self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
@@ -285,42 +303,6 @@ impl NodeBuilder {
 
     fn read_file(&self) -> Result<Config> {
         self.directory.as_ref().map_or_else(|| Ok(self.file.clone()), Directory::config)
-    }
-
-    fn own_key(&self) -> Result<Keypair> {
-        match (&self.key, &self.directory) {
-            (Some(key), None) => Ok(key.clone()),
-            (Some(key), Some(directory)) => directory.clone().with_key(key.clone()).key(),
-            (None, Some(directory)) => directory.make_key(&self.storage),
-            (None, None) => unreachable!("a node in memory is given its key"),
-        }
-    }
-
-    fn open_log(&self) -> Result<(Keypair, Log, Ledger)> {
-        let key = self.own_key()?;
-        if !self.may_begin_log && !Log::exists(&self.storage) {
-            return Err(Error::Invalid(format!(
-                "{} has no log here, so it could not tell a replay from a new message. Restore the log, or begin a \
-                 new one on purpose with `--new-log` or `new_log_if_missing()`",
-                key.identity()
-            )));
-        }
-        let (mut log, ledger) = Log::open(self.storage.clone())?;
-        check_owner(ledger.as_ref(), key.identity())?;
-        let ledger = match ledger {
-            Some(ledger) if !log.is_backup() => ledger,
-            ledger => begin_log(&mut log, ledger, key.identity(), false, self.clock.now())?,
-        };
-        Ok((key, log, ledger))
-    }
-}
-
-fn check_owner(ledger: Option<&Ledger>, identity: Identity) -> Result<()> {
-    match ledger.map(Ledger::identity).filter(|owner| *owner != identity) {
-        Some(owner) => {
-            Err(Error::Invalid(format!("this log belongs to {owner}, and the key to {identity}")))
-        }
-        None => Ok(()),
     }
 }
 

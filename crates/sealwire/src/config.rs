@@ -9,9 +9,9 @@ use toml_edit::{Array, DocumentMut, Item, value};
 
 use crate::peer::check_address;
 use crate::text::{check_age, check_keys, parse_span};
-use crate::{Aliases, Peer};
+use crate::{Aliases, Peer, PostgresUrl};
 
-const SETTINGS: [&str; 5] = ["listen", "monitor", "peers", "retention", "trust"];
+const SETTINGS: [&str; 6] = ["listen", "monitor", "peers", "postgres", "retention", "trust"];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct Config {
     pub listen: Option<String>,
     /// `host:port`, where a serving node answers HTTP for metrics, health and readiness.
     pub monitor: Option<String>,
+    /// The database that holds the log. With none, it is in the directory.
+    pub postgres: Option<PostgresUrl>,
     pub peers: Aliases,
     /// Each root, with a pattern that it may grant.
     pub trust: Vec<(Identity, Pattern)>,
@@ -32,6 +34,7 @@ pub struct Config {
 struct Written {
     listen: Option<String>,
     monitor: Option<String>,
+    postgres: Option<String>,
     retention: Option<String>,
     peers: BTreeMap<String, String>,
     trust: BTreeMap<String, Patterns>,
@@ -50,6 +53,12 @@ impl std::str::FromStr for Config {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text).map_err(|error| ParseError(PostgresUrl::hide_in(&error.0)))
+    }
+}
+
+impl Config {
+    fn parse(text: &str) -> Result<Self, ParseError> {
         let written: Written =
             toml::from_str(text).map_err(|error| ParseError(error.to_string()))?;
         check_keys(written.unknown.keys(), &SETTINGS)?;
@@ -57,12 +66,15 @@ impl std::str::FromStr for Config {
         written.listen.map(|address| config.listen_at(&address)).transpose()?;
         let monitor = written.monitor.map(|address| check_address(address.trim())).transpose();
         config.monitor = monitor.map_err(|error| ParseError(format!("monitor: {error}")))?;
+        config.postgres = written.postgres.map(|url| url.parse()).transpose()?;
         let retention =
             written.retention.as_deref().map(|age| parse_span(check_age(age)?)).transpose();
         config.retention = retention.map_err(|error| ParseError(format!("retention: {error}")))?;
         let is_misplaced =
             |name: &&str| written.peers.contains_key(*name) || written.trust.contains_key(*name);
-        if let Some(name) = ["listen", "monitor", "retention"].into_iter().find(is_misplaced) {
+        if let Some(name) =
+            ["listen", "monitor", "postgres", "retention"].into_iter().find(is_misplaced)
+        {
             return Err(ParseError(format!("{name:?} belongs above the first [section]")));
         }
         for (name, peer) in written.peers {
@@ -87,9 +99,7 @@ impl std::str::FromStr for Config {
         }
         Ok(config)
     }
-}
 
-impl Config {
     /// Sets where the node listens, from its next start.
     pub fn listen_at(&mut self, address: &str) -> Result<(), ParseError> {
         Ok(self.listen = Some(check_address(address.trim())?))
@@ -103,6 +113,10 @@ impl Config {
         }
         if self.monitor != old.monitor {
             document["monitor"] = self.monitor.as_ref().map_or(Item::None, value);
+        }
+        if self.postgres != old.postgres {
+            document["postgres"] =
+                self.postgres.as_ref().map_or(Item::None, |url| value(&url.text));
         }
         if self.retention != old.retention {
             let spelt = |age: Duration| match age.as_secs() {

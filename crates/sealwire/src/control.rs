@@ -29,7 +29,7 @@ pub(crate) use audit::{RelatedTasks, ShowTask};
 pub use call::{Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
 pub use failure::{Failure, FailureKind};
 pub use host::Host;
-pub use log::{Page, Query, Recover, Rerun};
+pub use log::{MoveLog, Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
 pub use server::socket_address;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};

@@ -1,6 +1,7 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
 mod kept;
+mod location;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -16,7 +17,7 @@ use sealwire_proto::Keypair;
 use crate::clock::Clock;
 use crate::revocation::audiences::Audiences;
 use crate::writer::begin_log;
-use crate::{Config, Error, Issuer, NodeBuilder, Result};
+use crate::{Config, Error, Issuer, NodeBuilder, PostgresUrl, Result};
 
 const KEY: &str = "key.pem";
 const CONFIG: &str = "sealwire.toml";
@@ -27,6 +28,7 @@ pub struct Directory {
     path: PathBuf,
     /// A key that is kept elsewhere.
     pub(crate) given_key: Option<Keypair>,
+    pub(crate) given_postgres: Option<PostgresUrl>,
 }
 
 /// Reads an unencrypted Ed25519 key, as `openssl genpkey -algorithm ed25519` or
@@ -57,7 +59,7 @@ pub fn parse_key(text: &str) -> Result<Keypair> {
 impl Directory {
     /// Touches nothing yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), given_key: None }
+        Self { path: path.into(), given_key: None, given_postgres: None }
     }
 
     /// Uses a key from elsewhere, such as a secret store, and writes none.
@@ -69,18 +71,14 @@ impl Directory {
         &self.path
     }
 
-    /// Where the log lies.
+    /// Where the log lies, unless it is in PostgreSQL.
     pub fn log_path(&self) -> PathBuf {
         self.path.join("log")
     }
 
-    pub fn storage(&self) -> Storage {
-        Storage::directory(self.log_path())
-    }
-
     /// The node that lives here.
     pub fn node(&self) -> NodeBuilder {
-        let mut builder = NodeBuilder::new(Some(self.clone()), self.storage());
+        let mut builder = NodeBuilder::new(Some(self.clone()), self.files());
         builder.key = self.given_key.clone();
         builder
     }
@@ -93,10 +91,11 @@ impl Directory {
     /// Makes a key together with its log, unless there is a key already or one was given. Returns
     /// the key.
     pub fn init(&self) -> Result<Keypair> {
-        if self.given_key.is_some() { self.key() } else { self.make_key(&self.storage()) }
+        if self.given_key.is_some() { self.key() } else { self.make_key(None) }
     }
 
-    pub(crate) fn make_key(&self, storage: &Storage) -> Result<Keypair> {
+    /// The log is made in `chosen`, or else where the settings say.
+    pub(crate) fn make_key(&self, chosen: Option<&Storage>) -> Result<Keypair> {
         let _lock = self.lock()?;
         if self.has_key() {
             return self.key();
@@ -104,7 +103,7 @@ impl Directory {
         // The key gets its name last, so a crash cannot leave a key that seems to have lost its log.
         let unborn = format!("{KEY}.new");
         if !self.path.join(&unborn).exists() {
-            if Log::exists(storage) {
+            if Log::exists(chosen.unwrap_or(&self.files())) {
                 return Err(Error::Invalid(format!(
                     "{} has a log but no {KEY}; put its key back, or give it with `--key-file`",
                     self.path.display()
@@ -113,7 +112,8 @@ impl Directory {
             self.write_key(&unborn, rand::random())?;
         }
         let key = self.read_key(&unborn)?;
-        let (mut log, ledger) = Log::open(storage.clone())?;
+        let storage = chosen.cloned().map_or_else(|| self.storage_of(Some(key.identity())), Ok)?;
+        let (mut log, ledger) = Log::open(storage)?;
         let begin = || begin_log(&mut log, None, key.identity(), true, Clock::system().now());
         let ledger = ledger.map_or_else(begin, Ok)?;
         let root = log.root(ledger.size()).map_err(sealwire_log::LogError::from)?;
@@ -178,6 +178,15 @@ impl Directory {
     /// [`Node::reload`](crate::Node::reload).
     pub fn configure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
         let _lock = self.lock()?;
+        let (config, text) = self.changed_config(change)?;
+        self.write_private(CONFIG, text.as_bytes())?;
+        Ok(config)
+    }
+
+    fn changed_config(
+        &self,
+        change: impl FnOnce(&mut Config) -> Result<()>,
+    ) -> Result<(Config, String)> {
         let (old, text) = self.read_config()?;
         let mut config = old.clone();
         change(&mut config)?;
@@ -185,20 +194,25 @@ impl Directory {
             text.parse().map_err(|error| Error::Invalid(format!("{CONFIG}: {error}")))?;
         config.write_over(&old, &mut document);
         let text = document.to_string();
-        let config = text.parse()?;
-        self.write_private(CONFIG, text.as_bytes())?;
-        Ok(config)
+        Ok((text.parse()?, text))
     }
 
     /// Copies the settings and the log, which is marked so that it recovers at its first start. The
     /// node may be running. Returns the number of entries.
     pub fn back_up(&self, copy: &Self, with_key: bool) -> Result<u64> {
-        let (key, (_, config)) = (with_key.then(|| self.key()).transpose()?, self.read_config()?);
+        let key = with_key.then(|| self.key()).transpose()?;
+        // The copy's log is in files, wherever this one's is.
+        let (_, config) = match self.read_config()? {
+            (Config { postgres: Some(_), .. }, _) => {
+                self.changed_config(|it| Ok(it.postgres = None))?
+            }
+            unchanged => unchanged,
+        };
         if fs::read_dir(&copy.path).is_ok_and(|mut files| files.next().is_some()) {
             let path = copy.path.display();
             return Err(Error::Invalid(format!("{path} is not empty; name a new directory")));
         }
-        let entries = self.storage().backup(copy.log_path())?;
+        let entries = self.storage()?.backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
         self.audiences()?.iter().try_for_each(|peer| copy.keep_audience(peer))?;
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;

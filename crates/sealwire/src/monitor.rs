@@ -126,6 +126,7 @@ impl Watched {
     ) -> Result<T, State> {
         match timeout(WRITER_PATIENCE, ask(self.node.get().ok_or(State::Starting)?)).await {
             Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(Error::Log(sealwire_log::LogError::ActiveElsewhere))) => Err(State::Starting),
             Ok(Err(Error::Log(_))) => Err(State::LogFailed),
             Ok(Err(_)) => Err(State::Stopped),
             Err(_) => Err(State::Stalled),

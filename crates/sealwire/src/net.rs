@@ -126,7 +126,8 @@ impl Network {
     async fn accept_all(self: Arc<Self>, endpoint: Endpoint) {
         while let Some(incoming) = endpoint.accept().await {
             let backlog = self.handshakes.backlog();
-            if endpoint.open_connections() >= CONNECTIONS_MAX {
+            // Without its log it would only keep a dialler from the node that has taken over.
+            if self.queue.is_refusing() || endpoint.open_connections() >= CONNECTIONS_MAX {
                 incoming.refuse();
             } else if !backlog.is_zero() && !incoming.remote_address_validated() {
                 // Under load, only a dialler that can hear us gets to cost a handshake.
@@ -229,6 +230,7 @@ pub async fn dial(
         }
     }
     resolved.sort_by_key(SocketAddr::is_ipv6);
+    let has_standby = addresses.len() > 1;
     let attempt = |(turn, address)| async move {
         if turn > 0 {
             sleep(DIAL_STAGGER * turn).await;
@@ -236,7 +238,19 @@ pub async fn dial(
         let silent = |_| {
             Trouble::passing(format!("nothing answers on UDP at {address}; is it serving there?"))
         };
-        timeout(HANDSHAKE_TIMEOUT, sockets.connect(peer, address)).await.map_err(silent)?
+        let mut refusal = None;
+        let connect = async {
+            loop {
+                match sockets.connect(peer, address).await {
+                    // A standby that refuses now may take over while a dead address is still tried.
+                    Err(trouble) if has_standby && !trouble.is_lasting => refusal = Some(trouble),
+                    ended => return ended,
+                }
+                sleep(DIAL_STAGGER).await;
+            }
+        };
+        let ended = timeout(HANDSHAKE_TIMEOUT, connect).await;
+        ended.map_err(|elapsed| refusal.unwrap_or_else(|| silent(elapsed)))?
     };
     let mut attempts: FuturesUnordered<_> = (0..).zip(resolved).map(attempt).collect();
     let mut is_lasting = !attempts.is_empty();

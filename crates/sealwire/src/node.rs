@@ -101,7 +101,11 @@ impl Core {
         let closed = writer.map_or(Ok(Ok(())), JoinHandle::join);
         self.tenancy.lock().take();
         self.monitor.lock().take();
-        Ok(closed.map_err(|_| Error::Stopped)??)
+        match closed.map_err(|_| Error::Stopped)? {
+            // It was standing by, and so has nothing to close.
+            Err(sealwire_log::LogError::ActiveElsewhere) => Ok(()),
+            closed => Ok(closed?),
+        }
     }
 }
 

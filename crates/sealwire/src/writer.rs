@@ -197,6 +197,7 @@ impl Writer {
 
     /// Handles all that is waiting, and commits once. After an error the writer must be dropped.
     pub fn turn(&mut self, commands: impl IntoIterator<Item = Command>) -> Result {
+        self.log.check_writer()?;
         self.read_clock();
         if self.now >= self.next_sweep {
             self.sweep()?;

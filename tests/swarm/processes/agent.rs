@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use sealwire::log::{Direction, Row, Storage};
+use rustix::process::{Pid, Signal, kill_process};
+use sealwire::log::{Direction, Row};
 use sealwire::{Directory, Identity, Node, Peer};
 
 use crate::support::{Outcome, assert_verifies, eventually, requests};
@@ -13,12 +14,16 @@ use crate::support::{Outcome, assert_verifies, eventually, requests};
 pub struct Process(pub Child);
 
 impl Process {
-    /// Returns once it has printed a line.
-    pub fn start(words: &[impl AsRef<str>]) -> Outcome<(Self, String)> {
+    fn spawn(words: &[impl AsRef<str>]) -> Outcome<Self> {
         let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut process = Self(command.spawn()?);
+        Ok(Self(command.spawn()?))
+    }
+
+    /// Returns once it has printed a line.
+    pub fn start(words: &[impl AsRef<str> + std::fmt::Debug]) -> Outcome<(Self, String)> {
+        let mut process = Self::spawn(words)?;
         let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
         Ok((process, line.ok_or_else(|| anyhow::anyhow!("{words:?} did not start"))??))
     }
@@ -67,6 +72,31 @@ impl Agent {
         self.restart()
     }
 
+    /// The same key, settings and notes in another directory, which has no log.
+    pub fn twin(&self, path: PathBuf) -> Outcome<Self> {
+        std::fs::create_dir(&path)?;
+        for name in ["key.pem", "sealwire.toml", "notes"] {
+            std::fs::hard_link(self.path().join(name), path.join(name))?;
+        }
+        let mut words = self.words.clone();
+        words[1] = path.display().to_string();
+        Ok(Self { words, ..Self::new(path)? })
+    }
+
+    /// Starts it as before, or on another address, and does not wait until it serves.
+    pub fn stand_by(&mut self, address: Option<String>) -> Outcome {
+        address.into_iter().for_each(|address| *self.words.last_mut().unwrap() = address);
+        Ok(self.process = Some(Process::spawn(&self.words)?))
+    }
+
+    pub fn takes_commands(&self) -> bool {
+        std::os::unix::net::UnixStream::connect(self.path().join("control.sock")).is_ok()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Outcome {
+        Ok(kill_process(Pid::from_child(&self.process.as_ref().unwrap().0), signal)?)
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.assert_alive();
@@ -107,7 +137,7 @@ impl Agent {
         drop(process.0.stdin.take());
         eventually(async || process.0.try_wait().unwrap().is_some()).await;
         assert!(process.0.wait()?.success());
-        assert_verifies(Storage::directory(self.directory.log_path()));
+        assert_verifies(self.directory.storage()?);
         let node = Node::builder(self.path()).without_serving().start().await?;
         Ok(node.query(requests(direction)).await?)
     }

@@ -57,12 +57,11 @@ impl Sources {
     pub fn open(&self, setting: &Setting) -> Result<Opened> {
         let (archives, known) = (self.archives.files()?, setting.explainer()?.names);
         let grant = self.under.as_deref().map(input::grant).transpose()?;
-        let local = |path: &Path| {
+        let database = crate::setting::postgres()?;
+        let local = |path: &Path, source: Local| {
             let bar = Bar::new(format!("indexing {}", path.display()));
-            let source = Local::open(path)?.with_archives(archives.clone());
-            anyhow::Ok(
-                source.with_progress(Arc::new(move |done, total| bar.show(done, total))).shared(),
-            )
+            let source = source.with_archives(archives.clone());
+            source.with_progress(Arc::new(move |done, total| bar.show(done, total))).shared()
         };
         let mut opened = Opened { sources: Vec::new(), names: known.clone() };
         for text in &self.sources {
@@ -70,7 +69,7 @@ impl Sources {
             let is_local =
                 Path::new(text).exists() && !(grant.is_some() && known.resolve(text).is_ok());
             let source = match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
-                true => local(Path::new(text))?,
+                true => local(Path::new(text), Local::open_with(text, database.as_ref())?),
                 false => {
                     Remote::from_directory(&setting.directory()?, text, grant.as_ref())?.shared()
                 }
@@ -81,7 +80,7 @@ impl Sources {
         if self.sources.is_empty() {
             let unnamed = |_| exit::usage("name the logs: directories, exports or peers");
             let directory = setting.directory().map_err(unnamed)?;
-            opened.sources.push(local(directory.path())?);
+            opened.sources.push(local(directory.path(), Local::in_directory(&directory)?));
             opened.name(directory.path(), opened.sources[0].owner());
         }
         Ok(opened)

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::Setting;
-use crate::setting::KEY_VARIABLE;
+use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
 
 const NAMES: [&str; 4] = ["user", "planner", "worker", "tools"];
 /// Each serving agent, and what it trusts the user to grant.
@@ -67,7 +67,7 @@ impl Cast {
     fn command(&self, name: &str) -> Command {
         let mut command = Command::new(&self.launcher[0]);
         command.args(&self.launcher[1..]).arg("-d").arg(self.folder.join(name));
-        command.env_remove(KEY_VARIABLE).kill_on_drop(true);
+        command.env_remove(KEY_VARIABLE).env_remove(POSTGRES_VARIABLE).kill_on_drop(true);
         command
     }
 

@@ -27,7 +27,7 @@ pub fn forge(key: &Keypair, grant: &Grant, to: &Peer, arguments: &Value) -> Resu
 
 /// The first request for `capability` in a stopped node's log, as it went over the wire.
 pub fn capture(directory: &Directory, capability: &str) -> Result<Captured> {
-    let (log, ledger) = Log::open(directory.storage())?;
+    let (log, ledger) = Log::open(directory.storage()?)?;
     let filter = Filter { capability: Some(capability.parse()?), ..Filter::default() };
     let row = log.reader().query(&filter).next().context("no such request was logged")??;
     let entry = log.reader().entry(row.position.entry())?;

@@ -86,7 +86,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, directory: &Directory) -> Result<()> {
-        let (mut out, taken, storage) = (output::binary()?, setting::now(), directory.storage());
+        let (mut out, taken, storage) = (output::binary()?, setting::now(), directory.storage()?);
         anyhow::ensure!(storage.size()? > 0, "there is no log in {}", directory.path().display());
         control::ask(directory, control::Sign).await?;
         let bar = Bar::new("exporting");

@@ -22,7 +22,7 @@ pub struct Verify {
 impl Verify {
     pub fn run(self, directory: &Directory) -> Result<()> {
         let (storage, bar) =
-            (directory.storage().with_archives(self.archives.files()?), Bar::new("verifying"));
+            (directory.storage()?.with_archives(self.archives.files()?), Bar::new("verifying"));
         let report = sealwire::log::verify(storage, move |done, total| bar.show(done, total));
         let printed = if self.json { output::json([&report]) } else { Ok(()) };
         if !report.is_sound() {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::output;
-use crate::setting::KEY_VARIABLE;
+use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
 
 /// How much of a failed command's stderr its caller is told.
 const STDERR_TAIL_BYTES: usize = 4096;
@@ -62,7 +62,11 @@ async fn run(
 ) -> Result<Payload, HandlerError> {
     let _loan = control::lend(&request);
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", command]).env_remove(KEY_VARIABLE).env("SEALWIRE_DIR", directory);
+    shell
+        .args(["-c", command])
+        .env_remove(KEY_VARIABLE)
+        .env_remove(POSTGRES_VARIABLE)
+        .env("SEALWIRE_DIR", directory);
     for (name, value) in environment(&request) {
         match value {
             Some(value) => shell.env(name, value),

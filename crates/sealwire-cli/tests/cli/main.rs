@@ -8,6 +8,7 @@ mod grants;
 mod handlers;
 mod logs;
 mod monitoring;
+mod postgres;
 mod revocation;
 mod scan;
 mod support;

@@ -63,6 +63,7 @@ impl World {
         let folder = Path::new(BINARY).parent().unwrap().display();
         command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
         command.current_dir(self.0.path()).env_remove("SEALWIRE_DIR").env_remove("SEALWIRE_KEY");
+        command.env_remove("SEALWIRE_POSTGRES").env_remove("PGPASSWORD");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -42,6 +42,14 @@ impl Database {
         self.config.get_password().is_some()
     }
 
+    /// Never uses `PGPASSWORD`, for a URL that someone else wrote.
+    pub fn without_own_password(mut self) -> Self {
+        if !self.has_password() {
+            self.config.password("");
+        }
+        self
+    }
+
     /// A connection whose commits are synchronous. A task on the current runtime drives it.
     pub async fn connect(&self) -> Result<Client, LogError> {
         Ok(self.open("sealwire").await?.0)

@@ -62,7 +62,8 @@ fn a_lost_commit_or_answer_is_found_out_and_stored_once() {
 #[test]
 fn a_writer_that_was_replaced_changes_nothing() {
     let server = Server::start().unwrap();
-    let changes: [fn(&dyn crate::Journal) -> Result<(), LogError>; 3] = [
+    type Change = fn(&dyn crate::Journal) -> Result<(), LogError>;
+    let changes: [Change; 3] = [
         |old| append(old, 1).map(drop),
         |old| old.set_backup_mark(true),
         |old| {
@@ -186,7 +187,7 @@ fn tls_checks_the_chain_and_the_name() {
     assert_whole(&*journal);
     let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
          WHERE application_name = (SELECT client FROM sealwire.leases)";
-    assert_eq!(server.sql(&encrypted).unwrap(), "t");
+    assert_eq!(server.sql(encrypted).unwrap(), "t");
 }
 
 /// Nothing here connects.
@@ -227,8 +228,8 @@ fn no_spelling_of_a_url_shows_its_password() {
         ("postgres://u:hush@db.test/d?sslmode=prefer", "verify-full"),
         ("postgres://u:hush@db.test/d?lease=0.1", "1 to 3600"),
         ("postgres://u:hush@db.test/d?sslcert=a", "go together"),
-        ("mysql://u:hush@db.test/d", "postgres://USER@HOST"),
-        ("host=db.test password=hush", "postgres://USER@HOST"),
+        ("mysql://u:hush@db.test/d", "neither"),
+        ("host=db.test password=hush", "neither"),
     ] {
         let said = refusal(url.parse::<Database>());
         assert!(said.contains(why), "{said}");

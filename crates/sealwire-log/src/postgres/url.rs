@@ -64,7 +64,7 @@ impl std::str::FromStr for Database {
 fn split(url: &str) -> Result<(&str, &str)> {
     let is_ours = |scheme: &str| ["postgres", "postgresql"].contains(&&*scheme.to_lowercase());
     let Some((_, rest)) = url.split_once("://").filter(|(scheme, _)| is_ours(scheme)) else {
-        return Err(invalid("write it as postgres://USER@HOST/DATABASE"));
+        return Err(invalid("it begins with neither `postgres` nor `postgresql` and `://`"));
     };
     // Otherwise a part of the password would be taken for a host or a user, and be shown as one.
     if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['@', '/', '?'])) {

@@ -113,6 +113,8 @@ class Settings(TypedDict, total=False):
     """`host:port`, on UDP. Port 0 picks a free one. With none, the node only dials."""
     monitor: str | None
     """`host:port`, on TCP, at which it answers `/metrics`, `/healthz` and `/readyz`."""
+    postgres: str | None
+    """The URL of a database for the log. While another node has it there, a start stands by."""
     trust: Mapping[Any, Patterns] | None
     """Each root, as a peer, with the patterns that it may grant."""
     peers: Mapping[str, Peer] | None

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealwire_log::{ExportHeader, Filter, Follower, Log, Reader, Row, Storage, View};
+use sealwire_log::{ExportHeader, Filter, Follower, LogError, Reader, Row, Storage, View};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::{Identity, Position, Time};
 use tokio::runtime::Handle;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::Evidence;
 use super::excerpt::{self, Excerpt, Subject};
 use crate::control::{self, RelatedTasks, ShowTask};
-use crate::{Directory, Error, Node, Result};
+use crate::{Directory, Error, Node, PostgresUrl, Result};
 
 /// How often a follower looks for new entries.
 pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -88,19 +88,43 @@ impl Local {
     /// A node's directory, running or not, or its `log` directory, or an export. The first query
     /// reads the whole journal, to index it in the temporary directory. Only a task's envelopes are
     /// asked of the node, if the path is its directory and it runs.
+    ///
+    /// A directory may have its log in the database that its `sealwire.toml` names. Since another
+    /// may have written that, it is not sent `PGPASSWORD`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, None)
+    }
+
+    /// Like [`open`](Self::open). The log of a directory that holds none is looked for in `database`.
+    pub fn open_with(path: impl AsRef<Path>, database: Option<&PostgresUrl>) -> Result<Self> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
             let taken = Some(ExportHeader::read(path)?.taken);
             return Ok(Self { taken, ..Self::new(name, Storage::export(path.to_owned())) });
         }
         let directory = Directory::new(path);
-        if Log::exists(&directory.storage()) {
-            let log = Self::new(name, directory.storage());
+        if directory.has_log_in_files() {
+            let log = Self::new(name, directory.files());
             return Ok(Self { directory: Some(directory), ..log });
         }
-        let log = Some(Storage::directory(path)).filter(Log::exists);
-        Ok(Self::new(name, log.ok_or_else(|| sealwire_log::LogError::NoLog(path.into()))?))
+        if !matches!(Storage::directory(path).size(), Ok(0)) {
+            return Ok(Self::new(name, Storage::directory(path)));
+        }
+        let url = database.cloned().or(directory.postgres()?.map(PostgresUrl::foreign));
+        Self::in_directory(&url.into_iter().fold(directory, Directory::with_postgres))
+    }
+
+    /// The log of one's own directory, wherever its settings put it.
+    pub fn in_directory(directory: &Directory) -> Result<Self> {
+        let (name, storage) = (directory.path().display().to_string(), directory.storage()?);
+        match storage.size() {
+            Ok(0) => Err(LogError::NoLog(directory.path().into()).into()),
+            // Damage is for the audit to report.
+            Ok(_) | Err(LogError::Damaged(_)) => {
+                Ok(Self { directory: Some(directory.clone()), ..Self::new(name, storage) })
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// A log in any storage.

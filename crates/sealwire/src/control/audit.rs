@@ -85,10 +85,12 @@ impl Command for Sign {
     }
 }
 
-/// A reader whose kept head covers all that was logged. It needs the key only after a crash.
+/// A reader whose kept head covers all that was logged. It needs the key only after a crash. Of a
+/// node on another machine, it has the last head that was kept.
 async fn signed_reader(host: &mut Host) -> Result<Reader> {
     let reader = host.reader().await?;
-    if host.running().is_none() && reader.head().is_some_and(|head| head.size >= reader.size()) {
+    let is_signed = reader.head().is_some_and(|head| head.size >= reader.size());
+    if host.is_active_elsewhere() || host.running().is_none() && is_signed {
         return Ok(reader);
     }
     let node = host.node().await?;

@@ -3,11 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 
 use rustix::process::geteuid;
-use sealwire_log::{Log, LogError, Reader};
+use sealwire_log::{Log, LogError, Reader, View};
 use sealwire_proto::ledger::Ledger;
 
 use super::server::Server;
-use super::tenancy::try_turn;
+use super::tenancy::{TURN, try_turn};
 use crate::builder::blocking;
 use crate::directory::Lock;
 use crate::{Directory, Error, Node, Result};
@@ -24,6 +24,8 @@ pub struct Host {
 enum Opened {
     Nothing,
     Log(Box<(Log, Ledger)>),
+    /// A node on another machine has the log, so it is read through an index of our own.
+    Elsewhere(Reader),
     /// With its server, if it was started for this command.
     Node(Node, Option<Server>),
 }
@@ -78,7 +80,7 @@ impl Host {
                 return node.queue().ask(|writer| read(writer.log(), writer.ledger())).await;
             }
             Opened::Log(log) => return Ok(read(&log.0, &log.1)?),
-            Opened::Nothing => {
+            Opened::Nothing | Opened::Elsewhere(_) => {
                 let directory = self.directory.clone();
                 blocking(move || open_log(&directory))
             }
@@ -91,7 +93,23 @@ impl Host {
 
     /// Reads what is durable without holding a node up. Its methods block.
     pub async fn reader(&mut self) -> Result<Reader> {
-        self.read(|log, _| Ok(log.reader())).await
+        if let Opened::Elsewhere(reader) = &self.opened {
+            return Ok(reader.clone());
+        }
+        match self.read(|log, _| Ok(log.reader())).await {
+            Err(Error::Log(LogError::ActiveElsewhere)) if self.running().is_none() => {
+                let view = View::new(self.directory.storage()?);
+                let reader = blocking(move || Ok(view.reader(|_, _| ())?)).await?;
+                self.opened = Opened::Elsewhere(reader.clone());
+                Ok(reader)
+            }
+            reader => reader,
+        }
+    }
+
+    /// Whether [`reader`](Self::reader) found a node on another machine active on the log.
+    pub fn is_active_elsewhere(&self) -> bool {
+        matches!(self.opened, Opened::Elsewhere(_))
     }
 
     pub(super) async fn close(&mut self) -> Result<()> {
@@ -101,14 +119,15 @@ impl Host {
                 server.finish().await;
                 node.shutdown().await
             }
-            Opened::Nothing | Opened::Node(_, None) => Ok(()),
+            Opened::Nothing | Opened::Elsewhere(_) | Opened::Node(_, None) => Ok(()),
         }
     }
 }
 
 fn check_usable(directory: &Directory) -> Result<()> {
     let (path, log) = (directory.path().display(), directory.log_path().metadata());
-    let problem = match log {
+    // A log in PostgreSQL leaves only the locks here.
+    let problem = match log.or_else(|_| directory.path().join(TURN).metadata()) {
         Ok(log) if geteuid().is_root() && log.uid() != 0 => format!(
             "{path} belongs to user {}, whose node could not use the files that root would leave; \
              run this as that user",
@@ -125,10 +144,12 @@ fn check_usable(directory: &Directory) -> Result<()> {
 }
 
 fn open_log(directory: &Directory) -> Result<(Log, Ledger)> {
-    let absent = || Error::from(LogError::NoLog(directory.log_path()));
-    if !Log::exists(&directory.storage()) {
+    let (storage, url) = (directory.storage()?, directory.postgres()?);
+    let place = url.map_or(directory.log_path(), |url| url.to_string().into());
+    let absent = || Error::from(LogError::NoLog(place.clone()));
+    if !Log::exists(&storage) {
         return Err(absent());
     }
-    let (log, ledger) = Log::open(directory.storage())?;
+    let (log, ledger) = Log::open(storage)?;
     Ok((log, ledger.ok_or_else(absent)?))
 }

@@ -76,6 +76,25 @@ impl Command for Recover {
     }
 }
 
+/// Moves the log to a database, or with none to the directory, and has `sealwire.toml` say so. Yields
+/// the number of entries. See [`Storage::move_to`](sealwire_log::Storage::move_to).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MoveLog(pub Option<crate::PostgresUrl>);
+
+impl Command for MoveLog {
+    const NAME: &str = "move-log";
+    const IS_SLOW: bool = true;
+    type Item = u64;
+
+    async fn run(self, host: &mut Host, output: Output<u64>) -> Result<()> {
+        if host.running().is_some() {
+            return Err(crate::Error::Invalid("stop the node before moving its log".into()));
+        }
+        let directory = host.directory().clone();
+        output.send(blocking(move || directory.move_log(self.0)).await?).await
+    }
+}
+
 /// Runs an interrupted request again. See [`Node::rerun`](crate::Node::rerun).
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rerun(pub Position);

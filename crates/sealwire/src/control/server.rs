@@ -48,6 +48,7 @@ async fn dispatch(name: &str, stream: &mut UnixStream, host: Host) -> io::Result
         super::Discover,
         super::Left,
         super::Query,
+        super::MoveLog,
         super::Recover,
         super::Rerun,
         super::Revocations,

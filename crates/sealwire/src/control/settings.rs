@@ -1,5 +1,6 @@
 //! Commands about trust and peers.
 
+use sealwire_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
@@ -21,7 +22,20 @@ impl Command for ChangeTrust {
     type Item = ();
 
     async fn run(self, host: &mut Host, output: Output<()>) -> Result<()> {
-        let node = host.node().await?;
+        let node = match (host.node().await, &self) {
+            // This is how a standby is set up. A removal would seem to hold where it does not.
+            (Err(Error::Log(LogError::ActiveElsewhere)), Self::Add(root, patterns)) => {
+                host.directory().configure(|config| {
+                    let root = config.peers.resolve(root)?.identity();
+                    Ok(config.trust.extend(patterns.iter().map(|it| (root, it.clone()))))
+                })?;
+                tracing::warn!(
+                    "another node is active, so this holds only once this one takes over"
+                );
+                return output.send(()).await;
+            }
+            (node, _) => node?,
+        };
         let identity = |root: &str| node.resolve(root).map(|peer| peer.identity());
         match self {
             Self::Add(root, patterns) => {

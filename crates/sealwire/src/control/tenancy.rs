@@ -9,7 +9,7 @@ use crate::builder::blocking;
 use crate::directory::Lock;
 use crate::{Directory, Error, Node, Result};
 
-const TURN: &str = "turn.lock";
+pub(super) const TURN: &str = "turn.lock";
 const NODE: &str = "node.lock";
 
 /// A node's hold on its directory. The fields are released in their order.

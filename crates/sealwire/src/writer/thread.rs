@@ -66,6 +66,11 @@ impl Queue {
         !self.state.lock().is_closed
     }
 
+    /// Whether the log has failed, or has been taken over, and is not open again yet.
+    pub fn is_refusing(&self) -> bool {
+        self.state.lock().is_refusing
+    }
+
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.filled.notify_one();

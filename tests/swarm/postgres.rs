@@ -1,0 +1,82 @@
+//! A node whose log is in PostgreSQL. `processes/failover.rs` has those that die.
+
+use sealwire::log::LogError;
+use sealwire::{Error, Keypair, Node, NodeBuilder};
+use sealwire_test_postgres::{PASSWORD, Server};
+
+use crate::support::*;
+
+/// Each on an empty disk.
+fn tools(scratch: &tempfile::TempDir, server: &Server, root: &Node, runs: &Runs) -> NodeBuilder {
+    let directory = scratch.path().join(rand::random::<u64>().to_string());
+    let node = Node::builder(directory).key(Keypair::from_seed(&[7; 32])).postgres(server.url());
+    node.listen("127.0.0.1:0").trust(root, "count").handler("count", runs.counter())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_empty_disk_starts_from_a_snapshot_and_takes_no_missing_row_for_unseen() -> Outcome {
+    let (scratch, server, runs) = (tempfile::tempdir()?, Server::start()?, Runs::default());
+    let alice = Node::builder(scratch.path().join("alice")).start().await?;
+    let tools = || tools(&scratch, &server, &alice, &runs);
+    let unknown = tools().start().await.unwrap_err().to_string();
+    assert!(unknown.contains("has no log here"), "{unknown}");
+
+    let node = tools().new_log_if_missing().start().await?;
+    let task = alice.task("steps").open()?;
+    for step in 1..=100 {
+        task.call::<u64>(&node, "count", &()).key(step.to_string()).await?;
+    }
+    let log = node.head().await?.log;
+    node.shutdown().await?;
+
+    // A start that read all history would miss these.
+    server.sql(
+        "CREATE TABLE hidden AS SELECT * FROM sealwire.pieces WHERE entry BETWEEN 20 AND 80",
+    )?;
+    server.sql("DELETE FROM sealwire.pieces WHERE entry BETWEEN 20 AND 80")?;
+    let node = tools().start().await?;
+    assert_eq!(node.head().await?.log, log);
+    assert_eq!(task.call::<u64>(&node, "count", &()).await?, 101);
+    node.shutdown().await?;
+    server.sql("INSERT INTO sealwire.pieces TABLE hidden")?;
+
+    // The same identity on another log has no answers of its own to give.
+    let key = sealwire::Directory::new(scratch.path().join("alice")).key()?;
+    let harms = ["page = substring(page FROM 2) WHERE length(page) > 3000", "log = -1"];
+    for (number, harm) in harms.into_iter().enumerate() {
+        assert_ne!(server.sql(&format!("UPDATE sealwire.pages SET {harm} RETURNING 1"))?, "");
+        let node = tools().start().await?;
+        let again = Node::builder(scratch.path().join(format!("alice-{number}"))).key(key.clone());
+        let task = again.new_log_if_missing().start().await?.task("steps").open()?;
+        for step in [1, 15, 100] {
+            assert_eq!(task.call::<u64>(&node, "count", &()).key(step.to_string()).await?, step);
+        }
+        node.shutdown().await?;
+    }
+    assert_eq!(runs.count(), 101);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_the_database_down_its_node_says_so_and_peers_wait() -> Outcome {
+    let (scratch, mut server, runs) = (tempfile::tempdir()?, Server::start()?, Runs::default());
+    let alice = Node::builder(scratch.path().join("alice")).start().await?;
+    let node = tools(&scratch, &server, &alice, &runs).new_log_if_missing().start().await?;
+    let task = alice.new_task().open()?;
+    task.call::<u64>(&node, "count", &()).await?;
+
+    server.crash()?;
+    let waiting = tokio::spawn(task.call::<u64>(&node, "count", &()).into_future());
+    let own = node.new_task().open()?.call::<u64>(&node, "count", &()).await.unwrap_err();
+    let start = tools(&scratch, &server, &alice, &runs).start().await.unwrap_err();
+    for error in [own, start] {
+        assert!(matches!(error, Error::Log(LogError::Database { .. })), "{error}");
+        assert!(error.to_string().starts_with("cannot use postgres://sealwire@127.0.0.1:"));
+        assert!(!format!("{error:?}").contains(PASSWORD));
+    }
+    assert!(!waiting.is_finished() && runs.count() == 1);
+
+    server.resume()?;
+    assert_eq!(waiting.await??, 2);
+    Ok(())
+}
