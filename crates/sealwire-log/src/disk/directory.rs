@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::direct::DirectFile;
 use super::{Disk, DiskFile, Lock};
 
 pub(crate) struct Directory(pub PathBuf);
@@ -55,7 +56,12 @@ impl Disk for Directory {
     }
 
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(writable).open(self.0.join(name))?))
+        let path = self.0.join(name);
+        let file = File::options().read(true).write(writable).open(&path)?;
+        Ok(match writable.then(|| DirectFile::open(&path, &file)).transpose()?.flatten() {
+            Some(direct) => Arc::new(direct),
+            None => Arc::new(file),
+        })
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
@@ -102,7 +108,8 @@ impl DiskFile for File {
         // Only the one writer uses the file's cursor.
         let mut file = self;
         file.seek(SeekFrom::Start(offset))?;
-        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let filled = parts.iter().filter(|part| !part.is_empty());
+        let mut slices: Vec<_> = filled.map(|part| IoSlice::new(part)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
             match file.write_vectored(rest) {

@@ -1,5 +1,6 @@
 //! The few file operations that the journal needs, so that its recovery can run over a faulty disk.
 
+mod direct;
 mod directory;
 mod memory;
 
@@ -35,6 +36,10 @@ pub(crate) trait DiskFile: Send + Sync {
     /// Fills `buffer` unless the file ends first, and returns how much was read.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
     fn write_at(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
+    /// Writes where only zeros follow, if anything does. At least `zeros` more are written after it.
+    fn append_at(&self, offset: u64, parts: &[&[u8]], zeros: usize) -> io::Result<()> {
+        self.write_at(offset, &[parts, &[&vec![0; zeros]]].concat())
+    }
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }

@@ -9,10 +9,8 @@ use super::format::{
 use super::{Locator, Record};
 use crate::error::{At, Result};
 
-/// A shorter part is cheaper to copy than to hand to the kernel separately.
-const COPIED_PART_BYTES_MAX: usize = 4 << 10;
 /// Below this, a sync that also has to record a new file length takes much longer.
-const SMALL_FRAME_BYTES: u64 = 32 << 10;
+const SMALL_FRAME_BYTES: u64 = 64 << 10;
 const PADDING_BYTES_MAX: u64 = 1 << 20;
 
 pub(super) struct Appender {
@@ -21,29 +19,19 @@ pub(super) struct Appender {
     file_bytes: u64,
     /// Where the next frame goes.
     end: u64,
-    /// The file's length. Past `end` it holds zeros.
+    /// The least that the file's length is. Past `end` it holds zeros.
     allocated: u64,
     /// Bytes of small frames since the last large one. Padding grows with it, so that none is
     /// wasted on a short-lived process or between large frames.
     small_streak: u64,
     stamp: u32,
-    buffer: Vec<u8>,
 }
 
 impl Appender {
     /// The file must end at `end`.
     pub fn new(segment: Arc<Segment>, end: u64, file_bytes: u64, ends_in_mark: bool) -> Self {
-        let (stamp, buffer) = (rand::random(), Vec::new());
-        Self {
-            segment,
-            ends_in_mark,
-            file_bytes,
-            end,
-            allocated: end,
-            small_streak: 0,
-            stamp,
-            buffer,
-        }
+        let stamp = rand::random();
+        Self { segment, ends_in_mark, file_bytes, end, allocated: end, small_streak: 0, stamp }
     }
 
     pub fn is_full(&self) -> bool {
@@ -60,41 +48,25 @@ impl Appender {
         let length = MARK_BYTES + records.iter().map(stored_bytes).sum::<u64>();
         let header = FrameHeader { kind: FrameKind::Records, entry: first, length };
         let padding = self.padding(length);
-        let (segment, buffer) = (&*self.segment, &mut self.buffer);
-        buffer.clear();
-        buffer.extend(header.encode(segment, self.end));
+        let segment = &*self.segment;
 
-        let mut locators = Vec::with_capacity(records.len());
-        // The large parts, each with the place in the buffer where it belongs.
-        let mut borrowed: Vec<(usize, &[u8])> = Vec::new();
+        let (mut headers, mut locators) = (Vec::new(), Vec::new());
         let mut offset = self.end + FRAME_HEADER_BYTES as u64;
         for (entry, record) in (first..).zip(records) {
             let header = RecordHeader::new(record, self.stamp, locators.len() + 1 == records.len());
-            buffer.extend(header.encode(segment, offset, entry));
-            for part in [&record.encoding, &record.payloads] {
-                if part.len() <= COPIED_PART_BYTES_MAX {
-                    buffer.extend_from_slice(part);
-                } else {
-                    borrowed.push((buffer.len(), part));
-                }
-            }
+            headers.push(header.encode(segment, offset, entry));
             locators.push(header.locator(offset));
             offset += stored_bytes(record);
         }
-        buffer.extend(TRAILER);
-        buffer.resize(buffer.len() + padding as usize, 0);
-
-        let (mut parts, mut from) = (Vec::with_capacity(2 * borrowed.len() + 1), 0);
-        for (to, part) in borrowed {
-            parts.extend([&buffer[from..to], part]);
-            from = to;
+        let header = header.encode(segment, self.end);
+        let mut parts = vec![&header[..]];
+        for (header, record) in headers.iter().zip(records) {
+            parts.extend([&header[..], &record.encoding, &record.payloads]);
         }
-        parts.push(&buffer[from..]);
+        parts.push(TRAILER);
         // A crash before the sync returns leaves at most a torn frame, of which nobody was told.
-        segment.file.write_at(self.end, &parts).at(&segment.path)?;
+        segment.file.append_at(self.end, &parts, padding as usize).at(&segment.path)?;
         segment.file.sync().at(&segment.path)?;
-        buffer.clear();
-        buffer.shrink_to(256 << 10);
         self.end += length;
         self.allocated = self.allocated.max(self.end + padding);
         self.ends_in_mark = false;
@@ -120,7 +92,7 @@ impl Appender {
             FrameHeader { kind, entry, length: MARK_BYTES }.encode(&self.segment, self.end);
         file.write_at(self.end, &[&[&header[..], TRAILER].concat()]).at(path)?;
         self.end += MARK_BYTES;
-        if self.allocated > self.end {
+        if file.length().at(path)? > self.end {
             file.truncate(self.end).at(path)?;
         }
         file.sync().at(path)

@@ -1,0 +1,162 @@
+//! Appends past the page cache. Filling it and then writing it back costs several times what the
+//! disk does, and a journal is seldom read.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use parking_lot::Mutex;
+
+use super::DiskFile;
+
+/// Offsets, lengths and memory are aligned to this. A disk with smaller blocks mostly emulates them.
+const BLOCK_BYTES: usize = 4096;
+/// The most that one system call writes.
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// A file whose appends go straight to the disk. All else goes through the page cache, which Linux
+/// keeps coherent with them.
+pub(super) struct DirectFile {
+    cached: File,
+    direct: File,
+    staging: Mutex<Staging>,
+}
+
+#[derive(Default)]
+struct Staging {
+    memory: Vec<u8>,
+    /// Where the last append ended, and the bytes of its last, partial block.
+    edge: Option<(u64, Vec<u8>)>,
+}
+
+impl DirectFile {
+    /// `None` unless the file system says that it takes direct writes of our blocks.
+    #[cfg(target_os = "linux")]
+    pub fn open(path: &Path, cached: &File) -> io::Result<Option<Self>> {
+        use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
+
+        let fits = |alignment: u32| BLOCK_BYTES.is_multiple_of(alignment as usize);
+        let status = statx(cached, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
+        if !status.is_ok_and(|it| fits(it.stx_dio_mem_align) && fits(it.stx_dio_offset_align)) {
+            return Ok(None);
+        }
+        let direct = open(path, OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Some(Self {
+            cached: cached.try_clone()?,
+            direct: direct.into(),
+            staging: Mutex::default(),
+        }))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn open(_: &Path, _: &File) -> io::Result<Option<Self>> {
+        Ok(None)
+    }
+
+    /// The bytes before `offset` in its block, which have to be written again with it.
+    fn edge_at(&self, offset: u64, known: Option<(u64, Vec<u8>)>) -> io::Result<Vec<u8>> {
+        if let Some((_, edge)) = known.filter(|(end, _)| *end == offset) {
+            return Ok(edge);
+        }
+        let mut edge = vec![0; offset as usize % BLOCK_BYTES];
+        let start = offset - edge.len() as u64;
+        self.cached.read_exact_at(&mut edge, start).map(|()| edge)
+    }
+}
+
+impl DiskFile for DirectFile {
+    fn append_at(&self, offset: u64, parts: &[&[u8]], zeros: usize) -> io::Result<()> {
+        let Staging { memory, edge: known } = &mut *self.staging.lock();
+        let edge = self.edge_at(offset, known.take())?;
+        let mut at = offset - edge.len() as u64;
+        let length = edge.len() + parts.iter().map(|part| part.len()).sum::<usize>();
+        let mut unwritten = (length + zeros).next_multiple_of(BLOCK_BYTES);
+        let (end, room) = (at + length as u64, unwritten.min(CHUNK_BYTES));
+        memory.resize(memory.len().max(room + BLOCK_BYTES), 0);
+        let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+
+        let mut sources = [&edge[..]].into_iter().chain(parts.iter().copied());
+        let (mut source, mut next_edge): (&[u8], _) = Default::default();
+        while unwritten > 0 {
+            let chunk = &mut memory[start..][..room.min(unwritten)];
+            let mut filled = 0;
+            while filled < chunk.len() {
+                let Some(rest) =
+                    Some(source).filter(|it| !it.is_empty()).or_else(|| sources.next())
+                else {
+                    break;
+                };
+                let taken;
+                (taken, source) = rest.split_at(rest.len().min(chunk.len() - filled));
+                chunk[filled..][..taken.len()].copy_from_slice(taken);
+                filled += taken.len();
+            }
+            chunk[filled..].fill(0);
+            if filled > 0 {
+                next_edge = chunk[filled - filled % BLOCK_BYTES..filled].to_vec();
+            }
+            self.direct.write_all_at(chunk, at)?;
+            (at, unwritten) = (at + chunk.len() as u64, unwritten - chunk.len());
+        }
+        *known = Some((end, next_edge));
+        Ok(())
+    }
+
+    fn length(&self) -> io::Result<u64> {
+        self.cached.length()
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        DiskFile::read_at(&self.cached, offset, buffer)
+    }
+
+    fn write_at(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
+        self.staging.lock().edge = None;
+        DiskFile::write_at(&self.cached, offset, parts)
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.staging.lock().edge = None;
+        self.cached.truncate(length)
+    }
+
+    /// A direct write may still lie in the disk's own cache, and the file's length in the kernel's.
+    fn sync(&self) -> io::Result<()> {
+        self.cached.sync()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    /// Through a plain descriptor, so that it runs on every file system.
+    #[test]
+    fn appends_of_any_shape_leave_their_bytes_and_then_only_zeros() {
+        let cached = tempfile::tempfile().unwrap();
+        let direct = cached.try_clone().unwrap();
+        let file = DirectFile { cached, direct, staging: Mutex::default() };
+        let (mut random, mut expected) = (SmallRng::seed_from_u64(1), Vec::new());
+        for round in 0..120 {
+            let to_block = BLOCK_BYTES - expected.len() % BLOCK_BYTES;
+            let sizes = [0, 1, 100, to_block, BLOCK_BYTES, CHUNK_BYTES - BLOCK_BYTES + to_block];
+            let mut size = || sizes[random.random_range(0..if round % 10 == 0 { 6 } else { 5 })];
+            let parts = [vec![round + 1; size()], vec![round + 2; size()], vec![round + 3; size()]];
+            let parts = parts.each_ref().map(|part| &part[..]);
+            match round % 7 {
+                6 => file.write_at(expected.len() as u64, &parts),
+                _ => file.append_at(expected.len() as u64, &parts, size()),
+            }
+            .unwrap();
+            expected.extend(parts.concat());
+        }
+        let mut found = vec![0; file.length().unwrap() as usize];
+        file.read_at(0, &mut found).unwrap();
+        assert!(found.starts_with(&expected));
+        assert!(found[expected.len()..].iter().all(|&byte| byte == 0));
+    }
+}
