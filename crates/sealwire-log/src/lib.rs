@@ -2,7 +2,6 @@
 //! `docs/storage.md` describes both.
 
 mod archive;
-mod cache;
 mod disk;
 mod erasure;
 mod error;

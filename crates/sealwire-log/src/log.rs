@@ -99,7 +99,7 @@ impl Log {
                 // The last snapshot may name entries that are archived now.
                 wants_checkpoint |= matches!(entry.event(), Event::Archived { .. });
             } else if !matches!(entry.event(), Event::Sent(sent) if sent.answers_auditor()) {
-                self.durable.keep(number, entry);
+                self.durable.keep_newest(number, entry);
             }
         }
         if wants_checkpoint { self.checkpoint(ledger, |_| true) } else { Ok(()) }

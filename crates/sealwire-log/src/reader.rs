@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use sealwire_proto::cache::Cache;
 use sealwire_proto::history::{Fact, History, HistoryError};
-use sealwire_proto::record::Entry;
+use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Digest, Head};
 
-use crate::cache::Cache;
 use crate::error::{LogError, Result};
 use crate::journal::Stored;
 use crate::shared::Shared;
@@ -100,19 +100,36 @@ impl History for Reader {
     }
 }
 
-/// A reader that keeps the entries that it decoded lately.
+/// A reader that keeps the entries that it decoded lately, and the counts that were charged lately.
 pub(crate) struct CachingReader {
     pub reader: Reader,
     entries: Mutex<Cache<u64, Arc<Entry>>>,
+    totals: Mutex<Cache<Fact, u64>>,
 }
 
 impl CachingReader {
     pub fn new(reader: Reader) -> Self {
-        let entries = Mutex::new(Cache::new(reader.0.storage.tuning.cached_entry_bytes));
-        Self { reader, entries }
+        let tuning = reader.0.storage.tuning;
+        let entries = Mutex::new(Cache::new(tuning.cached_entry_bytes));
+        Self { reader, entries, totals: Mutex::new(Cache::new(tuning.cached_totals)) }
     }
 
-    pub fn keep(&self, number: u64, entry: Arc<Entry>) {
+    /// It must be given every new entry that charges a count, or it would answer with an old total.
+    pub fn keep_newest(&self, number: u64, entry: Arc<Entry>) {
+        if let Event::Received(received) = entry.event() {
+            let mut totals = self.totals.lock();
+            received
+                .judgement
+                .counts
+                .iter()
+                .for_each(|&(fact, total)| totals.insert(fact, total, 1));
+        } else if let Event::Summary(_) = entry.event() {
+            self.totals.lock().clear();
+        }
+        self.keep(number, entry);
+    }
+
+    fn keep(&self, number: u64, entry: Arc<Entry>) {
         // Decoded, an encoding takes about three times its size again.
         let weight = 512 + stored_bytes(&entry) + 3 * entry.bytes().len();
         self.entries.lock().insert(number, entry, weight);
@@ -133,7 +150,8 @@ impl History for CachingReader {
 
     #[inline]
     fn latest(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
-        self.reader.latest(fact)
+        let total = self.totals.lock().get(&fact);
+        total.map_or_else(|| self.reader.latest(fact), |total| Ok(Some(total)))
     }
 
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {

@@ -14,6 +14,8 @@ pub(crate) struct Tuning {
     pub merge_width: usize,
     /// Decoded entries kept for the writer, by their stored size.
     pub cached_entry_bytes: usize,
+    /// Uses and budgets kept likewise, so that thousands of live tasks read no page.
+    pub cached_totals: usize,
     /// Otherwise all work, the indexer's too, is done in the caller.
     pub uses_threads: bool,
 }
@@ -27,6 +29,7 @@ impl Tuning {
         page_rows: 168,
         merge_width: 8,
         cached_entry_bytes: 8 << 20,
+        cached_totals: 100_000,
         uses_threads: true,
     };
 
@@ -39,6 +42,7 @@ impl Tuning {
         page_rows: 16,
         merge_width: 3,
         cached_entry_bytes: 32 << 10,
+        cached_totals: 4,
         uses_threads: false,
     };
 }

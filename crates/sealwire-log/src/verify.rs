@@ -189,7 +189,7 @@ impl Checker {
         let ledger = replay(&mut self.ledger, &entry)?;
         (report.identity, report.log) = (Some(ledger.identity()), Some(ledger.log()));
         self.scratch.add(&entry, locator)?;
-        self.history.keep(number, entry);
+        self.history.keep_newest(number, entry);
         report.size += 1;
         Ok(())
     }

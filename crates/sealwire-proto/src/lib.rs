@@ -3,6 +3,7 @@
 
 pub mod admission;
 pub mod burst;
+pub mod cache;
 pub mod capability;
 pub mod cbor;
 mod clock;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use sealwire_proto::cache::Cache;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Cache;
 use crate::error::{LogError, Result};
 
 /// With its checksum a page stays under 4 KiB, past which sled's memory use grows. It holds a whole

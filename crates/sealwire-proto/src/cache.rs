@@ -4,8 +4,9 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-/// Two generations: when the young one is full, the old one is dropped whole.
-pub(crate) struct Cache<K, V> {
+/// Two generations: when the young one is full, the old one is dropped whole. So whatever is new
+/// stays a while, which the usual scan-resistant caches do not promise.
+pub struct Cache<K, V> {
     young: HashMap<K, (V, usize)>,
     old: HashMap<K, (V, usize)>,
     young_weight: usize,
@@ -13,11 +14,13 @@ pub(crate) struct Cache<K, V> {
 }
 
 impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
+    /// One that holds at most `weight` in all.
     pub fn new(weight: usize) -> Self {
         let (young, old) = Default::default();
         Self { young, old, young_weight: 0, generation_weight: weight / 2 }
     }
 
+    #[inline]
     pub fn get(&mut self, key: &K) -> Option<V> {
         if let Some((value, _)) = self.young.get(key) {
             return Some(value.clone());
@@ -27,6 +30,7 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
         Some(value)
     }
 
+    /// It ignores what is heavier than half of the cache.
     pub fn insert(&mut self, key: K, value: V, weight: usize) {
         if weight > self.generation_weight {
             return;
@@ -36,11 +40,29 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
             self.young.clear();
             self.young_weight = 0;
         }
+        let replaced = self.young.insert(key, (value, weight));
         self.young_weight += weight;
-        self.young.insert(key, (value, weight));
+        self.young_weight -= replaced.map_or(0, |(_, weight)| weight);
     }
 
     pub fn clear(&mut self) {
         *self = Self::new(self.generation_weight * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_value_never_comes_back() {
+        let (mut cache, mut newest) = (Cache::new(8), [None; 7]);
+        for step in 0..1000usize {
+            let (key, asked) = (step * step % 7, step * 5 % 7);
+            cache.insert(key, step, 1);
+            newest[key] = Some(step);
+            assert_eq!(cache.get(&key), Some(step));
+            assert!(cache.get(&asked).is_none_or(|value| Some(value) == newest[asked]));
+        }
     }
 }
