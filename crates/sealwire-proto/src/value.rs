@@ -18,6 +18,7 @@ pub use decode::decode;
 pub use encode::encode;
 pub use json::from_json;
 pub(crate) use json::{Key, Quoted, is_bare_in_key, json_length};
+pub(crate) use view::is_key;
 pub use view::{Entries, Items, Number, ValueRef, View};
 
 const HALF: u8 = 0xf9;

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::counts::Counts;
 use super::{Attempt, Policy, UNLISTED, check_rules};
 use crate::burst::{Burst, Message};
-use crate::envelope::{Kind, RequestId};
+use crate::envelope::{Kind, RequestId, Scope};
 use crate::grant::Link;
 use crate::history::{Fact, History, HistoryError, Numbers, Stories};
 use crate::ledger::Ledger;
@@ -65,6 +65,8 @@ pub(crate) struct Judge<'a, H> {
     policy: &'a Policy,
     ledger: &'a Ledger,
     shows_standing: bool,
+    /// The last scope whose chain passed steps 5 and 6. Requests change nothing that those look at.
+    sound_scope: Option<&'a Scope>,
     history: &'a H,
     now: Time,
     numbers: Numbers<'a, H>,
@@ -82,6 +84,7 @@ impl<'a, H: History> Judge<'a, H> {
             ledger,
             policy,
             shows_standing: false,
+            sound_scope: None,
             history,
             now,
             numbers: Numbers::new(history),
@@ -92,7 +95,7 @@ impl<'a, H: History> Judge<'a, H> {
         }
     }
 
-    pub fn judge(mut self, carrier: &Identity, burst: &Burst) -> Result<Judgement, JudgeError> {
+    pub fn judge(mut self, carrier: &Identity, burst: &'a Burst) -> Result<Judgement, JudgeError> {
         let route = &burst.route;
         if route.receiver != self.policy.identity {
             return Ok(Judgement::all(burst, Code::WrongReceiver));
@@ -143,7 +146,7 @@ impl<'a, H: History> Judge<'a, H> {
         Err(Stop::Verdict(verdict, about.map(|(first, _)| first.position())))
     }
 
-    fn fresh(&mut self, message: Message<'_>) -> Step<Option<Position>> {
+    fn fresh(&mut self, message: Message<'a>) -> Step<Option<Position>> {
         match &message.envelope.kind {
             Kind::Request { .. } => self.request(message).map(|()| None),
             Kind::Reply { request, part, ending } => {
@@ -165,11 +168,21 @@ impl<'a, H: History> Judge<'a, H> {
     }
 
     /// Steps 5 to 9.
-    fn request(&mut self, message: Message<'_>) -> Step {
+    fn request(&mut self, message: Message<'a>) -> Step {
         let (policy, capability) = (self.policy, &message.scope.capability);
-        let chain = policy.check_request(message)?;
-        policy.check_delegated(message)?;
-        policy.check_validity(chain, self.now)?;
+        let chain = match (&message.scope.chain, self.sound_scope) {
+            (Some(chain), Some(scope)) if std::ptr::eq(scope, message.scope) => {
+                policy.check_delegated(message)?;
+                chain
+            }
+            _ => {
+                let chain = policy.check_request(message)?;
+                policy.check_delegated(message)?;
+                policy.check_validity(chain, self.now)?;
+                self.sound_scope = Some(message.scope);
+                chain
+            }
+        };
         policy.check_times(message, self.now)?;
         self.shows_standing = true;
 

@@ -4,7 +4,7 @@ use super::field::Segment;
 use super::{Condition, Constraint, Field, Steps};
 use crate::cbor::{self, Malformed, Reader, Wire};
 use crate::limits::{NAME_BYTES_MAX, RULE_CONDITIONS_MAX};
-use crate::value::{ValueRef, shorten};
+use crate::value::{ValueRef, is_key, shorten};
 
 /// What a rule asks of a call's arguments.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -117,14 +117,21 @@ impl<'a> List<'a> {
         };
         if let Some(mut entries) = value.entries() {
             afford(entries.len())?;
+            let is_flat = self.fields().all(|field| field.len() == 1);
             while let Some((key, value)) = entries.next_bytes() {
+                // Most rules list only whole arguments, and most calls have no others.
+                let is_it =
+                    |field: &[Segment]| matches!(field, [Segment::Key(it)] if is_key(key, it));
+                if is_flat && place.is_empty() && self.fields().any(is_it) {
+                    continue;
+                }
                 let keys = || {
                     self.below(place).filter_map(|field| match field.last()? {
                         Segment::Key(listed) => Some((listed, field)),
                         Segment::EveryItem => None,
                     })
                 };
-                if let Some((_, inner)) = keys().find(|(listed, _)| listed.as_bytes() == key) {
+                if let Some((_, inner)) = keys().find(|(listed, _)| is_key(key, listed)) {
                     self.check(inner, value, open, steps)?;
                     continue;
                 }

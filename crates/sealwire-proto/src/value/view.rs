@@ -76,7 +76,7 @@ impl<'a> ValueRef<'a> {
         let mut entries = self.entries()?;
         loop {
             let (found, value) = entries.next_bytes()?;
-            if found == key.as_bytes() {
+            if is_key(found, key) {
                 return Some(value);
             }
             // Shorter keys come first.
@@ -98,6 +98,12 @@ impl<'a> ValueRef<'a> {
         let mut rest = self.bytes;
         skip(&mut rest).map_or(&[], |()| &self.bytes[..self.bytes.len() - rest.len()])
     }
+}
+
+/// Keys are too short to repay the call to `memcmp` that `==` makes.
+#[inline]
+pub(crate) fn is_key(found: &[u8], key: &str) -> bool {
+    found.len() == key.len() && found.iter().zip(key.as_bytes()).all(|(a, b)| a == b)
 }
 
 impl PartialEq for ValueRef<'_> {
