@@ -47,6 +47,13 @@ pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 256 << 20 };
 /// whole, and only then is a caller told that its request never left.
 pub const DEADLINE_SPREAD: Duration = Duration::from_millis(100);
 
+/// Receipts that take this much longer than twice the quickest show a queue. See `writer/pace.rs`.
+pub const RECEIPT_JITTER: Duration = Duration::from_millis(2);
+/// From this many envelopes on, a burst is worth its signatures and syncs, and waits for no receipt.
+pub const BURST_WORTHWHILE: usize = 64;
+/// The longest that a smaller one waits for a receipt, in case none comes.
+pub const GATHER_MAX: Duration = Duration::from_millis(50);
+
 /// Handlers running at once, unless the builder says otherwise.
 pub const HANDLERS_AT_ONCE: usize = 4096;
 /// How many of them one task gets. Whoever asks for a few means to use them, so it keeps back only one

@@ -5,6 +5,7 @@ mod answering;
 mod backlog;
 pub mod command;
 mod links;
+mod pace;
 mod revoking;
 mod sending;
 mod serving;
@@ -165,7 +166,7 @@ impl Writer {
 
     /// Begins a new log id. The writer then starts afresh, since all that it had in hand is void.
     pub fn recover(&mut self) -> Result {
-        self.seal_all()?;
+        self.seal_all();
         self.halt();
         self.record(Event::Born {
             identity: self.ledger.identity(),
@@ -213,6 +214,7 @@ impl Writer {
     pub fn patience(&self) -> Option<Duration> {
         let commit = self.uncommitted_since.map_or(Time::NEVER, |since| since + RIDE_ALONG);
         let wake = commit.min(self.next_sweep).min(self.upkeep.next_wake());
+        let wake = wake.min(self.links.held_until);
         (wake != Time::NEVER).then(|| wake.since(self.setup.clock.now()))
     }
 
@@ -249,7 +251,7 @@ impl Writer {
     fn flush(&mut self) -> Result {
         loop {
             self.claim()?;
-            self.seal_all()?;
+            self.seal_due();
             self.answer_joined()?;
             let is_due = self.uncommitted_since.is_some_and(|since| since + RIDE_ALONG <= self.now);
             if !(self.must_commit

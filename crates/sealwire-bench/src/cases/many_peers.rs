@@ -1,5 +1,7 @@
 //! One receiver with many peers, busy or quiet. Each peer is a whole node, all in this process.
 
+use std::cell::RefCell;
+
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use sealwire::{Node, Task};
@@ -13,7 +15,7 @@ use crate::harness::{Bench, Report, usage};
 pub const CASES: &[Case] = &[
     Case {
         name: "many-peers",
-        about: "sends from 100 nodes into one, with 4,096 in flight among them",
+        about: "sends from 100 nodes into one, each with its share of 4,096 in flight",
         run: |bench| Box::pin(busy(bench)),
         roles: &[],
     },
@@ -43,8 +45,18 @@ async fn connect(bench: &Bench, pair: &Pair) -> Result<Vec<Task>> {
 async fn busy(bench: &Bench) -> Result<Report> {
     let pair = Pair::start(bench).await?;
     let tasks = connect(bench, &pair).await?;
-    let send = async |number| pair.send_in(&tasks[number as usize % tasks.len()], number).await;
-    Ok(Report::from(pair.measure(bench, WINDOW, send).await?).with("peers", tasks.len()))
+    // A slot takes back the sender that it has just put down, so each has a closed loop of its own.
+    let free = RefCell::new(Vec::from_iter(tasks.iter().cycle().take(bench.sized(WINDOW))));
+    let send = async |number| {
+        let task = free.borrow_mut().pop().expect("there is one for each slot");
+        pair.send_in(task, number).await?;
+        free.borrow_mut().push(task);
+        Ok(())
+    };
+    let measured = pair.measure(bench, WINDOW, send).await?;
+    let in_turn = async |number| pair.send_in(&tasks[number as usize % tasks.len()], number).await;
+    let in_turn = pair.measure(bench, WINDOW, in_turn).await?;
+    Ok(Report::from(measured).beside("in_turn", in_turn).with("peers", tasks.len()))
 }
 
 async fn idle(bench: &Bench) -> Result<Report> {

@@ -25,6 +25,8 @@ use crate::writer::command::{Arrived, Command, Gate, Greeting, Room, SessionId};
 const HELLO_BYTES_MAX: usize = 1024;
 /// The least that a frame takes of its stream's room, which bounds how many can be waiting.
 const FRAME_COST_MIN: usize = 16 << 10;
+/// The most that it takes, so that a large one arrives while the one before it is being logged.
+const FRAME_COST_MAX: usize = STREAM_WINDOW_BYTES / 2;
 /// A frame that holds shared memory gets this long. A known peer's gets a second more for each of
 /// these bytes that have come, so one that stalls soon loses its share.
 const FRAME_PATIENCE: Duration = Duration::from_secs(10);
@@ -145,8 +147,8 @@ impl Session {
                 return Ok(());
             };
             // A stranger has one frame at a time.
-            let cost = if is_known { lengths.0.saturating_add(lengths.1) } else { usize::MAX };
-            let mut share = acquire(&room, cost.clamp(FRAME_COST_MIN, STREAM_WINDOW_BYTES)).await;
+            let cost = lengths.0.saturating_add(lengths.1).clamp(FRAME_COST_MIN, FRAME_COST_MAX);
+            let mut share = acquire(&room, if is_known { cost } else { STREAM_WINDOW_BYTES }).await;
             // The frame that it waited for may have been admitted.
             let is_known = self.gate.borrow().is_known;
 
@@ -160,7 +162,7 @@ impl Session {
                 return Err(io::Error::other("a burst came on another lane's stream"));
             }
             // Opened, its grants can take far more than they did on the wire.
-            let size = arrival.authentic().map_or(0, |burst| burst.size().min(STREAM_WINDOW_BYTES));
+            let size = arrival.authentic().map_or(0, |burst| burst.size().min(FRAME_COST_MAX));
             if size > share.num_permits() {
                 share.merge(acquire(&room, size - share.num_permits()).await);
             }
@@ -214,7 +216,11 @@ impl Session {
         let open = move || Arrival::open(&burst, payloads, &verifier);
         let arrival = match is_known {
             false => self.network.strangers.open(open).await?,
-            true if size < BLOCKING_BYTES => open(),
+            true if size < BLOCKING_BYTES => {
+                self.network.queue.rouse();
+
+                open()
+            }
             true => tokio::task::spawn_blocking(open).await?,
         };
         Ok((arrival, memory))

@@ -23,6 +23,8 @@ pub struct Links {
     pub peers: BTreeMap<Identity, Link>,
     /// Peers that have envelopes waiting for a seal.
     pub unsealed: Vec<Identity>,
+    /// When the first of those that wait for a receipt stops waiting.
+    pub held_until: Time,
 }
 
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Links {
             let link: &mut Link = peers.entry(*identity).or_default();
             peer.unreceipted.values().for_each(|burst| link.flows.inherit(burst.sent()));
         }
-        Self { run: rand::random(), peers, unsealed: Vec::new() }
+        Self { run: rand::random(), peers, unsealed: Vec::new(), held_until: Time::NEVER }
     }
 
     #[inline]
@@ -264,10 +266,11 @@ impl Writer {
         for burst in
             numbers.iter().filter_map(|&n| self.ledger.unreceipted(&peer, Position::new(n, 0)))
         {
-            link.flows.release(burst.sent());
+            link.flows.release(burst.sent(), self.now);
         }
         if let (Event::Linked { .. }, Some(session)) = (&event, &mut link.session) {
             (session.stage, link.trouble) = (Stage::Linked, None);
+            link.flows.pace.forget_receipts();
         }
         let is_forked = matches!(event, Event::Forked { .. });
         self.record(event);

@@ -67,6 +67,7 @@ impl Writer {
         }
         due.into_iter().try_for_each(|(peer, outgoing)| self.offer(peer, outgoing))?;
         // Sealed now, or they would still be due if this ran again before the commit.
-        self.seal_all()
+        self.seal_all();
+        Ok(())
     }
 }

@@ -10,9 +10,13 @@ use sealwire_proto::record::{Event, Sent};
 use sealwire_proto::{Code, Identity, Position, TaskId, Time, Verdict, Version};
 
 use super::command::{Outgoing, Report, Then};
+use super::pace::Pace;
 use super::{Result, Writer};
 use crate::Peer;
-use crate::limits::{DEADLINE_SPREAD, FLOW_CREDIT, LARGE_PAYLOAD_BYTES, Load, PEER_CREDIT};
+use crate::limits::{
+    BURST_WORTHWHILE, DEADLINE_SPREAD, FLOW_CREDIT, GATHER_MAX, LARGE_PAYLOAD_BYTES, Load,
+    PEER_CREDIT,
+};
 
 /// Envelopes that must stay in order.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,6 +51,8 @@ struct Gathered {
     about: Vec<Option<Position>>,
     then: Vec<Then>,
     first_deadline: Time,
+    /// When it is sealed at the latest.
+    due: Time,
 }
 
 /// All that is on its way to one peer.
@@ -58,6 +64,7 @@ pub struct Flows {
     paused: HashSet<TaskId>,
     requests: Load,
     pub replies: Load,
+    pub pace: Pace,
     next_sequence: u64,
     gathered: [Option<Box<Gathered>>; Stream::ALL.len()],
     /// The idempotency keys in `gathered`, which the log does not know yet.
@@ -131,14 +138,31 @@ impl Flows {
 
     /// Counts a burst that an earlier run left unreceipted.
     pub fn inherit(&mut self, sent: &Sent) {
+        self.note_sent(sent.burst.route.lane.stream);
         for (message, about) in sent.messages() {
             let id = FlowId::of(&message.envelope.kind, message.scope.task, about);
             self.charge(id, sent.burst.route.lane.stream, message.size());
         }
     }
 
-    pub fn release(&mut self, sent: &Sent) {
+    fn note_sent(&mut self, stream: Stream) {
+        if stream == Stream::Requests {
+            self.pace.note_sent();
+        }
+    }
+
+    /// Until when the gathered requests wait for a receipt, if they do.
+    fn held_until(&self, now: Time) -> Option<Time> {
+        let gathered = self.gathered[Stream::Requests as usize].as_ref()?;
+        let is_small = gathered.builder.count() < BURST_WORTHWHILE;
+        (is_small && gathered.due > now && self.pace.is_congested()).then_some(gathered.due)
+    }
+
+    pub fn release(&mut self, sent: &Sent, now: Time) {
         let burst = &sent.burst;
+        if burst.route.lane.stream == Stream::Requests {
+            self.pace.note_settled(burst.route.time, now);
+        }
         self.total(burst.route.lane.stream).remove(burst.count(), burst.payloads().bytes().len());
         for (message, about) in sent.messages() {
             let Some(id) = FlowId::of(&message.envelope.kind, message.scope.task, about) else {
@@ -393,8 +417,19 @@ impl Writer {
         flows.charge(outgoing.flow(), stream, outgoing.unsealed.slot.size());
         let gathered = flows.gathered[stream as usize].get_or_insert_with(|| {
             self.links.unsealed.push(peer);
-            Box::new(Gathered { first_deadline: deadline, ..Gathered::default() })
+            let due = self.now + GATHER_MAX;
+            Box::new(Gathered { first_deadline: deadline, due, ..Gathered::default() })
         });
+        gathered.due = match &outgoing.then {
+            // Held, it must still have most of its time left.
+            Then::Wait(waiter)
+                if !waiter.wants_only_logged
+                    && waiter.until.min(deadline) > gathered.due + 10 * GATHER_MAX =>
+            {
+                gathered.due
+            }
+            _ => self.now,
+        };
         gathered.builder.push(outgoing.unsealed);
         gathered.about.push(outgoing.about);
         gathered.then.push(outgoing.then);
@@ -410,6 +445,7 @@ impl Writer {
         let Gathered { builder, about, then, .. } = *gathered;
         let first_sequence = link.flows.next_sequence;
         link.flows.next_sequence += builder.count() as u64;
+        link.flows.note_sent(stream);
         let offered = link.is_linked();
 
         let sender = self.ledger.identity();
@@ -432,10 +468,32 @@ impl Writer {
         self.links.get(peer).flows.gathered_keys.clear();
     }
 
-    /// Nothing waits for a burst to fill: whatever has been gathered is sealed before each commit.
-    pub(super) fn seal_all(&mut self) -> Result {
+    pub(super) fn seal_all(&mut self) {
         self.record_finished();
         std::mem::take(&mut self.links.unsealed).into_iter().for_each(|peer| self.seal_peer(peer));
-        Ok(())
+    }
+
+    /// Nothing waits for a burst to fill: whatever has been gathered is sealed before each commit,
+    /// except the few requests that would only queue at a congested peer.
+    pub(super) fn seal_due(&mut self) {
+        self.links.held_until = Time::NEVER;
+        if !self.after_commit.is_empty() {
+            return self.seal_all();
+        }
+        self.record_finished();
+        let mut peers = std::mem::take(&mut self.links.unsealed);
+        peers.sort_unstable();
+        peers.dedup();
+        for peer in peers {
+            let link = self.links.get(peer);
+            let Some(until) = link.flows.held_until(self.now).filter(|_| link.is_linked()) else {
+                self.seal_peer(peer);
+                continue;
+            };
+            let others = Stream::ALL.into_iter().filter(|stream| *stream != Stream::Requests);
+            others.for_each(|stream| self.seal(peer, stream));
+            self.links.held_until = self.links.held_until.min(until);
+            self.links.unsealed.push(peer);
+        }
     }
 }

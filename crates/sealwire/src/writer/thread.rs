@@ -44,6 +44,11 @@ impl Queue {
         }
     }
 
+    /// Says that a command is about to come, so that the writer wakes while it is being prepared.
+    pub fn rouse(&self) {
+        self.push(Command::run(|_| Ok(())));
+    }
+
     /// Runs `ask` on the writer, and answers once all that it did is durable.
     pub async fn ask<T: Send + 'static>(
         &self,

@@ -102,7 +102,7 @@ impl Writer {
         if signalled.is_empty() {
             return Ok(());
         }
-        self.seal_all()?;
+        self.seal_all();
         let is_stopped = |cause: Position| signalled.binary_search(&cause).is_ok();
         let onward = self.ledger.calls().filter(|(_, call)| call.cause.is_some_and(is_stopped));
         let mut onward: Vec<_> = onward.map(|(_, call)| call.position).collect();
@@ -204,7 +204,10 @@ impl Writer {
                 self.end(request, ending, Some(slot(&last)))?;
             }
         }
-        if has_any { self.seal_all() } else { Ok(()) }
+        if has_any {
+            self.seal_all();
+        }
+        Ok(())
     }
 
     /// Runs an interrupted request again, as its operator asks. Its deadline and its grant's expiry
