@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 from fixture import Fault, Json, Request, Server, text
@@ -20,6 +21,7 @@ LISTS = {
     "resources/templates/list": "resourceTemplates",
 }
 PAGE = 2
+CACHEABLE = {"cacheScope": "public", "ttlMs": 3_600_000}
 NAME_FORM = {
     "method": "elicitation/create",
     "params": {
@@ -38,6 +40,13 @@ class Scripted(Server):
         return super().describe() | {"instructions": offer().get("instructions", "")}
 
     def heard(self, message: Json, headers: Json) -> None:
+        # Asked to `hold` a method, it stops short of it, and never takes it up if its host dies.
+        host = os.getppid()
+        while "method" in message and offer().get("hold") == message["method"]:
+            (FOLDER / "holding").touch()
+            time.sleep(0.02)
+        if os.getppid() != host:
+            os._exit(0)
         with (FOLDER / "heard.jsonl").open("a") as file:
             file.write(json.dumps(message | {"headers": headers}) + "\n")
 
@@ -45,7 +54,7 @@ class Scripted(Server):
         if field := LISTS.get(request.method):
             items, start = offer().get(field, []), int(request.params.get("cursor", 0))
             more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(items) else {}
-            return {field: items[start : start + PAGE], "cacheScope": "public", **more}
+            return {field: items[start : start + PAGE], **CACHEABLE, **more}
         match request.method:
             case "tools/call":
                 return self.call(request)

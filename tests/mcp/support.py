@@ -48,6 +48,14 @@ def denied(response):
     return said(response)
 
 
+def is_asked(response):
+    return response["result"].get("resultType") == "input_required"
+
+
+def decision(row):
+    return dict(field.split("=") for field in row["key"].split())
+
+
 class World:
     """One test's folder, and the processes that it started."""
 
@@ -108,6 +116,9 @@ class Scripted:
         (self.folder / "next.json").write_text(json.dumps(self.offered))
         (self.folder / "next.json").replace(self.folder / "offer.json")
 
+    def is_holding(self):
+        return (self.folder / "holding").exists()
+
     def heard(self, method="tools/call"):
         lines = (self.folder / "heard.jsonl").read_text().split("\n")[:-1]
         return [message for message in map(json.loads, lines) if message.get("method") == method]
@@ -131,8 +142,16 @@ class Node:
         (self.path / "next").replace(self.path / name)
 
     def configure(self, settings):
-        """Puts these before what mcp.toml has."""
-        self.write("mcp.toml", settings + "\n" + (self.path / "mcp.toml").read_text())
+        """Puts these before what mcp.toml has, but for its version."""
+        self.edit("version = 1\n", f"version = 1\n{settings}\n")
+
+    def edit(self, old, new, name="mcp.toml"):
+        text = (self.path / name).read_text()
+        assert old in text, text
+        self.write(name, text.replace(old, new))
+
+    def approvals(self):
+        return json.loads((self.path / "mcp.lock").read_text())["approvals"]
 
     def approve_all(self, labels="none"):
         self.run("mcp", "review")
@@ -160,7 +179,7 @@ class Node:
         self.run("trust", "add", gateway.run("init"), "*")
         gateway.run("peer", "add", "tools", f"{self.run('id')}@{self.address}")
         entries = "".join(f'[servers.{server}]\nhost = "tools"\n' for server in servers)
-        gateway.write("mcp.toml", f"{settings}\n{entries}")
+        gateway.write("mcp.toml", f"version = 1\n{settings}\n{entries}")
         return gateway
 
     def status(self):
@@ -191,6 +210,9 @@ class Client:
 
     def tools(self):
         return {one["name"]: one for one in self.request("tools/list")["result"]["tools"]}
+
+    def read(self, uri, **params):
+        return self.request("resources/read", uri=uri, **params)
 
     def answer(self, asked, name, arguments=None, response=None):
         """Retries a call with an answer to its one question, which by default is a yes."""

@@ -5,15 +5,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import FORMS, denied, eventually, said, tool
+from support import FORMS, denied, eventually, is_asked, said, tool
 
 SHARED_KEY = f'state_key = "{"k" * 32}"'
 HELLO = {"text": "hello"}
 SEND = "mail__send"
-
-
-def is_asked(response):
-    return response["result"].get("resultType") == "input_required"
 
 
 @pytest.fixture
@@ -21,6 +17,16 @@ def mail(world):
     """Tools with no labels, so that every call needs confirmation."""
     server = world.server("mail", tool("send"), tool("other"), tool("ask"))
     return *world.gateway(server, labels=None), server
+
+
+def apart(world, server):
+    """A host, a gateway in another process and its client. Every call needs confirmation."""
+    host = world.node(server, name="host")
+    host.host()
+    node = host.gateway_for(server.name)
+    client = node.serve_http("--no-token")
+    node.approve_all(labels=None)
+    return host, node, client
 
 
 def test_13_arguments_are_checked_against_the_pinned_schema(world):
@@ -66,9 +72,7 @@ def test_13_the_grant_bounds_arguments_and_resources_also_on_a_retry(world):
 
     node.run("mcp", "approve", "files.read", "--confirm")
     asked = client.call("files__read", allowed, can=FORMS)
-    node.write(
-        "mcp.toml", (node.path / "mcp.toml").read_text().replace(f"under {inside}", "under /no")
-    )
+    node.edit(f"under {inside}", "under /no")
     assert "constraint_failed" in denied(client.answer(asked, "files__read", allowed))
     assert len(files.heard()) == 1
 
@@ -104,7 +108,7 @@ def test_14_a_quota_is_each_principals_for_each_tool_and_outlasts_sessions(world
     reads = [client.request("resources/read", uri=f"x://{name}") for name in "aaab"]
     assert ["result" in read for read in reads] == [True, True, False, True]
 
-    node.write("mcp.toml", (node.path / "mcp.toml").read_text().replace('"1d"', '"1s"'))
+    node.edit('"1d"', '"1s"')
     eventually(lambda: "isError" not in client.call("notes__a")["result"])
 
 
@@ -237,25 +241,50 @@ def test_18_of_two_gateway_processes_one_wins_the_nonce(world):
     assert len(server.heard()) == 11
 
 
-def test_18_a_crash_between_claim_and_execution_is_interrupted_and_never_twice(world):
-    server = world.server("mail", tool("hang"))
-    host = world.node(server, name="host")
-    host.host()
-    node = host.gateway_for("mail")
-    client = node.serve_http("--no-token")
-    node.approve_all(labels=None)
-    asked = client.call("mail__hang", can=FORMS)
+@pytest.mark.parametrize(
+    "held, retry, runs, outcomes",
+    [
+        ("tools/list", "mail ran", 1, ["interrupted", "done"]),
+        ("tools/call", "already used", 0, ["interrupted", "failed"]),
+        (None, "already used", 1, ["interrupted", "failed"]),
+    ],
+    ids=["before the claim", "between claim and execution", "during execution"],
+)
+def test_18_a_crash_of_the_host_is_interrupted_and_never_twice(world, held, retry, runs, outcomes):
+    name = "send" if held else "hang"
+    server = world.server("mail", tool(name))
+    host, _, client = apart(world, server)
+    asked = client.call(f"mail__{name}", can=FORMS)
+    server.offer(hold=held)
     with ThreadPoolExecutor() as pool:
-        confirmed = pool.submit(client.answer, asked, "mail__hang")
-        eventually(server.heard)
+        confirmed = pool.submit(client.answer, asked, f"mail__{name}")
+        eventually(server.is_holding if held else server.heard)
         host.process.kill()
         host.process.wait()
+        server.offer(hold=None)
         host.host(host.address)
         assert "interrupted" in confirmed.result()["error"]["message"]
     eventually(client.tools)
-    assert "already used" in denied(client.answer(asked, "mail__hang"))
+    assert retry in said(client.answer(asked, f"mail__{name}"))
+    assert len(server.heard()) == runs
+    assert [row["outcome"] for row in host.requests(f"mail.{name}")] == [None, *outcomes]
+
+
+def test_18_a_crash_of_the_gateway_between_claim_and_execution_runs_it_once(world):
+    server = world.server("mail", tool("send"))
+    _, node, client = apart(world, server)
+    asked = client.call(SEND, can=FORMS)
+    server.offer(hold="tools/call")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.answer, asked, SEND)
+        eventually(server.is_holding)
+        node.process.kill()
+        node.process.wait()
+    client = node.serve_http("--no-token")
+    server.offer(hold=None)
+    assert "already used" in denied(client.answer(asked, SEND))
+    eventually(lambda: node.requests("mail.send")[1]["outcome"] == "done")
     assert len(server.heard()) == 1
-    assert [row["outcome"] for row in host.requests("mail.hang")] == [None, "interrupted", "failed"]
 
 
 def test_19_denial_expiry_and_decline_are_ordinary_results_with_no_effect(world):

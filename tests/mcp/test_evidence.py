@@ -1,14 +1,9 @@
 """Points 20 to 22: the log, `mcp status` and the threat model."""
 
-import json
 import re
 import sys
 
-from support import FORMS, HERE, eventually, tool
-
-
-def decision(row):
-    return dict(field.split("=") for field in row["key"].split())
+from support import FORMS, HERE, decision, eventually, tool
 
 
 def test_20_both_logs_show_who_what_why_and_whether_it_ran(world):
@@ -24,7 +19,7 @@ def test_20_both_logs_show_who_what_why_and_whether_it_ran(world):
     node.run("mcp", "approve", "notes.search", "--confirm")
     alice.answer(alice.call("notes__search", can=FORMS), "notes__search")
     alice.call("notes__erase", {"text": "never sent"})
-    pin = json.loads((node.path / "mcp.lock").read_text())["notes.search"]["pin"]
+    pin = node.approvals()["notes.search"]["pin"]
 
     eventually(lambda: [row for row in node.requests("notes.erase") if row["verdict"]])
     for log in (node, host):

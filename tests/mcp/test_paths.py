@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import Node, Stdio, denied, eventually, said, tool
 
 
@@ -75,8 +76,34 @@ def test_a_mistake_in_the_settings_is_named_and_serves_nothing(world):
         ('[[quotas]]\ntools = "*"\ncalls = 1\nper = "often"', "not a span of time"),
         ('[servers.two]\ncommand = "a"\nurl = "b"', "exactly one of"),
     ]:
-        node.write("mcp.toml", f"{mistake}\n{good}")
+        node.write("mcp.toml", good.replace("version = 1", mistake))
         assert words in node.run("mcp", "status", status=1)
         assert client.call("notes__search")["status"] == 503
     node.write("mcp.toml", "\ufeff" + good.replace("\n", "\r\n"))
     assert said(client.call("notes__search")) == "notes ran"
+
+
+@pytest.mark.parametrize(
+    "name, ours, newer",
+    [
+        ("mcp.toml", "version = 1", "later = true\nversion = 2"),
+        ("mcp.lock", '"version": 1', '"later": true, "version": 2'),
+    ],
+)
+def test_a_file_of_a_newer_version_is_refused_and_left_as_it_is(world, name, ours, newer):
+    node, client = world.gateway(world.server("notes", tool("search")))
+    node.edit(ours, newer, name)
+    before = (node.path / name).read_bytes()
+    commands = [["status"], ["withdraw", "*"], ["approve", "*"]]
+    commands += [["import", world.folder / "gateway.json"]] * (name == "mcp.toml")
+    for command in commands:
+        assert f"{name}: it is of version 2" in node.run("mcp", *command, status=1)
+    assert client.call("notes__search")["status"] == 503
+    assert (node.path / name).read_bytes() == before
+
+
+def test_a_lock_file_that_a_merge_left_with_two_entries_of_a_name_is_refused(world):
+    node, _ = world.gateway(world.server("notes", tool("search")))
+    first = json.dumps(node.approvals()["notes.search"] | {"confirm": True})
+    node.edit('"approvals": {', f'"approvals": {{"notes.search": {first},', "mcp.lock")
+    assert "notes.search is there twice" in node.run("mcp", "status", status=1)

@@ -4,6 +4,7 @@
 //! of the request rides beside them under [`CARRIED`]. Each reply is one of the server's messages, as
 //! the bytes that it sent. A call whose outcome is `failed` never reached the server.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use sealwire::{Digest, HandlerError, Payload};
@@ -28,9 +29,9 @@ pub const SUBSCRIBE: &str = "subscriptions/listen";
 /// A request without its arguments.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Carried {
+pub struct Carried<'a> {
     pub method: String,
-    pub params: Object,
+    pub params: Cow<'a, Object>,
     /// The descriptor that the gateway approved the call under.
     pub kind: Kind,
     pub name: String,

@@ -8,8 +8,11 @@ use std::time::Duration;
 
 use sealwire::proto::constraint::Condition;
 use sealwire::{Digest, Pattern, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::files::Versioned;
+use crate::hide::Hide;
 use crate::limits::{ANSWER_WITHIN, ANSWER_WITHIN_MAX};
 use crate::names::segment;
 use crate::{Files, files, invalid};
@@ -20,6 +23,8 @@ pub const LOCAL: &str = "local";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Of the format. A file that names none is of the first.
+    version: Option<u64>,
     pub servers: BTreeMap<String, Server>,
     pub principals: BTreeMap<String, Principal>,
     pub quotas: Vec<Quota>,
@@ -50,7 +55,7 @@ pub struct Server {
     pub host: Option<String>,
     /// A file with a standing grant, for a host that trusts its root and not the gateway.
     pub grant: Option<PathBuf>,
-    /// The server's own names for what is never shown or reviewed.
+    /// Names, URIs and templates of what is never shown, reviewed or reached. `*` is any text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hide: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -123,14 +128,20 @@ impl Files {
     }
 
     fn parse_config(&self, text: &str) -> Result<Config> {
-        // The parser's own words quote the line, which may hold a secret.
-        let config = toml::from_str::<Config>(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            format!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
-        });
-        let config = config.and_then(|config| config.check().map(|()| config));
+        let config = parse::<Versioned>(text)
+            .and_then(Versioned::check)
+            .and_then(|()| parse::<Config>(text))
+            .and_then(|config| config.check().map(|()| config));
         config.map_err(|problem| invalid(format!("{}: {problem}", self.config_path().display())))
     }
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    // The parser's own words quote the line, which may hold a secret.
+    toml::from_str(text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        format!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
+    })
 }
 
 impl Config {
@@ -176,6 +187,10 @@ impl Config {
             true => Err("`answer_within` is at most a day".into()),
             false => Ok(()),
         }
+    }
+
+    pub(crate) fn hide<'a>(&'a self, server: &'a str) -> Option<Hide<'a>> {
+        Some(Hide { server, patterns: &self.servers.get(server)?.hide })
     }
 
     pub fn answer_within(&self) -> Duration {

@@ -17,6 +17,28 @@ pub struct Files {
 /// Differs whenever a file has changed.
 pub(crate) type Stamp = Option<[i64; 4]>;
 
+/// The format of `mcp.toml` and of the lock file.
+pub(crate) const VERSION: u64 = 1;
+
+/// Read before the rest of a file, which a newer format may have changed in any way.
+#[derive(serde::Deserialize)]
+#[serde(expecting = "an object")]
+pub(crate) struct Versioned {
+    version: Option<u64>,
+}
+
+impl Versioned {
+    pub fn check(self) -> Result<(), String> {
+        match self.version.unwrap_or(VERSION) {
+            VERSION => Ok(()),
+            0 => Err(format!("there is no version 0; write {VERSION}")),
+            newer => Err(format!(
+                "it is of version {newer}, and this Sealwire reads version {VERSION}; use a newer one"
+            )),
+        }
+    }
+}
+
 impl Files {
     pub fn new(directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();

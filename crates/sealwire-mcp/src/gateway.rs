@@ -39,6 +39,8 @@ struct Inner {
     current: Mutex<Current>,
     /// What each server offers. Changed only while `current` is held.
     reach: watch::Sender<BTreeMap<String, Reach>>,
+    /// Says that there is a new view.
+    rebuilt: watch::Sender<()>,
     /// The names of lists that may have changed.
     changes: broadcast::Sender<&'static str>,
     notices: broadcast::Sender<String>,
@@ -76,6 +78,7 @@ impl Gateway {
             local,
             current: Mutex::new(Current { view, watchers: BTreeMap::new(), file_watcher: None }),
             reach: watch::channel(BTreeMap::new()).0,
+            rebuilt: watch::channel(()).0,
             changes: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             notices: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             callers: Mutex::default(),
@@ -117,26 +120,39 @@ impl Gateway {
             "tools/call" | "prompts/get" | "resources/read" | "completion/complete" => {
                 self.call(request, out).await
             }
-            "server/discover" => self.discover(&request.principal).await,
-            "subscriptions/listen" => self.listen(request, out).await,
+            // Boxed, or every call would allocate and move the largest of these.
+            "server/discover" => Box::pin(self.discover(&request.principal)).await,
+            "subscriptions/listen" => Box::pin(self.listen(request, out)).await,
             method => match LISTS.iter().find(|list| list.method == method) {
-                Some(list) => self.list(list, &request).await,
+                Some(list) => Box::pin(self.list(list, &request)).await,
                 None => Err(Fault::new(rpc::METHOD_NOT_FOUND, "method not found")),
             },
         }
     }
 
-    /// What holds now. The files are looked at each time, so a withdrawn approval ends at once. While
-    /// one cannot be read, nothing is served.
+    /// What holds now, by a look at the files. While one cannot be read, nothing is served.
     pub(crate) fn view(&self) -> Result<Arc<View>> {
-        let mut view = self.0.current.lock().view.clone();
-        if view.settings.is_stale() {
+        let settings = self.0.current.lock().view.settings.clone();
+        if settings.is_stale() {
             let mut current = self.0.current.lock();
             self.adopt(&mut current, Arc::new(Settings::read(&self.0.files, self.0.own_secret)));
-            view = current.view.clone();
             LISTS[..3].iter().for_each(|list| drop(self.0.changes.send(list.feature)));
         }
+        self.last_view()
+    }
+
+    /// What held at the last look. A front looks as each message arrives, so an approval that was
+    /// withdrawn before a request never serves it.
+    fn last_view(&self) -> Result<Arc<View>> {
+        let view = self.0.current.lock().view.clone();
         view.settings.problem.clone().map_or(Ok(view), |problem| Err(invalid(problem)))
+    }
+
+    /// Returns once the settings can be read and `holds` is true of them.
+    pub(crate) async fn until(&self, holds: impl Fn(&config::Config) -> bool) {
+        let holds = || self.last_view().is_ok_and(|view| holds(&view.settings.config));
+        let mut rebuilt = self.0.rebuilt.subscribe();
+        while !holds() && rebuilt.changed().await.is_ok() {}
     }
 
     fn adopt(&self, current: &mut Current, settings: Arc<Settings>) {
@@ -163,5 +179,6 @@ impl Gateway {
             self.0.notices.send(notice.clone()).ok();
         }
         current.view = view;
+        self.0.rebuilt.send_replace(());
     }
 }

@@ -3,6 +3,7 @@
 mod call;
 pub(crate) mod http;
 pub(crate) mod link;
+mod listing;
 mod process;
 mod publisher;
 pub(crate) mod server;
@@ -63,7 +64,7 @@ impl Host {
         match rest {
             DESCRIBE => {
                 let (known, catalog): (Option<Digest>, _) =
-                    (decode(args)?, server.catalog().await?);
+                    (decode(args)?, Box::pin(server.catalog()).await?);
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
             WATCH => watch_changes(&server, &context).await,

@@ -5,16 +5,16 @@ use std::str::FromStr;
 
 use sealwire::proto::ParseError;
 
+use crate::lock::Approval;
+
 const NAMES: [&str; 3] = ["untrusted", "sensitive", "external"];
 
-/// What a tool does, or what a task has done. Written `untrusted,sensitive,external` or `none`.
+/// What a tool, prompt or resource does, or what a task has done. Written `untrusted,sensitive,external` or `none`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Labels(u8);
 
 impl Labels {
     pub const NONE: Self = Self(0);
-    /// What reading a prompt or a resource can be.
-    pub const READING: Self = Self(0b011);
     pub const ALL: Self = Self(0b111);
 
     pub fn with(self, other: Self) -> Self {
@@ -24,6 +24,34 @@ impl Labels {
     /// Whether a call with these labels would join all three, in a task that has `done` those.
     pub fn joins_all(self, done: Self) -> bool {
         self != Self::NONE && self.with(done) == Self::ALL
+    }
+}
+
+/// What the operator said about all that one call may reach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Caution {
+    /// `None` if any of it has no labels.
+    pub given: Option<Labels>,
+    pub confirm: bool,
+}
+
+impl Caution {
+    pub fn of(approval: Option<&Approval>) -> Self {
+        let given = approval.and_then(|approval| approval.labels);
+        Self { given, confirm: approval.is_some_and(|approval| approval.confirm) }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        let given = self.given.zip(other.given).map(|(own, other)| own.with(other));
+        Self { given, confirm: self.confirm || other.confirm }
+    }
+
+    pub fn labels(self) -> Labels {
+        self.given.unwrap_or(Labels::ALL)
+    }
+
+    pub fn needs_confirmation(self, done: Labels) -> bool {
+        self.confirm || self.labels().joins_all(done)
     }
 }
 

@@ -14,6 +14,7 @@ mod files;
 pub mod front;
 mod gateway;
 mod headers;
+mod hide;
 mod host;
 pub mod import;
 mod labels;
@@ -25,6 +26,7 @@ mod rpc;
 pub mod scan;
 mod schema;
 pub mod survey;
+mod uri;
 
 pub use files::Files;
 pub use gateway::Gateway;

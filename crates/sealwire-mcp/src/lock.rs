@@ -4,22 +4,32 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use sealwire::{Digest, Result, Time};
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::config::Config;
 use crate::descriptor::{Descriptor, visible};
+use crate::files::{VERSION, Versioned};
 use crate::{Files, Kind, Labels, files, invalid};
 
 /// Approvals by qualified name.
 pub type Lock = BTreeMap<String, Approval>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: u64,
+    #[serde(deserialize_with = "each_once")]
+    approvals: Lock,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Approval {
     pub kind: Kind,
     pub pin: Digest,
-    /// With none, a tool counts as all three.
+    /// With none, it counts as all three.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<Labels>,
     /// Every call needs confirmation.
@@ -44,12 +54,6 @@ pub struct Publisher {
     pub claims: String,
 }
 
-impl Approval {
-    pub fn labels(&self) -> Labels {
-        self.labels.unwrap_or(if self.kind == Kind::Tool { Labels::ALL } else { Labels::READING })
-    }
-}
-
 impl Files {
     pub fn lock_path(&self, config: &Config) -> PathBuf {
         self.directory().join(config.lock.as_deref().unwrap_or(Path::new("mcp.lock")))
@@ -59,9 +63,9 @@ impl Files {
     pub fn edit_lock(&self, change: impl FnOnce(&mut Lock)) -> Result<PathBuf> {
         let _turn = self.exclusively()?;
         let path = self.lock_path(&self.config()?);
-        let mut lock = read(&path)?;
-        change(&mut lock);
-        let text = serde_json::to_string_pretty(&lock).map_err(invalid)?;
+        let mut file = File { version: VERSION, approvals: read(&path)? };
+        change(&mut file.approvals);
+        let text = serde_json::to_string_pretty(&file).map_err(invalid)?;
         files::write(&path, &(escape_invisible(&text) + "\n")).map(|()| path)
     }
 }
@@ -75,11 +79,38 @@ fn escape_invisible(json: &str) -> String {
     json.chars().map(escape).collect()
 }
 
+/// A merge can leave two entries of one name, and whoever reviewed it may have read only the first.
+fn each_once<'de, D: Deserializer<'de>>(from: D) -> Result<Lock, D::Error> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Lock;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("approvals by name")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Lock, A::Error> {
+            let mut lock = Lock::new();
+            while let Some((name, approval)) = entries.next_entry::<String, _>()? {
+                if lock.insert(name.clone(), approval).is_some() {
+                    return Err(A::Error::custom(format!("{name} is there twice")));
+                }
+            }
+            Ok(lock)
+        }
+    }
+    from.deserialize_map(Entries)
+}
+
 pub(crate) fn read(path: &Path) -> Result<Lock> {
     let text = files::read(path)?;
     let broken = |problem: String| invalid(format!("{}: {}", path.display(), visible(&problem)));
-    let text = if text.trim().is_empty() { "{}" } else { &text };
-    let lock: Lock = serde_json::from_str(text).map_err(|error| broken(error.to_string()))?;
+    if text.trim().is_empty() {
+        return Ok(Lock::new());
+    }
+    let unfit = |error: serde_json::Error| broken(error.to_string());
+    serde_json::from_str::<Versioned>(&text).map_err(unfit)?.check().map_err(broken)?;
+    let lock = serde_json::from_str::<File>(&text).map_err(unfit)?.approvals;
     for (name, approval) in &lock {
         // Else a change to the file could show its reviewer one text and approve another.
         if !Descriptor::from_value(&approval.descriptor).is_ok_and(|d| d.pin() == approval.pin) {

@@ -77,19 +77,7 @@ pub(crate) fn segment(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
-/// Whether `uri` holds the fixed parts of an RFC 6570 template, in order.
-pub(crate) fn fits_template(template: &str, uri: &str) -> bool {
-    let mut parts = template.split('{').map(|part| part.split_once('}').map_or(part, |p| p.1));
-    let Some(rest) = parts.next().and_then(|first| uri.strip_prefix(first)) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    let rest = parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1));
-    rest.is_some_and(|rest| rest.ends_with(last)) && !has_dot_segment(uri)
-}
-
-/// A server that resolves `..` would read another resource than the one that was approved.
-fn has_dot_segment(uri: &str) -> bool {
-    // URL parsers drop tabs, line breaks and final spaces.
-    let plain = uri.to_ascii_lowercase().replace(|c: char| c.is_ascii_control(), "");
-    let plain = plain.replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    plain.trim_end().split(['/', '\\', '?', '#']).any(|segment| matches!(segment, "." | ".."))
+/// What clients call a tool or a prompt, unless its server is `unprefixed`.
+pub(crate) fn prefixed(server: &str, own: &str) -> String {
+    format!("{server}__{}", segment(own))
 }

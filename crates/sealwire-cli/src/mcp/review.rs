@@ -16,7 +16,7 @@ use crate::{Setting, output};
 const SHOWN: &str = "shown";
 
 const LABELS_HELP: &str = "\
-Labels say what a tool does: u (reads untrusted input), s (touches sensitive data), e (acts on the
+Labels say what using it does: u (reads untrusted input), s (touches sensitive data), e (acts on the
 outside), or none. A call that joins all three, with what its task has done, needs confirmation.
 Add `confirm` to be asked every time.";
 
@@ -43,7 +43,7 @@ pub struct Approve {
     /// Qualified names, or their beginnings with `*`
     #[arg(required = true)]
     names: Vec<String>,
-    /// Any of untrusted, sensitive and external, with commas, or none. Without any, a tool has all three
+    /// Any of untrusted, sensitive and external, with commas, or none. Without any, it has all three
     #[arg(long)]
     labels: Option<Labels>,
     /// Have a person confirm every call. `--confirm=false` ends that
@@ -187,7 +187,7 @@ fn decide(item: &Item, is_first: bool) -> Result<Answer> {
     let findings = if item.findings.is_empty() { "" } else { ", despite the findings marked `!`" };
     match prompt(&format!("Approve it{findings}? [y]es, [N]o, [q]uit asking: "))?.as_deref() {
         None | Some("q" | "quit") => return Ok(Answer::Quit),
-        Some("y" | "yes") if item.kind == Kind::Tool => {}
+        Some("y" | "yes") if item.kind != Kind::Instructions => {}
         Some("y" | "yes") => return Ok(Answer::Yes(item.labels, item.confirm)),
         Some(_) => return Ok(Answer::No),
     }

@@ -60,10 +60,8 @@ pub fn standing(item: &Item) -> String {
         Standing::Approved => {
             let labels = match item.labels {
                 _ if item.kind == Kind::Instructions => String::new(),
-                None if item.kind == Kind::Tool => {
-                    ", with no labels, so every call needs confirmation".into()
-                }
-                labels => labels.map(|labels| format!(", labelled {labels}")).unwrap_or_default(),
+                None => ", with no labels, so every call needs confirmation".into(),
+                Some(labels) => format!(", labelled {labels}"),
             };
             format!(
                 "approved{labels}{}",

@@ -68,7 +68,10 @@ impl Files {
         let _turn = self.exclusively()?;
         let text = files::read(self.config_path())?;
         let config = self.parse_config(&text)?;
-        let mut document = text.parse().map_err(invalid)?;
+        let mut document: DocumentMut = text.parse().map_err(invalid)?;
+        if config.version.is_none() {
+            document["version"] = value(files::VERSION as i64);
+        }
         let changed = change(config, &mut document)?;
         let text = document.to_string();
         self.parse_config(&text)?;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited, StreamBody};
-use hyper::body::Frame;
+use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
+use hyper::body::{Body, Frame};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, StatusCode};
@@ -73,7 +73,7 @@ pub async fn serve_http(
 
 impl Endpoint {
     async fn serve(
-        &self,
+        self: Arc<Self>,
         request: hyper::Request<hyper::body::Incoming>,
     ) -> Result<Response, Box<Response>> {
         let (head, body) = request.into_parts();
@@ -90,10 +90,31 @@ impl Endpoint {
             return Err(refusal);
         }
         let principal = self.authenticate(&view.settings.config, &head.headers)?;
-        if head.method != Method::POST {
-            return self.sessions.get_or_delete(&principal, &head.method, &head.headers);
+        let response = match head.method {
+            Method::POST => self.post(principal.clone(), &head.headers, body).await?,
+            _ => self.sessions.get_or_delete(&principal, &head.method, &head.headers)?,
+        };
+        if response.body().size_hint().exact().is_some() {
+            return Ok(response);
         }
-        check_media(&head.headers)?;
+        // A stream may last for days, and must not outlast the token that opened it.
+        let is_withdrawn = async move {
+            let is_other = |config: &Config| {
+                self.authenticate(config, &head.headers).ok().as_ref() != Some(&principal)
+            };
+            self.gateway.until(is_other).await;
+        };
+        let cut = |body| StreamBody::new(BodyStream::new(body).take_until(is_withdrawn));
+        Ok(response.map(|body| cut(body).boxed_unsync()))
+    }
+
+    async fn post(
+        &self,
+        principal: Arc<str>,
+        headers: &HeaderMap,
+        body: hyper::body::Incoming,
+    ) -> Result<Response, Box<Response>> {
+        check_media(headers)?;
         let body = Limited::new(body, REQUEST_BYTES_MAX).collect().await.map_err(|_| {
             refuse(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -104,11 +125,11 @@ impl Endpoint {
         let text = str::from_utf8(&body)
             .map_err(|error| reject("null", Fault::new(rpc::PARSE_ERROR, error)))?;
         let incoming = Incoming::parse(text).map_err(|(id, fault)| reject(&id, fault))?;
-        if sessions::is_old(&incoming, &head.headers) {
-            return self.sessions.post(&self.gateway, principal, incoming, &head.headers).await;
+        if sessions::is_old(&incoming, headers) {
+            return self.sessions.post(&self.gateway, principal, incoming, headers).await;
         }
         match incoming {
-            Incoming::Request(asked) => self.request(principal, asked, &head.headers).await,
+            Incoming::Request(asked) => self.request(principal, asked, headers).await,
             Incoming::Notification(..) => Ok(empty(StatusCode::ACCEPTED)),
             Incoming::Response(..) => {
                 Err(refuse(StatusCode::BAD_REQUEST, "a client sends no responses"))

@@ -57,6 +57,8 @@ pub async fn serve_lines(
 
 impl Connection {
     async fn hear(&mut self, line: &str) -> Result<(), (String, Fault)> {
+        // What is wrong with the files is said in the answer to a request.
+        self.gateway.view().ok();
         match Incoming::parse(line)? {
             Incoming::Notification(method, params) => self.running.hear(&method, &params),
             Incoming::Response(id, answer) => {

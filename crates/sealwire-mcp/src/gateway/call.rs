@@ -1,38 +1,48 @@
 //! The checks that a call passes, in order and on every retry: pin, schema, grant, quota and the rule
 //! of two. The first that fails denies it, and the log says which.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use sealwire::proto::admission::{Attempt, check_rules};
 use sealwire::proto::envelope::Scope;
 use sealwire::text::span;
-use sealwire::{Digest, Error, Payload, Refusal};
+use sealwire::{Error, Payload, Refusal};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::caller::{Authority, Caller};
+use super::caller::{Authority, Bucket, Caller};
 use super::confirm::Consent;
 use super::relay::Running;
 use super::state::{Purpose, State};
 use super::view::{Entry, Standing, View};
 use super::{Gateway, Request};
-use crate::Kind;
 use crate::binding::{Carried, Decision, SUBSCRIBE, Stopped, take_arguments};
+use crate::config::Quota;
 use crate::headers::Mirror;
+use crate::labels::Caution;
 use crate::limits::{CALL_TIMEOUT, LIST_PATIENCE};
 use crate::rpc::{self, Answer, Fault, Object, Outlet};
+use crate::{Kind, Labels};
 
-/// A request for something that its principal's grant names.
+/// A request for something that a server offers or that was approved.
 pub struct Call {
     pub gateway: Gateway,
     pub view: Arc<View>,
     pub entry: Arc<Entry>,
     pub caller: Arc<Caller>,
     pub authority: Authority,
+    pub caution: Caution,
     pub method: String,
     /// Without the arguments, and with the server's own name for its target.
     pub params: Object,
     pub arguments: Value,
+}
+
+/// Why a call that its grant allows cannot leave yet.
+pub enum Held {
+    /// With what its task has done.
+    Unconfirmed(Labels),
+    Denied(Answer),
 }
 
 #[derive(Serialize)]
@@ -40,7 +50,7 @@ struct Body<'a> {
     #[serde(flatten)]
     arguments: &'a Value,
     #[serde(rename = "@mcp")]
-    carried: Option<Carried>,
+    carried: Option<Carried<'a>>,
 }
 
 /// Where a request names its target, and of which kind that is.
@@ -76,8 +86,8 @@ impl Gateway {
                 if kind == Kind::Resource { view.resource(name) } else { view.get(kind, name) };
             entry.cloned().map(|entry| (view, entry))
         };
-        match look(self.view()?).filter(|(_, entry)| entry.standing != Standing::Absent) {
-            None => Ok(look(self.started_view(LIST_PATIENCE).await?)),
+        match look(self.last_view()?).filter(|(_, entry)| entry.standing != Standing::Absent) {
+            None => Ok(look(Box::pin(self.started_view(LIST_PATIENCE)).await?)),
             found => Ok(found),
         }
     }
@@ -93,6 +103,19 @@ impl Gateway {
     }
 
     pub(super) async fn begin(&self, request: Request) -> Result<Call, Fault> {
+        let (call, unknown) = self.prepare(request).await?;
+        if !call.authority.covers(&call.entry.capability) {
+            call.log_denial("not_granted", None).await?;
+            return Err(unknown());
+        }
+        Ok(call)
+    }
+
+    /// Finds what a request is for, and judges nothing. Also gives the error that denies it exists.
+    pub(super) async fn prepare(
+        &self,
+        request: Request,
+    ) -> Result<(Call, impl FnOnce() -> Fault + use<>), Fault> {
         let Request { principal, method, mut params } = request;
         let unnamed = || Fault::params(format!("{method} must name what it is for"));
         let (kind, name) = target(&method, &mut params).ok_or_else(unnamed)?;
@@ -110,21 +133,10 @@ impl Gateway {
         }
         let caller = self.caller(&principal).await?;
         let authority = self.authority(&caller, &view.settings, &entry.server).await?;
-        let call = Call {
-            gateway: self.clone(),
-            view,
-            entry,
-            caller,
-            authority,
-            method,
-            params,
-            arguments,
-        };
-        if !call.authority.covers(&call.entry.capability) {
-            call.log_denial("not_granted", None).await?;
-            return Err(unknown(kind, &exposed));
-        }
-        Ok(call)
+        let (gateway, caution) = (self.clone(), view.caution(&entry, arguments["uri"].as_str()));
+        let call =
+            Call { gateway, view, entry, caller, authority, caution, method, params, arguments };
+        Ok((call, move || unknown(kind, &exposed)))
     }
 
     pub(super) async fn call(&self, request: Request, out: &Outlet) -> Answer {
@@ -141,9 +153,9 @@ impl Gateway {
                 Err(denial) => return denial,
             };
             match state.purpose {
-                Purpose::Parked => return call.resume(state, out).await,
+                Purpose::Parked => return Box::pin(call.resume(state, out)).await,
                 Purpose::Server => {}
-                Purpose::Confirm => match call.read_consent(&mut state).await {
+                Purpose::Confirm => match Box::pin(call.read_consent(&mut state)).await {
                     Consent::Given => {}
                     Consent::Withheld(answer) => return answer,
                 },
@@ -180,12 +192,11 @@ impl Call {
     /// The host checks the same again, and only its verdict lets anything run.
     async fn authorize(&self) -> Result<Payload, Answer> {
         let payload = self.payload(None).map_err(Err)?;
+        let Err(verdict) = self.authority.check(&self.entry.capability, &payload) else {
+            return Ok(payload);
+        };
         let (chain, capability) = (self.authority.task.grants()[0].chain(), &self.entry.capability);
         let (node, receiver) = (self.authority.task.node(), self.authority.host.identity());
-        let commitment = &Digest::default();
-        let attempt =
-            Attempt { receiver: &receiver, capability, payload: payload.view(), commitment };
-        let Err(verdict) = check_rules(chain, attempt) else { return Ok(payload) };
         self.log_denial("constraint_failed", Some(&self.authority.task)).await.map_err(Err)?;
         let (task, chain) = (self.authority.task.id(), Some(chain.clone()));
         let scope = Scope { task, capability: capability.clone(), chain };
@@ -193,53 +204,51 @@ impl Call {
         Err(self.denial(&format!("{}: {}", refusal.code(), refusal.reason())))
     }
 
-    /// Quota and the rule of two, and then the call itself.
-    async fn run(mut self, payload: Payload, state: State, out: &Outlet) -> Answer {
-        let (caller, view) = (self.caller.clone(), self.view.clone());
-        let approval = &view.settings.lock[&self.entry.qualified];
-        // Completion is for a person who is typing, and brings the model nothing.
-        let is_completion = self.method == "completion/complete";
-        let mut record = caller.record.lock().await;
-        let buckets = match caller
-            .room(&mut record, &view.settings.config.quotas, &self.authority, &self.entry)
-            .await?
-        {
+    /// Quota and the rule of two. A call that passes is counted, in the buckets that this returns.
+    pub async fn admit(&self, is_confirmed: bool) -> Result<Vec<Bucket>, Held> {
+        let failed = |error: Error| Held::Denied(Err(error.into()));
+        let (mut record, quotas) =
+            (self.caller.record.lock().await, &self.view.settings.config.quotas);
+        let room = self.caller.room(&mut record, quotas, &self.authority, &self.entry).await;
+        let buckets = match room.map_err(failed)? {
             Ok(buckets) => buckets,
-            Err(quota) => {
+            Err(Quota { calls, per, .. }) => {
                 drop(record);
-                let problem = format!(
-                    "its quota of {} calls in {} is used up",
-                    quota.calls,
-                    span(quota.per.0)
-                );
-                return self.deny("quota", &problem).await;
+                let problem = format!("its quota of {calls} calls in {} is used up", span(per.0));
+                return Err(Held::Denied(self.deny("quota", &problem).await));
             }
         };
-        if !is_completion {
-            let done = record.done;
-            if !state.is_confirmed && (approval.confirm || approval.labels().joins_all(done)) {
-                drop(record);
-                return self.ask_consent(state, done).await;
-            }
-            caller.mark(&mut record, approval.labels()).await?;
+        if !is_confirmed && self.caution.needs_confirmation(record.done) {
+            return Err(Held::Unconfirmed(record.done));
         }
+        self.caller.mark(&mut record, self.caution.labels()).await.map_err(failed)?;
         record.spend(&buckets, self.authority.task.node().issuer().now());
-        drop(record);
+        Ok(buckets)
+    }
 
+    async fn run(mut self, payload: Payload, state: State, out: &Outlet) -> Answer {
+        let buckets = match self.admit(state.is_confirmed).await {
+            Ok(buckets) => buckets,
+            Err(Held::Unconfirmed(done)) => return Box::pin(self.ask_consent(state, done)).await,
+            Err(Held::Denied(denial)) => return denial,
+        };
         let outcome = match self.dispatch(&payload, &state).await {
             Ok(running) => self.relay(running, state.is_confirmed, out).await,
             Err(error) => Err(error),
         };
         match outcome {
             Ok(answer) => answer,
-            Err(error @ (Error::Refused(_) | Error::Failed(_) | Error::Undelivered { .. })) => {
-                caller.record.lock().await.refund(&buckets);
-                self.refused(error).await
-            }
-            Err(error) => Err(Fault::internal(format!(
-                "the call may have run, and is not sent again: {error}"
-            ))),
+            Err(error) => Box::pin(self.fail(error, &buckets)).await,
         }
+    }
+
+    /// A call that never reached its server gets its quota back.
+    pub async fn fail(&self, error: Error, buckets: &[Bucket]) -> Answer {
+        if matches!(error, Error::Refused(_) | Error::Failed(_) | Error::Undelivered { .. }) {
+            self.caller.record.lock().await.refund(buckets);
+            return self.refused(error).await;
+        }
+        Err(Fault::internal(format!("the call may have run, and is not sent again: {error}")))
     }
 
     pub async fn dispatch(&self, payload: &Payload, state: &State) -> sealwire::Result<Running> {
@@ -266,11 +275,11 @@ impl Call {
         }
     }
 
-    fn payload(&self, nonce: Option<String>) -> Result<Payload, Fault> {
+    pub fn payload(&self, nonce: Option<String>) -> Result<Payload, Fault> {
         let pinned = &self.entry.pinned;
         self.body(Some(Carried {
             method: self.method.clone(),
-            params: self.params.clone(),
+            params: Cow::Borrowed(&self.params),
             kind: pinned.kind,
             name: pinned.own_name().into(),
             pin: pinned.descriptor.pin(),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealwire::log::{Direction, EnvelopeKind, Filter};
-use sealwire::proto::admission::check_reach;
+use sealwire::proto::admission::{Attempt, check_reach, check_rules};
 use sealwire::{
-    Capability, Code, Digest, GrantBuilder, Identity, Node, Outcome, Pattern, Peer, Result, Swap,
-    Task, Time, hours,
+    Capability, Code, Digest, GrantBuilder, Identity, Node, Outcome, Pattern, Payload, Peer,
+    Result, Swap, Task, Time, Verdict, hours,
 };
 use tokio::sync::Mutex;
 
@@ -142,6 +142,13 @@ impl Authority {
         let (chain, host) = (self.task.grants()[0].chain(), self.host.identity());
         chain.links().all(|link| check_reach(link, &host, capability).is_ok())
     }
+
+    /// The verdict that its host would give on these arguments.
+    pub fn check(&self, capability: &Capability, payload: &Payload) -> Result<(), Verdict> {
+        let (receiver, commitment) = (&self.host.identity(), &Digest::default());
+        let attempt = Attempt { receiver, capability, payload: payload.view(), commitment };
+        check_rules(self.task.grants()[0].chain(), attempt).map(drop)
+    }
 }
 
 impl Caller {
@@ -213,7 +220,9 @@ impl Caller {
             let bucket = Bucket(issuer, entry.capability.clone(), resource, quota.per.0);
             let since = self.node.issuer().now() - quota.per.0;
             if !record.calls.contains_key(&bucket) {
-                record.calls.insert(bucket.clone(), self.logged_calls(&bucket, since).await?);
+                record
+                    .calls
+                    .insert(bucket.clone(), Box::pin(self.logged_calls(&bucket, since)).await?);
             }
             let calls = record.calls.get_mut(&bucket).expect("it was just filled");
             calls.drain(..calls.partition_point(|time| *time < since));

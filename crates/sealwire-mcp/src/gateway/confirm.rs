@@ -24,6 +24,9 @@ fn question_key(state: &State) -> String {
 impl Call {
     /// `earlier` is the state that the request came with, and `done` what its task has done.
     pub async fn ask_consent(&mut self, earlier: State, done: Labels) -> Answer {
+        if self.method == "completion/complete" {
+            return self.cannot_ask(done).await;
+        }
         let elicitation = rpc::meta(&self.params, CLIENT_CAPABILITIES)["elicitation"].as_object();
         if !elicitation.is_some_and(|modes| {
             modes.is_empty() || modes.get("form").is_some_and(Value::is_object)
@@ -55,17 +58,19 @@ impl Call {
         self.form(&state, message)
     }
 
+    /// The denial of a completion or a subscription, which have no `input_required`.
+    pub async fn cannot_ask(&self, done: Labels) -> Answer {
+        let problem = format!("MCP has no way to confirm this request. {}", self.reason(done));
+        self.deny("cannot_confirm", &problem).await
+    }
+
     fn reason(&self, done: Labels) -> String {
-        let approval = &self.view.settings.lock[&self.entry.qualified];
-        match approval.labels {
-            _ if approval.confirm => "It is marked for confirmation.".into(),
-            None if approval.labels() == Labels::ALL => {
-                "It has no labels; `sealwire mcp approve --labels` sets them.".into()
-            }
-            _ => format!(
-                "It would join untrusted input, sensitive data and the outside: it is labelled {}, and this \
-                 task has done {done}. `sealwire mcp reset` begins a new task.",
-                approval.labels()
+        match self.caution.given {
+            _ if self.caution.confirm => "It is marked for confirmation.".into(),
+            None => "It has no labels; `sealwire mcp approve --labels` sets them.".into(),
+            Some(labels) => format!(
+                "It would join untrusted input, sensitive data and the outside: it is labelled {labels}, and \
+                 this task has done {done}. `sealwire mcp reset` begins a new task."
             ),
         }
     }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use sealwire::proto::admission::{Attempt, check_rules};
-use sealwire::{Digest, Payload};
+use sealwire::Payload;
 use serde_json::{Value, json};
 
 use super::view::{Entry, Standing, View};
@@ -41,17 +40,7 @@ impl Gateway {
             };
             let is_covered = |entry: &Entry| match entry.pinned.kind {
                 Kind::Resource => Payload::value(&json!({"uri": entry.exposed, CARRIED: null}))
-                    .is_ok_and(|payload| {
-                        let (receiver, capability) =
-                            (&authority.host.identity(), &entry.capability);
-                        let attempt = Attempt {
-                            receiver,
-                            capability,
-                            payload: payload.view(),
-                            commitment: &Digest::default(),
-                        };
-                        check_rules(authority.task.grants()[0].chain(), attempt).is_ok()
-                    }),
+                    .is_ok_and(|payload| authority.check(&entry.capability, &payload).is_ok()),
                 _ => authority.covers(&entry.capability),
             };
             // A server's instructions go to whoever may use any of it.

@@ -5,14 +5,23 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
+use super::call::{Call, Held};
 use super::relay::{Running, message};
 use super::state::State;
+use super::view::Standing;
 use super::{Gateway, Request};
 use crate::binding::SUBSCRIBE;
-use crate::limits::{REQUESTS_AT_ONCE, RETRY_FIRST};
+use crate::limits::{REQUESTS_AT_ONCE, RETRY_FIRST, RETRY_LONGEST};
 use crate::names::LISTS;
 use crate::rpc::{self, Answer, Fault, Object, Outlet, SUBSCRIPTION_ID};
+
+/// One resource's updates, and the call that was allowed to get them.
+struct Subscription {
+    call: Call,
+    running: Running,
+}
 
 impl Gateway {
     /// Runs until it is dropped. Each notification carries the subscription id from the request's
@@ -59,26 +68,8 @@ impl Gateway {
 
         let (principal, notify) = (&principal, &notify);
         let updates = opened.into_iter().map(|(uri, first)| {
-            let follow = async move {
-                let mut running = Some(first);
-                loop {
-                    while let Some(updates) = &mut running
-                        && let Ok((payload, false)) = updates.next().await
-                        && let Ok(update) = message(&payload)
-                    {
-                        notify("notifications/resources/updated", update.params()).await;
-                    }
-                    // Its server has restarted or its time is up. It is authorized anew.
-                    tokio::time::sleep(if running.is_some() {
-                        RETRY_FIRST
-                    } else {
-                        20 * RETRY_FIRST
-                    })
-                    .await;
-                    running = self.subscribe(principal, uri).await;
-                }
-            };
-            follow.boxed()
+            let updated = move |params| notify("notifications/resources/updated", params);
+            self.follow_resource(principal, uri, first, updated).boxed()
         });
         let lists = async {
             loop {
@@ -92,15 +83,81 @@ impl Gateway {
         select_all(updates.chain([lists.boxed()])).await.0
     }
 
-    /// `None` if the resource is unknown, withheld or not granted, or its server will not.
-    async fn subscribe(&self, principal: &Arc<str>, uri: &Value) -> Option<Running> {
-        let params = Object::from_iter([("uri".into(), uri.clone())]);
-        let call = self
-            .begin(Request { principal: principal.clone(), method: SUBSCRIBE.into(), params })
-            .await
-            .ok()?;
-        let payload = call.check().await.ok()?;
-        let mut running = call.dispatch(&payload, &State::default()).await.ok()?;
-        matches!(running.next().await, Ok((_, false))).then_some(running)
+    /// Whenever a subscription ends, as when its server restarts, it passes every check anew.
+    async fn follow_resource<Sent: Future>(
+        &self,
+        principal: &Arc<str>,
+        uri: &Value,
+        first: Subscription,
+        updated: impl Fn(Object) -> Sent,
+    ) -> Answer {
+        let (mut open, mut rebuilt) = (Some(first), self.0.rebuilt.subscribe());
+        rebuilt.mark_changed();
+        loop {
+            let Some(Subscription { call, running }) = &mut open else {
+                // Each denial is logged, so only a change or a long wait leads to another.
+                timeout(RETRY_LONGEST, rebuilt.changed()).await.ok();
+                open = self.subscribe(principal, uri).await;
+                continue;
+            };
+            let (update, has_ended) = tokio::select! {
+                _ = rebuilt.changed() => (None, false),
+                next = running.next() => match next {
+                    Ok((update, false)) => (Some(update), false),
+                    _ => (None, true),
+                },
+            };
+            if has_ended || !self.still_allows(principal, uri, call).await {
+                drop(open);
+                sleep(RETRY_FIRST).await;
+                rebuilt.mark_unchanged();
+                open = self.subscribe(principal, uri).await;
+            } else if let Some(Ok(update)) = update.as_ref().map(message) {
+                updated(update.params()).await;
+            }
+        }
     }
+
+    /// Whether all that `opened` was allowed under holds now. This spends and logs nothing.
+    async fn still_allows(&self, principal: &Arc<str>, uri: &Value, opened: &Call) -> bool {
+        self.view().ok();
+        let Ok((now, _)) = self.prepare(request(principal, uri)).await else { return false };
+        let terms = |call: &Call| {
+            (call.entry.pinned.descriptor.pin(), call.caution, call.authority.host.identity())
+        };
+        let is_granted = |payload| now.authority.check(&now.entry.capability, &payload).is_ok();
+        now.entry.standing == Standing::Approved
+            && terms(&now) == terms(opened)
+            && now.payload(None).is_ok_and(is_granted)
+    }
+
+    /// It is checked and counted as a read. `None` if that denies it, or its server will not.
+    async fn subscribe(&self, principal: &Arc<str>, uri: &Value) -> Option<Subscription> {
+        let call = self.begin(request(principal, uri)).await.ok()?;
+        let payload = call.check().await.ok()?;
+        let buckets = match call.admit(false).await {
+            Ok(buckets) => buckets,
+            Err(Held::Unconfirmed(done)) => {
+                call.cannot_ask(done).await.ok();
+                return None;
+            }
+            Err(Held::Denied(_)) => return None,
+        };
+        let acknowledged = async {
+            let mut running = call.dispatch(&payload, &State::default()).await?;
+            running.next().await.map(|(_, is_last)| (!is_last).then_some(running))
+        };
+        match acknowledged.await {
+            Ok(running) => Some(Subscription { call, running: running? }),
+            Err(error) => {
+                call.fail(error, &buckets).await.ok();
+                None
+            }
+        }
+    }
+}
+
+fn request(principal: &Arc<str>, uri: &Value) -> Request {
+    let params = Object::from_iter([("uri".into(), uri.clone())]);
+    Request { principal: principal.clone(), method: SUBSCRIBE.into(), params }
 }

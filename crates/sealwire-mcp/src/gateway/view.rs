@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::hmac;
 use sealwire::{Capability, Digest, Grant, Result};
@@ -13,9 +13,11 @@ use crate::config::Config;
 use crate::descriptor::{Descriptor, visible};
 use crate::files::{self, Stamp, stamp};
 use crate::host::server::expand;
+use crate::labels::Caution;
 use crate::lock::{self, Approval, Lock};
-use crate::names::{fits_template, segment};
+use crate::names::prefixed;
 use crate::schema::Pinned;
+use crate::uri::{Place, fits_template};
 use crate::{Files, Kind, invalid, rpc};
 
 /// A shared key is hashed once, so it must be hard to guess by itself.
@@ -72,7 +74,7 @@ impl Settings {
         let allowed =
             Vec::from_iter(config.principals.iter().map(|(name, one)| (name, &one.allow)));
         let approved =
-            Vec::from_iter(lock.iter().map(|(name, a)| (name, a.pin, a.labels(), a.confirm)));
+            Vec::from_iter(lock.iter().map(|(name, a)| (name, a.pin, a.labels, a.confirm)));
         self.policy = Digest::of(&[rpc::text(&(allowed, &config.quotas, approved)).as_bytes()]);
         (self.config, self.lock) = (config, lock);
         Ok(())
@@ -107,6 +109,7 @@ pub struct Entry {
     pub capability: Capability,
     pub pinned: Arc<Pinned>,
     pub standing: Standing,
+    place: OnceLock<Place>,
 }
 
 pub struct View {
@@ -120,13 +123,13 @@ pub struct View {
 impl Entry {
     fn new(config: &Config, server: &str, pinned: Arc<Pinned>, standing: Standing) -> Option<Self> {
         let (kind, own) = (pinned.kind, pinned.own_name());
-        if config.servers.get(server)?.hide.iter().any(|hidden| hidden == own) {
+        if config.hide(server)?.descriptor(kind, own) {
             return None;
         }
         let exposed = match kind {
             Kind::Instructions => server.into(),
             Kind::Tool | Kind::Prompt if config.unprefixed.as_deref() != Some(server) => {
-                format!("{server}__{}", segment(own))
+                prefixed(server, own)
             }
             _ => own.into(),
         };
@@ -138,7 +141,13 @@ impl Entry {
             ),
         };
         let qualified = kind.qualified(server, own);
-        Some(Self { server: server.into(), qualified, exposed, capability, pinned, standing })
+        let (server, place) = (server.into(), OnceLock::new());
+        Some(Self { server, qualified, exposed, capability, pinned, standing, place })
+    }
+
+    /// Of a resource or a template.
+    fn place(&self) -> &Place {
+        self.place.get_or_init(|| Place::of_template(&self.exposed))
     }
 
     /// Exactly what a client gets.
@@ -186,23 +195,48 @@ impl View {
         self.by_name.get(&kind)?.get(exposed)
     }
 
-    /// A listed resource, or else the approved template that `uri` fits, if only one server has one.
+    /// A listed resource, or else the narrowest approved template that `uri` fits, if only one server
+    /// has any.
     pub fn resource(&self, uri: &str) -> Option<&Arc<Entry>> {
         let listed = self.get(Kind::Resource, uri);
-        if listed.is_some_and(|entry| self.settings.lock.contains_key(&entry.qualified)) {
+        if listed.is_some_and(|entry| self.approval(entry).is_some()) {
             return listed;
         }
-        let hides = |server: &str| {
-            let server = self.settings.config.servers.get(server);
-            server.is_some_and(|server| server.hide.iter().any(|hidden| hidden == uri))
-        };
-        let mut fitting = self.entries.iter().filter(|entry| {
+        let fitting = Vec::from_iter(self.entries.iter().filter(|entry| {
             entry.pinned.kind == Kind::Template
-                && self.settings.lock.contains_key(&entry.qualified)
+                && self.approval(entry).is_some()
                 && fits_template(&entry.exposed, uri)
+        }));
+        let narrowest = fitting.iter().copied().reduce(|best, next| {
+            if best.place().is_wider_than(next.place()) { next } else { best }
         });
-        let first = fitting.next().filter(|first| !hides(&first.server));
-        first.filter(|first| fitting.all(|other| other.server == first.server)).or(listed)
+        let is_open = |template: &&Arc<Entry>| {
+            let hide = self.settings.config.hide(&template.server);
+            fitting.iter().all(|other| other.server == template.server)
+                && hide.is_some_and(|hide| !hide.read(&template.exposed, uri))
+        };
+        narrowest.filter(is_open).or(listed)
+    }
+
+    /// Only a server knows where a `uri` read through a template leads. So what the operator said of
+    /// each approved resource that it may be counts too, and of each template that is not wider.
+    pub fn caution(&self, entry: &Entry, uri: Option<&str>) -> Caution {
+        let own = Caution::of(self.approval(entry));
+        let Some(uri) = uri.filter(|_| entry.pinned.kind == Kind::Template) else { return own };
+        let (uri, others) = (Place::of(uri), self.entries.iter());
+        let may_be = |other: &&Arc<Entry>| {
+            let counts = match other.pinned.kind {
+                Kind::Resource => self.approval(other).is_some(),
+                Kind::Template => !other.place().is_wider_than(entry.place()),
+                _ => false,
+            };
+            other.server == entry.server && counts && other.place().covers(&uri)
+        };
+        others.filter(may_be).fold(own, |all, other| all.with(Caution::of(self.approval(other))))
+    }
+
+    fn approval(&self, entry: &Entry) -> Option<&Approval> {
+        self.settings.lock.get(&entry.qualified)
     }
 }
 

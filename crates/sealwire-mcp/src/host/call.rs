@@ -10,8 +10,8 @@ use super::link::Heard;
 use super::server::{Connection, Event, Server};
 use crate::Kind;
 use crate::binding::{CARRIED, Carried, SUBSCRIBE, Stopped, put_arguments};
-use crate::names::fits_template;
 use crate::rpc::{self, Fault, LOG_LEVEL, Message, Object, severity};
+use crate::uri::fits_template;
 
 /// An error means that the server never saw the call.
 pub async fn serve(
@@ -25,7 +25,7 @@ pub async fn serve(
     if capability != context.capability().as_str() || !names_its_descriptor(&carried, &arguments) {
         return Err(Stopped::because("the body does not agree with the envelope's capability"));
     }
-    let is_hidden = |uri: &str| server.settings.hide.iter().any(|hidden| hidden == uri);
+    let is_hidden = |uri| server.hide().read(&carried.name, uri);
     if carried.kind == Kind::Template && arguments["uri"].as_str().is_some_and(is_hidden) {
         return Err(Stopped::because("its host does not offer it"));
     }
@@ -33,7 +33,7 @@ pub async fn serve(
 
     let connection = server.connection().await?;
     // A server need not announce a change, so it is asked anew.
-    let listing = connection.list(carried.kind).await?;
+    let listing = server.list(&connection, carried.kind).await?;
     let pinned =
         listing.pinned.get(&carried.name).filter(|now| now.descriptor.pin() == carried.pin);
     let pinned = pinned.ok_or_else(|| {
@@ -44,7 +44,8 @@ pub async fn serve(
         schema.check(&arguments).map_err(Stopped::because)?;
     }
 
-    let Carried { method, mut params, nonce, .. } = carried;
+    let Carried { method, params, nonce, .. } = carried;
+    let mut params = params.into_owned();
     if let Some(nonce) = nonce {
         // A crash from here on leaves the nonce spent and the request `interrupted`.
         super::claim(context.node(), &nonce, "used").await?;

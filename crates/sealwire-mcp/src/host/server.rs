@@ -7,19 +7,19 @@ use std::sync::{Arc, Weak};
 use futures_util::future::try_join_all;
 use hyper::HeaderMap;
 use sealwire::{HandlerError, Identity, TaskId};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{Exchange, Link};
+use super::listing::{Lister, Listing};
 use super::publisher;
 use crate::binding::{Catalog, Reply};
 use crate::headers::{self, Mirror};
+use crate::hide::Hide;
 use crate::limits::*;
-use crate::names::{LISTS, List};
-use crate::rpc::{self, Answer, Fault, Fields, Object, Owned};
-use crate::schema::Pinned;
+use crate::names::LISTS;
+use crate::rpc::{self, Answer, Fault, Object, Owned};
 use crate::{Kind, config, import, old_era};
 
 #[derive(Clone)]
@@ -31,9 +31,6 @@ pub enum Event {
     Stopped,
 }
 
-/// A value with its time, which one caller renews while the others wait.
-type Latest<T> = Mutex<Option<(T, Instant)>>;
-
 /// An old-era server's question, which can be answered until this is dropped.
 pub struct Question(Arc<Link>);
 
@@ -43,31 +40,23 @@ pub struct Server {
     directory: PathBuf,
     events: broadcast::Sender<Event>,
     /// The last attempt to start it, and when that ended.
-    attempt: Latest<Result<Arc<Connection>, String>>,
+    attempt: Mutex<Option<(Started, Instant)>>,
     is_stopped: watch::Sender<bool>,
     /// Questions that await an answer, by who may give it. Each lasts as long as its call.
     questions: parking_lot::Mutex<HashMap<(Identity, String), Weak<Question>>>,
 }
 
+type Started = Result<Arc<Connection>, String>;
+
 /// A server that has started.
 pub struct Connection {
     pub link: Arc<Link>,
     is_old: bool,
-    hide: Vec<String>,
     /// Its answer to `server/discover`, or the like.
     discovered: Value,
-    /// By kind, each with the time at which it was asked for.
-    listings: [Latest<Arc<Listing>>; 4],
+    listers: [Lister; LISTS.len()],
     subscriptions: Mutex<HashMap<String, Weak<Owned>>>,
     _changes: Owned,
-}
-
-pub struct Listing {
-    /// As the server sent them, and those of them that are not hidden.
-    texts: Vec<String>,
-    offered: Vec<String>,
-    /// By the server's own name. One that is unreadable or repeated is not here.
-    pub pinned: HashMap<String, Pinned>,
 }
 
 /// Fills in `${NAME}` from the host's environment.
@@ -93,7 +82,7 @@ impl Server {
     }
 
     /// Starts the server, or starts it again, unless that has only just failed.
-    pub async fn connection(&self) -> Result<Arc<Connection>, String> {
+    pub async fn connection(&self) -> Started {
         let mut attempt = self.attempt.lock().await;
         match &*attempt {
             Some((Ok(connection), _)) if connection.link.inbox.end().is_none() => {
@@ -106,7 +95,7 @@ impl Server {
         let started = tokio::select! {
             biased;
             _ = is_stopped.wait_for(|is| *is) => Err("the server was stopped".into()),
-            started = patiently(self.start()) => started.map(Arc::new),
+            started = Box::pin(patiently(self.start())) => started.map(Arc::new),
         };
         attempt.insert((started, Instant::now())).0.clone()
     }
@@ -127,9 +116,8 @@ impl Server {
             true => Owned::spawn(old_era::server::listen(link.clone())),
             false => Owned::spawn(listen(link.clone(), changes)),
         };
-        let (listings, subscriptions) = (Default::default(), Mutex::default());
-        let hide = self.settings.hide.clone();
-        Ok(Connection { link, is_old, hide, discovered, listings, subscriptions, _changes })
+        let (listers, subscriptions) = (Default::default(), Mutex::default());
+        Ok(Connection { link, is_old, discovered, listers, subscriptions, _changes })
     }
 
     pub async fn stop(&self) {
@@ -140,6 +128,16 @@ impl Server {
         }
     }
 
+    pub fn hide(&self) -> Hide<'_> {
+        Hide { server: &self.name, patterns: &self.settings.hide }
+    }
+
+    /// One of its lists, as it stood at some time after this was called.
+    pub async fn list(&self, on: &Connection, kind: Kind) -> Result<Arc<Listing>, String> {
+        let index = LISTS.iter().position(|list| list.kind == kind).ok_or("that has no list")?;
+        on.listers[index].list(&LISTS[index], on, self.hide()).await
+    }
+
     /// All that it describes now.
     pub async fn catalog(&self) -> Result<Catalog, String> {
         let connection = self.connection().await?;
@@ -147,10 +145,13 @@ impl Server {
             true => connection.discovered.clone(),
             false => patiently(discover(&connection.link)).await?,
         };
-        let instructions = discovered["instructions"].as_str().filter(|text| !text.is_empty());
+        let instructions = discovered["instructions"].as_str().filter(|text| {
+            !text.is_empty() && !self.hide().descriptor(Kind::Instructions, "instructions")
+        });
         let instructions = instructions.map(|text| json!({"instructions": text}).to_string());
         let mut descriptors = Vec::from_iter(instructions.map(|text| (Kind::Instructions, text)));
-        let listings = try_join_all(LISTS.iter().map(|list| connection.list(list.kind))).await?;
+        let listings =
+            try_join_all(LISTS.iter().map(|list| self.list(&connection, list.kind))).await?;
         for (list, listing) in LISTS.iter().zip(listings) {
             descriptors.extend(listing.offered.iter().map(|text| (list.kind, text.clone())));
         }
@@ -196,58 +197,8 @@ impl Connection {
         send(&self.link, method, params, mirrors, task).await
     }
 
-    /// The list as it stood at some time after this was called. Callers who wait together share one.
-    pub async fn list(&self, kind: Kind) -> Result<Arc<Listing>, String> {
-        let called = Instant::now();
-        let (list, slot) = LISTS
-            .iter()
-            .zip(&self.listings)
-            .find(|(list, _)| list.kind == kind)
-            .ok_or("that has no list")?;
-        let mut slot = slot.lock().await;
-        if let Some((listing, _)) = slot.as_ref().filter(|(_, asked)| *asked > called) {
-            return Ok(listing.clone());
-        }
-        let (asked, texts) = (Instant::now(), patiently(self.read_pages(list)).await?);
-        let listing = match slot.take() {
-            Some((listing, _)) if listing.texts == texts => listing,
-            _ => Arc::new(Listing::new(kind, texts, &self.hide)),
-        };
-        Ok(slot.insert((listing, asked)).0.clone())
-    }
-
-    async fn read_pages(&self, list: &List) -> Result<Vec<String>, String> {
-        let (mut texts, mut params, mut bytes) = (Vec::new(), Object::new(), 0);
-        if self.discovered["capabilities"].get(list.feature).is_none() {
-            return Ok(texts);
-        }
-        let unfit = |error| format!("its answer to {} is malformed: {error}", list.method);
-        for _ in 0..PAGES_MAX {
-            let page = match self.send(list.method, params, &[], None).await?.answer().await {
-                // A server's tools are still of use without its other lists.
-                Err(_) if list.kind != Kind::Tool && self.link.inbox.end().is_none() => {
-                    return Ok(Vec::new());
-                }
-                page => {
-                    page.map_err(|fault| format!("{} failed: {}", list.method, fault.message))?
-                }
-            };
-            let fields: Fields = serde_json::from_str(&page).map_err(unfit)?;
-            let field = |name| fields.get(name).map_or("null", |value| value.get());
-            let items: Vec<&RawValue> = serde_json::from_str(field(list.field)).map_err(unfit)?;
-            texts.extend(items.iter().map(|item| item.get().to_owned()));
-            bytes += page.len();
-            match serde_json::from_str(field("nextCursor")).map_err(unfit)? {
-                _ if bytes > RESPONSE_BYTES_MAX => break,
-                Value::Null => return Ok(texts),
-                cursor => params = Object::from_iter([("cursor".into(), cursor)]),
-            }
-        }
-        Err(format!(
-            "its {} is over {PAGES_MAX} pages or {} MiB",
-            list.method,
-            RESPONSE_BYTES_MAX >> 20
-        ))
+    pub fn offers(&self, feature: &str) -> bool {
+        self.discovered["capabilities"].get(feature).is_some()
     }
 
     /// Has the server report updates, until all who asked have dropped what this returns.
@@ -268,23 +219,7 @@ impl Connection {
     }
 }
 
-impl Listing {
-    fn new(kind: Kind, texts: Vec<String>, hide: &[String]) -> Self {
-        let (mut offered, mut pinned, mut repeated) = (Vec::new(), HashMap::new(), Vec::new());
-        for text in &texts {
-            match Pinned::parse(kind, text) {
-                Ok(one) if hide.iter().any(|hidden| hidden == one.own_name()) => continue,
-                Ok(one) => repeated.extend(pinned.insert(one.own_name().to_owned(), one)),
-                Err(_) => {}
-            }
-            offered.push(text.clone());
-        }
-        repeated.iter().for_each(|one| drop(pinned.remove(one.own_name())));
-        Self { texts, offered, pinned }
-    }
-}
-
-async fn patiently<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+pub async fn patiently<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
     let silent = |_| format!("the server did not answer in {} s", SERVER_PATIENCE.as_secs());
     timeout(SERVER_PATIENCE, work).await.map_err(silent)?
 }
