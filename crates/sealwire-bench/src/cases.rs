@@ -25,6 +25,7 @@ mod jetstream;
 mod large;
 mod many_peers;
 mod many_tasks;
+pub mod mcp;
 mod postgres;
 mod python;
 mod scale;
@@ -39,6 +40,7 @@ const FILES: &[&[Case]] = &[
     jetstream::CASES,
     call::CASES,
     python::CASES,
+    mcp::CASES,
     floor::CASES,
     authorize::CASES,
     scoped::CASES,

@@ -47,6 +47,9 @@ async fn main() -> Result<()> {
     if let Some((role, parent)) = child::own_role(cases::roles()) {
         return (role.run)(parent).await;
     }
+    if std::env::args_os().nth(1).is_some_and(|flag| flag == cases::mcp::echo::STDIO_FLAG) {
+        return cases::mcp::echo::serve_stdio();
+    }
     let arguments = Arguments::parse();
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -107,6 +107,15 @@ fn a_directory_in_memory_is_refused() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("choose a real disk"));
 }
 
+#[test]
+fn the_mcp_case_says_how_to_install_its_baseline() {
+    let dir = scratch();
+    let absent = dir.path().join("absent");
+    let output = bench(dir.path(), &["mcp"]).env("SEALWIRE_MCP_PROXY", absent).output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cargo install mcp-proxy@0.6.0"));
+}
+
 /// Whether some process was given a path under `dir`, as `nats-server` is.
 fn is_serving_from(dir: &Path) -> bool {
     let store = format!("--store_dir\0{}", dir.display());

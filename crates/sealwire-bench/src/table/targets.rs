@@ -50,6 +50,10 @@ pub const TARGETS: &[Target] = &[
     Target::figure("flood: disk growth, MiB", "flood.flood_only_disk_growth_mib"),
     Target::ratio("python: calls / a2a-sdk", "python.per_second", "python.baseline_per_second").at_least(20.0),
     Target::ratio("python: lone p50 / a2a-sdk", "python.p50_us", "python.baseline_p50_us").at_most(0.5),
+    Target::ratio("mcp: added / (lone-call + half of mcp-proxy's)", "mcp.added_us", "mcp.allowed_added_us").at_most(1.0),
+    Target::ratio("mcp: calls / mcp-proxy", "mcp.per_second", "mcp.baseline_per_second").at_least(1.0),
+    Target::ratio("mcp-http: added / (lone-call + half of mcp-proxy's)", "mcp-http.added_us", "mcp-http.allowed_added_us").at_most(1.0),
+    Target::ratio("mcp-http: calls / mcp-proxy", "mcp-http.per_second", "mcp-http.baseline_per_second").at_least(1.0),
     Target::ratio("delay: call / round trip", "delay.p50_us", "delay.baseline_p50_us").at_most(1.25),
 ];
 
