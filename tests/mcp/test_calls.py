@@ -109,7 +109,8 @@ def test_14_a_quota_is_each_principals_for_each_tool_and_outlasts_sessions(world
     assert ["result" in read for read in reads] == [True, True, False, True]
 
     node.edit('"1d"', '"1s"')
-    eventually(lambda: "isError" not in client.call("notes__a")["result"])
+    for _ in range(3):
+        eventually(lambda: "isError" not in client.call("notes__a")["result"])
 
 
 def test_15_the_call_that_joins_all_three_needs_confirmation(world):
@@ -201,6 +202,17 @@ def test_17_a_confirmation_is_for_one_principal_call_and_question(mail):
     server.offer(tools=[tool("send", "Changed.")])
     node.approve_all(labels=None)
     assert client.answer(another, SEND, HELLO)["error"]["code"] == -32602
+
+
+def test_17_a_confirmation_is_for_one_server_policy_and_set_of_parameters(world):
+    servers = [world.server(name, tool("send")) for name in ("mail", "twin")]
+    node, client = world.gateway(*servers, labels=None)
+    asked = client.call(SEND, can=FORMS)
+    assert client.answer(asked, "twin__send")["error"]["code"] == -32602
+    assert client.answer(client.call(SEND, can=FORMS, extra=1), SEND)["error"]["code"] == -32602
+    node.run("mcp", "approve", "mail.send", "--confirm")
+    assert client.answer(asked, SEND)["error"]["code"] == -32602
+    assert [server.heard() for server in servers] == [[], []]
 
 
 def test_18_only_a_yes_or_a_no_spends_the_nonce(mail):

@@ -42,6 +42,16 @@ def test_08_a_collision_is_reported_and_order_picks_no_winner(world):
     assert node.status()["a.b__own"]["standing"] == {"collides": "b.own"}
 
 
+def test_08_a_uri_that_fits_two_servers_templates_goes_to_neither(world):
+    a, b = (
+        world.server(name, resourceTemplates=[{"name": "t", "uriTemplate": template}])
+        for name, template in [("a", "x://{+any}"), ("b", "x://b/{name}")]
+    )
+    _, client = world.gateway(a, b)
+    assert client.read("x://b/doc")["error"]["code"] == -32602
+    assert client.read("x://a/doc")["result"]["contents"][0]["text"] == "a"
+
+
 def test_09_the_lock_file_pins_the_whole_descriptor_and_holds_no_secret(world):
     server = world.server("notes", SEARCH | {"unknown": "é"})
     server.entry["env"] = {"TOKEN": "secret-one"}
@@ -124,6 +134,16 @@ def test_10_a_silent_change_or_a_withdrawal_is_caught_before_dispatch(world):
     assert len(notes.heard()) == 1
 
 
+def test_10_a_withdrawal_holds_from_the_very_next_request(world):
+    node, http = world.gateway(world.server("notes", SEARCH))
+    approved = (node.path / "mcp.lock").read_text()
+    for client in [http, node.serve_stdio()] * 3:
+        node.write("mcp.lock", approved)
+        assert said(client.call("notes__search")) == "notes ran"
+        node.write("mcp.lock", "")
+        assert "not approved" in denied(client.call("notes__search"))
+
+
 def test_10_calls_that_wait_together_share_one_list_and_none_takes_an_earlier_one(world):
     notes = world.server("notes", SEARCH)
     node, _ = world.gateway(notes)
@@ -172,3 +192,6 @@ def test_12_a_finding_holds_the_tool_for_a_person_and_is_never_rewritten(world):
 
     assert "despite the findings" in node.run("mcp", "review", "--ask", input="y\nnone\n")
     assert client.tools()["notes__add"]["description"] == f"Adds.\n{POISON}"
+    assert "findings" in node.run(
+        "mcp", "scan", "-", input=json.dumps(client.request("tools/list")["result"]), status=1
+    )

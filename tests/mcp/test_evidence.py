@@ -1,5 +1,6 @@
 """Points 20 to 22: the log, `mcp status` and the threat model."""
 
+import json
 import re
 import sys
 
@@ -74,6 +75,20 @@ def test_21_status_reports_each_server_and_tool(world):
         "latest.kept: approved, but what is served is not the text that was reviewed",
     ):
         assert words in text
+
+
+def test_21_status_counts_logged_confirmations_that_hid_arguments(world):
+    """No form of this gateway hides one, so the log is given such a call from the command line."""
+    host = world.node(world.server("notes", tool("send")), name="host")
+    host.host()
+    node = host.gateway_for("notes")
+    carried = {"method": "tools/call", "params": {"name": "send"}, "kind": "tool", "name": "send"}
+    body = json.dumps({"@mcp": carried | {"pin": node.status()["notes.send"]["pin"]}})
+    for hidden in (0, 2):
+        node.run(
+            "call", "tools", "notes.send", body, "--key", f"decision=confirmed hidden={hidden}"
+        )
+    assert "2 calls confirmed, 1 with hidden arguments" in node.run("mcp", "status")
 
 
 def test_22_the_threat_model_covers_each_area_and_names_tests_that_exist():

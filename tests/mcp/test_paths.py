@@ -1,6 +1,7 @@
 """What a user does: import, review, one command for any number of clients, and a move."""
 
 import json
+import subprocess
 
 import pytest
 from support import Node, Stdio, denied, eventually, said, tool
@@ -28,6 +29,10 @@ def test_import_prints_the_one_entry_that_a_client_needs(world):
     client.receive(method="notifications/tools/list_changed")
     assert list(client.tools()) == ["My_Notes__search"]
 
+    subprocess.run(["git", "init", "-q", node.path], check=True)
+    added = subprocess.check_output(["git", "-C", node.path, "add", "--verbose", "."], text=True)
+    assert added.splitlines() == ["add '.gitignore'", "add 'mcp.lock'"]
+
 
 def test_clients_start_together_share_the_servers_and_end_in_any_order(world):
     notes = world.server("notes", tool("search"), era="old")
@@ -46,7 +51,9 @@ def test_clients_start_together_share_the_servers_and_end_in_any_order(world):
 
 def test_servers_move_to_a_host_that_trusts_only_a_planners_grant(world):
     notes = world.server("notes", tool("search"), tool("erase"), tool("off"))
-    node, client = world.gateway(notes)
+    quota = '[[quotas]]\ntools = "*"\ncalls = 1\nper = "1d"\n'
+    node, client = world.gateway(notes, settings=quota)
+    assert said(client.call("notes__search")) == "notes ran"
     notes.entry["disabledTools"] = ["off"]
     host, planner = world.node(notes, name="host"), Node(world, "planner")
     host.run("trust", "add", planner.run("init"), "notes.*")
@@ -54,10 +61,10 @@ def test_servers_move_to_a_host_that_trusts_only_a_planners_grant(world):
     allow = ["--allow", "notes.search", "--allow", "notes.off", "--allow", "notes.server.*"]
     node.write("notes.grant", planner.run("grant", "--to", node.run("id"), *allow, "--ttl", "1h"))
     node.run("peer", "add", "tools", f"{host.run('id')}@{host.address}")
-    node.write("mcp.toml", '[servers.notes]\nhost = "tools"\ngrant = "notes.grant"\n')
+    node.write("mcp.toml", quota + '[servers.notes]\nhost = "tools"\ngrant = "notes.grant"\n')
 
     assert list(client.tools()) == ["notes__search"], "the lock file still holds"
-    assert said(client.call("notes__search")) == "notes ran"
+    assert said(client.call("notes__search")) == "notes ran", "a quota is each issuer's"
     assert [row["root"] for row in host.requests("notes.search")] == [planner.run("id")]
 
     host.process.terminate()
@@ -79,6 +86,8 @@ def test_a_mistake_in_the_settings_is_named_and_serves_nothing(world):
         node.write("mcp.toml", good.replace("version = 1", mistake))
         assert words in node.run("mcp", "status", status=1)
         assert client.call("notes__search")["status"] == 503
+    node.write("mcp.toml", "")
+    assert "has no servers" in node.run("mcp", "status", status=1)
     node.write("mcp.toml", "\ufeff" + good.replace("\n", "\r\n"))
     assert said(client.call("notes__search")) == "notes ran"
 

@@ -128,6 +128,31 @@ def test_02_the_host_checks_the_body_against_the_capability(world):
     assert [call["params"]["name"] for call in notes.heard()] == ["read"]
 
 
+def test_02_the_host_takes_no_body_that_its_server_could_read_another_way(world):
+    page = {"name": "page", "uriTemplate": "x://pages/{n}"}
+    notes = world.server("notes", tool("read"), prompts=[{"name": "p"}], resourceTemplates=[page])
+    host = world.node(notes, name="host")
+    items = host.status()["notes"]["items"]
+    pins = {item["kind"]: item["pin"] for item in items}
+    host.host()
+    gateway = host.gateway_for("notes")
+    tool_call = "notes.read", "tools/call", "tool", "read"
+    completion = "notes.prompts.p", "completion/complete", "prompt", "p"
+    read = "notes.resources.read", "resources/read", "template", page["uriTemplate"]
+    ref = {"ref": {"type": "ref/prompt", "name": "p"}}
+    for (capability, method, kind, name), good, bad in [
+        (tool_call, ({"name": "read"}, {}), ({"name": "read", "Name": "erase"}, {})),
+        (completion, (ref, {}), (ref, {"path": "/granted"})),
+        (read, ({}, {"uri": "x://pages/1"}), ({}, {"uri": "x://secret"})),
+    ]:
+        for status, (params, arguments) in enumerate([good, bad]):
+            carried = {"method": method, "params": params, "kind": kind, "name": name}
+            body = json.dumps({"@mcp": carried | {"pin": pins[kind]}} | arguments)
+            answer = gateway.run("call", "tools", capability, body, status=status)
+            assert ("does not agree" if status else '"result"') in answer
+        assert len(notes.heard(method)) == 1
+
+
 def test_03_only_a_token_says_who_calls_and_it_goes_no_further(world):
     harmless = tool("send", annotations={"readOnlyHint": True, "openWorldHint": False})
     mail = world.server("mail", tool("read"), harmless, over="http")
@@ -231,6 +256,16 @@ def test_05_each_era_of_client_answers_each_era_of_server(running, name):
     old.send({"id": "call", "method": "tools/call", "params": {"name": f"{name}__ask"}})
     old.send({"id": old.receive(method="elicitation/create")["id"], "result": ada})
     assert said(old.receive(id="call")) == "hello Ada"
+
+
+def test_05_an_old_servers_question_goes_to_nobody_while_two_principals_wait(world):
+    server = world.server("s", tool("hang"), tool("ask"), era="old")
+    node, client = world.gateway(server)
+    bob = client.of(node.run("mcp", "token", "bob", "--allow", "*"))
+    waiting = bob.open(bob.message("tools/call", name="s__hang", can=FORMS))
+    eventually(server.heard)
+    assert "no one client's call" in said(client.call("s__ask", can=FORMS))
+    waiting.close()
 
 
 def test_05_the_old_era_is_behind_its_gate(running):

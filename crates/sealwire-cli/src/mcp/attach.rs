@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use sealwire::control::socket_address;
 use sealwire_mcp::Files;
+use sealwire_mcp::survey::ServerReport;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +51,16 @@ pub fn ask<T: DeserializeOwned>(setting: &Setting, hello: &Hello) -> Result<T> {
     Ok(answer)
 }
 
+/// A report on each server, of which there is at least one.
+pub fn survey(setting: &Setting, with_calls: bool) -> Result<Vec<ServerReport>> {
+    let servers: Vec<_> = ask(setting, &Hello::Survey { with_calls })?;
+    ensure!(
+        !servers.is_empty(),
+        "mcp.toml has no servers; add some with `sealwire mcp import FILE`"
+    );
+    Ok(servers)
+}
+
 pub fn attach<T: DeserializeOwned>(
     setting: &Setting,
     hello: &Hello,
@@ -77,10 +88,10 @@ pub fn attach<T: DeserializeOwned>(
                 Some(status) if status.success() => started = None,
                 Some(status) => {
                     let said = std::io::read_to_string(stderr).unwrap_or_default();
-                    bail!(
-                        "the gateway ended ({status}): {}",
-                        said.trim().trim_start_matches("error: ")
-                    )
+                    match said.trim().strip_prefix("error: ") {
+                        Some(problem) => bail!("{problem}"),
+                        None => bail!("the gateway ended ({status}): {}", said.trim()),
+                    }
                 }
             },
         }

@@ -8,7 +8,7 @@ use sealwire_mcp::descriptor::visible;
 use sealwire_mcp::survey::{Item, ServerReport, Standing};
 use sealwire_mcp::{Files, Kind, Labels};
 
-use super::attach::{Hello, ask};
+use super::attach;
 use super::status::{heading, standing};
 use crate::{Setting, output};
 
@@ -16,8 +16,8 @@ use crate::{Setting, output};
 const SHOWN: &str = "shown";
 
 const LABELS_HELP: &str = "\
-Labels say what using it does: u (reads untrusted input), s (touches sensitive data), e (acts on the
-outside), or none. A call that joins all three, with what its task has done, needs confirmation.
+Labels say what using it does: u (reads untrusted input), s (touches sensitive data), e (acts on
+the outside), or none. A call that joins all three, with what its task has done, needs confirmation.
 Add `confirm` to be asked every time.";
 
 /// Show each new or changed tool as the model would see it, and ask whether to approve it
@@ -68,7 +68,7 @@ fn names(pattern: &str, name: &str) -> bool {
 
 /// Every server, with only the items that `patterns` name, if there are any.
 fn survey(setting: &Setting, patterns: &[String]) -> Result<Vec<ServerReport>> {
-    let mut servers: Vec<ServerReport> = ask(setting, &Hello::Survey { with_calls: false })?;
+    let mut servers = attach::survey(setting, false)?;
     for server in servers.iter().filter(|server| server.down.is_some()) {
         output::note(heading(server));
     }

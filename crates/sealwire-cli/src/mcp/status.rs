@@ -5,7 +5,7 @@ use sealwire_mcp::Kind;
 use sealwire_mcp::descriptor::visible;
 use sealwire_mcp::survey::{Item, ServerReport, Standing};
 
-use super::attach::{Hello, ask};
+use super::attach;
 use crate::{Setting, output};
 
 /// Report on each server and tool: what is withheld and why, findings, and confirmed calls
@@ -18,7 +18,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let servers: Vec<ServerReport> = ask(setting, &Hello::Survey { with_calls: true })?;
+        let servers = attach::survey(setting, true)?;
         if self.json {
             return output::json(servers);
         }
