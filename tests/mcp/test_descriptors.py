@@ -25,6 +25,9 @@ def test_08_two_servers_that_offer_search_keep_their_own(world):
     assert list(client.tools()) == ["notes__a__b_c", "notes__search", "search"]
     assert said(client.call("search")) == "web ran"
 
+    assert node.run("mcp", "withdraw", "notes__search") == "withdrew notes.search"
+    assert node.run("mcp", "withdraw", "web") == "withdrew web.search"
+
 
 def test_08_a_collision_is_reported_and_order_picks_no_winner(world):
     a = world.server("a", tool("x.y"), tool("x_y"), tool("b__search"))

@@ -26,7 +26,7 @@ Add `confirm` to be asked every time.";
     after_help = "Examples:\n  sealwire -d ~/sealwire mcp review\n  sealwire -d ~/sealwire mcp review 'git.*'"
 )]
 pub struct Review {
-    /// Qualified names, or their beginnings with `*`. These are shown even if they are approved
+    /// Servers, qualified names, or their beginnings with `*`. These are shown even if they are approved
     names: Vec<String>,
     /// Ask even if stdin is not a terminal
     #[arg(long)]
@@ -40,7 +40,7 @@ Examples:
   sealwire -d ~/sealwire mcp approve 'git.*' --labels sensitive
   sealwire -d ~/sealwire mcp approve mail.send --labels external --confirm")]
 pub struct Approve {
-    /// Qualified names, or their beginnings with `*`
+    /// Servers, qualified names, or their beginnings with `*`
     #[arg(required = true)]
     names: Vec<String>,
     /// Any of untrusted, sensitive and external, with commas, or none. Without any, it has all three
@@ -57,13 +57,18 @@ pub struct Approve {
 /// Take approvals out of the lock file, so that those tools are withheld
 #[derive(clap::Args)]
 pub struct Withdraw {
-    /// Qualified names, or their beginnings with `*`
+    /// Servers, qualified names, or their beginnings with `*`
     #[arg(required = true)]
     names: Vec<String>,
 }
 
-fn names(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+/// A server's name stands for all of it, and a tool also goes by the name that clients see.
+fn names(pattern: &str, qualified: &str) -> bool {
+    let (server, own) = qualified.split_once('.').unwrap_or_default();
+    let fits = |name: &str| {
+        pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+    };
+    pattern == server || fits(qualified) || fits(&format!("{server}__{own}"))
 }
 
 /// Every server, with only the items that `patterns` name, if there are any.
