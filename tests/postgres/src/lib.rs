@@ -27,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(240);
 /// Signals the server as its input says, or when that ends, so that it outlives no test.
 const GUARD: &str = r#"exec 3<&0; "$@" & server=$!
     (read -r signal <&3; kill -"${signal:-QUIT}" $server) & wait $server"#;
+const SIGNED: &str = "-CA root.crt -CAkey root.key -addext basicConstraints=CA:FALSE";
 
 /// It listens on loopback and asks for [`PASSWORD`]. Dropping it stops it and removes its files.
 pub struct Server {
@@ -96,13 +97,20 @@ impl Server {
     /// Restarts it with a certificate for `localhost` alone. Returns the file of that one's root.
     pub fn turn_on_tls(&mut self) -> Result<PathBuf> {
         let root = self.make_root("root")?;
-        let signed = "-CA root.crt -CAkey root.key -addext subjectAltName=DNS:localhost \
-            -addext basicConstraints=CA:FALSE";
-        self.make_certificate("server", signed)?;
+        self.make_certificate("server", &format!("{SIGNED} -addext subjectAltName=DNS:localhost"))?;
         let files = ["ssl_cert_file = '../server.crt'", "ssl_key_file = '../server.key'"];
         self.configure(&[&["ssl = on"], &files[..]].concat())?;
         self.stop()?;
         self.resume().map(|()| root)
+    }
+
+    /// Once TLS is on, restarts it to let in only the holder of the certificate and key returned.
+    pub fn ask_for_certificates(&mut self) -> Result<[PathBuf; 2]> {
+        let certificate = self.make_certificate(USER, SIGNED)?;
+        self.configure(&["ssl_ca_file = '../root.crt'"])?;
+        fs::write(self.path("data/pg_hba.conf"), "hostssl all all all cert\n")?;
+        self.stop()?;
+        self.resume().map(|()| [certificate, self.path(&format!("{USER}.key"))])
     }
 
     fn make_certificate(&self, name: &str, options: &str) -> Result<PathBuf> {

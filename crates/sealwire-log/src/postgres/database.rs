@@ -97,6 +97,9 @@ impl Database {
         if cause.ends_with("server does not support TLS") {
             cause += "; turn it on there, or allow plain text with sslmode=disable";
         }
+        if cause.ends_with("password missing") {
+            cause += "; put it in the URL or in PGPASSWORD";
+        }
         self.failure(cause, is_passing)
     }
 

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::lease::Fence;
 use super::session::{Session, parameters};
+use crate::cache::Cache;
 use crate::error::{LogError, Result};
 use crate::index::{PageId, PageStore};
 
@@ -14,8 +15,12 @@ use crate::index::{PageId, PageStore};
 const PENDING_PAGES: usize = 128;
 /// Rows that one statement deletes, so that none holds up the lease's renewal.
 pub(super) const DELETED_ROWS: i64 = 2048;
+/// A start and a merge read whole objects, so the second of each so many pages brings the rest.
+const AHEAD_PAGES: u32 = 32;
+const AHEAD_BYTES: usize = 4 << 20;
 
-const GET: &str = "SELECT page FROM sealwire.pages WHERE log = $1 AND object = $2 AND number = $3";
+const GET: &str = "
+    SELECT number, page FROM sealwire.pages WHERE log = $1 AND object = $2 AND number BETWEEN $3 AND $4";
 const FIRST_FROM: &str = "
     SELECT object, number FROM sealwire.pages WHERE log = $1 AND (object, number) >= ($2, $3)
     ORDER BY object, number LIMIT 1";
@@ -38,6 +43,7 @@ pub(super) struct PostgresPages {
     session: Arc<Session>,
     fence: Fence,
     pending: Mutex<BTreeMap<PageId, Vec<u8>>>,
+    ahead: Mutex<Cache<PageId, Vec<u8>>>,
 }
 
 /// Keeps the order of ids in a signed column.
@@ -47,7 +53,7 @@ fn signed(object: u64) -> i64 {
 
 impl PostgresPages {
     pub fn new(session: Arc<Session>, fence: Fence) -> Self {
-        Self { session, fence, pending: Mutex::default() }
+        Self { session, fence, pending: Mutex::default(), ahead: Cache::new(AHEAD_BYTES).into() }
     }
 
     /// The root page goes first, so an interruption leaves no index rather than a damaged one.
@@ -59,15 +65,11 @@ impl PostgresPages {
 
     fn remove_between(&self, first: PageId, last: PageId) -> Result<bool> {
         self.sync()?;
+        self.ahead.lock().clear();
         let Fence { log, writer } = self.fence;
         let [(a, b), (c, d)] = [first, last].map(|id| (signed(id.object), i64::from(id.number)));
         let row = self.session.query(REMOVE, parameters![log, writer, a, b, c, d, DELETED_ROWS])?;
         Ok(row.first().ok_or(LogError::ActiveElsewhere)?.get(0))
-    }
-
-    fn at(&self, sql: &'static str, id: PageId) -> Result<Option<tokio_postgres::Row>> {
-        let key = parameters![self.fence.log, signed(id.object), i64::from(id.number)];
-        Ok(self.session.query(sql, key)?.pop())
     }
 }
 
@@ -76,7 +78,22 @@ impl PageStore for PostgresPages {
         if let Some(page) = self.pending.lock().get(&id) {
             return Ok(Some(page.clone()));
         }
-        Ok(self.at(GET, id)?.map(|row| row.get(0)))
+        if let Some(page) = self.ahead.lock().get(&id) {
+            return Ok(Some(page));
+        }
+        let more = if id.number % AHEAD_PAGES == 1 { AHEAD_PAGES - 1 } else { 0 };
+        let (first, mut found) = (i64::from(id.number), None);
+        let wanted = parameters![self.fence.log, signed(id.object), first, first + i64::from(more)];
+        for row in self.session.query(GET, wanted)? {
+            let (number, page): (i64, Vec<u8>) = (row.get(0), row.get(1));
+            let (other, weight) = (PageId { number: number as u32, ..id }, page.len());
+            if other == id {
+                found = Some(page);
+            } else {
+                self.ahead.lock().insert(other, page, weight);
+            }
+        }
+        Ok(found)
     }
 
     fn put(&self, id: PageId, page: Vec<u8>) -> Result<()> {
@@ -97,7 +114,8 @@ impl PageStore for PostgresPages {
 
     fn first_from(&self, id: PageId) -> Result<Option<PageId>> {
         self.sync()?;
-        Ok(self.at(FIRST_FROM, id)?.map(|row| PageId {
+        let from = parameters![self.fence.log, signed(id.object), i64::from(id.number)];
+        Ok(self.session.query(FIRST_FROM, from)?.pop().map(|row| PageId {
             object: (row.get::<_, i64>(0) ^ i64::MIN).cast_unsigned(),
             number: row.get::<_, i64>(1) as u32,
         }))
@@ -117,7 +135,12 @@ impl PageStore for PostgresPages {
         if self.session.query(PUT, parameters![log, writer, objects, numbers, pages])?.is_empty() {
             return Err(LogError::ActiveElsewhere);
         }
-        self.pending.lock().clear();
+        // What was read ahead may be what these replace.
+        let (mut pending, mut ahead) = (self.pending.lock(), self.ahead.lock());
+        if pending.keys().any(|id| ahead.get(id).is_some()) {
+            ahead.clear();
+        }
+        pending.clear();
         Ok(())
     }
 }

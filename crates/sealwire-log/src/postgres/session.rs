@@ -19,7 +19,8 @@ use crate::error::{At, LogError, Result};
 /// How long a statement is tried again after its first failure. A restart of the server fits in it.
 const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// A connection is given up if an answer takes this long, and a second more for each `SLOW_BYTES`.
+/// A connection is given up if an answer takes this long or a lease, whichever is more, and a second
+/// more for each `SLOW_BYTES`.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const SLOW_BYTES: usize = 4 << 20;
 
@@ -141,7 +142,8 @@ impl Session {
         bytes: usize,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let limit = ANSWER_TIME + Duration::from_secs((bytes / SLOW_BYTES) as u64);
+        let limit = ANSWER_TIME.max(self.database().lease)
+            + Duration::from_secs((bytes / SLOW_BYTES) as u64);
         let result = timeout(limit, work).await.unwrap_or_else(|_| Err(self.database().silence()));
         if result.as_ref().is_err_and(LogError::is_passing) {
             link.connection.abort();

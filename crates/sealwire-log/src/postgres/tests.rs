@@ -188,6 +188,31 @@ fn tls_checks_the_chain_and_the_name() {
     let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
          WHERE application_name = (SELECT client FROM sealwire.leases)";
     assert_eq!(server.sql(encrypted).unwrap(), "t");
+    journal.close().unwrap();
+
+    let [own, key] = server.ask_for_certificates().unwrap().map(|path| path.display().to_string());
+    assert!(refusal(open(format!("{by_name}?sslrootcert={root}"))).contains("client certificate"));
+    open(format!("{by_name}?sslrootcert={root}&sslcert={own}&sslkey={key}")).unwrap();
+}
+
+#[test]
+fn of_several_hosts_the_one_that_can_be_written_is_used() {
+    let read_only = ["shared_buffers = 16MB", "default_transaction_read_only = on"];
+    let replica = Server::start_in(&std::env::temp_dir(), &read_only).unwrap();
+    let primary = Server::start().unwrap();
+    let both = primary.url().replace('@', &format!("@127.0.0.1:{},", replica.port()));
+    append(&*place(&both, 1).open_journal().unwrap(), 2).unwrap();
+    assert_eq!(primary.sql("SELECT size FROM sealwire.logs").unwrap(), "2");
+}
+
+#[test]
+fn large_records_fill_their_pages() {
+    let server = Server::start().unwrap();
+    let record = Record { encoding: Default::default(), payloads: vec![1; 1 << 20].into() };
+    place(&server.url(), 1).open_journal().unwrap().append(0, &vec![record; 4]).unwrap();
+    let bytes: u64 =
+        server.sql("SELECT pg_table_size('sealwire.pieces')").unwrap().parse().unwrap();
+    assert!((4 << 20..(4 << 20) * 105 / 100).contains(&bytes), "{bytes}");
 }
 
 /// Nothing here connects.
@@ -223,6 +248,8 @@ fn no_spelling_of_a_url_shows_its_password() {
         ("postgres://u:hush?hush@db.test/d", "%3F"),
         ("postgres://db.test/d?password=hush@hush", "%40"),
         ("postgres://db.test/d?password=hush&hush=1", "number 2"),
+        ("postgres://db.test/d&password=hush", "begin with ?"),
+        ("postgres://db.test/d?user=u;password=hush", "joined by &"),
         ("postgres://u:hush/d", "port"),
         ("postgres://u:hush@/d", "no host"),
         ("postgres://u:hush@db.test/d?sslmode=prefer", "verify-full"),

@@ -56,7 +56,12 @@ impl std::str::FromStr for Database {
         let mut config = parse_config(&format!("postgres://{base}?{}", passed_on.join("&")))?;
         let uses_tls = wants_tls.unwrap_or(certificates.are_named() || !is_local(&config));
         config.ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable });
-        Ok(Self { config, tls: uses_tls.then_some(certificates), lease, identity })
+        let database = Self { config, tls: uses_tls.then_some(certificates), lease, identity };
+        // A parameter in the wrong place, which may be the password, has become part of a name.
+        if database.to_string().contains('=') {
+            return Err(invalid("its parameters must begin with ? and be joined by &"));
+        }
+        Ok(database)
     }
 }
 
