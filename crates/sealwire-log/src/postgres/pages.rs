@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use sealwire_proto::cache::Cache;
 
 use super::lease::Fence;
 use super::session::{Session, parameters};
-use crate::cache::Cache;
 use crate::error::{LogError, Result};
 use crate::index::{PageId, PageStore};
 

@@ -25,9 +25,9 @@ const ANSWER_TIME: Duration = Duration::from_secs(5);
 const SLOW_BYTES: usize = 4 << 20;
 
 /// Planning for each execution would copy the parameters, and a plan that was made for an empty
-/// table would go on reading all of it.
-const SETTINGS: &str =
-    "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
+/// table would go on reading all of it. After a bitmap scan, whole payloads would have to be sorted.
+const SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;
+    SET enable_bitmapscan = off; SET jit = off";
 
 pub(super) type Parameters = Vec<Box<dyn ToSql + Send + Sync>>;
 
