@@ -10,6 +10,7 @@ use super::lease::Fence;
 use super::session::{Session, parameters};
 use crate::error::{LogError, Result};
 use crate::index::{PageId, PageStore};
+use sealwire_proto::cache::Cache;
 
 /// Pages are written this many at a time.
 const PENDING_PAGES: usize = 128;
