@@ -157,6 +157,11 @@ wire_enum!(Kind {
 });
 
 impl Kind {
+    #[inline]
+    pub fn is_last_reply(&self) -> bool {
+        matches!(self, Self::Reply { ending: Some(_), .. })
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Request { .. } => "request",

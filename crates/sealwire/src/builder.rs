@@ -2,10 +2,7 @@
 
 mod opening;
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use sealwire_log::Storage;
 use sealwire_proto::capability::PatternMap;
@@ -15,21 +12,21 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use crate::clock::Clock;
 use crate::limits::{HANDLERS_AT_ONCE, task_share};
-use crate::monitor::{Meters, Monitor};
+use crate::meters::Meters;
+use crate::monitor::Monitor;
 use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
 use crate::revocation::audiences::Audiences;
-use crate::writer::thread::{self, Queue};
-use crate::writer::{Service, Setup, Writer};
+use crate::runtime::{bind, blocking};
+use crate::writer::queue::Queue;
+use crate::writer::{Service, Setup, Writer, thread};
 use crate::{
     Aliases, Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
 };
 
 /// Enough that a handler which does block seldom shares one with another task.
 const DISPATCHERS: usize = 64;
-/// A node that has just stopped in this process keeps its port while QUIC drains.
-const PORT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A node that has not started. What is set here adds to `sealwire.toml`, and wins over it. A mistake
 /// in any step is reported by [`start`](Self::start).
@@ -265,6 +262,7 @@ impl NodeBuilder {
             meters,
             service,
             sessions,
+            is_draining: false,
             dispatchers,
         };
         let (starting, writer_queue) = (config.clone(), queue.clone());
@@ -303,30 +301,5 @@ impl NodeBuilder {
 
     fn read_file(&self) -> Result<Config> {
         self.directory.as_ref().map_or_else(|| Ok(self.file.clone()), Directory::config)
-    }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopped)?
-}
-
-pub(crate) async fn bind<T>(
-    address: &str,
-    listen: impl Fn(SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
-    let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
-    let (address, start) =
-        (resolved.ok_or(io::ErrorKind::AddrNotAvailable)?, tokio::time::Instant::now());
-    loop {
-        match listen(address) {
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrInUse && start.elapsed() < PORT_PATIENCE =>
-            {
-                tokio::time::sleep(PORT_PATIENCE / 50).await;
-            }
-            listening => return listening,
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod handle;
 mod replies;
+mod report;
 mod submission;
 
 use std::future::IntoFuture;

@@ -150,8 +150,7 @@ impl Explainer {
             || chain.links().filter_map(|at| Some((at, at.terms().rule_for(capability)?.1)));
         let audience = rules().find_map(|(_, rule)| rule.audience);
         let receiver = &receiver.or(audience).unwrap_or(chain.root());
-        let salt = grant.salt_for(capability, payload);
-        let commitment = &salt.map(|salt| payload.commitment(&salt)).unwrap_or_default();
+        let commitment = &grant.commitment_for(capability, payload).unwrap_or_default();
         let stop = |code, link: &Link| Verdict::from(code).at_link(link.index());
         let judge = || {
             chain.check_links()?;

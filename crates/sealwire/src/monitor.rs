@@ -1,8 +1,6 @@
 //! Metrics, health and readiness over HTTP. It answers from before the log opens, so that a node
 //! which waits for its turn, or reads a long log, is not taken for dead.
 
-mod meters;
-
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -16,9 +14,9 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::builder::bind;
+use crate::meters::Meters;
+use crate::runtime::bind;
 use crate::{Error, Node, Result, State};
-pub use meters::Meters;
 
 /// A writer that takes longer to answer is stalled.
 const WRITER_PATIENCE: Duration = Duration::from_secs(3);

@@ -27,7 +27,7 @@ use crate::limits::{
     STREAM_WINDOW_BYTES,
 };
 use crate::writer::command::{Command, SessionRequest, Trouble};
-use crate::writer::thread::Queue;
+use crate::writer::queue::Queue;
 use socket::{Fabric, Sockets};
 use throttle::Throttle;
 

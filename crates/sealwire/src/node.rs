@@ -15,11 +15,11 @@ use sealwire_proto::{Identity, Position};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::builder::blocking;
 use crate::control::Tenancy;
 use crate::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
 use crate::net::Network;
-use crate::writer::thread::Queue;
+use crate::runtime::blocking;
+use crate::writer::queue::Queue;
 use crate::writer::{self, Writer};
 use crate::{
     Aliases, CallHandle, Config, Directory, Error, GrantBuilder, Issuer, NodeBuilder, Peer, Result,

@@ -15,7 +15,7 @@ use sealwire_proto::revocation::Target;
 use sealwire_proto::{Code, Identity, TaskId};
 use serde::{Deserialize, Serialize};
 
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Error, Node, Peer, Result, Task, ToPeer};
 use standing::Seen;
 

@@ -4,9 +4,13 @@
 mod answering;
 mod backlog;
 pub mod command;
+mod flows;
+mod following;
 mod links;
 mod pace;
+pub mod queue;
 mod revoking;
+mod sealing;
 mod sending;
 mod serving;
 #[cfg(test)]
@@ -29,6 +33,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::clock::{Clock, Reading};
 use crate::limits::{CLOCK_STEP, RIDE_ALONG, SWEEP_INTERVAL};
+use crate::meters::Meters;
 use crate::{Aliases, Config};
 use answering::Answering;
 use command::{Command, Job, Manner, SessionRequest};
@@ -46,10 +51,12 @@ pub struct Setup {
     pub key: Keypair,
     pub storage: Storage,
     pub clock: Clock,
-    pub meters: Arc<crate::monitor::Meters>,
+    pub meters: Arc<Meters>,
     /// `None` for a node that only calls, and leaves received requests to a later start.
     pub service: Option<Service>,
     pub sessions: UnboundedSender<SessionRequest>,
+    /// Kept here, so that a shutdown outlasts the writer that it began with.
+    pub is_draining: bool,
     /// Each starts its jobs in order. A task keeps to one.
     /// Tasks are spread over all but the last, which takes the jobs of inline handlers.
     pub dispatchers: Vec<UnboundedSender<Vec<Job>>>,

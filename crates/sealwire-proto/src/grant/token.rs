@@ -77,6 +77,15 @@ impl Grant {
         self.salts.iter().copied().find(|salt| payload.commitment(salt) == exact)
     }
 
+    /// What `payload` commits to with [that salt](Self::salt_for).
+    pub fn commitment_for(
+        &self,
+        capability: &Capability,
+        payload: PayloadRef<'_>,
+    ) -> Option<Digest> {
+        self.salt_for(capability, payload).map(|salt| payload.commitment(&salt))
+    }
+
     /// Fails unless each link bears its issuer's seal.
     pub fn check_seals(&self) -> Result<(), ParseError> {
         let sealed = Verifier::default().are_sealed(self.chain().ancestry());

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 use super::source::FOLLOW_INTERVAL;
 use super::{Subject, excerpt};
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Context, Error, Handler, HandlerError, Request, Result, ToPayload, minutes};
 
 pub const HEAD: &str = "sealwire.audit.head";

@@ -12,7 +12,7 @@ use sealwire_proto::record::Event;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::writer::command::Command;
 use crate::{ApprovalRequest, Error, Node, Result, hours, minutes, seconds};
 

@@ -6,8 +6,9 @@ use sealwire_log::{Log, LogError, Storage};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Identity, Keypair};
 
-use super::{NodeBuilder, blocking};
+use super::NodeBuilder;
 use crate::control::Tenancy;
+use crate::runtime::blocking;
 use crate::writer::begin_log;
 use crate::{Error, Result};
 

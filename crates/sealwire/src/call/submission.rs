@@ -1,22 +1,19 @@
-//! From a caller's arguments to the writer's queue, and from the writer's report to a result.
+//! From a caller's arguments to the writer's queue.
 
 use std::time::Duration;
 
-use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
-use sealwire_proto::burst::{Message, Unsealed};
+use sealwire_proto::admission::{Attempt, check_rules};
+use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::{Extras, Kind, Scope};
 use sealwire_proto::grant::Grant;
 use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
-use sealwire_proto::record::Logged;
-use sealwire_proto::{Capability, Code, Identity, Outcome, Payload, Time, Verdict};
+use sealwire_proto::{Capability, Code, Payload, Time};
 
 use crate::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
 use crate::text::is_traceparent;
 use crate::writer::command::{Command, Listener, Outgoing, Report, Then, Waiter};
-use crate::{
-    ApprovalRequest, CallHandle, Error, HandlerError, Node, Peer, Refusal, Result, Task, ToPeer,
-};
+use crate::{CallHandle, Error, Peer, Result, Task, ToPeer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -136,7 +133,7 @@ impl Submission {
         let scope = self.scope(Some(grant));
         let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
         let opens = |approval: &&Grant| {
-            let commitment = salt_for(approval).map(|salt| self.payload.view().commitment(&salt));
+            let commitment = approval.commitment_for(&self.capability, self.payload.view());
             approval.terms().rules.iter().any(|rule| rule.payload == commitment)
         };
         let (granted, approved) =
@@ -218,8 +215,7 @@ impl Submission {
         }
         let (now, payload) = (self.task.node().issuer().now(), self.payload.view());
         let allows = |grant: &&Grant| {
-            let commitment =
-                grant.salt_for(&self.capability, payload).map(|salt| payload.commitment(&salt));
+            let commitment = grant.commitment_for(&self.capability, payload);
             let (receiver, commitment) = (&self.peer.identity(), &commitment.unwrap_or_default());
             let attempt = Attempt { receiver, capability: &self.capability, payload, commitment };
             grant.chain().expires() > now && check_rules(grant.chain(), attempt).is_ok()
@@ -230,7 +226,7 @@ impl Submission {
 }
 
 /// An envelope may be the last of a burst that is nearly full, and the whole must still be accepted.
-pub fn check_attached_size(unsealed: &Unsealed) -> Result<()> {
+fn check_attached_size(unsealed: &Unsealed) -> Result<()> {
     const GRANTS_BYTES_MAX: usize = BURST_BYTES_MAX / 2 - BURST_FILL_BYTES;
     if !unsealed.attached.is_empty() && unsealed.grants_size() > GRANTS_BYTES_MAX {
         return Err(Error::Invalid(format!(
@@ -238,81 +234,4 @@ pub fn check_attached_size(unsealed: &Unsealed) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The receiver logs no key of the payload, so the caller finds the unlisted one itself.
-fn name_unlisted(verdict: &Verdict, message: Message<'_>) -> Option<Verdict> {
-    let payload = message.payload_ref().filter(|_| verdict.field() == Some(UNLISTED))?;
-    let (receiver, commitment) = (&message.burst.route.receiver, &message.envelope.commitment);
-    let attempt = Attempt { receiver, capability: &message.scope.capability, payload, commitment };
-    check_rules(message.scope.chain.as_ref()?, attempt).err()
-}
-
-impl Node {
-    /// What the writer's last word on a request means. `subject` gives its receiver and scope, for a
-    /// report that does not name them.
-    pub(crate) fn interpret(
-        &self,
-        report: Report,
-        subject: impl FnOnce() -> Option<(Identity, Scope)>,
-    ) -> Result<Payload> {
-        Err(match report {
-            Report::Accepted => return Ok(Payload::null()),
-            Report::Reply(reply) => return self.interpret_reply(&reply),
-            Report::Refused(verdict, Some(request)) => {
-                let message = request.message();
-                let verdict = name_unlisted(&verdict, message).unwrap_or(verdict);
-                let mut refusal =
-                    self.explain(verdict, message.burst.route.receiver, message.scope);
-                if refusal.code() == Code::ApprovalRequired {
-                    refusal.approval_request = ApprovalRequest::of(message);
-                }
-                refusal.into()
-            }
-            Report::Refused(verdict, None) => match subject() {
-                Some((receiver, scope)) => self.explain(verdict, receiver, &scope).into(),
-                None => Error::Invalid(format!("refused: {}", verdict.code)),
-            },
-            Report::Undelivered(trouble) => Error::Undelivered {
-                peer: subject()
-                    .map_or("its receiver".into(), |(peer, _)| self.aliases().name(&peer)),
-                reason: trouble
-                    .unwrap_or("it did not answer in time; is it serving at that address?".into()),
-            },
-            Report::Unknown(position, trouble) => Error::Unknown {
-                call: self.call_at(position),
-                reason: format!(
-                    "it may have run: {}",
-                    trouble.unwrap_or("no answer came in time".into())
-                ),
-            },
-            Report::Invalid(problem) => Error::Invalid(problem),
-            Report::Logged(_) | Report::Behind => {
-                unreachable!("only streams and posts get these, and they look first")
-            }
-        })
-    }
-
-    fn explain(&self, verdict: Verdict, receiver: Identity, scope: &Scope) -> Refusal {
-        Refusal::explain(verdict, self.identity(), receiver, scope, &self.aliases())
-    }
-
-    fn interpret_reply(&self, reply: &Logged) -> Result<Payload> {
-        let message = reply.message();
-        let Some(payload) = message.payload() else {
-            let verdict = Verdict::from(Code::Erased).in_field("key");
-            return Err(self.explain(verdict, message.burst.route.sender, message.scope).into());
-        };
-        let Kind::Reply { ending: Some(ending), .. } = message.envelope.kind else {
-            return Ok(payload);
-        };
-        match ending.outcome {
-            Outcome::Done => Ok(payload),
-            Outcome::Failed => {
-                Err(Error::Failed(HandlerError { payload, safe_to_retry: ending.safe_to_retry }))
-            }
-            Outcome::Cancelled => Err(Error::Cancelled),
-            Outcome::Interrupted => Err(Error::Interrupted),
-        }
-    }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Command, Host, Output};
 use crate::audit::{self, Archived, Erased, Evidence, Group, Local, Source, Subject};
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Digest, Error, Position, Result, Time};
 
 /// Yields how many envelopes meet a filter, for each combination of values.

@@ -8,8 +8,8 @@ use sealwire_proto::ledger::Ledger;
 
 use super::server::Server;
 use super::tenancy::{TURN, try_turn};
-use crate::builder::blocking;
 use crate::directory::Lock;
+use crate::runtime::blocking;
 use crate::{Directory, Error, Node, Result};
 
 /// A running node, or a directory in which none runs. There it opens only what a command asks for,

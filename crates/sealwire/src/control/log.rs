@@ -4,7 +4,7 @@ use sealwire_log::{Filter, Reader};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Outcome, Position, Result};
 
 /// Large enough that opening the log again for each page costs little beside it.

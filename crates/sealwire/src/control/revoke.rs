@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::builder::blocking;
 use crate::revocation::standing::Seen;
+use crate::runtime::blocking;
 use crate::{Error, Grant, Identity, Node, Result, Revocation, TaskId};
 
 /// What a [`Revoke`] names. Identities may be aliases.

@@ -4,7 +4,7 @@ use sealwire_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Config, ConnectedPeer, Error, Identity, Pattern, Peer, Result};
 
 /// Changes whom the node trusts, at once, and logs it. Roots are aliases or identities.

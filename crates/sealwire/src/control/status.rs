@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::status::clock_reading;
 use crate::{Result, Status};
 

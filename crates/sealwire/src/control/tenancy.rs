@@ -5,8 +5,8 @@ use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 
 use super::server::Server;
-use crate::builder::blocking;
 use crate::directory::Lock;
+use crate::runtime::blocking;
 use crate::{Directory, Error, Node, Result};
 
 pub(super) const TURN: &str = "turn.lock";

@@ -7,7 +7,7 @@ use sealwire_proto::history::{History, Stories};
 use sealwire_proto::{Head, Outcome, Position};
 
 use super::Node;
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::writer::command::Command;
 use crate::{Error, Result};
 

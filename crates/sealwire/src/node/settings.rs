@@ -4,7 +4,7 @@
 use sealwire_proto::{Identity, Pattern};
 
 use super::Node;
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Config, Error, Result, ToPeer};
 
 impl Node {

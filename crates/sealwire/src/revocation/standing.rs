@@ -10,7 +10,7 @@ use sealwire_proto::revocation::Target;
 use sealwire_proto::{Identity, Time};
 use uuid::Uuid;
 
-use crate::builder::blocking;
+use crate::runtime::blocking;
 use crate::{Directory, Node, Result};
 
 /// How much of a task, and of the log's end, is searched. The revocation waits for the search.

@@ -217,7 +217,7 @@ impl Writer {
     /// Load is never a refusal: a full node stops reading requests, and goes on reading the rest.
     pub(super) fn update_gates(&mut self) {
         let has_room = self.is_serving()
-            && !self.serving.is_draining
+            && !self.setup.is_draining
             && !self.serving.load().reaches(NODE_BACKLOG);
         let mut unsettled = std::mem::take(&mut self.answering.unsettled);
         unsettled.retain(|id| {

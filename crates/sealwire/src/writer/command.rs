@@ -46,6 +46,17 @@ pub struct Outgoing {
     pub then: Then,
 }
 
+impl Outgoing {
+    pub fn key(&self) -> Option<&str> {
+        self.unsealed.extras.as_ref()?.key.as_deref()
+    }
+
+    /// Ends an envelope that never gets a number.
+    pub fn finish(self, report: Report) {
+        self.then.finish(report);
+    }
+}
+
 /// What happens once an envelope has its number.
 pub enum Then {
     Nothing,

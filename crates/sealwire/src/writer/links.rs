@@ -1,6 +1,6 @@
 //! The writer's side of sending sessions: when to have one, and what its news means.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sealwire_proto::envelope::Stream;
@@ -14,7 +14,8 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 use super::command::{LinkNews, SessionId, SessionRequest, Trouble};
-use super::sending::Flows;
+use super::flows::Flows;
+use super::sealing::Gathering;
 use super::{Result, Writer};
 
 pub struct Links {
@@ -30,6 +31,7 @@ pub struct Links {
 #[derive(Default)]
 pub struct Link {
     pub flows: Flows,
+    pub gathering: Gathering,
     session: Option<Session>,
     /// Those given in this run, which win over the log's.
     addresses: Vec<String>,
@@ -195,25 +197,33 @@ impl Writer {
         Ok(())
     }
 
-    /// The peers that something is still waiting on, in order.
-    fn wanted_peers(&self) -> Vec<Identity> {
+    /// The peers that something is still waiting on.
+    fn wanted_peers(&self) -> BTreeSet<Identity> {
+        let with_work = self.links.peers.keys().copied().filter(|peer| self.has_work_for(peer));
+        with_work.chain(self.awaited_peers()).collect()
+    }
+
+    fn is_wanted(&self, peer: &Identity) -> bool {
+        self.has_work_for(peer) || self.awaited_peers().any(|awaited| awaited == *peer)
+    }
+
+    /// Whether `peer` is pinned, or something is to be sent to it.
+    fn has_work_for(&self, peer: &Identity) -> bool {
         let is_live = |burst: &Unreceipted| burst.last_deadline > self.now;
-        let owed = self.ledger.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_live));
+        self.links.peers.get(peer).is_some_and(|link| link.is_pinned || link.flows.is_busy())
+            || self.ledger.peer(peer).is_some_and(|peer| peer.unreceipted.values().any(is_live))
+    }
+
+    /// The peers from which this node wants to hear, with repeats.
+    fn awaited_peers(&self) -> impl Iterator<Item = Identity> {
         let called = self.ledger.calls().filter(|(_, call)| call.deadline > self.now);
-        let busy =
-            self.links.peers.iter().filter(|(_, link)| link.is_pinned || link.flows.is_busy());
-        let mut peers = std::collections::BTreeSet::from_iter(self.waiting.peers());
-        peers.extend(owed.map(|(peer, _)| *peer).chain(called.map(|(_, call)| call.peer)));
-        peers.extend(busy.map(|(peer, _)| *peer));
         // Only a session shows that a peer's log is new, and has forgotten a revocation.
-        for revocation in self.ledger.own_revocations().values() {
+        let revocations = self.ledger.own_revocations().values().filter(|revocation| {
             let is_grant = matches!(revocation.target, Target::Grant(_));
-            if !(is_grant && revocation.standing().is_some_and(|chain| chain.expires() <= self.now))
-            {
-                peers.extend(revocation.deliveries.iter().map(|(peer, _)| *peer));
-            }
-        }
-        peers.into_iter().collect()
+            !(is_grant && revocation.standing().is_some_and(|chain| chain.expires() <= self.now))
+        });
+        let told = revocations.flat_map(|it| &it.deliveries).map(|(peer, _)| *peer);
+        self.waiting.peers().chain(called.map(|(_, call)| call.peer)).chain(told)
     }
 
     pub(super) fn hear(&mut self, peer: Identity, session: SessionId, news: LinkNews) -> Result {
@@ -318,7 +328,7 @@ impl Writer {
             self.note_trouble(peer, trouble)?;
         }
         self.unblock(peer)?;
-        if self.wanted_peers().contains(&peer) {
+        if self.is_wanted(&peer) {
             self.want(peer);
         } else if self.links.get(peer).has_new_connection {
             self.open_session(peer, false);
@@ -384,7 +394,7 @@ impl Writer {
         for (peer, link) in &mut self.links.peers {
             let is_idle =
                 |session: &mut Session| session.persists && session.stage == Stage::Opening;
-            if wanted.binary_search(peer).is_err() {
+            if !wanted.contains(peer) {
                 link.session.take_if(is_idle);
             }
         }

@@ -1,6 +1,8 @@
-//! From an admitted request to its end: queues, claims, stops and replies.
+//! From an admitted request to its running handler: queues, slots and claims.
 
 mod ending;
+mod joined;
+mod rerun;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -31,7 +33,6 @@ pub struct Serving {
     finished: Vec<(Position, Ending)>,
     peers: HashMap<Identity, Backlog>,
     total: Backlog,
-    pub is_draining: bool,
 }
 
 /// An open request that has not been given its ending yet.
@@ -122,7 +123,7 @@ impl Writer {
 
     /// Starts no more handlers and reads no more requests. What is queued runs at the next start.
     pub fn drain(&mut self) {
-        self.serving.is_draining = true;
+        self.setup.is_draining = true;
         self.answering.recheck_all();
     }
 
@@ -184,7 +185,7 @@ impl Writer {
         };
         let (at_once, per_task) = (service.handlers_at_once, service.handlers_per_task);
         let mut requests = Vec::new();
-        while !self.serving.is_draining && self.serving.running < at_once {
+        while !self.setup.is_draining && self.serving.running < at_once {
             let Some(task) = self.serving.ready.pop_front() else { break };
             // A fair share, so that tasks take turns when slots are short.
             let share = ((at_once - self.serving.running) / (self.serving.ready.len() + 1)).max(1);

@@ -1,22 +1,19 @@
-//! Callers that wait for news of a sent envelope, and cancels and renewals of their calls.
+//! Callers that wait for news of a sent envelope.
 
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use sealwire_log::Log;
-use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::grant::Grant;
 use sealwire_proto::history::{History, Stories, Story, replies_after};
 use sealwire_proto::ledger::News;
-use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged, Loss};
-use sealwire_proto::{Code, Identity, Payload, Position, Time};
+use sealwire_proto::{Code, Identity, Position, Time};
 use smallvec::SmallVec;
 
 use super::command::{Listener, Outgoing, Report, Then, Waiter};
 use super::{Result, Writer};
-use crate::limits::{CALL_TIMEOUT, DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
+use crate::limits::{DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
 
 #[derive(Default)]
 pub struct Waiting {
@@ -50,19 +47,17 @@ pub fn buffer_cost(reply: &Logged) -> usize {
     reply.message().size() + 256
 }
 
-fn not_sent(position: Position) -> Report {
+pub fn not_sent(position: Position) -> Report {
     Report::Invalid(format!("no request was sent at position {position}"))
-}
-
-fn is_last(reply: &Logged) -> bool {
-    matches!(reply.message().envelope.kind, Kind::Reply { ending: Some(_), .. })
 }
 
 impl Waiter {
     /// Passes on a reply, and returns the waiter if it waits for more.
     fn hear(self, reply: &Logged) -> Option<Self> {
         match &self.listener {
-            _ if is_last(reply) => self.finish(Report::Reply(reply.clone())),
+            _ if reply.message().envelope.kind.is_last_reply() => {
+                self.finish(Report::Reply(reply.clone()))
+            }
             Listener::Once(_) => return Some(self),
             Listener::Stream(_, buffered)
                 if buffered.load(Ordering::Relaxed) > STREAM_BUFFER_BYTES =>
@@ -174,12 +169,17 @@ impl Writer {
         self.watch(first, first, waiter)
     }
 
-    /// The request that this node sent at `position`. A caller may ask for any position.
-    fn sent_request(&self, position: Position) -> Result<Option<Logged>> {
+    /// The envelope at `position`, if there is one and it is not archived. A caller may ask for any.
+    pub(super) fn kept(&self, position: Position) -> Result<Option<Logged>> {
         if !(self.log.archived()?..self.log.size()).contains(&position.entry()) {
             return Ok(None);
         }
-        Ok(Logged::new(position, self.log.entry(position.entry())?).filter(|logged| {
+        Ok(Logged::new(position, self.log.entry(position.entry())?))
+    }
+
+    /// The request that this node sent at `position`.
+    pub(super) fn sent_request(&self, position: Position) -> Result<Option<Logged>> {
+        Ok(self.kept(position)?.filter(|logged| {
             matches!(logged.entry().event(), Event::Sent(_))
                 && matches!(logged.message().envelope.kind, Kind::Request { .. })
         }))
@@ -218,67 +218,6 @@ impl Writer {
             _ => News::Lost(story.loss.unwrap_or(Loss::Unknown)),
         };
         self.tell_one(position, peer, waiter, &news)
-    }
-
-    /// Sends a cancel, or with `grants` a renewal, for the request at `position`.
-    pub fn follow_up(
-        &mut self,
-        position: Position,
-        grants: Option<&[Grant]>,
-        then: Then,
-    ) -> Result {
-        let Some(request) = self.sent_request(position)? else {
-            return Ok(then.finish(not_sent(position)));
-        };
-        let (message, peer) = (request.message(), request.message().burst.route.receiver);
-        let id = Box::new(message.request_id());
-        let kind = if grants.is_some() { Kind::Renew(id) } else { Kind::Cancel(id) };
-        let grants = grants.unwrap_or_default();
-        let salts = match Grant::salts_of(grants) {
-            Ok(salts) => salts,
-            Err(error) => return Ok(then.finish(Report::Invalid(error.0))),
-        };
-        let slot = Slot::new(Payload::null().view(), &rand::random(), &salts);
-        let deadline = message.envelope.deadline.max(self.now + CALL_TIMEOUT);
-        let mut unsealed = Unsealed::new(message.scope.without_chain(), kind, deadline, slot);
-        grants.iter().for_each(|grant| unsealed.delegate(grant.chain()));
-
-        if let Then::Wait(waiter) = &then {
-            self.sweep_at(waiter.until);
-        }
-        let is_cancel = matches!(unsealed.kind, Kind::Cancel(_));
-        let controls = &mut self.links.get(peer).flows.controls;
-        controls.entry(position.entry()).or_default().push(Outgoing {
-            unsealed,
-            about: Some(position),
-            then,
-        });
-        match self.ledger.unreceipted(&peer, position) {
-            None => self.release_controls(peer, position.entry()),
-            // Alone in a burst that never left, it need not leave at all.
-            Some(burst) if is_cancel && !burst.offered && message.burst.count() == 1 => {
-                let bursts = vec![(position.entry(), Loss::Undelivered)];
-                self.record_settlement(peer, Event::Abandoned { peer, bursts, calls: Vec::new() })
-            }
-            Some(_) => Ok(self.want(peer)),
-        }
-    }
-
-    /// Cancels and renewals travel on their own stream, so they wait for their request's receipt.
-    pub(super) fn release_controls(&mut self, peer: Identity, entry: u64) -> Result {
-        for control in self.links.get(peer).flows.controls.remove(&entry).unwrap_or_default() {
-            let position = control.about.unwrap_or_default();
-            let story = self.waiting.story(&self.log, &self.log.logged(position)?)?;
-            if story.frees_key() || story.ending.is_some() {
-                // It never ran or has ended, so there is nothing to stop or renew.
-                self.after_commit(|_| Ok(control.finish(Report::Accepted)));
-            } else if story.verdict.is_none() || story.loss.is_some() {
-                control.finish(Report::Unknown(position, None));
-            } else {
-                self.offer(peer, control)?;
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn sweep_waiters(&mut self) {

@@ -16,7 +16,7 @@ impl Writer {
         match self.setup.service {
             _ if self.is_spent => State::Starting,
             _ if self.is_halted() => State::RolledBack,
-            _ if self.serving.is_draining => State::Draining,
+            _ if self.setup.is_draining => State::Draining,
             Some(_) => State::Serving,
             None => State::Calling,
         }

@@ -1,20 +1,19 @@
-//! How requests end: by their handler, by a stop, or with the replies of the one that they joined.
+//! How requests end: by their handler, or by a stop.
 
 use std::sync::Arc;
 
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::{History, replies_after};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Ending, Outcome, Payload, Position, Time};
 
 use super::{Active, Seat, State};
-use crate::limits::{PEER_CREDIT, REPLY_PATIENCE};
-use crate::writer::command::{Emitted, Outgoing, Signal, Step, Then};
+use crate::limits::REPLY_PATIENCE;
+use crate::writer::command::{Emitted, Outgoing, Step, Then};
 use crate::writer::{Result, Writer};
 
-fn slot(payload: &Payload) -> Slot {
+pub(super) fn slot(payload: &Payload) -> Slot {
     Slot::new(payload.view(), &rand::random(), &[])
 }
 
@@ -40,7 +39,12 @@ impl Writer {
         }
     }
 
-    fn end(&mut self, request: Position, mut ending: Ending, reply: Option<Slot>) -> Result {
+    pub(super) fn end(
+        &mut self,
+        request: Position,
+        mut ending: Ending,
+        reply: Option<Slot>,
+    ) -> Result {
         let Some(active) = self.retire(request) else { return Ok(()) };
         ending.safe_to_retry &= !active.may_have_run || matches!(active.state, State::Joined);
         if !active.has_caller() {
@@ -51,7 +55,7 @@ impl Writer {
         self.reply(&active.request, part, Some(ending), reply, Then::Nothing)
     }
 
-    fn reply(
+    pub(super) fn reply(
         &mut self,
         request: &Logged,
         part: u64,
@@ -145,118 +149,6 @@ impl Writer {
         self.sweep_at(next);
         self.serving.peers.retain(|_, backlog| backlog.load().count > 0);
         self.stop_all(overdue)
-    }
-
-    /// Whether the sender of a joined request has credit for replies. A repeated key costs it nothing,
-    /// so without this one burst could ask for a thousand copies of a large reply at once.
-    fn takes_copies(&self, request: &Position) -> bool {
-        let sender =
-            self.serving.active.get(request).map(|a| a.request.message().burst.route.sender);
-        let link = sender.and_then(|sender| self.links.peers.get(&sender));
-        link.is_none_or(|link| !link.flows.replies.reaches(PEER_CREDIT))
-    }
-
-    /// Gives each request that joined one that has ended a copy of its replies.
-    pub(in crate::writer) fn answer_joined(&mut self) -> Result {
-        let has_ended = |first: &Position, _: &mut _| self.ledger.open_request(*first).is_none();
-        let ended: Vec<_> = self.serving.joined.extract_if(.., has_ended).collect();
-        let has_any = !ended.is_empty();
-        for (first, mut joined) in ended {
-            // All have one sender, so the last stands for them, unless it has ended by itself.
-            while joined.pop_if(|request| !self.serving.active.contains_key(request)).is_some() {}
-            match joined.last() {
-                None => continue,
-                Some(request) if !self.takes_copies(request) => {
-                    self.serving.joined.insert(first, joined);
-                    continue;
-                }
-                Some(_) => {}
-            }
-            let story = self.waiting.story(&self.log, &self.log.logged(first)?)?.clone();
-            let mut parts = Some(Vec::new());
-            let mut last = Some(Payload::null());
-            for reply in replies_after(&self.log, first, first, usize::MAX)? {
-                let payload = reply.message().payload();
-                if Some(reply.position()) == story.last_reply {
-                    last = payload;
-                } else if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. })
-                {
-                    parts = parts.zip(payload).map(|(mut parts, part)| (parts.push(part), parts).1);
-                }
-            }
-            // With no ending, the log was recovered while it was open. With a reply erased since,
-            // its result is lost just the same.
-            let (parts, last, ending) = match (parts, last, story.ending) {
-                (Some(parts), Some(last), Some(ending)) => (parts, last, ending),
-                _ => (Vec::new(), Payload::null(), Outcome::Interrupted.into()),
-            };
-            for request in joined {
-                if !self.takes_copies(&request) {
-                    self.serving.joined.entry(first).or_default().push(request);
-                    continue;
-                }
-                let Some(active) = self.serving.active.get_mut(&request) else { continue };
-                active.parts = parts.len() as u64;
-                let (logged, sent) = (active.request.clone(), active.parts_sent_before as usize);
-                for (part, payload) in parts.iter().enumerate().skip(sent) {
-                    self.reply(&logged, part as u64, None, slot(payload), Then::Nothing)?;
-                }
-                self.end(request, ending, Some(slot(&last)))?;
-            }
-        }
-        if has_any {
-            self.seal_all();
-        }
-        Ok(())
-    }
-
-    /// Runs an interrupted request again, as its operator asks. Its deadline and its grant's expiry
-    /// have mostly passed by then, so only trust and revocation are checked.
-    pub fn rerun(&mut self, position: Position) -> Result<std::result::Result<(), String>> {
-        let is_kept = (self.log.archived()?..self.log.size()).contains(&position.entry());
-        let entry = is_kept.then(|| self.log.entry(position.entry()));
-        let request = entry.transpose()?.and_then(|entry| Logged::new(position, entry));
-        let Some(request) = request.filter(|logged| match logged.entry().event() {
-            Event::Received(received) => received.judgement.about[position.index()].is_none(),
-            _ => false,
-        }) else {
-            return Ok(Err(format!("no request was admitted at position {position}")));
-        };
-        let ending = self.waiting.story(&self.log, &request)?.ending;
-        let message = request.message();
-        let service = self.setup.service.as_ref().filter(|_| self.is_serving());
-        let refusal = if ending.is_none_or(|ending| ending.outcome != Outcome::Interrupted) {
-            "it was not interrupted".into()
-        } else if self.serving.active.contains_key(&position) {
-            "it is running".into()
-        } else if service
-            .is_none_or(|service| service.handlers.get(&message.scope.capability).is_none())
-        {
-            format!("no handler is serving {}; start the node with it", message.scope.capability)
-        } else if message.payload_ref().is_none() {
-            "its payload was erased".into()
-        } else if let Err(verdict) = self.ledger.policy().check_authority(message) {
-            format!("its grant no longer holds ({})", verdict.code)
-        } else {
-            let state = State::Running(Arc::new(Signal::new(None)), Seat::Rerun);
-            let manner = Default::default();
-            let active = Active {
-                request,
-                manner,
-                state,
-                may_have_run: true,
-                parts: 0,
-                parts_sent_before: 0,
-            };
-            self.serving.active.insert(position, active);
-            self.record(Event::Reopened { request: position });
-            return Ok(Ok(()));
-        };
-        Ok(Err(format!("the request at position {position} cannot run again: {refusal}")))
-    }
-
-    pub fn is_active(&self, request: Position) -> bool {
-        self.serving.active.contains_key(&request)
     }
 }
 

@@ -85,6 +85,7 @@ impl Member {
         let handlers =
             HANDLERS.iter().map(|(name, manner)| (name.parse().unwrap(), *manner)).collect();
         let setup = Setup {
+            is_draining: false,
             key: self.key.clone(),
             storage: Storage::memory(self.disk.clone()),
             clock: Clock::Fake(self.clock.clone()),
