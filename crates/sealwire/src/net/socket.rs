@@ -45,10 +45,9 @@ pub fn udp() -> Fabric {
 
 /// The listening socket may be bound to one interface, so dialling has its own for each IP version.
 pub struct Sockets {
-    owner: Identity,
+    key: Keypair,
     fabric: Fabric,
     tls: Tls,
-    config: EndpointConfig,
     transport: Arc<TransportConfig>,
     /// `None` once closed.
     endpoints: Mutex<Option<Endpoints>>,
@@ -62,16 +61,6 @@ struct Endpoints {
 
 impl Sockets {
     pub fn new(key: &Keypair, fabric: Fabric) -> Self {
-        // The same at every start, so that a restarted node can reset its former connections at once.
-        let secret = |purpose: &[u8]| Digest::of(&[purpose, key.seed()]).0;
-        let reset_key = hmac::Key::new(hmac::HMAC_SHA256, &secret(b"sealwire stateless reset\0"));
-        let id_key = u64::from_be_bytes(secret(b"sealwire connection ids\0").as_chunks().0[0]);
-        let mut config = EndpointConfig::new(Arc::new(reset_key));
-        config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-        config.max_udp_payload_size(DATAGRAM_BYTES_MAX).expect("it is within QUIC's range");
-        // The default of 20 ms would let 100 peers learn of a restart over two seconds.
-        config.min_reset_interval(Duration::from_millis(1));
-
         let mut discovery = quinn::MtuDiscoveryConfig::default();
         discovery.upper_bound(DATAGRAM_BYTES_MAX);
         let mut transport = TransportConfig::default();
@@ -87,10 +76,9 @@ impl Sockets {
             .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
         let endpoints = Mutex::new(Some(Endpoints::default()));
         Self {
-            owner: key.identity(),
+            key: key.clone(),
             fabric,
             tls: Tls::new(key),
-            config,
             transport: Arc::new(transport),
             endpoints,
         }
@@ -107,9 +95,9 @@ impl Sockets {
         if let Some(endpoint) = place {
             return Ok(endpoint.clone());
         }
-        let socket = (self.fabric)(self.owner, address)?;
+        let socket = (self.fabric)(self.key.identity(), address)?;
         let endpoint = Endpoint::new_with_abstract_socket(
-            self.config.clone(),
+            endpoint_config(&self.key, socket.local_addr()?),
             server,
             socket,
             Arc::new(TokioRuntime),
@@ -167,5 +155,46 @@ impl Sockets {
         let all: Vec<_> = dialling.into_iter().chain([listening]).flatten().collect();
         all.iter().for_each(|endpoint| endpoint.close(VarInt::default(), b"it is shutting down"));
         all
+    }
+}
+
+/// Its secrets are the same at every start, so that a restarted node can reset its former connections
+/// at once. They differ between addresses: quinn answers an unknown connection id with its reset
+/// token, so one socket would hand anybody the means to end another's connections (RFC 9000 §21.11).
+fn endpoint_config(key: &Keypair, address: SocketAddr) -> EndpointConfig {
+    let secret =
+        |purpose: &[u8]| Digest::of(&[purpose, key.seed(), address.to_string().as_bytes()]).0;
+    let reset_key = hmac::Key::new(hmac::HMAC_SHA256, &secret(b"sealwire stateless reset\0"));
+    let id_key = u64::from_be_bytes(secret(b"sealwire connection ids\0").as_chunks().0[0]);
+    let mut config = EndpointConfig::new(Arc::new(reset_key));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
+    config.max_udp_payload_size(DATAGRAM_BYTES_MAX).expect("it is within QUIC's range");
+    // The default of 20 ms would let 100 peers learn of a restart over two seconds.
+    config.min_reset_interval(Duration::from_millis(1));
+    config
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_reset_token_outlasts_a_restart_and_belongs_to_one_socket() {
+        let key = Keypair::from_seed(&[1; 32]);
+        let token = |address: &str| {
+            let address = address.parse().unwrap();
+            let config = Arc::new(endpoint_config(&key, address));
+            let mut endpoint = quinn_proto::Endpoint::new(config, None, false, None);
+            // The header of a first packet for connection 7, which a dialling socket does not know.
+            let mut packet = [&[0xc0, 0, 0, 0, 1, 8][..], &[7; 8], &[0, 0, 0x44, 0x9e]].concat();
+            packet.resize(1200, 0);
+            let mut answer = Vec::new();
+            endpoint.handle(Instant::now(), address, None, None, packet[..].into(), &mut answer);
+            *answer.last_chunk::<16>().expect("it answers with a reset")
+        };
+        assert_eq!(token("127.0.0.1:7401"), token("127.0.0.1:7401"));
+        assert_ne!(token("127.0.0.1:7401"), token("127.0.0.1:7402"));
     }
 }
