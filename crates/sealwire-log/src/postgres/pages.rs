@@ -10,7 +10,6 @@ use super::lease::Fence;
 use super::session::{Session, parameters};
 use crate::error::{LogError, Result};
 use crate::index::{PageId, PageStore};
-use sealwire_proto::cache::Cache;
 
 /// Pages are written this many at a time.
 const PENDING_PAGES: usize = 128;
