@@ -1,0 +1,1 @@
+"""A second implementation of Sealwire's checks, written from docs/ alone."""

@@ -1,0 +1,80 @@
+"""A log's entries and their leaves."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from .basics import Bytes16, Digest, EncodedVerdict, Identity, Name, Pattern
+from .codec import encode, sized
+from .crypto import sha256
+from .envelopes import Burst, Ending, Target
+from .grants import LoneChain
+from .heads import Head, Leaf, Receipt
+
+About = Annotated[list[int | None], sized(1)]
+Part = tuple[int, int]
+Latest = list[tuple[Bytes16, int]]
+
+
+class Judgement(NamedTuple):
+    stale: int
+    verdicts: Annotated[list[EncodedVerdict], sized(1)]
+    about: About
+    counts: Latest
+    shows_standing: bool
+
+
+class Received(NamedTuple):
+    carrier: Identity
+    burst: Burst
+    judgement: Judgement
+
+
+class Sent(NamedTuple):
+    burst: Burst
+    offered: bool
+    about: About
+
+
+class Summary(NamedTuple):
+    part: Part
+    leaf: Leaf
+    latest: Latest
+    postings: list[Bytes16]
+    peer: Identity | None
+
+
+Event = (
+    tuple[Literal[0], Identity, Bytes16, bool]  # born
+    | tuple[Literal[1], list[Pattern]]  # started
+    | tuple[Literal[2], list[tuple[Identity, Pattern]]]  # trusted
+    | tuple[Literal[3, 14, 17, 19], int]  # clock-stepped, reopened, strangers-dropped, retained
+    | tuple[Literal[4], Received]
+    | tuple[Literal[5], Identity, EncodedVerdict, Digest]  # garbled
+    | tuple[Literal[6], Sent]
+    | tuple[Literal[7], Identity, list[str]]  # addressed
+    | tuple[Literal[8, 16], Head]  # linked, forked
+    | tuple[Literal[9], Receipt, Annotated[list[int], sized(1)]]  # receipted
+    | tuple[Literal[10], list[int]]  # claimed
+    | tuple[Literal[11], list[tuple[int, Ending]]]  # finished
+    | tuple[  # abandoned
+        Literal[12], Identity, list[tuple[int, Literal[0, 1]]], list[tuple[int, Digest]]
+    ]
+    | tuple[Literal[13], Target, LoneChain | None, list[Identity]]  # revoked
+    | tuple[Literal[15], Identity, Head]  # rolled-back
+    | tuple[Literal[18], list[tuple[int, list[int]]]]  # erased
+    | tuple[Literal[20], Part, Digest]  # archived
+    | tuple[Literal[21], Summary]
+    | tuple[Literal[22], Name, Name, int]  # set
+)
+
+
+class Entry(NamedTuple):
+    time: int
+    event: Event
+
+    def leaf(self) -> Leaf:
+        body, entry_hash = self.event[1], sha256(encode(self))
+        if isinstance(body, Summary):
+            return body.leaf
+        root = body.burst.root() if isinstance(body, Received | Sent) else None
+        verdicts = body.judgement.verdicts if isinstance(body, Received) else []
+        return Leaf(self.time, root, verdicts, entry_hash)

@@ -1,0 +1,96 @@
+"""Heads, receipts, and the messages of a session that carry them."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from .basics import Bytes16, Digest, EncodedVerdict, Identity, Signature, Task, Verdict
+from .codec import encode, require
+from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, sha256
+from .envelopes import Burst
+
+
+class Leaf(NamedTuple):
+    time: int
+    burst_root: Digest | None
+    verdicts: list[EncodedVerdict]
+    entry_hash: Digest
+
+
+class Inclusion(NamedTuple):
+    entry: int
+    leaf: Leaf
+    path: list[Digest]
+
+
+class Head(NamedTuple):
+    owner: Identity
+    log_id: Bytes16
+    size: int
+    root: Digest
+    signature: Signature
+
+    @property
+    def origin(self) -> str:
+        return f"sealwire/{did_key(self.owner)}/{self.log_id.hex()}"
+
+    @property
+    def checkpoint(self) -> str:
+        return f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n"
+
+    @property
+    def note(self) -> str:
+        key_id = sha256(self.origin.encode(), b"\n\1", self.owner)[:4]
+        return f"{self.checkpoint}\n— {self.origin} {b64encode(key_id + self.signature).decode()}\n"
+
+    def check_signature(self) -> None:
+        holds = is_signed(self.owner, self.signature, self.checkpoint.encode())
+        require(holds, "a head is not signed by its owner")
+
+    def check_includes(self, inclusion: Inclusion) -> None:
+        entry, leaf, path = inclusion
+        holds = is_included(leaf_hash(encode(leaf)), entry, path, self.size, self.root)
+        require(holds, f"entry {entry} is not under its head")
+
+    def extends(self, old: "Head", proof: Sequence[bytes]) -> bool:
+        is_same_log = self.log_id == old.log_id
+        return is_same_log and is_consistent(old.size, old.root, proof, self.size, self.root)
+
+
+class Receipt(NamedTuple):
+    head: Head
+    consistency: list[Digest]
+    bursts: list[Inclusion]
+
+    def check(self, peer: bytes) -> None:
+        require(self.head.owner == peer, "a head is not the peer's")
+        require(self.head.size > 0, "a head is empty")
+        self.head.check_signature()
+        for inclusion in self.bursts:
+            self.head.check_includes(inclusion)
+
+    def settle(
+        self, held: Head, is_first: bool, sent: Sequence[Burst]
+    ) -> tuple[str, dict[int, list[Verdict]]]:
+        """What a sender makes of a true receipt, and the verdicts by their burst's place."""
+        if is_first and self.head.log_id != held.log_id:
+            return "new_log", {}
+        if not self.head.extends(held, self.consistency):
+            return "forked", {}
+        if is_first:
+            return "linked", {}
+        settled: dict[int, list[Verdict]] = {}
+        for _, leaf, _ in self.bursts:
+            for place, burst in enumerate(sent):
+                if (leaf.burst_root, len(leaf.verdicts)) == (burst.root(), len(burst.envelopes)):
+                    settled.setdefault(place, list(map(Verdict.of, leaf.verdicts)))
+        return "settled" if settled else "nothing", settled
+
+
+Hello = tuple[Literal[1], Head | None]
+Answer = (
+    tuple[Literal[0], Receipt]
+    | tuple[Literal[1], EncodedVerdict]
+    | tuple[Literal[2, 3], Task]
+    | Literal[4]
+)
