@@ -10,6 +10,7 @@ from pathlib import Path
 import cbor2
 import pytest
 import sealwire
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from verifier.codec import Invalid, decode, encode, from_text
 from verifier.evidence import Evidence, verify
 
@@ -152,6 +153,18 @@ def test_true_parts_cannot_be_put_together_falsely(evidence):
     head, forgery = next((head, extract) for head, extract in found if not extract.seal)
     assert_refused(head, [forgery._replace(seal=sent.seal)], reason="a forgery has")
     assert_refused(head, [forgery._replace(grants=sent.grants)], reason="a forgery has")
+
+
+def test_nobody_else_can_vouch_for_a_burst_or_its_receipt(evidence):
+    def copied(head):
+        key = Ed25519PrivateKey.generate()
+        head = head._replace(owner=key.public_key().public_bytes_raw())
+        return head._replace(signature=key.sign(head.checkpoint.encode()))
+
+    head, sent = next((log.head, e) for log in evidence.logs for e in log.bursts if e.receipt)
+    assert_refused(copied(head), [sent], reason="not from the log's owner")
+    receipt = copied(sent.receipt[0]), sent.receipt[1]
+    assert_refused(head, [sent._replace(receipt=receipt)], reason="not the receiver's")
 
 
 def test_a_user_verifies_a_file_as_an_editor_saved_it(text, tmp_path):
