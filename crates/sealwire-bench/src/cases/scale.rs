@@ -19,9 +19,9 @@ pub const CASES: &[Case] = &[Case {
 }];
 
 const MILLION: usize = 1_000_000;
-/// A restart takes longer the further the log is past its last snapshot, so several are spread
-/// over that cycle.
-const RESTARTS: usize = 5;
+/// A restart takes longer the further the log is past its last snapshot and into its last file, so
+/// several are spread over those cycles.
+const RESTARTS: usize = 9;
 const SENDS_BETWEEN_RESTARTS: usize = 20_000;
 
 /// What has been seen over all of the receiver's lives.
