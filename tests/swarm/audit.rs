@@ -1,6 +1,7 @@
 //! What an auditor can learn and prove, and what a node can remove.
 
 mod archive;
+mod collecting;
 mod erasure;
 mod evidence;
 mod remote;

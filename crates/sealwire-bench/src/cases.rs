@@ -17,6 +17,7 @@ pub struct Case {
 mod audit;
 mod authorize;
 mod call;
+mod collect;
 mod delay;
 mod flood;
 mod floor;
@@ -54,6 +55,7 @@ const FILES: &[&[Case]] = &[
     postgres::CASES,
     scale::CASES,
     audit::CASES,
+    collect::CASES,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Case> {

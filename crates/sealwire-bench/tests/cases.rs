@@ -59,6 +59,7 @@ fn each_case_gives_the_figures_that_its_rows_need() {
         "idle",
         "stream",
         "audit",
+        "collect",
     ];
     let dir = scratch();
     let chart = dir.path().join("chart.svg");

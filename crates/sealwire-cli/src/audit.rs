@@ -1,5 +1,6 @@
 //! `sealwire audit`
 
+mod collect;
 pub mod proof;
 mod query;
 mod sources;
@@ -9,11 +10,12 @@ mod verify;
 
 use anyhow::Result;
 use sealwire::control::Failure;
+use tokio::runtime::Handle;
 
 use crate::Setting;
 pub use sources::Archives;
 
-/// Verify, query and trace many nodes' logs: their directories, their exports, or the nodes themselves
+/// Verify, query and trace many nodes' logs: directories, exports, a collector's database, or the nodes themselves
 #[derive(clap::Subcommand)]
 pub enum Audit {
     Verify(verify::Verify),
@@ -21,6 +23,7 @@ pub enum Audit {
     Trace(trace::Trace),
     Evidence(trace::Evidence),
     Ui(ui::Ui),
+    Collect(collect::Collect),
 }
 
 impl Audit {
@@ -32,6 +35,7 @@ impl Audit {
             Self::Trace(command) => command.run(setting),
             Self::Evidence(command) => command.run(setting),
             Self::Ui(command) => command.run(setting),
+            Self::Collect(command) => Handle::current().block_on(command.run(setting)),
         });
         // A refusal has its own exit status.
         result.map_err(|error| match error.downcast::<sealwire::Error>() {

@@ -1,9 +1,10 @@
 //! `sealwire status`
 
 use anyhow::Result;
-use sealwire::control::{self, ShowStatus};
+use sealwire::control::{self, Seen, ShowStatus};
 use sealwire::text::printable;
-use sealwire::{Backlog, PeerStatus, State};
+use sealwire::{Backlog, Head, PeerStatus, State};
+use serde_json::json;
 
 use crate::{Setting, output};
 
@@ -18,7 +19,10 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, setting: &Setting) -> Result<()> {
-        let status = control::ask(&setting.directory()?, ShowStatus).await?;
+        let status = match control::ask(&setting.directory()?, ShowStatus).await? {
+            Seen::Here(status) => status,
+            Seen::Elsewhere(note) => return self.elsewhere(Head::from_note(&note)?),
+        };
         if self.json {
             return output::json([status]);
         }
@@ -41,6 +45,22 @@ impl Status {
         output::lines(status.peers.first().map(|_| ""))?;
         let heading = ["PEER", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
         output::table(heading, status.peers.iter().map(row))
+    }
+
+    /// Only the active node knows its backlog and its peers.
+    fn elsewhere(&self, Head { owner, log, size, root, .. }: Head) -> Result<()> {
+        const STATE: &str = "active_elsewhere";
+        match self.json {
+            true => output::json([json!({
+                "identity": owner, "state": STATE, "log": log, "head_size": size, "head_root": root,
+            })]),
+            false => output::lines([
+                format!("identity  {owner}"),
+                format!("state     {STATE}; ask that node for its backlog and peers"),
+                format!("log       {log}"),
+                format!("head      {root}, {size} entries"),
+            ]),
+        }
     }
 }
 

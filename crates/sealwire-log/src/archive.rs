@@ -79,6 +79,11 @@ fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized> {
     Ok(Summarized { records, digest, expires, is_changed })
 }
 
+/// The digest that `part` has once all of it is archived.
+pub(crate) fn digest_of(journal: &dyn Journal, part: Part) -> Result<Digest> {
+    Ok(summarize(journal, part)?.digest)
+}
+
 impl Shared {
     pub(crate) fn archive(&self, part: Part) -> Result<()> {
         self.first_kept.fetch_max(part.end, Ordering::AcqRel);

@@ -123,7 +123,12 @@ pub(crate) struct Export {
 
 impl Export {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Arc::new(File::open(path).at(path)?);
+        Self::read(File::open(path).at(path)?, path)
+    }
+
+    /// `path` is what errors call it.
+    pub fn read(file: File, path: &Path) -> Result<Self> {
+        let file = Arc::new(file);
         let length = file.metadata().at(path)?.len();
         let mut magic = [0; MAGIC.len()];
         let is_export = file.read_exact_at(&mut magic, 0).is_ok() && magic == MAGIC;

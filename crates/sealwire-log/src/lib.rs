@@ -33,5 +33,5 @@ pub use moving::Mark;
 pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
 pub use reader::Reader;
 pub use storage::{Backend, Storage};
-pub use verify::{Finding, Problem, Report, verify, verify_with};
+pub use verify::{Finding, Frontier, Problem, Report, Stretch, verify, verify_with};
 pub use view::View;

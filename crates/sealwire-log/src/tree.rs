@@ -84,8 +84,13 @@ pub(crate) struct Edge {
     pub size: u64,
     roots: Vec<Digest>,
 }
+sealwire_proto::wire_struct!(Edge { size, roots });
 
 impl Edge {
+    pub fn is_whole(&self) -> bool {
+        self.roots.len() == self.size.count_ones() as usize
+    }
+
     /// Adds a leaf, and appends to `stored` its hash and those of the subtrees that it completes.
     pub fn push(&mut self, leaf: Digest, stored: &mut Vec<[u8; 32]>) {
         let mut hash = leaf;

@@ -2,6 +2,7 @@
 
 mod removals;
 mod report;
+mod stretch;
 
 use std::sync::{Arc, mpsc};
 
@@ -20,6 +21,7 @@ use crate::tail::{decode, stored_bytes};
 use crate::view::Scratch;
 use removals::Removals;
 pub use report::{Finding, Problem, Report};
+pub use stretch::{Frontier, Stretch};
 
 /// One fault can make all that follows differ.
 const FINDINGS_MAX: usize = 100;
@@ -205,6 +207,7 @@ impl Checker {
                 self.removals.account(&decode(entry, record)?);
             }
         }
+        self.removals.excuse_mixed_parts(journal)?;
         report.findings.extend(self.removals.findings().take(FINDINGS_MAX).chain(finding));
         report.findings.sort_by_key(|finding| finding.entry);
         report.findings.truncate(FINDINGS_MAX);

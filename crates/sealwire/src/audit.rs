@@ -16,6 +16,8 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "postgres")]
+mod collect;
 mod evidence;
 mod excerpt;
 mod opening;
@@ -27,6 +29,8 @@ mod swarm;
 mod trace;
 mod upkeep;
 
+#[cfg(feature = "postgres")]
+pub use collect::{Collection, Collector};
 pub use evidence::{Disclosure, Evidence};
 pub use excerpt::{Excerpt, Subject};
 pub use remote::Remote;

@@ -33,7 +33,7 @@ pub use log::{MoveLog, Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
 pub use server::socket_address;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
-pub use status::ShowStatus;
+pub use status::{Seen, ShowStatus};
 pub(crate) use tenancy::Tenancy;
 
 use crate::{Directory, Error, Result};

@@ -169,9 +169,7 @@ impl Counts {
 
 fn register_status(Status { entries, backlog, peers, .. }: &Status, registry: &mut Registry) {
     let connected = peers.iter().filter(|peer| peer.connected.is_some()).count();
-    // Trouble is remembered after the last reason to try has gone.
-    let waits = |peer: &&crate::PeerStatus| peer.backlog != Default::default();
-    let unreachable = peers.iter().filter(waits).filter(|peer| peer.trouble.is_some()).count();
+    let unreachable = peers.iter().filter(|peer| peer.trouble.is_some()).count();
     for (name, help, value) in [
         ("log_entries", "Entries in the log", *entries),
         ("requests_queued", "Admitted requests whose handlers have not started", backlog.queued),
@@ -180,7 +178,7 @@ fn register_status(Status { entries, backlog, peers, .. }: &Status, registry: &m
         ("calls_open", "Sent requests that wait for their last reply", backlog.calls),
         ("revocations_pending", "Receipts owed for this node's revocations", backlog.revocations),
         ("peers_connected", "Peers with a connection", connected as u64),
-        ("peers_unreachable", "Peers that work waits for and cannot reach", unreachable as u64),
+        ("peers_unreachable", "Peers that it tries to reach, and cannot", unreachable as u64),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }

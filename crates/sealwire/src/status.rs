@@ -85,7 +85,7 @@ pub struct PeerStatus {
     pub head_size: Option<u64>,
     /// The part of the backlog that is from it or for it.
     pub backlog: Backlog,
-    /// Why it could not be reached last. It may quote the peer.
+    /// Why it cannot be reached, while this node tries to. It may quote the peer.
     pub trouble: Option<String>,
 }
 

@@ -8,7 +8,7 @@ use super::{Chain, blocking, contains, is_on_disk, kinds, live, settle, verify};
 use crate::support::{Outcome, refusal};
 
 /// Fills journal files, whose deadlines then pass.
-async fn fill(swarm: &Swarm, chain: &Chain, calls: usize) -> Outcome {
+pub(super) async fn fill(swarm: &Swarm, chain: &Chain, calls: usize) -> Outcome {
     for _ in 0..calls {
         chain.export("filler", &"old secret".repeat(100)).await?;
     }

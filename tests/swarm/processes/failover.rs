@@ -104,7 +104,8 @@ impl Service {
 /// Asks only a running node, since a command would take a lease that is free.
 async fn is_serving(twin: &Agent) -> bool {
     let status = async || control::ask(&Directory::new(twin.path()), ShowStatus).await;
-    twin.takes_commands() && status().await.is_ok_and(|status| status.state == State::Serving)
+    twin.takes_commands()
+        && matches!(status().await, Ok(sealwire::control::Seen::Here(it)) if it.state == State::Serving)
 }
 
 #[tokio::test(flavor = "multi_thread")]

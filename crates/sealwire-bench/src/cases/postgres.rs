@@ -24,7 +24,7 @@ pub const CASES: &[Case] = &[Case {
 }];
 
 /// What `docs/postgres.md` advises for a busy log. None of them weakens a commit.
-const SETTINGS: [&str; 3] = ["max_wal_size = 8GB", "wal_buffers = 16MB", "wal_init_zero = off"];
+pub const SETTINGS: [&str; 3] = ["max_wal_size = 8GB", "wal_buffers = 16MB", "wal_init_zero = off"];
 /// Sends between a standby's start and the blow, in which it finds the active node.
 const SETTLING: Duration = Duration::from_secs(1);
 

@@ -38,6 +38,8 @@ pub const TARGETS: &[Target] = &[
     Target::ratio("audit: verify memory at 10 / at 1 million", "audit.verify_memory_mib", "audit.baseline_verify_memory_mib"),
     Target::ratio("audit-live: beside queries / a busy thread", "audit-live.per_second", "audit-live.baseline_per_second").at_least(0.9),
     Target::ratio("audit-live: beside verify / two busy threads", "audit-live.beside_verify_per_second", "audit-live.beside_two_busy_per_second").at_least(0.9),
+    Target::ratio("collect: catching up / what 20 nodes log", "collect.catch_up_per_second", "collect.nodes_per_second").at_least(1.0),
+    Target::figure("collect: p99 lag, µs", "collect.p99_us").at_most(3e6),
     Target::figure("idle: percent of a core", "idle.cpu_percent").at_most(1.0),
     Target::figure("idle: memory, MiB", "idle.memory_mib").at_most(32.0),
     Target::ratio("authorize: new chain, known keys / Tenuo", "authorize.per_second", "authorize.baseline_per_second").at_least(1.5),

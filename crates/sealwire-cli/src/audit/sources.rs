@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sealwire::audit::{Local, Remote, Source};
+use sealwire::audit::{Collection, Local, Remote, Source};
 use sealwire::{Aliases, Identity};
+use tokio::runtime::Handle;
 
 use crate::progress::Bar;
 use crate::{Setting, exit, input};
 
 #[derive(clap::Args)]
 pub struct Sources {
-    /// Each a node's directory, an export, or a peer to ask: its name, or ID@HOST:PORT. A peer is
-    /// asked in the name of the directory that -d names [default: that directory's own log]
+    /// Each a node's directory, an export, the URL of a collector's database, or a peer to ask: its name,
+    /// or ID@HOST:PORT. A peer is asked in the name of the directory that -d names [default: that directory's own log]
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// The audit grant under which peers are asked
@@ -58,18 +59,26 @@ impl Sources {
         let (archives, known) = (self.archives.files()?, setting.explainer()?.names);
         let grant = self.under.as_deref().map(input::grant).transpose()?;
         let database = crate::setting::postgres()?;
-        let local = |path: &Path, source: Local| {
-            let bar = Bar::new(format!("indexing {}", path.display()));
+        let indexed = |source: Local| {
+            let bar = Bar::new(format!("indexing {}", source.name()));
             let source = source.with_archives(archives.clone());
             source.with_progress(Arc::new(move |done, total| bar.show(done, total))).shared()
         };
         let mut opened = Opened { sources: Vec::new(), names: known.clone() };
         for text in &self.sources {
+            // Whatever its scheme, since an error about a path would show its password.
+            if text.contains("://") {
+                for log in Handle::current().block_on(Collection::open(text))?.logs()? {
+                    opened.name(Path::new(&log.name()), log.owner());
+                    opened.sources.push(indexed(log));
+                }
+                continue;
+            }
             // A peer's name wins only under a grant, since directories are often named alike.
             let is_local =
                 Path::new(text).exists() && !(grant.is_some() && known.resolve(text).is_ok());
             let source = match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
-                true => local(Path::new(text), Local::open_with(text, database.as_ref())?),
+                true => indexed(Local::open_with(text, database.as_ref())?),
                 false => {
                     Remote::from_directory(&setting.directory()?, text, grant.as_ref())?.shared()
                 }
@@ -80,7 +89,7 @@ impl Sources {
         if self.sources.is_empty() {
             let unnamed = |_| exit::usage("name the logs: directories, exports or peers");
             let directory = setting.directory().map_err(unnamed)?;
-            opened.sources.push(local(directory.path(), Local::in_directory(&directory)?));
+            opened.sources.push(indexed(Local::in_directory(&directory)?));
             opened.name(directory.path(), opened.sources[0].owner());
         }
         Ok(opened)

@@ -2,6 +2,7 @@
 
 mod audit;
 mod calls;
+mod collecting;
 mod control;
 mod first_use;
 mod grants;

@@ -1,7 +1,5 @@
 //! `status`, the monitoring port, what is logged on stderr, and trace contexts.
 
-use std::io::{Read, Write};
-
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -20,6 +18,9 @@ fn status_works_whether_or_not_the_node_runs() {
     let running = status(&world, "tools");
     assert_eq!((&running["state"], &running["monitor"]), (&"serving".into(), &Value::Null));
 
+    eventually(|| status(&world, "tools")["peers"][0]["connected"].is_null());
+    assert_eq!(status(&world, "tools")["peers"][0]["trouble"], Value::Null, "alice has only left");
+
     let entries = status(&world, "alice")["entries"].clone();
     let stopped = status(&world, "alice");
     assert_eq!((&stopped["state"], &stopped["entries"]), (&"stopped".into(), &entries));
@@ -37,13 +38,7 @@ fn status_works_whether_or_not_the_node_runs() {
 #[test]
 fn the_monitoring_port_is_set_in_the_file_or_by_an_option() {
     let world = World::new(&["tools"]);
-    let readiness = || {
-        let address = status(&world, "tools")["monitor"].as_str().unwrap().to_owned();
-        let (mut socket, mut answer) = (std::net::TcpStream::connect(address).unwrap(), Vec::new());
-        socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
-        socket.read_to_end(&mut answer).unwrap();
-        String::from_utf8(answer).unwrap()
-    };
+    let readiness = || get(status(&world, "tools")["monitor"].as_str().unwrap(), "/readyz", "");
     let node = world.serve("tools", "--monitor 127.0.0.1:0");
     assert!(readiness().ends_with("\r\n\r\nserving\n"));
     drop(node);
@@ -55,6 +50,23 @@ fn the_monitoring_port_is_set_in_the_file_or_by_an_option() {
     world.fails("-d tools serve", 1, "monitor: \"http://127.0.0.1:9401\" is not an address");
     world.write("tools/sealwire.toml", "[peers]\nmonitor = '127.0.0.1:9401'");
     world.fails("-d tools serve", 1, "\"monitor\" belongs above");
+}
+
+#[test]
+fn a_standby_is_alive_and_not_ready_until_it_takes_over() {
+    let (world, server) = (World::new(&[]), sealwire_test_postgres::Server::start().unwrap());
+    world.ok(&format!("-d tools init --postgres {}", server.url()));
+    let active = world.serve("tools", "");
+    world.shell("mkdir twin; cp tools/key.pem tools/sealwire.toml twin").ok();
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let _standby = world.start(&format!("-d twin serve --monitor {address}"));
+    let probe = |path| get(&address.to_string(), path, "");
+    eventually(|| std::net::TcpStream::connect(address).is_ok());
+    let (there, here) = (status(&world, "tools"), status(&world, "twin"));
+    assert_eq!((&here["state"], &here["log"]), (&"active_elsewhere".into(), &there["log"]));
+    assert!(probe("/healthz").contains(" 200 ") && probe("/readyz").contains(" 503 "));
+    drop(active);
+    eventually(|| probe("/readyz").ends_with("serving\n"));
 }
 
 #[test]

@@ -214,6 +214,14 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The whole answer to an HTTP request. Each of `headers` ends its line.
+pub fn get(address: &str, path: &str, headers: &str) -> String {
+    let (mut socket, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    write!(socket, "GET {path} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n").unwrap();
+    std::io::Read::read_to_string(&mut socket, &mut answer).unwrap();
+    answer
+}
+
 /// Everything under `folder`, and itself.
 pub fn walk(folder: &Path) -> Vec<PathBuf> {
     let below = std::fs::read_dir(folder).into_iter().flatten();

@@ -120,14 +120,11 @@ impl Query {
         if !filter.allows_entry(entry) {
             return Ok(());
         }
-        let first = Position::new(number, 0);
-        if let Event::Garbled { carrier, verdict, digest } = entry.event()
+        if let Some(row) = Row::of_garbled(number, entry)
             && filter.allows_no_header()
-            && filter.allows_position(first)
-            && filter.allows_verdict(Some(verdict.code))
+            && filter.allows_position(row.position)
+            && filter.allows_verdict(row.verdict)
         {
-            let row =
-                Row::without_header(first, entry.time(), Some(*carrier), Some(verdict), *digest);
             self.rows.push_back(row);
         }
         let mut stories = Stories::default();

@@ -1,8 +1,10 @@
 //! One envelope as a query shows it.
 
+use std::sync::Arc;
+
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::Story;
-use sealwire_proto::record::{Event, Logged, Loss};
+use sealwire_proto::history::{History, HistoryError, Story};
+use sealwire_proto::record::{Entry, Event, Logged, Loss};
 use sealwire_proto::{Capability, Code, Digest, Identity, Outcome, Position, Time, Verdict, words};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -115,7 +117,25 @@ impl Row {
         }
     }
 
-    pub(super) fn without_header(
+    /// All the rows of entry `number`, with what `history` says became of them.
+    pub fn of_entry(
+        history: &impl History,
+        number: u64,
+        entry: &Arc<Entry>,
+    ) -> Result<Vec<Self>, HistoryError> {
+        let stories = Story::of_burst(history, number, entry)?;
+        let logged = (0..).map_while(|at| Logged::new(Position::new(number, at), entry.clone()));
+        let rows = logged.zip(&stories).map(|(logged, story)| Self::new(&logged, story));
+        Ok(rows.chain(Self::of_garbled(number, entry)).collect())
+    }
+
+    pub(super) fn of_garbled(number: u64, entry: &Entry) -> Option<Self> {
+        let Event::Garbled { carrier, verdict, digest } = entry.event() else { return None };
+        let first = Position::new(number, 0);
+        Some(Self::without_header(first, entry.time(), Some(*carrier), Some(verdict), *digest))
+    }
+
+    fn without_header(
         position: Position,
         time: Time,
         carrier: Option<Identity>,

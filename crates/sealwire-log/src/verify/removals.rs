@@ -6,7 +6,9 @@ use sealwire_proto::Digest;
 use sealwire_proto::record::{Entry, Event, Part};
 
 use super::{Finding, Problem};
-use crate::archive::chain;
+use crate::archive::{chain, digest_of};
+use crate::error::Result;
+use crate::journal::Journal;
 
 /// What has been seen missing, and is not accounted for yet.
 #[derive(Default)]
@@ -15,7 +17,8 @@ pub(super) struct Removals {
     payloads: BTreeMap<u64, usize>,
     /// Each part's digest so far.
     summaries: BTreeMap<Part, Digest>,
-    forged: Vec<Part>,
+    /// Each with the digest that was announced for it.
+    forged: Vec<(Part, Digest)>,
 }
 
 impl Removals {
@@ -45,7 +48,7 @@ impl Removals {
             Event::Archived { part, digest } => {
                 self.payloads.retain(|number, _| !(part.first..part.end).contains(number));
                 let is_forged = self.summaries.remove(part).is_some_and(|seen| seen != *digest);
-                self.forged.extend(is_forged.then_some(*part));
+                self.forged.extend(is_forged.then_some((*part, *digest)));
             }
             _ => {}
         }
@@ -55,8 +58,19 @@ impl Removals {
         self.payloads.is_empty() && self.summaries.is_empty()
     }
 
+    /// A collector's copy may have the start of a part whole, and only summaries of the rest.
+    pub fn excuse_mixed_parts(&mut self, journal: &dyn Journal) -> Result<()> {
+        for (part, announced) in std::mem::take(&mut self.forged) {
+            let is_within = part.first < part.end && part.end <= journal.size();
+            if !is_within || digest_of(journal, part)? != announced {
+                self.forged.push((part, announced));
+            }
+        }
+        Ok(())
+    }
+
     pub fn findings(self) -> impl Iterator<Item = Finding> {
-        let parts = self.forged.into_iter().chain(self.summaries.into_keys());
+        let parts = self.forged.into_iter().map(|(part, _)| part).chain(self.summaries.into_keys());
         let payloads = self.payloads.into_keys().map(|entry| (entry, Problem::ErasedInSecret));
         let all = parts.map(|part| (part.first, Problem::ForgedSummaries)).chain(payloads);
         all.map(|(entry, problem)| Finding { entry, problem })

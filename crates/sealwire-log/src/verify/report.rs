@@ -63,6 +63,10 @@ pub enum Problem {
     Damaged(Damage),
     #[error("{0}")]
     Unreadable(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the signed head is not of the log that was begun last")]
+    WrongLog,
     #[error("a seal is not valid, or a payload does not match its commitment")]
     NotAuthentic,
     #[error("it is in the name of another identity than the log's")]

@@ -81,6 +81,13 @@ pub(super) fn rows(entry: &Entry, mut add: impl FnMut(Row)) {
 }
 
 impl Story {
+    /// The entries whose stories `entry` adds to, in rising order.
+    pub fn followed_by(entry: &Entry) -> Vec<u64> {
+        let mut followed = std::collections::BTreeSet::new();
+        notes(entry, |about, _| _ = followed.insert(about.entry()));
+        followed.into_iter().collect()
+    }
+
     /// The story of each envelope in `entry`, which is number `number`.
     pub fn of_burst(
         history: &impl History,

@@ -31,7 +31,7 @@ class PeerStatus(NamedTuple):
     """The size of the last head of its log that this node holds."""
     backlog: Backlog
     trouble: str | None
-    """Why it could not be reached last. It may quote the peer."""
+    """Why it cannot be reached, while this node tries to. It may quote the peer."""
 
 
 class Status(NamedTuple):

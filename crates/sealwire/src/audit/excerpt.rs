@@ -62,6 +62,12 @@ pub struct Excerpt {
 }
 wire_struct!(Excerpt { proofs, archived });
 
+impl Excerpt {
+    pub(super) fn empty(head: Head) -> Self {
+        Self { proofs: Proofs { head, bursts: Vec::new(), entries: Vec::new() }, archived: 0 }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Proofs {
     /// Its signature is zeros if the log has signed no head that reaches far enough.

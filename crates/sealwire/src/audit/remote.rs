@@ -22,13 +22,17 @@ use super::source::limited;
 use super::{Excerpt, Rows, Source, Subject, Whole};
 use crate::call::decode;
 use crate::control::{Failure, FailureKind};
-use crate::{Directory, Error, Node, Peer, Result, ToPeer, hours, minutes, seconds};
+use crate::{Directory, Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
 use caller::Caller;
 
 /// How long a node may take over a short answer.
 const PATIENCE: Duration = seconds(30);
 /// A follower asks anew this often, in case its node has lost an answer.
-const FOLLOW_TERM: Duration = minutes(5);
+pub(super) const FOLLOW_TERM: Duration = minutes(5);
+/// How long a node may take to be reached.
+pub(super) const REACH_PATIENCE: Duration = seconds(10);
+/// How long it may be silent within an answer. Answers that a crash loses are never sent again.
+pub(super) const SILENCE_MAX: Duration = minutes(10);
 const EXCERPT_BYTES_MAX: usize = 1 << 30;
 
 /// Each read is a request, which both logs record. What is read stays in the auditor's own log.
@@ -46,14 +50,7 @@ impl Remote {
     /// Reads `peer`'s log from `node`. With no grant, `peer` must trust `node` itself for
     /// `sealwire.audit.*`. Call it within a runtime.
     pub fn new(node: &Node, peer: impl ToPeer, grant: Option<&Grant>) -> Result<Self> {
-        let task = match grant {
-            Some(grant) if grant.terms().task.is_some() => node.join(grant)?,
-            Some(grant) => node.new_task().under(grant).open()?,
-            None => {
-                let task = node.new_task().allow("sealwire.audit.*").allow("sealwire.payloads.*");
-                task.ttl(hours(24 * 30)).open()?
-            }
-        };
+        let task = audit_task(node, grant)?;
         Ok(Self::by(Caller::Task(task), node.resolve(peer)?, &node.aliases()))
     }
 
@@ -184,6 +181,18 @@ impl Remote {
             return Err(Error::Invalid("the audit grant does not allow a query by grant".into()));
         }
         Ok((args, Filter { grant: None, ..filter.clone() }))
+    }
+}
+
+/// The task in which `node` reads others' logs.
+pub(super) fn audit_task(node: &Node, grant: Option<&Grant>) -> Result<Task> {
+    match grant {
+        Some(grant) if grant.terms().task.is_some() => node.join(grant),
+        Some(grant) => node.new_task().under(grant).open(),
+        None => {
+            let task = node.new_task().allow("sealwire.audit.*").allow("sealwire.payloads.*");
+            task.ttl(hours(24 * 30)).open()
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Follower, LogError, Reader, Row};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::{Identity, Payload, TaskId};
+use sealwire_proto::{Identity, LogId, Payload, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
@@ -54,6 +54,8 @@ struct Stretch {
     from: u64,
     /// Answer only once there is an entry from `from` on that auditing did not cause.
     wait: bool,
+    /// The log that `from` counts in. If this is another, that is news.
+    log: Option<LogId>,
 }
 
 /// One reply to a query.
@@ -155,9 +157,11 @@ async fn related(request: Request<Related>) -> Answer<Vec<uuid::Uuid>> {
 }
 
 async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer {
-    let (Stretch { from, wait }, context) = (request.args.unwrap_or_default(), request.context);
+    let (Stretch { from, wait, log }, context) =
+        (request.args.unwrap_or_default(), request.context);
     let (node, reader) = (context.node(), context.node().reader().await?);
-    if wait {
+    let now = node.head().await?;
+    if wait && from <= now.size && log.is_none_or(|log| log == now.log) {
         await_news(&reader, from).await?;
     }
     let (taken, head) = (node.issuer().now(), node.head().await?);
@@ -169,8 +173,9 @@ async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer
 
 async fn await_news(reader: &Reader, mut from: u64) -> Result<()> {
     loop {
-        let (size, entries) = (reader.size(), reader.scan(from));
-        let mut news = entries.filter(|it| it.as_ref().map_or(true, |(_, entry)| is_news(entry)));
+        let (size, entries, log) = (reader.size(), reader.scan(from), reader.clone());
+        let mut news =
+            entries.filter(move |it| it.as_ref().map_or(true, |it| is_news(&log, &it.1)));
         if blocking(move || Ok(news.next().transpose()?)).await?.is_some() {
             return Ok(());
         }
@@ -180,15 +185,22 @@ async fn await_news(reader: &Reader, mut from: u64) -> Result<()> {
 }
 
 /// Reading a log adds entries to it. Those must not wake a reader, or it would never rest.
-fn is_news(entry: &Entry) -> bool {
+fn is_news(reader: &Reader, entry: &Entry) -> bool {
+    let is_business = |it: &Entry| {
+        it.burst().is_none_or(|it| it.scopes().iter().any(|it| !it.capability.reads_log()))
+    };
+    let was_business = |number: u64| reader.entry(number).map_or(true, |it| is_business(&it));
     match entry.event() {
         Event::Claimed { .. } | Event::Linked { .. } | Event::Addressed { .. } => false,
-        Event::Receipted { .. } | Event::Abandoned { .. } => false,
+        Event::Receipted { settles, .. } => settles.iter().copied().any(was_business),
+        Event::Abandoned { bursts, calls, .. } => bursts
+            .iter()
+            .map(|it| it.0)
+            .chain(calls.iter().map(|it| it.0.entry()))
+            .any(was_business),
         // Reads have payloads too, which retention erases.
         Event::Erased { .. } | Event::Retained { .. } => false,
-        event => {
-            event.burst().is_none_or(|it| it.scopes().iter().any(|it| !it.capability.reads_log()))
-        }
+        _ => is_business(entry),
     }
 }
 

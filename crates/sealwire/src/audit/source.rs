@@ -10,8 +10,8 @@ use sealwire_proto::{Identity, Position, Time};
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
-use super::Evidence;
 use super::excerpt::{self, Excerpt, Subject};
+use super::{Evidence, Finding};
 use crate::control::{self, RelatedTasks, ShowTask};
 use crate::{Directory, Error, Node, PostgresUrl, Result};
 
@@ -53,6 +53,11 @@ pub trait Source: Send + Sync {
     /// All its entries, for verifying or exporting.
     fn whole(&self, with_payloads: bool) -> Result<Whole>;
 
+    /// What was found wrong while it was being copied, and cannot be seen in the copy.
+    fn findings(&self) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
     /// Itself, if it is on this machine, where reading adds nothing to it.
     fn as_local(&self) -> Option<&Local> {
         None
@@ -76,6 +81,18 @@ pub struct Local {
     /// Where a node may be running, whose index finds a task without reading the whole journal.
     directory: Option<Directory>,
     progress: Progress,
+    keeper: Option<Arc<dyn Keeper>>,
+}
+
+/// What a collector knows of a copy that it keeps.
+pub(super) trait Keeper: Send + Sync {
+    /// When it was last brought up to date, by its node's clock.
+    fn taken(&self) -> Result<Time>;
+
+    /// False spares indexing the copy.
+    fn has(&self, task: &Subject) -> Result<bool>;
+
+    fn findings(&self) -> Result<Vec<Finding>>;
 }
 
 #[derive(Clone)]
@@ -131,7 +148,24 @@ impl Local {
     pub fn new(name: impl Into<String>, storage: Storage) -> Self {
         let index = Index::Scratch(Arc::new(View::new(storage.clone())));
         let progress = Arc::new(|_, _| ());
-        Self { name: name.into(), storage, taken: None, index, directory: None, progress }
+        Self {
+            name: name.into(),
+            storage,
+            taken: None,
+            index,
+            directory: None,
+            progress,
+            keeper: None,
+        }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(super) fn kept_by(self, keeper: impl Keeper + 'static) -> Self {
+        Self { keeper: Some(Arc::new(keeper)), ..self }
+    }
+
+    fn may_have(&self, task: &Subject) -> Result<bool> {
+        self.keeper.as_ref().map_or(Ok(true), |it| it.taken().and_then(|_| it.has(task)))
     }
 
     /// The log of a node in this process, through that node's own index. Call it within a runtime.
@@ -224,6 +258,11 @@ impl Source for Local {
     }
 
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt> {
+        if !self.may_have(task)?
+            && let Some(head) = self.storage.head()?
+        {
+            return Ok(Excerpt::empty(head));
+        }
         let answer = self.ask_node(ShowTask { task: *task, with_payloads });
         let answer = answer.and_then(|bytes| Excerpt::decode(&bytes.into_vec().into()).ok());
         if let Some(excerpt) = answer.filter(|it| Some(it.proofs.head.owner) == self.owner()) {
@@ -234,6 +273,9 @@ impl Source for Local {
     }
 
     fn related_tasks(&self, task: &Subject) -> Result<Vec<Uuid>> {
+        if !self.may_have(task)? {
+            return Ok(Vec::new());
+        }
         let answer = self.ask_node(RelatedTasks(*task));
         answer.map_or_else(|| excerpt::related_tasks(&self.reader()?, task), Ok)
     }
@@ -242,7 +284,12 @@ impl Source for Local {
         if let Index::Node(node, runtime) = &self.index {
             runtime.block_on(node.head())?;
         }
-        Ok(Whole { storage: self.storage.clone(), taken: self.taken })
+        let taken = self.keeper.as_ref().map(|keeper| keeper.taken()).transpose()?;
+        Ok(Whole { storage: self.storage.clone(), taken: taken.or(self.taken) })
+    }
+
+    fn findings(&self) -> Result<Vec<Finding>> {
+        self.keeper.as_ref().map_or(Ok(Vec::new()), |keeper| keeper.findings())
     }
 
     fn as_local(&self) -> Option<&Local> {

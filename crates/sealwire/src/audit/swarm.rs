@@ -107,7 +107,12 @@ pub fn verify(
     let sizes: Vec<_> = sources.iter().map(|source| source.size().unwrap_or(u64::MAX)).collect();
     let (mut logs, mut findings) = (Vec::new(), Vec::new());
     for (index, (source, size)) in sources.iter().zip(sizes).enumerate() {
-        let whole = match source.whole(false) {
+        let whole = source.findings().and_then(|known| {
+            let source_name = || Some(source.name());
+            findings.extend(known.into_iter().map(|it| Finding { source: source_name(), ..it }));
+            source.whole(false)
+        });
+        let whole = match whole {
             Ok(whole) => whole,
             Err(error) => {
                 let finding = Finding::about(Kind::Unreadable, None, error.to_string());

@@ -137,12 +137,15 @@ fn describe(rule: &Rule) -> String {
 }
 
 /// A structured value as its JSON text, and opaque bytes as `hex:` and their digits.
-fn payload_as_text<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S::Ok, S::Error> {
-    let text = |payload: &Payload| match payload.view().as_value() {
+pub(super) fn payload_text(payload: &Payload) -> String {
+    match payload.view().as_value() {
         Some(value) => value.to_string(),
         None => format!("hex:{}", hex::encode(payload.data())),
-    };
-    payload.as_ref().map(text).serialize(out)
+    }
+}
+
+fn payload_as_text<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S::Ok, S::Error> {
+    payload.as_ref().map(payload_text).serialize(out)
 }
 
 /// Traces a task through all `sources`, with the requests of other tasks that caused it or that it

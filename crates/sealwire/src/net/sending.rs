@@ -172,9 +172,7 @@ async fn listen(
                 return Err(Trouble::lasting(format!("it rejected a burst as {}", verdict.code)));
             }
             Answer::RolledBack => {
-                return Err(Trouble::lasting(
-                    "its log was restored or cloned, so it admits nothing until its operator runs `sealwire log recover`",
-                ));
+                return Err(Trouble::lasting(crate::writer::command::PEER_ROLLED_BACK));
             }
         });
     }

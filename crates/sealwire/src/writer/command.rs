@@ -267,6 +267,11 @@ pub enum LinkNews {
     Ended(Option<Trouble>),
 }
 
+pub const PEER_FORKED: &str =
+    "it signed a head that contradicts an earlier one, so its log was rewritten";
+pub const PEER_ROLLED_BACK: &str = "its log was restored or cloned, so it admits nothing until its \
+    operator runs `sealwire log recover`";
+
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub cause: String,

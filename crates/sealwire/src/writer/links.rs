@@ -198,7 +198,7 @@ impl Writer {
     }
 
     /// The peers that something is still waiting on.
-    fn wanted_peers(&self) -> BTreeSet<Identity> {
+    pub(super) fn wanted_peers(&self) -> BTreeSet<Identity> {
         let with_work = self.links.peers.keys().copied().filter(|peer| self.has_work_for(peer));
         with_work.chain(self.awaited_peers()).collect()
     }
@@ -286,9 +286,7 @@ impl Writer {
         self.record(event);
         if is_forked {
             tracing::error!(%peer, "a peer signed a head that does not extend its last one");
-            let cause =
-                "it signed a head that contradicts an earlier one, so its log was rewritten";
-            return self.end_session(peer, Some(Trouble::lasting(cause)));
+            return self.end_session(peer, Some(Trouble::lasting(super::command::PEER_FORKED)));
         }
         self.answering.recheck(peer);
         numbers.into_iter().try_for_each(|number| self.release_controls(peer, number))?;

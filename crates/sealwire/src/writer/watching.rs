@@ -24,8 +24,11 @@ impl Writer {
 
     pub fn status(&self) -> Status {
         let mut status = Status { state: self.state(), ..Status::of(&self.log, &self.ledger) };
+        // A peer that has merely gone away is no trouble.
+        for peer in self.wanted_peers() {
+            status.peer(peer).trouble = self.links.trouble(&peer);
+        }
         for peer in &mut status.peers {
-            peer.trouble = self.links.trouble(&peer.identity);
             peer.clock_ahead_seconds = self.setup.meters.clock_ahead(&peer.identity);
         }
         status

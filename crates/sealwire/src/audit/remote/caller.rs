@@ -6,13 +6,9 @@ use std::time::Duration;
 use sealwire_proto::grant::Grant;
 use tokio::runtime::Handle;
 
+use super::{REACH_PATIENCE, SILENCE_MAX};
 use crate::control::{self, CallNews, Failure, FailureKind, Origin};
-use crate::{Directory, Error, Payload, Peer, Replies, Result, Task, minutes, seconds};
-
-/// How long a node may take to be reached.
-const REACH_PATIENCE: Duration = seconds(10);
-/// How long it may be silent within an answer. Answers that a crash loses are never sent again.
-const SILENCE_MAX: Duration = minutes(10);
+use crate::{Directory, Error, Payload, Peer, Replies, Result, Task};
 
 pub type Answers = Box<dyn Iterator<Item = Result<Payload>> + Send>;
 

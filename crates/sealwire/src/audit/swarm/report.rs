@@ -61,7 +61,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn about(kind: Kind, node: Option<Identity>, text: String) -> Self {
+    pub(in crate::audit) fn about(kind: Kind, node: Option<Identity>, text: String) -> Self {
         let severity = kind.severity();
         Self { severity, kind, node, source: None, entry: None, witness: None, text }
     }
@@ -94,12 +94,14 @@ words!(
     7 => Unreadable "unreadable",
     /// Its node began a new log id, as after a restore or on a new disk.
     8 => Recovered "recovered",
+    /// Its node archived entries before a collector had them.
+    9 => Archived "archived",
 });
 
 impl Kind {
     pub fn severity(self) -> Severity {
         match self {
-            Self::Missing | Self::Behind | Self::Unreadable => Severity::Gap,
+            Self::Missing | Self::Behind | Self::Unreadable | Self::Archived => Severity::Gap,
             Self::Recovered => Severity::Note,
             _ => Severity::Alarm,
         }
