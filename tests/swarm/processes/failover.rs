@@ -45,9 +45,7 @@ impl Service {
     async fn start(scratch: &TempDir, root: Identity) -> Outcome<Self> {
         let server = Server::start()?;
         let (relay, path) = (Relay::start(&server)?, scratch.path().join("first"));
-        let url = format!("{}?lease=2", relay.url()).parse()?;
-        Directory::new(&path).configure(|config| Ok(config.postgres = Some(url)))?;
-        let mut first = Agent::new(path)?;
+        let mut first = on_postgres(path, &format!("{}?lease=2", relay.url()))?;
         let active = first.serve(&[], "127.0.0.1", root)?;
         let mut second = first.twin(scratch.path().join("second"))?;
         let address = UdpSocket::bind("127.0.0.1:0")?.local_addr()?;
@@ -101,6 +99,11 @@ impl Service {
     }
 }
 
+fn on_postgres(path: std::path::PathBuf, url: &str) -> Outcome<Agent> {
+    Directory::new(&path).configure(|config| Ok(config.postgres = Some(url.parse()?)))?;
+    Agent::new(path)
+}
+
 /// Asks only a running node, since a command would take a lease that is free.
 async fn is_serving(twin: &Agent) -> bool {
     let status = async || control::ask(&Directory::new(twin.path()), ShowStatus).await;
@@ -127,6 +130,23 @@ async fn no_mishap_to_a_node_or_its_database_loses_a_request_or_runs_one_twice()
     let logs = [caller.path(), tools.path()].map(ToOwned::to_owned);
     audit(caller, tools).await?;
     assert_no_fork(logs.iter().map(|path| Local::open(path).unwrap()))
+}
+
+#[tokio::test]
+async fn a_callers_standby_goes_on_with_its_outbox_and_its_keys() -> Outcome {
+    let (scratch, server) = (tempfile::tempdir()?, Server::start()?);
+    let mut caller = on_postgres(scratch.path().join("caller"), &server.url())?;
+    let mut tools = on_postgres(scratch.path().join("tools"), &server.url())?;
+    caller.work(&[], &tools.serve(&[], "127.0.0.1", caller.identity)?)?;
+    for round in 0..3 {
+        let mut standby = caller.twin(scratch.path().join(round.to_string()))?;
+        standby.stand_by(None)?;
+        caller.progress(rand::random_range(50..150)).await;
+        caller.kill();
+        caller = standby;
+        caller.progress(50).await;
+    }
+    audit(caller, tools).await
 }
 
 /// The heads and receipts that the caller holds are all of the one log.
