@@ -114,3 +114,21 @@ fn every_page_is_needed_and_its_loss_is_an_error() {
         assert!(matches!(answers, Err(LogError::IndexDamaged(_))), "{id:?}");
     }
 }
+
+#[cfg(feature = "postgres")]
+#[test]
+fn in_postgres_it_answers_the_same_and_leaves_no_more_garbage() {
+    let server = sealwire_test_postgres::Server::start().unwrap();
+    let owner = sealwire_proto::Keypair::from_seed(&[1; 32]).identity();
+    let storage = crate::Storage::postgres(&server.url().parse().unwrap(), owner).unwrap();
+    let (_journal, memory) = (storage.backend().open_journal().unwrap(), MemoryPages::default());
+    for size in [5, 131, 700] {
+        for store in [storage.backend().open_pages(false).unwrap(), Arc::new(memory.clone())] {
+            let index = reopen(store, Tuning::MEMORY).unwrap();
+            grow(&index, 1, size);
+            compare(&index, 1).unwrap();
+        }
+    }
+    let rows = server.sql("SELECT count(*) FROM sealwire.pages").unwrap();
+    assert_eq!(rows, memory.ids().len().to_string());
+}
