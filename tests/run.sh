@@ -35,6 +35,7 @@ cargo clippy --version >/dev/null 2>&1 || step rustup component add clippy
 
 step cargo fmt --all --check
 step cargo clippy --locked --workspace --all-targets -- -D warnings
+step env RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 step cargo test --locked --workspace
 step tests/python/run.sh
 step tests/mcp/run.sh

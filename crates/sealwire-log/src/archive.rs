@@ -94,6 +94,7 @@ impl Shared {
     }
 }
 
+#[doc(hidden)]
 impl Reader {
     /// The oldest part that is not archived, with the digest for its `Archived` entry, if all in it
     /// was logged before `before` and every deadline in it has passed at `now`.

@@ -18,11 +18,14 @@ use crate::reader::Reader;
 /// Envelopes chosen at a time, which bounds memory and the size of an `Erased` entry.
 const BATCH_ENVELOPES: usize = 200_000;
 
-/// The payloads to erase: those that meet every condition that is set.
+/// The payloads to erase: those that meet every condition that is set. More may come, so end a
+/// literal with `..Erasure::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Erasure {
+    /// The task's UUID.
     pub task: Option<Uuid>,
+    /// Who asked for the task.
     pub originator: Option<Identity>,
     /// Logged before this time. Later requests that repeat one go with it, as do their replies.
     pub before: Option<Time>,
@@ -41,6 +44,7 @@ pub struct Chosen {
 
 impl Reader {
     /// The next payloads that `erasure` names, from entry `from` on. They lie in about one file.
+    #[doc(hidden)]
     pub fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen> {
         let Erasure { task, originator, before: until } = *erasure;
         let filter = Filter { task, originator, until, ..Filter::default() };
@@ -101,11 +105,13 @@ impl Reader {
     }
 
     /// The first entry that erasure by age has not finished with.
+    #[doc(hidden)]
     pub fn first_retained(&self) -> Result<u64> {
         Ok(self.latest(Fact::retained())?.unwrap_or(0).max(self.first_kept()))
     }
 
     /// When the first entry from `from` on that has a payload was logged.
+    #[doc(hidden)]
     pub fn oldest_payload(&self, from: u64) -> Result<Option<Time>> {
         let has_payload = |entry: &Entry| {
             entry.burst().is_some_and(|burst| burst.messages().any(|it| it.payload_ref().is_some()))
@@ -130,6 +136,7 @@ impl Chosen {
         self.envelopes.insert(Position::new(number, index), about);
     }
 
+    /// Whether this batch has nothing to erase.
     pub fn is_empty(&self) -> bool {
         self.envelopes.is_empty()
     }

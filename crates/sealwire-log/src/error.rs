@@ -9,8 +9,10 @@ use sealwire_proto::history::HistoryError;
 
 pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
 
+/// Why a log cannot be opened, read or written. Each message has the remedy, if there is one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message is its description")]
 pub enum LogError {
     #[error("another process is writing this log; stop it, or use another directory")]
     Locked,
@@ -75,10 +77,13 @@ pub enum LogError {
 /// A place where the journal is not what was written.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Damage {
+    /// The journal's file, or the place in a database.
     pub file: PathBuf,
     /// Where the part that fails its check begins.
     pub offset: u64,
+    /// The entry that should be there.
     pub entry: u64,
+    /// The check that fails.
     pub reason: String,
 }
 

@@ -1,9 +1,13 @@
 //! Sealwire's durable log: a journal that holds every entry, and an index that is rebuilt from it.
 //! `docs/storage.md` describes both.
+//!
+//! Only what the `sealwire` crate shows in its own documentation is stable.
 
 mod archive;
 mod disk;
+#[warn(missing_docs)]
 mod erasure;
+#[warn(missing_docs)]
 mod error;
 mod export;
 mod index;
@@ -12,7 +16,9 @@ mod log;
 mod moving;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+#[warn(missing_docs)]
 mod query;
+#[warn(missing_docs)]
 mod reader;
 mod shared;
 mod storage;

@@ -20,6 +20,7 @@ use crate::tree::Tree;
 pub struct Reader(pub(crate) Arc<Shared>);
 
 impl Reader {
+    /// How many entries are durable.
     pub fn size(&self) -> u64 {
         self.0.size()
     }
@@ -30,15 +31,18 @@ impl Reader {
     }
 
     /// The entries before this one are archived: slow to find, and mostly summaries.
+    #[doc(hidden)]
     pub fn first_kept(&self) -> u64 {
         self.0.first_kept()
     }
 
+    #[doc(hidden)]
     pub fn entry(&self, number: u64) -> Result<Arc<Entry>, LogError> {
         self.0.entry(number)
     }
 
     /// The entries from number `from` up to the present size, each with its number.
+    #[doc(hidden)]
     pub fn scan(
         &self,
         from: u64,
@@ -50,6 +54,7 @@ impl Reader {
     }
 
     /// The first `limit` entries posted under `fact`, from number `from` upwards.
+    #[doc(hidden)]
     pub fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>, LogError> {
         self.0.with_index(|index| {
             let found = index.postings(fact.0.into(), from, limit)?;
@@ -59,10 +64,12 @@ impl Reader {
         })
     }
 
+    /// The RFC 6962 root hash of the first `size` entries.
     pub fn root(&self, size: u64) -> Result<Digest, HistoryError> {
         Ok(self.tree().root(size)?)
     }
 
+    /// What `entry` is in the log's tree.
     pub fn leaf_hash(&self, entry: u64) -> Result<Digest, LogError> {
         match self.size() {
             size if entry >= size => Err(LogError::NoSuchEntry { entry, size }),

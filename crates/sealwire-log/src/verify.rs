@@ -1,6 +1,7 @@
 //! Checks a whole log from its journal alone.
 
 mod removals;
+#[warn(missing_docs)]
 mod report;
 mod stretch;
 

@@ -59,7 +59,7 @@ impl Burst {
         self.envelopes.len()
     }
 
-    pub fn last_sequence(&self) -> u64 {
+    pub(crate) fn last_sequence(&self) -> u64 {
         self.first_sequence + (self.count() as u64 - 1)
     }
 

@@ -35,12 +35,14 @@ fn is_pattern(text: &str) -> bool {
 
 impl Capability {
     /// Whether any holder of a valid chain may call it. These only describe the caller's own grant.
+    #[doc(hidden)]
     pub fn needs_no_rule(&self) -> bool {
         matches!(self.as_str(), DISCOVER | REMAINING)
     }
 
     /// Whether it is one of those by which an auditor reads a node's log.
     #[inline]
+    #[doc(hidden)]
     pub fn reads_log(&self) -> bool {
         let built_in = self.as_str().strip_prefix("sealwire.");
         built_in.is_some_and(|name| name.starts_with("audit.") || name.starts_with("payloads."))
@@ -48,6 +50,7 @@ impl Capability {
 }
 
 impl Pattern {
+    /// Whether `capability` is this one, or under this wildcard.
     #[inline]
     pub fn matches(&self, capability: &Capability) -> bool {
         self.covers_text(&capability.0)
@@ -69,6 +72,7 @@ impl Pattern {
 
     /// Orders the patterns that cover one capability: the greatest is the most specific.
     #[inline]
+    #[doc(hidden)]
     pub fn specificity(&self) -> usize {
         if self.0.ends_with('*') { self.0.len() } else { usize::MAX }
     }
@@ -89,6 +93,7 @@ pub struct PatternMap<V> {
 }
 
 impl<V> PatternMap<V> {
+    /// The value of the most specific pattern that matches.
     #[inline]
     pub fn get(&self, capability: &Capability) -> Option<&V> {
         let wildcard = || self.wildcards.iter().find(|(pattern, _)| pattern.matches(capability));
@@ -116,6 +121,7 @@ impl<V> FromIterator<(Pattern, V)> for PatternMap<V> {
 macro_rules! checked_name {
     ($name:ident, $is_valid:path, $what:literal, $form:literal) => {
         impl $name {
+            /// As it is written.
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -180,7 +180,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Runs `read`, and also returns the bytes that it consumed.
-    pub fn spanned<T>(
+    pub(crate) fn spanned<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, Malformed>,
     ) -> Result<(T, Bytes), Malformed> {

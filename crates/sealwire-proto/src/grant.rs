@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod issue;
+#[warn(missing_docs)]
 mod token;
 
 use std::sync::Arc;
@@ -68,8 +69,11 @@ wire_struct!(Budget { field, limit });
 
 /// Each message needs approvals from `needed` of these identities.
 #[derive(Clone, Debug, PartialEq)]
+#[warn(missing_docs)]
 pub struct Approvers {
+    /// How many distinct approvers. The sender never counts.
     pub needed: u8,
+    /// Who may approve.
     pub among: Vec<Identity>,
 }
 wire_struct!(Approvers { needed, among });

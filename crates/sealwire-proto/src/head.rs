@@ -18,21 +18,28 @@ crate::hex_text!(LogId, "a log id");
 /// The signature is over the text of a C2SP checkpoint, so that existing tools can verify it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
+    /// Whose log it is, and so who signed.
     pub owner: Identity,
+    /// Which of the owner's logs.
     pub log: LogId,
+    /// How many entries it covers.
     pub size: u64,
+    /// The RFC 6962 root hash of those entries.
     pub root: Digest,
+    /// Ed25519, over the checkpoint that begins its [`note`](Self::note).
     pub signature: Signature,
 }
 wire_struct!(Head { owner, log, size, root, signature });
 
 impl Head {
     /// Sign only what is durable: a head that the log later lacks is proof against it.
+    #[doc(hidden)]
     pub fn sign(key: &Keypair, log: LogId, size: u64, root: Digest) -> Self {
         let unsigned = Self { owner: key.identity(), log, size, root, signature: [0; 64] };
         Self { signature: key.sign(unsigned.checkpoint().as_bytes()), ..unsigned }
     }
 
+    #[doc(hidden)]
     pub fn is_signed_by(&self, owner: &Identity, verifier: &Verifier) -> bool {
         self.owner == *owner
             && verifier.is_signed(owner, self.checkpoint().as_bytes(), &self.signature)

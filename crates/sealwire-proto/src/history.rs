@@ -257,7 +257,7 @@ impl<'a, H: History> Numbers<'a, H> {
     }
 
     /// Whether an archived entry may have had a number that [`Self::find`] did not find.
-    pub fn may_be_archived(
+    pub(crate) fn may_be_archived(
         &self,
         sender: &Identity,
         lane: Lane,

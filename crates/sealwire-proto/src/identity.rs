@@ -46,6 +46,7 @@ impl FromStr for Identity {
     }
 }
 
+/// An Ed25519 signature.
 pub type Signature = [u8; 64];
 
 /// The secret key of an identity.
@@ -53,14 +54,17 @@ pub type Signature = [u8; 64];
 pub struct Keypair(SigningKey);
 
 impl Keypair {
+    /// From RFC 8032's private key: 32 bytes that must be random and secret.
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(seed))
     }
 
+    /// The secret itself. Whoever has it is this identity.
     pub fn seed(&self) -> &[u8; 32] {
         self.0.as_bytes()
     }
 
+    /// The public key.
     pub fn identity(&self) -> Identity {
         Identity(self.0.verifying_key().to_bytes())
     }

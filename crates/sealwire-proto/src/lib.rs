@@ -1,32 +1,45 @@
 //! Sealwire's formats and rules. Nothing here does I/O or reads a clock or a random source: time,
 //! history and nonces come in as arguments. `docs/protocol.md` specifies all of it.
+//!
+//! Only what the `sealwire` crate shows in its own documentation is stable.
 
 pub mod admission;
 pub mod burst;
 pub mod cache;
+#[warn(missing_docs)]
 pub mod capability;
 pub mod cbor;
 mod clock;
 pub mod constraint;
+#[warn(missing_docs)]
 mod digest;
 pub mod envelope;
 pub mod grant;
+#[warn(missing_docs)]
 mod head;
 pub mod history;
+#[warn(missing_docs)]
 mod identity;
 pub mod ledger;
 pub mod limits;
 pub mod merkle;
+#[warn(missing_docs)]
 pub mod payload;
+#[warn(missing_docs)]
+mod position;
 pub mod receipt;
 pub mod record;
 pub mod revocation;
 pub mod seal;
 pub mod session;
+#[warn(missing_docs)]
 mod task;
+#[warn(missing_docs)]
 mod text;
+#[warn(missing_docs)]
 mod time;
 pub mod value;
+#[warn(missing_docs)]
 mod verdict;
 mod verifier;
 mod version;
@@ -36,7 +49,7 @@ pub use digest::Digest;
 pub use head::{Head, LogId};
 pub use identity::{Identity, Keypair, Signature};
 pub use payload::Payload;
-pub use record::Position;
+pub use position::Position;
 pub use task::TaskId;
 pub use text::ParseError;
 pub use time::Time;

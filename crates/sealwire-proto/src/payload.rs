@@ -11,9 +11,12 @@ use crate::{Digest, wire_enum, wire_struct};
 /// Keeps a short payload from being guessed from its commitment. It is erased with the payload.
 pub type Salt = [u8; 16];
 
+/// Whether constraints and budgets can look into a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PayloadType {
+    /// Opaque.
     Bytes,
+    /// Canonical CBOR that maps to JSON.
     Value,
 }
 wire_enum!(PayloadType { 0 => Bytes, 1 => Value });
@@ -43,6 +46,7 @@ impl Payload {
     }
 
     /// A structured value that is already in canonical CBOR.
+    #[doc(hidden)]
     pub fn from_cbor(data: impl Into<Bytes>) -> Result<Self, Malformed> {
         let payload = Self { kind: PayloadType::Value, data: data.into() };
         payload.check().map(|()| payload)
@@ -53,6 +57,7 @@ impl Payload {
         Self { kind: PayloadType::Value, data: Bytes::from_static(&[crate::cbor::NULL]) }
     }
 
+    /// Opaque bytes, or a structured value.
     pub fn kind(&self) -> PayloadType {
         self.kind
     }
@@ -67,6 +72,7 @@ impl Payload {
         (self.kind == PayloadType::Value).then(|| value::decode(&self.data))
     }
 
+    #[doc(hidden)]
     pub fn view(&self) -> PayloadRef<'_> {
         PayloadRef { kind: self.kind, data: &self.data }
     }
@@ -78,6 +84,7 @@ impl Payload {
 
 /// What can be sent: any serde value, or a [`Payload`] as it is.
 pub trait ToPayload {
+    /// Fails for what has no JSON form, and for a value that is too deep or has too many items.
     fn to_payload(&self) -> Result<Payload, ValueError>;
 }
 
@@ -114,15 +121,19 @@ impl FromPayload for Payload {
 /// A borrowed [`Payload`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PayloadRef<'a> {
+    /// How `data` is to be read.
     pub kind: PayloadType,
+    /// The opaque bytes, or the value's canonical CBOR.
     pub data: &'a [u8],
 }
 
 impl<'a> PayloadRef<'a> {
+    /// The salted digest that envelopes and grants sign in its place.
     pub fn commitment(self, salt: &Salt) -> Digest {
         Digest::of(&[salt, &[self.kind as u8], self.data])
     }
 
+    /// `None` for opaque bytes.
     pub fn as_value(self) -> Option<ValueRef<'a>> {
         (self.kind == PayloadType::Value).then(|| ValueRef::new(self.data))
     }
@@ -140,11 +151,14 @@ const SLOT_HEAD_BYTES: usize = 6;
 #[derive(Clone, Debug)]
 pub struct Slot {
     bytes: Vec<u8>,
+    /// The payload's type.
     pub kind: PayloadType,
+    /// What the envelope signs in the payload's place.
     pub commitment: Digest,
 }
 
 impl Slot {
+    /// Copies and hashes the payload.
     pub fn new(payload: PayloadRef<'_>, salt: &Salt, grant_salts: &[Salt]) -> Self {
         assert!(grant_salts.len() <= GRANT_SALTS_MAX, "`Grant::salts_of` keeps to the limit");
         let salts = 1 + grant_salts.len();
@@ -154,10 +168,12 @@ impl Slot {
         Self { bytes, kind: payload.kind, commitment: payload.commitment(salt) }
     }
 
+    /// With its head and its salts.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
 
+    /// Without its head and its salts.
     pub fn payload(&self) -> PayloadRef<'_> {
         let (_, data) = open_slot(&self.bytes).expect("a new slot has a salt");
         PayloadRef { kind: self.kind, data }
@@ -218,6 +234,7 @@ impl Section {
         Ok(Self { bytes, starts })
     }
 
+    /// As they travel and are stored.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -229,7 +246,7 @@ impl Section {
     }
 
     /// The bytes that a slot takes, erased or not.
-    pub fn slot_size(&self, index: usize) -> usize {
+    pub(crate) fn slot_size(&self, index: usize) -> usize {
         let start = |index| self.starts.get(index).map_or(self.bytes.len(), |&at| at as usize);
         start(index + 1) - start(index)
     }

@@ -2,10 +2,9 @@
 
 mod summary;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 pub use summary::{Part, Summary};
 
@@ -14,42 +13,12 @@ use crate::cbor::{Malformed, Wire, put_array};
 use crate::envelope::Kind;
 use crate::grant::bundle::LoneChain;
 use crate::history::Fact;
-use crate::limits::BURST_ENVELOPES_MAX;
 use crate::receipt::{Leaf, Receipt};
 use crate::revocation::Target;
 use crate::{
-    Code, Digest, Ending, Head, Identity, LogId, Pattern, Time, Verdict, wire_enum, wire_struct,
+    Code, Digest, Ending, Head, Identity, LogId, Pattern, Position, Time, Verdict, wire_enum,
+    wire_struct,
 };
-
-/// An envelope's place in a log: its entry's number times 1000, plus its index in the burst.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct Position(pub u64);
-wire_struct!(Position);
-
-impl Position {
-    #[inline]
-    pub fn new(entry: u64, index: usize) -> Self {
-        Self(entry * BURST_ENVELOPES_MAX as u64 + index as u64)
-    }
-
-    #[inline]
-    pub fn entry(self) -> u64 {
-        self.0 / BURST_ENVELOPES_MAX as u64
-    }
-
-    #[inline]
-    pub fn index(self) -> usize {
-        (self.0 % BURST_ENVELOPES_MAX as u64) as usize
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// One leaf of a log: something that happened, and when by the node's clock.
 #[derive(Debug)]
@@ -189,6 +158,7 @@ wire_enum!(Event {
 
 crate::words!(
     /// What a sender knows of an envelope that it gave up on.
+    #[warn(missing_docs)]
     Loss, "a loss" {
     /// It never left, and never will.
     0 => Undelivered "undelivered",

@@ -50,7 +50,7 @@ impl Revocations {
 
     /// The first link of `chain` that `node`, its issuer or an earlier issuer has revoked.
     #[inline]
-    pub fn first_revoked(&self, chain: &Link, node: &Identity) -> Option<usize> {
+    pub(crate) fn first_revoked(&self, chain: &Link, node: &Identity) -> Option<usize> {
         if self.0.is_empty() {
             return None;
         }
@@ -58,7 +58,12 @@ impl Revocations {
     }
 
     /// Whether an approval was revoked by its approver, or by those behind the link that needs it.
-    pub fn is_approval_revoked(&self, approval: &Link, needed_by: &Link, node: &Identity) -> bool {
+    pub(crate) fn is_approval_revoked(
+        &self,
+        approval: &Link,
+        needed_by: &Link,
+        node: &Identity,
+    ) -> bool {
         self.names(approval, issuers(needed_by).chain([node, &approval.terms().issuer]))
     }
 

@@ -8,12 +8,15 @@ use crate::{Digest, Identity};
 /// A task: the pair, so that nobody joins a task by guessing its UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {
+    /// Who asked for it, as the grant chain proves.
     pub originator: Identity,
+    /// Only unique together with the originator.
     pub uuid: Uuid,
 }
 crate::wire_struct!(TaskId { originator, uuid });
 
 impl TaskId {
+    /// The same originator and name always give the same task.
     pub fn named(originator: Identity, name: &str) -> Self {
         Self { originator, uuid: Self::uuid_of(name) }
     }

@@ -62,8 +62,10 @@ macro_rules! words {
         $crate::serde_as_text!($name);
 
         impl $name {
+            /// In the order of their numbers.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
+            /// Its word in JSON and on the command line.
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $word),+ }
             }

@@ -8,34 +8,57 @@ use crate::{wire_struct, words};
 
 words!(
     /// A verdict's stable code. Refusals are listed in the order in which they are checked.
+    #[non_exhaustive]
     Code, "a verdict" {
+    /// It passed every check.
     0 => Admitted "admitted",
+    /// It is not the one encoding of a valid burst.
     1 => Malformed "malformed",
+    /// It is over one of the protocol's limits.
     2 => TooLarge "too_large",
+    /// The receiver does not know its version of the protocol.
     3 => UnsupportedVersion "unsupported_version",
+    /// A seal is not its signer's, or a payload does not match its commitment.
     4 => BadSignature "bad_signature",
+    /// It is addressed to another identity.
     5 => WrongReceiver "wrong_receiver",
     /// Authentic bytes, brought by someone other than their signer.
     6 => Replay "replay",
     /// The signer sent this envelope or idempotency key before. The first verdict stands.
     7 => Retry "retry",
+    /// Its sequence number or idempotency key was used for something else.
     8 => Conflict "conflict",
+    /// The receiver does not trust the chain's root for this capability.
     9 => UntrustedRoot "untrusted_root",
+    /// A grant does not follow from its parent.
     10 => BrokenChain "broken_chain",
+    /// A grant is not held by the one that must hold it.
     11 => WrongHolder "wrong_holder",
+    /// A grant is not bound to the envelope's task.
     12 => WrongTask "wrong_task",
+    /// A grant of the chain, its task or one of its holders has been revoked.
     13 => Revoked "revoked",
+    /// A grant's expiry or the request's deadline has passed.
     14 => Expired "expired",
+    /// A grant or the envelope starts further ahead than clocks may differ.
     15 => NotYetValid "not_yet_valid",
+    /// The deadline is more than 30 days away.
     16 => DeadlineTooFar "deadline_too_far",
+    /// A link has no rule for this capability.
     17 => NotGranted "not_granted",
+    /// A rule holds only at another receiver.
     18 => WrongAudience "wrong_audience",
+    /// The arguments are not what a rule allows.
     19 => ConstraintFailed "constraint_failed",
     /// The idempotency key is bound to a request whose payloads were erased.
     20 => Erased "erased",
+    /// A rule asks for more approvals than came with it.
     21 => ApprovalRequired "approval_required",
+    /// A use count, a budget or an approval is spent.
     22 => Exhausted "exhausted",
+    /// The receiver's log is newer than a counted grant, so it cannot know what is left of that.
     23 => LogReset "log_reset",
+    /// It is authorized, but nothing at the receiver serves the capability.
     24 => NoHandler "no_handler",
     /// A reply, cancel or renewal names no request that its signer is party to.
     25 => UnknownRequest "unknown_request",
@@ -44,8 +67,12 @@ words!(
 words!(
     /// What came of an admitted request.
     Outcome, "an outcome" {
+    /// The handler returned a result.
     0 => Done "done",
+    /// The handler returned an error, or panicked.
     1 => Failed "failed",
+    /// A cancel, a revocation, an expiry or the deadline stopped it, before its handler began or
+    /// after.
     2 => Cancelled "cancelled",
     /// The node stopped while the handler ran, so it may have had its effects, or some.
     3 => Interrupted "interrupted",
@@ -54,6 +81,7 @@ words!(
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ending {
+    /// What the caller and auditors see.
     pub outcome: Outcome,
     /// Nothing happened, so the idempotency key is free again.
     pub safe_to_retry: bool,
@@ -69,6 +97,7 @@ impl From<Outcome> for Ending {
 /// What the receiver decided about an envelope. It names fields, never their values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
+    /// For an envelope that came again it is `retry`, and [`refusal`](Self::refusal) tells the first.
     pub code: Code,
     detail: Option<Box<Detail>>,
 }
@@ -83,6 +112,7 @@ struct Detail {
 wire_struct!(Detail { first, link, field, gap_micros });
 
 impl Verdict {
+    #[doc(hidden)]
     pub const ADMITTED: Self = Self { code: Code::Admitted, detail: None };
 
     fn with(mut self, change: impl FnOnce(&mut Detail)) -> Self {
@@ -91,11 +121,13 @@ impl Verdict {
     }
 
     /// Names the link that failed, counted from 0 at the root.
+    #[doc(hidden)]
     pub fn at_link(self, index: usize) -> Self {
         self.with(|detail| detail.link = Some(index as u8))
     }
 
     /// Names the argument or header field that failed.
+    #[doc(hidden)]
     pub fn in_field(self, name: &str) -> Self {
         let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
         self.with(|detail| detail.field = Some(name.into()))

@@ -40,21 +40,25 @@ impl ApprovalRequest {
 
     /// Who wants to make the call.
     pub fn sender(&self) -> Identity {
-        self.grant.terms().holder
+        self.grant.holder()
     }
 
+    /// The one node at which an approval holds.
     pub fn receiver(&self) -> Identity {
         self.receiver
     }
 
+    /// The task of its grant. Without one, it cannot be approved.
     pub fn task(&self) -> Option<TaskId> {
-        self.grant.terms().task
+        self.grant.task()
     }
 
+    /// What the sender wants to call.
     pub fn capability(&self) -> &Capability {
         &self.capability
     }
 
+    /// The arguments. An approval holds for these and no others.
     pub fn payload(&self) -> &Payload {
         &self.payload
     }
@@ -78,7 +82,7 @@ impl Issuer {
     /// Approves exactly this call, once. The approval lasts a day, or until the call's grant expires.
     pub fn approve(&self, request: &ApprovalRequest) -> Result<Grant> {
         let approver = self.identity();
-        let remaining = request.grant.chain().expires().since(self.now());
+        let remaining = request.grant.expires().since(self.now());
         let problem = if approver == request.sender() {
             "a sender cannot approve its own call"
         } else if !request.approvers().iter().any(|approvers| approvers.among.contains(&approver)) {

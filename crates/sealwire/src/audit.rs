@@ -32,7 +32,9 @@ mod upkeep;
 #[cfg(feature = "postgres")]
 pub use collect::{Collection, Collector};
 pub use evidence::{Disclosure, Evidence};
-pub use excerpt::{Excerpt, Subject};
+#[doc(hidden)]
+pub use excerpt::Excerpt;
+pub use excerpt::Subject;
 pub use remote::Remote;
 pub use rows::{Group, count, newest};
 pub(crate) use serving::handlers;

@@ -176,6 +176,7 @@ impl NodeBuilder {
     }
 
     /// Keeps the log somewhere other than the node's directory.
+    #[doc(hidden)]
     pub fn storage(self, storage: Storage) -> Self {
         Self { storage, is_storage_chosen: true, ..self }
     }
@@ -216,6 +217,7 @@ impl NodeBuilder {
     }
 
     /// Like [`start`](Self::start), but a standby fails as `Stopped` once `give_up` completes.
+    #[doc(hidden)]
     pub async fn start_or_give_up(mut self, give_up: impl Future<Output = ()>) -> Result<Node> {
         self.check()?;
         let mut tenancy = self.take_directory().await?;

@@ -69,6 +69,7 @@ fn below(path: &Path, folder: &Path) -> PathBuf {
 }
 
 impl CheckedPath {
+    /// Opens the file for reading.
     pub fn open(&self) -> io::Result<File> {
         self.folder.open(&self.below).map(cap_std::fs::File::into_std)
     }
@@ -78,14 +79,17 @@ impl CheckedPath {
         self.folder.create(&self.below).map(cap_std::fs::File::into_std)
     }
 
+    /// The file's contents.
     pub fn read(&self) -> io::Result<Vec<u8>> {
         self.folder.read(&self.below)
     }
 
+    /// The file's contents, which must be UTF-8.
     pub fn read_to_string(&self) -> io::Result<String> {
         self.folder.read_to_string(&self.below)
     }
 
+    /// Creates the file, or replaces its contents. It does not sync.
     pub fn write(&self, contents: impl AsRef<[u8]>) -> io::Result<()> {
         self.folder.write(&self.below, contents)
     }

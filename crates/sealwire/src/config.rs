@@ -15,6 +15,7 @@ const SETTINGS: [&str; 6] = ["listen", "monitor", "peers", "postgres", "retentio
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Config {
     /// `host:port`. With none, the node only dials.
     pub listen: Option<String>,
@@ -22,6 +23,7 @@ pub struct Config {
     pub monitor: Option<String>,
     /// The database that holds the log. With none, it is in the directory.
     pub postgres: Option<PostgresUrl>,
+    /// The `[peers]` section.
     pub peers: Aliases,
     /// Each root, with a pattern that it may grant.
     pub trust: Vec<(Identity, Pattern)>,
@@ -101,6 +103,7 @@ impl Config {
     }
 
     /// Sets where the node listens, from its next start.
+    #[doc(hidden)]
     pub fn listen_at(&mut self, address: &str) -> Result<(), ParseError> {
         Ok(self.listen = Some(check_address(address.trim())?))
     }

@@ -67,11 +67,13 @@ impl Directory {
         Self { given_key: Some(key), ..self }
     }
 
+    /// As it was given, so it may be relative.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// Where the log lies, unless it is in PostgreSQL.
+    #[doc(hidden)]
     pub fn log_path(&self) -> PathBuf {
         self.path.join("log")
     }
@@ -153,6 +155,7 @@ impl Directory {
         parse_key(&pem).map_err(|error| Error::Invalid(format!("{}: {error}", path.display())))
     }
 
+    /// Signs with its key, and knows its peers' names. It fails if there is no key.
     pub fn issuer(&self) -> Result<Issuer> {
         let audiences = Audiences::new(Some(self.clone()));
         Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), audiences))

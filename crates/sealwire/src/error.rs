@@ -10,8 +10,10 @@ use sealwire_proto::{Code, ParseError, Payload};
 use crate::text::printable;
 use crate::{CallHandle, Refusal};
 
+/// Fails with Sealwire's [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why something was not done. For a request, the variant tells whether its handler may have run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -29,10 +31,20 @@ pub enum Error {
     Interrupted,
     /// It never left, and never will.
     #[error("not delivered to {peer}: {reason}")]
-    Undelivered { peer: String, reason: String },
+    Undelivered {
+        /// Its alias, or the end of its identity.
+        peer: String,
+        /// The last thing that went wrong in reaching it.
+        reason: String,
+    },
     /// It may have run. Ask again with the handle.
     #[error("outcome unknown: {reason}")]
-    Unknown { call: CallHandle, reason: String },
+    Unknown {
+        /// Waits for the outcome again, or cancels the request.
+        call: CallHandle,
+        /// Why no answer is here.
+        reason: String,
+    },
     /// A grant could not be issued.
     #[error("cannot issue the grant: {}", printable(&.0.to_string()))]
     Issue(IssueError),
@@ -50,10 +62,17 @@ pub enum Error {
     #[error("this node has stopped")]
     Stopped,
     /// What another process's node answered to a command.
+    #[doc(hidden)]
     #[error(transparent)]
     Command(#[from] crate::control::Failure),
+    /// A file or a socket of this node's failed.
     #[error("cannot {action}: {cause}")]
-    Io { action: String, cause: std::io::Error },
+    Io {
+        /// What was tried, with its path or address.
+        action: String,
+        /// The system's own error.
+        cause: std::io::Error,
+    },
 }
 
 impl Error {
@@ -94,6 +113,7 @@ pub struct HandlerError {
 }
 
 impl HandlerError {
+    /// The caller sees `message`, and both logs keep it, so keep secrets out.
     pub fn new(message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self::with_payload(Payload::value(&message).unwrap_or(Payload::null()))
@@ -109,6 +129,7 @@ impl HandlerError {
         Self { safe_to_retry: true, ..self }
     }
 
+    /// Whether the handler promised that it had no effect.
     pub fn is_safe_to_retry(&self) -> bool {
         self.safe_to_retry
     }

@@ -24,21 +24,29 @@ const RULE_KEYS: [&str; 9] = [
     "approvals",
 ];
 
-/// A grant that has not been issued, with its peers as they were named. Parse one from TOML, or
-/// fill it in.
+/// A grant that has not been issued, with its peers as they were named. Parse one from the TOML
+/// that `docs/cli.md` describes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GrantFile {
+    #[doc(hidden)]
     pub to: Option<String>,
+    #[doc(hidden)]
     pub ttl: Option<Duration>,
+    #[doc(hidden)]
     pub not_before: Option<Time>,
+    #[doc(hidden)]
     pub task: Option<String>,
+    #[doc(hidden)]
     pub principal: Option<String>,
+    #[doc(hidden)]
     pub depth: Option<u8>,
+    #[doc(hidden)]
     pub rules: Vec<GrantFileRule>,
 }
 
 /// Patterns, and the limits that apply to each of them.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[doc(hidden)]
 pub struct GrantFileRule {
     pub allow: Vec<String>,
     pub at: Option<String>,

@@ -69,6 +69,7 @@ impl Handler {
     /// For one that only passes requests to other threads, as a language binding does. It is polled
     /// on whichever thread wakes it, which saves a hand-over each way. That may be the log's own, so
     /// a poll must be over within microseconds. It starts in order only with other inline handlers.
+    #[doc(hidden)]
     pub fn inline(self) -> Self {
         Self { manner: Manner { inline: true, ..self.manner }, ..self }
     }

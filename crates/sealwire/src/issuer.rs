@@ -1,18 +1,19 @@
 //! Issuing grants, which needs a key and a clock but no running node.
 
+mod builder;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use sealwire_proto::constraint::{Arguments, Condition};
-use sealwire_proto::grant::{Approvers, Budget, Draft, Grant, RuleDraft, issue};
-use sealwire_proto::payload::ToPayload;
-use sealwire_proto::{Identity, Keypair, Pattern, TaskId, Time};
+use sealwire_proto::grant::{Draft, Grant, issue};
+use sealwire_proto::{Identity, Keypair, Time};
+
+pub use builder::GrantBuilder;
 
 use crate::clock::Clock;
 use crate::revocation::audiences::Audiences;
 use crate::revocation::standing::Held;
-use crate::{Aliases, Error, Peer, Result, ToPeer};
+use crate::{Aliases, Peer, Result, ToPeer};
 
 /// One identity's power to sign grants and approvals. Get one from a [`Node`](crate::Node) or a
 /// [`Directory`](crate::Directory).
@@ -29,6 +30,7 @@ struct Inner {
 }
 
 impl Issuer {
+    /// For a key with no directory. Nothing of what it issues is kept for a later revocation.
     pub fn new(key: Keypair, aliases: Aliases) -> Self {
         Self::with(key, aliases, Clock::system(), Audiences::new(None))
     }
@@ -38,6 +40,7 @@ impl Issuer {
         Self(Arc::new(Inner { key, clock, aliases: aliases.into(), audiences, held }))
     }
 
+    /// Whose signature its grants bear.
     pub fn identity(&self) -> Identity {
         self.0.key.identity()
     }
@@ -66,9 +69,7 @@ impl Issuer {
     /// Begins a grant to `holder`. With no task and no parent it is standing authority, which its
     /// holder can use only in tasks of its own.
     pub fn grant(&self, holder: impl ToPeer) -> GrantBuilder {
-        let draft = self.resolve(holder).map(|holder| Box::new(Draft::new(holder.identity())));
-        let limits = Ok(Box::default());
-        GrantBuilder { issuer: self.clone(), draft, parents: None, patterns: Vec::new(), limits }
+        GrantBuilder::new(self.clone(), holder)
     }
 
     /// Issues many grants under one signature, which is far faster than one at a time.
@@ -90,247 +91,4 @@ impl Issuer {
         parents.for_each(|parent| held.note(parent, &own));
         Ok(grants)
     }
-}
-
-/// A grant that is being put together. A mistake in any step is reported when it is issued.
-///
-/// Limits such as [`at`](Self::at) and [`uses`](Self::uses) apply to each pattern separately: to all
-/// that are allowed since the last [`and`](Self::and), or with none, to all of the parent's.
-#[must_use = "a grant is not signed until `issue` or `once`"]
-pub struct GrantBuilder {
-    issuer: Issuer,
-    draft: Result<Box<Draft>>,
-    /// A task's grants, of which the first that covers the patterns is the parent.
-    pub(crate) parents: Option<Arc<[Grant]>>,
-    patterns: Vec<Pattern>,
-    limits: Result<Box<Limits>>,
-}
-
-/// A rule without its pattern.
-#[derive(Clone)]
-struct Limits(RuleDraft, bool);
-
-impl Default for Limits {
-    fn default() -> Self {
-        static ANY: std::sync::LazyLock<Pattern> =
-            std::sync::LazyLock::new(|| "*".parse().expect("a pattern"));
-        Self(RuleDraft::new(ANY.clone()), false)
-    }
-}
-
-impl GrantBuilder {
-    fn set(mut self, change: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
-        if let Err(error) = self.draft.as_deref_mut().map_or(Ok(()), change) {
-            self.draft = Err(error);
-        }
-        self
-    }
-
-    fn limit(mut self, change: impl FnOnce(&mut RuleDraft, &Issuer) -> Result<()>) -> Self {
-        if let Ok(Limits(rule, is_set)) = self.limits.as_deref_mut() {
-            *is_set = true;
-            if let Err(error) = change(rule, &self.issuer) {
-                self.limits = Err(error);
-            }
-        }
-        self
-    }
-
-    /// Allows a capability, `notes.*` or `*`. With no pattern, a child allows what its parent does.
-    pub fn allow(mut self, pattern: &str) -> Self {
-        match pattern.trim().parse() {
-            Ok(pattern) => (self.patterns.push(pattern), self).1,
-            Err(error) => self.set(|_| Err(Error::from(error))),
-        }
-    }
-
-    /// Ends one group of patterns and limits, and begins another.
-    pub fn and(mut self) -> Self {
-        let mut patterns = std::mem::take(&mut self.patterns);
-        let limits = std::mem::replace(&mut self.limits, Ok(Box::default()));
-        let parents = self.parents.clone().map(|parents| (parents, self.issuer.now()));
-        self.set(|draft| {
-            let Limits(limits, is_set) = *limits?;
-            if let (None, Some((parents, now))) = (&draft.parent, parents) {
-                draft.parent = Some(choose_parent(&parents, &patterns, limits.audience, now)?);
-            }
-            if patterns.is_empty() && is_set {
-                let Some(parent) = draft.parent.as_ref().filter(|_| draft.rules.is_empty()) else {
-                    return Err(Error::Invalid(
-                        "these limits apply to nothing; name a pattern to allow".into(),
-                    ));
-                };
-                patterns.extend(parent.terms().rules.iter().map(|rule| rule.pattern.clone()));
-            }
-            draft.rules.reserve_exact(patterns.len());
-            let rules = std::iter::repeat_n(limits, patterns.len()).zip(patterns);
-            draft.rules.extend(rules.map(|(limits, pattern)| RuleDraft { pattern, ..limits }));
-            Ok(())
-        })
-    }
-
-    /// Names the one receiver at which it holds. Uses and budgets need one.
-    pub fn at(self, audience: impl ToPeer) -> Self {
-        self.limit(|rule, issuer| {
-            set_once("at", &mut rule.audience, issuer.audiences().note(issuer.resolve(audience)?))
-        })
-    }
-
-    /// Limits the number of calls, by its holder and all to whom it is delegated together.
-    pub fn uses(self, uses: u64) -> Self {
-        self.limit(|rule, _| set_once("uses", &mut rule.uses, uses))
-    }
-
-    /// Limits the sum of an unsigned integer argument over all calls.
-    pub fn budget(self, field: &str, limit: u64) -> Self {
-        self.limit(|rule, _| {
-            if rule.budget.is_some() {
-                return Err(Error::Invalid(
-                    "a rule has one budget; put another on a parent or child grant".into(),
-                ));
-            }
-            Ok(rule.budget = Some(Budget { field: field.parse().map_err(invalid)?, limit }))
-        })
-    }
-
-    /// Constrains an argument, in plain words: `path under /srv/a`, `amount <= 500`,
-    /// `env in staging,dev`. Arguments that no condition lists are then refused.
-    pub fn when(self, condition: &str) -> Self {
-        self.limit(|rule, _| {
-            Ok(arguments(rule).conditions.push(condition.parse::<Condition>().map_err(invalid)?))
-        })
-    }
-
-    /// Lets through arguments that no condition lists.
-    pub fn other_arguments(self) -> Self {
-        self.limit(|rule, _| Ok(arguments(rule).open = true))
-    }
-
-    /// Allows only this very payload.
-    pub fn payload(self, payload: &(impl ToPayload + ?Sized)) -> Self {
-        self.limit(|rule, _| set_once("payload", &mut rule.payload, (payload.to_payload()?, None)))
-    }
-
-    /// Has each call approved by `needed` of these identities.
-    pub fn approvers(self, needed: u8, among: impl IntoIterator<Item = impl ToPeer>) -> Self {
-        self.limit(|rule, issuer| {
-            let among = among.into_iter().map(|approver| Ok(issuer.resolve(approver)?.identity()));
-            let among = among.collect::<Result<_>>()?;
-            set_once("approvers", &mut rule.approvers, Approvers { needed, among })
-        })
-    }
-
-    /// How long it lasts. A child lasts as long as its parent by default, and never longer.
-    pub fn ttl(self, ttl: Duration) -> Self {
-        self.set(|draft| Ok(draft.ttl = Some(ttl)))
-    }
-
-    /// When it starts to hold, if not at once.
-    pub fn not_before(self, start: Time) -> Self {
-        self.set(|draft| Ok(draft.not_before = Some(start)))
-    }
-
-    /// How many more times it may be delegated. The default is none.
-    pub fn depth(self, depth: u8) -> Self {
-        self.set(|draft| Ok(draft.depth = Some(depth)))
-    }
-
-    /// Delegates from a grant that this identity holds.
-    pub fn from(self, parent: &Grant) -> Self {
-        self.set(|draft| Ok(draft.parent = Some(parent.clone())))
-    }
-
-    /// Binds it to a task of this identity's. Under a parent that has a task, it must name that one.
-    pub fn task(self, name: &str) -> Self {
-        let originator = self.issuer.identity();
-        self.set(|draft| Ok(draft.task = Some(TaskId::named(originator, name))))
-    }
-
-    /// Names the user for whom the task is done. The originator vouches for it.
-    pub fn principal(self, principal: impl Into<String>) -> Self {
-        self.set(|draft| Ok(draft.principal = Some(principal.into())))
-    }
-
-    /// Makes it message-scoped: one use, at one receiver, with one exact payload.
-    pub fn exactly(
-        self,
-        receiver: impl ToPeer,
-        capability: &str,
-        payload: &(impl ToPayload + ?Sized),
-    ) -> Self {
-        let one = self.set(|_| match capability.contains('*') {
-            true => Err(Error::Invalid(format!(
-                "a message-scoped grant is for one capability, not {capability:?}"
-            ))),
-            false => Ok(()),
-        });
-        one.allow(capability).at(receiver).uses(1).payload(payload)
-    }
-
-    /// Issues a message-scoped grant.
-    pub fn once(
-        self,
-        receiver: impl ToPeer,
-        capability: &str,
-        payload: &(impl ToPayload + ?Sized),
-    ) -> Result<Grant> {
-        self.exactly(receiver, capability, payload).issue()
-    }
-
-    /// Signs it. A grant that is wider than its parent, or that no call could satisfy, is an error.
-    pub fn issue(self) -> Result<Grant> {
-        let issuer = self.issuer.clone();
-        issuer.issue_one(self.into_draft()?)
-    }
-
-    fn into_draft(self) -> Result<Draft> {
-        let mut draft = *self.and().draft?;
-        // A task's name does not say whose it is, and only its originator can bind it.
-        let inherited = draft.parent.as_ref().and_then(|parent| parent.terms().task);
-        draft.task = inherited
-            .filter(|task| draft.task.is_some_and(|own| own.uuid == task.uuid))
-            .or(draft.task);
-        Ok(draft)
-    }
-}
-
-fn invalid(error: impl ToString) -> Error {
-    Error::Invalid(error.to_string())
-}
-
-/// A second value was meant for other patterns, and would silently change the first ones' limit.
-fn set_once<T: PartialEq>(name: &str, limit: &mut Option<T>, value: T) -> Result<()> {
-    if limit.as_ref().is_some_and(|first| *first != value) {
-        return Err(invalid(format!(
-            "`{name}` is given twice for the same patterns; put `.and()` between their groups"
-        )));
-    }
-    Ok(*limit = Some(value))
-}
-
-fn arguments(rule: &mut RuleDraft) -> &mut Arguments {
-    rule.arguments.get_or_insert(Arguments { conditions: Vec::new(), open: false })
-}
-
-/// The first that covers the patterns and can be delegated. Failing that, the nearest miss, from
-/// which issuing then says what is wrong.
-fn choose_parent(
-    parents: &[Grant],
-    patterns: &[Pattern],
-    audience: Option<Identity>,
-    now: Time,
-) -> Result<Grant> {
-    let covers = |parent: &&Grant| {
-        patterns.iter().all(|pattern| {
-            parent.terms().rules.iter().any(|rule| {
-                rule.pattern.covers(pattern)
-                    && rule.audience.zip(audience).is_none_or(|(a, b)| a == b)
-            })
-        })
-    };
-    let is_usable = |parent: &Grant| parent.terms().depth > 0 && parent.chain().expires() > now;
-    let parent = parents.iter().min_by_key(|parent| (!covers(parent), !is_usable(parent)));
-    parent.cloned().ok_or_else(|| {
-        invalid("the caller delegated no grant with its request, so there is nothing to pass on")
-    })
 }

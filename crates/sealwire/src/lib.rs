@@ -21,7 +21,11 @@
 //! assert_eq!(loud, "HELLO");
 //! # Ok(()) }
 //! ```
+//!
+//! What these pages show is stable. Items that are hidden from them serve Sealwire's own command,
+//! gateway and Python package, and may change in any release.
 
+#![warn(missing_docs)]
 // `Ok(do_something())` ends many a short closure and match arm here.
 #![allow(clippy::unit_arg)]
 
@@ -33,14 +37,17 @@ pub mod call;
 mod checked_path;
 mod clock;
 mod config;
+#[doc(hidden)]
 pub mod control;
 mod directory;
 mod error;
+#[doc(hidden)]
 pub mod explain;
 mod grant_file;
 mod handler;
 mod issuer;
 mod limits;
+pub mod log;
 mod meters;
 mod monitor;
 mod net;
@@ -55,6 +62,7 @@ mod runtime;
 mod status;
 mod task;
 pub mod testing;
+#[doc(hidden)]
 pub mod text;
 mod writer;
 
@@ -65,7 +73,9 @@ pub use checked_path::CheckedPath;
 pub use config::Config;
 pub use directory::{Directory, parse_key};
 pub use error::{Error, HandlerError, Result};
-pub use grant_file::{GrantFile, GrantFileRule};
+pub use grant_file::GrantFile;
+#[doc(hidden)]
+pub use grant_file::GrantFileRule;
 pub use handler::Handler;
 pub use issuer::{GrantBuilder, Issuer};
 pub use node::{ConnectedPeer, Node};
@@ -75,16 +85,20 @@ pub use refusal::Refusal;
 pub use register::{COMPARE_AND_SET, Swap};
 pub use request::{Context, Request};
 pub use revocation::{Revocation, Revoke};
-/// Reading, querying and verifying logs.
-pub use sealwire_log as log;
-/// The formats and rules underneath, for tools that explain or verify them.
+#[doc(hidden)]
 pub use sealwire_proto as proto;
+#[doc(inline)]
 pub use sealwire_proto::admission::Remaining;
-pub use sealwire_proto::grant::Grant;
+#[doc(inline)]
+pub use sealwire_proto::grant::{Approvers, Grant, IssueError};
+#[doc(inline)]
 pub use sealwire_proto::payload::{FromPayload, PayloadType, ToPayload};
+#[doc(inline)]
+pub use sealwire_proto::value::ValueError;
+#[doc(inline)]
 pub use sealwire_proto::{
-    Capability, Code, Digest, Head, Identity, Keypair, Outcome, Pattern, Payload, Position, TaskId,
-    Time, Verdict,
+    Capability, Code, Digest, Head, Identity, Keypair, LogId, Outcome, ParseError, Pattern,
+    Payload, Position, TaskId, Time, Verdict,
 };
 pub use status::{Backlog, PeerStatus, State, Status};
 pub use task::{Task, TaskBuilder};

@@ -111,9 +111,13 @@ impl Core {
 
 /// A peer that has a connection to this node, whichever side dialled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ConnectedPeer {
+    /// It has proven that it holds this key.
     pub identity: Identity,
+    /// The other end of the connection, which need not be where it listens.
     pub address: SocketAddr,
+    /// QUIC's current estimate.
     pub round_trip: Duration,
 }
 
@@ -137,6 +141,7 @@ impl Node {
         &self.core.queue
     }
 
+    /// Its public key, by which peers name and trust it.
     pub fn identity(&self) -> Identity {
         self.core.issuer.identity()
     }
@@ -193,7 +198,7 @@ impl Node {
                 "that grant names no task; open one with `node.task(name).under(grant)`".into(),
             )
         };
-        let id = grant.terms().task.ok_or_else(unbound)?;
+        let id = grant.task().ok_or_else(unbound)?;
         Ok(Task::new(self.clone(), id, Arc::new([grant.clone()]), None))
     }
 

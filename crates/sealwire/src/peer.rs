@@ -29,10 +29,12 @@ impl Peer {
         Ok(Self { identity, addresses: Some(addresses).filter(|all| !all.is_empty()) })
     }
 
+    /// Only a node that proves this key is taken for the peer.
     pub fn identity(&self) -> Identity {
         self.identity
     }
 
+    /// Each is `host:port`. With none, it is reached where it was last dialled, or when it connects.
     pub fn addresses(&self) -> &[String] {
         self.addresses.as_deref().unwrap_or_default()
     }
@@ -103,6 +105,7 @@ impl fmt::Display for Peer {
 pub struct Aliases(BTreeMap<String, Peer>);
 
 impl Aliases {
+    /// Replaces a peer of that name. A name has letters, digits, `-`, `_` and `.`.
     pub fn insert(&mut self, name: &str, peer: Peer) -> Result<(), ParseError> {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)) {
             return Err(ParseError(format!(
@@ -113,10 +116,12 @@ impl Aliases {
         Ok(())
     }
 
+    /// Returns the peer that had the name.
     pub fn remove(&mut self, name: &str) -> Option<Peer> {
         self.0.remove(&name.to_lowercase())
     }
 
+    /// In the order of their names, which are in lower case.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Peer)> {
         self.0.iter().map(|(name, peer)| (name.as_str(), peer))
     }
@@ -146,6 +151,7 @@ impl Aliases {
 /// Anything that names a peer: a [`Peer`], an [`Identity`], a [`Node`](crate::Node) in this process,
 /// or text that is an alias, `ID` or `ID@host:port`.
 pub trait ToPeer {
+    /// Fails for text that is no alias and spells no peer.
     fn to_peer(&self, aliases: &Aliases) -> Result<Peer, Error>;
 
     /// Text that resolves to the same peer, for when the aliases are not known yet.

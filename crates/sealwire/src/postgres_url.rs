@@ -59,6 +59,7 @@ impl PostgresUrl {
     }
 
     /// `text` with each line cut where such a URL begins, for errors that quote what they were given.
+    #[doc(hidden)]
     pub fn hide_in(text: &str) -> String {
         let cut = |line: &str| {
             let lower = line.to_ascii_lowercase();

@@ -21,6 +21,7 @@ pub struct Refusal {
 
 impl Refusal {
     /// Explains `verdict` from the chain that was sent. `sender` made the call.
+    #[doc(hidden)]
     pub fn explain(
         verdict: Verdict,
         sender: Identity,

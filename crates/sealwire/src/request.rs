@@ -20,7 +20,9 @@ const EMIT_UNIT_BYTES: usize = 16 << 10;
 /// The arguments, which are the very value that the grant was checked against, and their
 /// [`Context`], whose methods can be called on the request itself.
 pub struct Request<A> {
+    /// The payload, decoded.
     pub args: A,
+    /// Who asked, and under which grant.
     pub context: Context,
 }
 
@@ -55,10 +57,12 @@ impl Context {
         self.request.message().scope.chain.as_ref()?.principal()
     }
 
+    /// The task that the request is part of. For onward calls in it, see [`task`](Self::task).
     pub fn task_id(&self) -> TaskId {
         self.request.message().scope.task
     }
 
+    /// What was called, which tells a handler of a whole pattern its work.
     pub fn capability(&self) -> &Capability {
         &self.request.message().scope.capability
     }
@@ -81,6 +85,7 @@ impl Context {
         given.filter(|text| crate::text::is_traceparent(text))
     }
 
+    /// When the handler is cancelled.
     pub fn deadline(&self) -> Time {
         self.request.message().envelope.deadline
     }

@@ -44,6 +44,7 @@ struct Plan {
 
 /// How far a revocation has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Revocation {
     /// Its entry in this node's log: the first, if it was made under several grants.
     pub entry: u64,

@@ -13,9 +13,11 @@ use crate::{Aliases, Node, Result};
 
 words!(
     /// What a node is doing. It is ready only while `serving` or `calling`.
+    #[non_exhaustive]
     State, "a node's state" {
     /// It opens its log, or waits for its turn at it as a standby does.
     0 => Starting "starting",
+    /// It takes requests and runs handlers.
     1 => Serving "serving",
     /// It was started to call out only.
     2 => Calling "calling",
@@ -27,29 +29,38 @@ words!(
     5 => LogFailed "log_failed",
     /// It has not finished a commit for some seconds.
     6 => Stalled "stalled",
+    /// It has shut down, or no node runs in the directory.
     7 => Stopped "stopped",
 });
 
 impl State {
+    /// What `/readyz` answers.
     pub fn is_ready(self) -> bool {
         matches!(self, Self::Serving | Self::Calling)
     }
 }
 
+/// How a node is doing at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
+    /// Whose status it is.
     pub identity: Identity,
+    /// What it is doing.
     pub state: State,
     /// Where it listens for peers.
     pub address: Option<SocketAddr>,
     /// Where it answers HTTP for metrics, health and readiness.
     pub monitor: Option<SocketAddr>,
+    /// Its log's id, which changes at a recovery.
     pub log: LogId,
+    /// The size of its log.
     pub entries: u64,
     /// The size and root hash of the last head that it kept.
     pub head_size: u64,
+    /// `None` if it has kept no head.
     pub head_root: Option<Digest>,
+    /// Over all peers.
     pub backlog: Backlog,
     /// Those that have a name, a connection, or a place in the log.
     pub peers: Vec<PeerStatus>,
@@ -71,13 +82,17 @@ pub struct Backlog {
     pub revocations: u64,
 }
 
+/// How a node stands with one peer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerStatus {
+    /// The peer's.
     pub identity: Identity,
+    /// Its alias here.
     pub name: Option<String>,
     /// The other end of its connection, if it has one.
     pub connected: Option<SocketAddr>,
+    /// QUIC's estimate, while it is connected.
     pub round_trip_seconds: Option<f64>,
     /// How far its clock was ahead at its last receipt, less the time that the receipt took to come.
     pub clock_ahead_seconds: Option<f64>,

@@ -38,10 +38,12 @@ impl Task {
         Self(Arc::new(Inner { node, id, grants, cause }))
     }
 
+    /// Its originator and UUID, which every log knows it by.
     pub fn id(&self) -> TaskId {
         self.0.id
     }
 
+    /// The node that acts in it.
     pub fn node(&self) -> &Node {
         &self.0.node
     }
@@ -176,7 +178,7 @@ impl TaskBuilder {
     pub fn open(self) -> Result<Task> {
         let mut grant = self.grant;
         match &self.parent {
-            Some(parent) if parent.terms().task.is_some() => {
+            Some(parent) if parent.task().is_some() => {
                 return Err(Error::Invalid(
                     "that grant is bound to a task already; use it with `node.join`".into(),
                 ));
@@ -188,7 +190,7 @@ impl TaskBuilder {
             }
         }
         let grant = grant.issue()?;
-        let id = grant.terms().task.expect("it was bound to the task");
+        let id = grant.task().expect("it was bound to the task");
         Ok(Task::new(self.node, id, Arc::new([grant]), self.cause))
     }
 }

@@ -31,10 +31,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+#[doc(inline)]
 pub use sealwire_log::{Fault, MemoryDisk};
 use sealwire_log::{Log, Storage};
 use sealwire_proto::{Identity, Keypair, Time};
 
+#[doc(hidden)]
 pub use carrier::{Captured, Carrier};
 
 use crate::clock::{Clock, Reading};
@@ -59,6 +61,7 @@ impl Default for Swarm {
 }
 
 impl Swarm {
+    /// With no nodes yet. Its clock starts at the system's time.
     pub fn new() -> Self {
         let reading = Reading { wall: Clock::system().now(), monotonic: Duration::ZERO };
         Self {
@@ -87,6 +90,7 @@ impl Swarm {
         builder
     }
 
+    /// The time by its clock.
     pub fn now(&self) -> Time {
         self.clock.lock().wall
     }
@@ -154,6 +158,7 @@ impl Swarm {
     }
 
     /// A client in this swarm that delivers bytes as they are. See [`Carrier`].
+    #[doc(hidden)]
     pub async fn carrier(&self, key: &Keypair, to: &Node) -> Result<Carrier> {
         Carrier::connect_over(key, &to.peer(), self.wire.fabric()).await
     }

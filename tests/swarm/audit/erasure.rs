@@ -15,6 +15,10 @@ fn holds(swarm: &Swarm, node: &Node, text: &str) -> bool {
     swarm.disk(node).files().values().any(|file| contains(file, text))
 }
 
+fn gone_and_kept(erased: Erased) -> (u64, u64) {
+    (erased.payloads, erased.in_use)
+}
+
 #[tokio::test]
 async fn erased_bytes_are_nowhere_in_the_directory_and_all_proofs_hold() -> Outcome {
     let root = tempfile::tempdir()?;
@@ -35,7 +39,7 @@ async fn erased_bytes_are_nowhere_in_the_directory_and_all_proofs_hold() -> Outc
     assert!(chain.alice.erase(Erasure::default()).await.is_err());
     for (node, payloads) in chain.nodes().into_iter().zip([42, 80, 42]) {
         settle(node).await;
-        assert_eq!(node.erase(task("gone")).await?, Erased { payloads, in_use: 0 });
+        assert_eq!(gone_and_kept(node.erase(task("gone")).await?), (payloads, 0));
         assert_eq!(node.erase(task("gone")).await?, Erased::default());
     }
     assert!(!is_on_disk(root.path(), "erased secret") && is_on_disk(root.path(), "other secret"));
@@ -62,8 +66,8 @@ async fn open_requests_and_unreceipted_bursts_keep_their_payloads() -> Outcome {
     runs.reach(1).await;
     swarm.isolate(&alice, true);
     alice.task("work").open()?.post(&tools, "stuck", "waiting").await?;
-    assert_eq!(alice.erase(task("work")).await?, Erased { payloads: 1, in_use: 1 });
-    assert_eq!(tools.erase(task("work")).await?, Erased { payloads: 0, in_use: 1 });
+    assert_eq!(gone_and_kept(alice.erase(task("work")).await?), (1, 1));
+    assert_eq!(gone_and_kept(tools.erase(task("work")).await?), (0, 1));
 
     let (tools, alice) = (swarm.restart(&tools).await?, swarm.restart(&alice).await?);
     swarm.isolate(&alice, false);
@@ -89,7 +93,7 @@ async fn erasure_by_age_takes_the_later_copies_too() -> Outcome {
     chain.export("new", "new secret").await?;
     settle(&chain.tools).await;
     let by_age = Erasure { before: Some(swarm.now() - hours(1)), ..Erasure::default() };
-    assert_eq!(chain.tools.erase(by_age).await?, Erased { payloads: 4, in_use: 0 });
+    assert_eq!(gone_and_kept(chain.tools.erase(by_age).await?), (4, 0));
     assert!(
         !holds(&swarm, &chain.tools, "old secret") && holds(&swarm, &chain.tools, "new secret")
     );

@@ -2,6 +2,7 @@
 
 mod direct;
 mod directory;
+#[warn(missing_docs)]
 mod memory;
 
 use std::io;

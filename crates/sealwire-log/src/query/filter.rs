@@ -8,21 +8,32 @@ use uuid::Uuid;
 
 use super::{Direction, EnvelopeKind, Row};
 
-/// An envelope must meet every condition that is set.
+/// An envelope must meet every condition that is set. More may come, so end a literal with
+/// `..Filter::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
+    /// The task's UUID. [`TaskId::uuid_of`](sealwire_proto::TaskId::uuid_of) gives that of a name.
     pub task: Option<Uuid>,
+    /// Who asked for the task.
     pub originator: Option<Identity>,
+    /// The user for whom the originator vouches.
     pub principal: Option<String>,
+    /// The signer, whoever brought it.
     pub sender: Option<Identity>,
+    /// To whom it is addressed.
     pub receiver: Option<Identity>,
+    /// Any capability that this matches.
     pub capability: Option<Pattern>,
     /// Any link of its chain, of a chain that it delegates, or of an approval.
     pub grant: Option<Digest>,
+    /// Received, or sent.
     pub direction: Option<Direction>,
+    /// Requests, replies and so on.
     pub kind: Option<EnvelopeKind>,
+    /// A sent envelope has none until its receipt comes.
     pub verdict: Option<Code>,
+    /// Only requests that have ended have one.
     pub outcome: Option<Outcome>,
     /// Logged at or after this time.
     pub since: Option<Time>,
@@ -32,6 +43,7 @@ pub struct Filter {
     pub after: Option<Position>,
     /// For paging backwards: only envelopes at earlier positions.
     pub before: Option<Position>,
+    /// At most this many rows, from the oldest.
     pub limit: Option<u64>,
 }
 
@@ -50,6 +62,7 @@ impl Filter {
     }
 
     /// For rows that were found by a wider filter. It knows only the last link of a row's chain.
+    #[doc(hidden)]
     pub fn allows_row(&self, row: &Row) -> bool {
         fn has<T: PartialEq>(wanted: &Option<T>, actual: &Option<T>) -> bool {
             wanted.is_none() || wanted == actual

@@ -17,6 +17,7 @@ pub struct Follower {
 }
 
 impl Follower {
+    /// Starts at entry number `next`.
     pub fn new(filter: Filter, next: u64) -> Self {
         Self { filter: Filter { limit: None, ..filter }, next }
     }
@@ -56,6 +57,7 @@ impl Follower {
 
 impl Filter {
     /// This filter, for only these positions.
+    #[doc(hidden)]
     pub fn within(&self, positions: std::ops::Range<Position>) -> Self {
         let after = self.after.max(positions.start.0.checked_sub(1).map(Position));
         let before = self.before.map_or(positions.end, |before| before.min(positions.end));

@@ -12,17 +12,24 @@ use uuid::Uuid;
 words!(
     /// Whether this node received an envelope or sent it.
     Direction, "a direction" {
+    /// Received.
     0 => In "in",
+    /// Sent.
     1 => Out "out",
 });
 
 words!(
     /// An envelope's kind, without what goes with it.
     EnvelopeKind, "a kind of envelope" {
+    /// It asks a handler to run, and may want no reply.
     0 => Request "request",
+    /// A request's last reply, or a part ahead of it.
     1 => Reply "reply",
+    /// It stops a request.
     2 => Cancel "cancel",
+    /// Fresh grants for a running call.
     3 => Renew "renew",
+    /// It takes back a grant, a task or an identity's authority.
     4 => Revoke "revoke",
 });
 
@@ -41,17 +48,27 @@ impl From<&Kind> for EnvelopeKind {
 /// An envelope, with its verdict and outcome. Bytes that were no burst get a row too, in which the
 /// fields of the header are `None`. A refused envelope's fields are only what it claimed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Row {
+    /// Its place in this log.
     pub position: Position,
     /// When it was logged, by this node's clock.
     pub time: Time,
+    /// Received, or sent.
     pub direction: Direction,
+    /// Request, reply and so on.
     pub kind: Option<EnvelopeKind>,
+    /// Its signer.
     pub sender: Option<Identity>,
+    /// To whom it is addressed.
     pub receiver: Option<Identity>,
+    /// Who asked for its task.
     pub originator: Option<Identity>,
+    /// With the originator, it names the task.
     pub task: Option<Uuid>,
+    /// For a reply, cancel or renewal, that of the request.
     pub capability: Option<Capability>,
+    /// Its number in its lane. Those of one task and sender rise within a run, with gaps.
     pub sequence: Option<u64>,
     /// The issuer of the chain's first link. Only requests and revocations have a chain.
     pub root: Option<Identity>,
@@ -64,16 +81,21 @@ pub struct Row {
     /// `None` unless it is a request that has ended.
     pub outcome: Option<Outcome>,
 
+    /// The envelope's identity, which is the same in both parties' logs.
     pub digest: Digest,
+    /// The user for whom the originator vouches.
     pub principal: Option<String>,
     /// Whose connection brought a received envelope.
     pub carrier: Option<Identity>,
+    /// Its idempotency key.
     pub key: Option<String>,
+    /// After this it is not admitted, and a request's handler is cancelled.
     pub deadline: Option<Time>,
     /// The logged envelope that it repeats, answers, cancels or renews, or that caused it.
     pub about: Option<Position>,
     /// The link, counted from 0 at the root, and the field that a refusal names.
     pub link: Option<usize>,
+    /// The argument or header field that a refusal names.
     pub field: Option<String>,
     /// The entry that holds a sent envelope's receipt.
     pub receipt: Option<u64>,
@@ -84,6 +106,7 @@ pub struct Row {
 }
 
 impl Row {
+    #[doc(hidden)]
     pub fn new(logged: &Logged, story: &Story) -> Self {
         let (message, index) = (logged.message(), logged.position().index());
         let (route, scope, extras) =

@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Damage;
 
-/// What [`verify`](crate::verify) checked and found.
+/// What verifying one log by itself checked and found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Report {
+    /// Whose log it is. `None` if not even its first entry could be read.
     pub identity: Option<Identity>,
     /// The current one, if the log was ever recovered.
     pub log: Option<LogId>,
@@ -21,7 +23,9 @@ pub struct Report {
     pub signed: u64,
     /// Entries of which archiving has left only a summary, so that only their hashes were checked.
     pub archived: u64,
+    /// Envelopes checked, sent and received.
     pub envelopes: u64,
+    /// Peers' receipts checked.
     pub receipts: u64,
     /// Envelopes whose commitment could not be checked: the payload was erased or never stored.
     pub absent_payloads: u64,
@@ -32,14 +36,18 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether nothing was found wrong.
     pub fn is_sound(&self) -> bool {
         self.findings.is_empty()
     }
 }
 
+/// One thing that is wrong with a log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
+    /// Where it shows.
     pub entry: u64,
+    /// What is wrong there.
     pub problem: Problem,
 }
 
@@ -52,9 +60,11 @@ impl std::fmt::Display for Finding {
     }
 }
 
+/// A check that a log fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message is its description")]
 pub enum Problem {
     #[error("there is no log here")]
     NoLog,

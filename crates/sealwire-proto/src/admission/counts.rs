@@ -197,10 +197,14 @@ fn approves(approval: &Link, message: Message<'_>, receiver: &Identity) -> bool 
 
 /// What is left of one counted rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[warn(missing_docs)]
+#[non_exhaustive]
 pub struct Remaining {
     /// The link, counted from 0 at the root.
     pub link: usize,
+    /// The rule's, in that link.
     pub pattern: Pattern,
+    /// The calls left, if the rule counts them.
     pub uses: Option<u64>,
     /// The budget's field, and the amount left.
     pub budget: Option<(String, u64)>,

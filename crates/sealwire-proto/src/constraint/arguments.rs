@@ -89,7 +89,7 @@ impl<'a> List<'a> {
     }
 
     /// Whether `place` is listed with everything inside it.
-    pub fn has_whole(&self, place: &[Segment]) -> bool {
+    pub(crate) fn has_whole(&self, place: &[Segment]) -> bool {
         // `files length <= 3` beside `files[].path ...` says nothing for a file's other keys.
         let is_whole = |it: &Condition| {
             !matches!(it.constraint, Constraint::Length { .. })

@@ -34,7 +34,7 @@ impl Field {
     }
 
     /// Whether the field has no `[]`, which a budget's field must not have.
-    pub fn is_single(&self) -> bool {
+    pub(crate) fn is_single(&self) -> bool {
         !self.0.contains(&Segment::EveryItem)
     }
 

@@ -15,8 +15,12 @@ use crate::{Digest, Identity, Keypair, Pattern, Payload, TaskId, Time, Version};
 /// Why a grant cannot be issued, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}; {remedy}")]
+#[warn(missing_docs)]
+#[non_exhaustive]
 pub struct IssueError {
+    /// What is wrong with the grant.
     pub problem: String,
+    /// What would make it right.
     pub remedy: String,
 }
 

@@ -10,7 +10,7 @@ use super::{Chain, Terms};
 use crate::cbor::{Malformed, Wire};
 use crate::limits::GRANT_SALTS_MAX;
 use crate::payload::{PayloadRef, Salt};
-use crate::{Capability, Digest, ParseError, Verifier, wire_struct};
+use crate::{Capability, Digest, Identity, ParseError, TaskId, Time, Verifier, wire_struct};
 
 const LABEL: &str = "sealwire-grant";
 
@@ -27,17 +27,35 @@ wire_struct!(Grant { chain, salts } where Grant::check_salts);
 crate::serde_as_text!(Grant);
 
 impl Grant {
+    #[doc(hidden)]
     pub fn new(chain: Chain, salts: Vec<Salt>) -> Self {
         Self { chain: LoneChain(chain), salts }
     }
 
+    #[doc(hidden)]
     pub fn chain(&self) -> &Chain {
         &self.chain.0
     }
 
     /// The last link's terms.
+    #[doc(hidden)]
     pub fn terms(&self) -> &Terms {
         self.chain().terms()
+    }
+
+    /// The one identity that can use it.
+    pub fn holder(&self) -> Identity {
+        self.terms().holder
+    }
+
+    /// The task that it is bound to. With none, it is standing authority.
+    pub fn task(&self) -> Option<TaskId> {
+        self.terms().task
+    }
+
+    /// When the first of its links expires.
+    pub fn expires(&self) -> Time {
+        self.chain().expires()
     }
 
     /// The last link's digest, which names this grant in logs and revocations.
@@ -45,11 +63,13 @@ impl Grant {
         self.chain().digest()
     }
 
+    #[doc(hidden)]
     pub fn salts(&self) -> &[Salt] {
         &self.salts
     }
 
     /// The salts that must travel with `grants` when they are delegated.
+    #[doc(hidden)]
     pub fn salts_of(grants: &[Self]) -> Result<Vec<Salt>, ParseError> {
         let mut salts: Vec<_> = grants.iter().flat_map(Self::salts).copied().collect();
         salts.sort_unstable();
@@ -68,6 +88,7 @@ impl Grant {
 
     /// The salt that `payload` must be sent with, if this grant names an exact payload. It
     /// may be another, which the receiver then refuses.
+    #[doc(hidden)]
     pub fn salt_for(&self, capability: &Capability, payload: PayloadRef<'_>) -> Option<Salt> {
         let mut links = self.chain().ancestry();
         let exact = links.find_map(|link| link.terms().rule_for(capability)?.1.payload)?;
@@ -78,6 +99,7 @@ impl Grant {
     }
 
     /// What `payload` commits to with [that salt](Self::salt_for).
+    #[doc(hidden)]
     pub fn commitment_for(
         &self,
         capability: &Capability,
@@ -87,6 +109,7 @@ impl Grant {
     }
 
     /// Fails unless each link bears its issuer's seal.
+    #[doc(hidden)]
     pub fn check_seals(&self) -> Result<(), ParseError> {
         let sealed = Verifier::default().are_sealed(self.chain().ancestry());
         sealed.then_some(()).ok_or_else(|| {

@@ -45,7 +45,7 @@ impl<'a> ValueRef<'a> {
 
     /// An unsigned integer. A float is none, even if it is whole.
     #[inline]
-    pub fn unsigned(self) -> Option<u64> {
+    pub(crate) fn unsigned(self) -> Option<u64> {
         self.head(major::UNSIGNED).map(|(number, _)| number)
     }
 

@@ -58,6 +58,7 @@ impl Collector {
         Self { node, collection, grant: None, with_payloads: false, interval: seconds(1), intakes }
     }
 
+    /// Asks under this grant, which must allow `sealwire.audit.*`.
     pub fn under(self, grant: &Grant) -> Self {
         Self { grant: Some(grant.clone()), ..self }
     }

@@ -39,13 +39,21 @@ wire_struct!(File { version, logs });
 
 /// What a reader of some evidence learns, beyond times, sizes and digests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Disclosure {
+    /// Those whose headers it shows.
     pub envelopes: usize,
+    /// Those whose payloads it shows too.
     pub payloads: usize,
+    /// Their tasks.
     pub tasks: BTreeSet<Uuid>,
+    /// Everyone who is named, in an envelope or in a grant.
     pub identities: BTreeSet<Identity>,
+    /// What was called.
     pub capabilities: BTreeSet<Capability>,
+    /// The users for whom tasks were done.
     pub principals: BTreeSet<String>,
+    /// Idempotency keys.
     pub keys: BTreeSet<String>,
     /// The names of the fields that verdicts find fault with, also those on other envelopes.
     pub fields: BTreeSet<String>,
@@ -59,6 +67,7 @@ pub struct Disclosure {
 
 impl Evidence {
     /// The start of its text form.
+    #[doc(hidden)]
     pub const LABEL: &str = "sealwire-evidence";
 
     /// All that `sources` hold of a task. It fails if any of them cannot be read or proven.
@@ -111,11 +120,13 @@ impl Evidence {
         Ok(Self { file: File { version: Version, logs }, trace: Trace::of(envelopes, |_| true) })
     }
 
+    /// What it proves, as a tree.
     pub fn trace(&self) -> &Trace {
         &self.trace
     }
 
     /// Each leaf that it proves, with the head that it is under. Receipts are among them.
+    #[doc(hidden)]
     pub fn inclusions(&self) -> impl Iterator<Item = (&Head, &Inclusion)> {
         self.file.logs.iter().flat_map(|log| {
             let bursts = log.bursts.iter().flat_map(|burst| {
@@ -127,6 +138,7 @@ impl Evidence {
     }
 
     /// The entries that it shows whole, each with its log's owner and its number.
+    #[doc(hidden)]
     pub fn entries(&self) -> impl Iterator<Item = (Identity, u64, Entry)> {
         self.file.logs.iter().flat_map(|log| {
             log.entries.iter().filter_map(|(inclusion, encoding)| {
@@ -137,6 +149,7 @@ impl Evidence {
     }
 
     /// The receipts in it, each of which is a receiver's own proof of its verdicts.
+    #[doc(hidden)]
     pub fn receipts(&self) -> impl Iterator<Item = Receipt> {
         let bursts = self.file.logs.iter().flat_map(|log| &log.bursts);
         bursts.filter_map(|burst| burst.receipt.clone()).map(|(head, inclusion)| Receipt {
@@ -146,6 +159,7 @@ impl Evidence {
         })
     }
 
+    /// What its reader learns. Look before handing it over.
     pub fn disclosure(&self) -> Disclosure {
         let mut all = Disclosure { entries: self.entries().count(), ..Disclosure::default() };
         for step in &self.trace.steps {

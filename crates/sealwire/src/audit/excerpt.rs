@@ -26,6 +26,7 @@ const PAYLOAD_BYTES_MAX: usize = 256 << 20;
 /// The task that an auditor asks about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Subject {
+    /// With an originator, it names one task.
     pub uuid: Uuid,
     /// With none, it is every originator's task of that name.
     pub originator: Option<Identity>,
@@ -37,6 +38,7 @@ impl Subject {
         TaskId::uuid_of(name).into()
     }
 
+    /// Whether `task` is meant.
     pub fn covers(&self, task: &TaskId) -> bool {
         self.uuid == task.uuid && self.originator.is_none_or(|it| it == task.originator)
     }

@@ -55,6 +55,7 @@ impl Remote {
     }
 
     /// Like [`new`](Self::new), from the node of a directory, whether or not that is running.
+    #[doc(hidden)]
     pub fn from_directory(
         directory: &Directory,
         peer: impl ToPeer,
@@ -72,6 +73,7 @@ impl Remote {
         Self { caller, peer, name, reached: Arc::default(), runtime: Handle::current() }
     }
 
+    /// In the form that [`verify`](super::verify) and [`trace`](super::trace) take.
     pub fn shared(self) -> Arc<dyn Source> {
         Arc::new(self)
     }

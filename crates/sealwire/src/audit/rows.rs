@@ -10,6 +10,8 @@ use crate::Result;
 
 words!(
     /// What rows can be counted by. Times are in UTC.
+    #[non_exhaustive]
+    #[allow(missing_docs, reason = "each is a field of a row, or a part of its time")]
     Group, "a field to count by" {
     0 => Task "task",
     1 => Originator "originator",

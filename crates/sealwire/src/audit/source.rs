@@ -20,12 +20,14 @@ pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// A running node keeps a head over each entry well within this time.
 const HEAD_PATIENCE: Duration = Duration::from_millis(600);
 
+/// Oldest first. Taking the next one blocks.
 pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
 
 /// Is told how much of some long work is done, and its total.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
-/// One node's log. Each method blocks, and sees what is there when it is called.
+/// One node's log. Each method blocks, and sees what is there when it is called. It is not
+/// meant to be implemented outside this crate.
 pub trait Source: Send + Sync {
     /// What to call it in a report.
     fn name(&self) -> String;
@@ -43,28 +45,34 @@ pub trait Source: Send + Sync {
     fn follow(&self, filter: &Filter) -> Result<Rows>;
 
     /// One task's envelopes, with the proof that they are in this log.
+    #[doc(hidden)]
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt>;
 
     /// The tasks that caused an envelope of this one here, or that one of its requests caused.
+    #[doc(hidden)]
     fn related_tasks(&self, _task: &Subject) -> Result<Vec<Uuid>> {
         Ok(Vec::new())
     }
 
     /// All its entries, for verifying or exporting.
+    #[doc(hidden)]
     fn whole(&self, with_payloads: bool) -> Result<Whole>;
 
     /// What was found wrong while it was being copied, and cannot be seen in the copy.
+    #[doc(hidden)]
     fn findings(&self) -> Result<Vec<Finding>> {
         Ok(Vec::new())
     }
 
     /// Itself, if it is on this machine, where reading adds nothing to it.
+    #[doc(hidden)]
     fn as_local(&self) -> Option<&Local> {
         None
     }
 }
 
 /// A whole log that can be read.
+#[doc(hidden)]
 pub struct Whole {
     pub storage: Storage,
     /// When it was copied, if that was before this call.
@@ -113,6 +121,7 @@ impl Local {
     }
 
     /// Like [`open`](Self::open). The log of a directory that holds none is looked for in `database`.
+    #[doc(hidden)]
     pub fn open_with(path: impl AsRef<Path>, database: Option<&PostgresUrl>) -> Result<Self> {
         let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
@@ -145,6 +154,7 @@ impl Local {
     }
 
     /// A log in any storage.
+    #[doc(hidden)]
     pub fn new(name: impl Into<String>, storage: Storage) -> Self {
         let index = Index::Scratch(Arc::new(View::new(storage.clone())));
         let progress = Arc::new(|_, _| ());
@@ -187,6 +197,7 @@ impl Local {
         Self { progress, ..self }
     }
 
+    /// In the form that [`verify`](super::verify) and [`trace`](super::trace) take.
     pub fn shared(self) -> Arc<dyn Source> {
         Arc::new(self)
     }

@@ -21,6 +21,7 @@ const RELATED_TASKS_MAX: usize = 64;
 
 /// A task's envelopes as a tree: each request with its replies and the requests that it caused.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Trace {
     /// Depth first, and each step's children in the order of their sending.
     pub steps: Vec<Step>,
@@ -28,29 +29,41 @@ pub struct Trace {
     pub warnings: Vec<String>,
     /// Why logs gave nothing of the task that was asked for. Each is among the warnings too.
     #[serde(skip)]
+    #[doc(hidden)]
     pub failures: Vec<Failure>,
 }
 
 /// One envelope, with all that the logs say of it.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Step {
+    /// The envelope's identity, which is the same in every log.
     pub digest: Digest,
     /// The request that it answers, cancels or renews, or that its sender names as its cause.
     pub parent: Option<Digest>,
     /// How many of its ancestors are in the trace.
     pub depth: usize,
+    /// Request, reply and so on.
     pub kind: EnvelopeKind,
+    /// With the originator, it names the task.
     pub task: Uuid,
+    /// Who asked for that task.
     pub originator: Identity,
+    /// The user for whom the originator vouches.
     pub principal: Option<String>,
+    /// Its signer.
     pub sender: Identity,
+    /// To whom it is addressed.
     pub receiver: Identity,
+    /// For a reply, cancel or renewal, that of the request.
     pub capability: Capability,
+    /// Its idempotency key.
     pub key: Option<String>,
     /// The salted digest of its payload.
     pub commitment: Digest,
     /// When it was sealed, by the sender's clock.
     pub sent: Time,
+    /// After this it is not admitted, and a request's handler is cancelled.
     pub deadline: Time,
     /// False for a forgery, whose fields are only what it claimed.
     pub is_authentic: bool,
@@ -64,7 +77,9 @@ pub struct Step {
     pub ended: Option<Time>,
     /// From the root down to the sender.
     pub grants: Vec<GrantLink>,
+    /// The chains that it hands to the receiver, each from its root down.
     pub delegated: Vec<Vec<GrantLink>>,
+    /// Those that came with it.
     pub approvals: Vec<GrantLink>,
     /// Each time that a log took it in: also as a `retry`, a `replay` or a forgery.
     pub sightings: Vec<Sighting>,
@@ -75,15 +90,23 @@ pub struct Step {
 
 /// An envelope at one place in one log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Sighting {
+    /// Whose log it is.
     pub node: Identity,
+    /// Which of that node's logs.
     pub log: LogId,
+    /// Its place there.
     pub position: Position,
+    /// When it was logged, by that node's clock.
     pub time: Time,
+    /// Whether that node received it or sent it.
     pub direction: Direction,
+    /// For a sent envelope it is the receipt's, and `None` without one.
     pub verdict: Option<Code>,
     /// The link, counted from 0 at the root, and the field that a refusal names.
     pub link: Option<usize>,
+    /// The argument or header field that a refusal names.
     pub field: Option<String>,
     /// Whether it is under a head that the node signed.
     pub is_proven: bool,
@@ -91,14 +114,23 @@ pub struct Sighting {
 
 /// One grant of a chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct GrantLink {
+    /// What names it in queries and revocations.
     pub digest: Digest,
+    /// Who signed it.
     pub issuer: Identity,
+    /// Who may use it.
     pub holder: Identity,
+    /// By its issuer's clock.
     pub issued: Time,
+    /// Its own expiry. A link above it may end sooner.
     pub expires: Time,
+    /// How many more times it may be delegated.
     pub depth: u8,
+    /// With none, it is standing authority.
     pub task: Option<Uuid>,
+    /// Only on the link that first names the task.
     pub principal: Option<String>,
     /// Each in plain words: `pay.send where amount <= 500, 3 uses, at did:key:…`.
     pub rules: Vec<String>,

@@ -18,7 +18,9 @@ use crate::{ApprovalRequest, Error, Node, Result, hours, minutes, seconds};
 
 /// What an erasure did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Erased {
+    /// How many are gone.
     pub payloads: u64,
     /// Payloads that stay for now: those of open requests and of bursts that have no receipt yet.
     pub in_use: u64,
@@ -26,8 +28,11 @@ pub struct Erased {
 
 /// What an archiving did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Archived {
+    /// The exports that were written.
     pub files: Vec<PathBuf>,
+    /// How many are now only summaries in the log.
     pub entries: u64,
 }
 

@@ -27,6 +27,7 @@ impl CallHandle {
         Self { node, position, timeout: CALL_TIMEOUT }
     }
 
+    /// The request's place in this node's log.
     pub fn position(&self) -> Position {
         self.position
     }

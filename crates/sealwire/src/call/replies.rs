@@ -85,6 +85,7 @@ impl<R: FromPayload> Replies<R> {
     }
 
     /// Like [`next`](Self::next), but also yields a last reply of `()`, and says which is the last.
+    #[doc(hidden)]
     pub async fn next_payload(&mut self) -> Option<(Result<Payload>, bool)> {
         let report = self.next_report().await.transpose()?;
         let is_last = !matches!(&report, Ok(Report::Reply(reply))

@@ -218,7 +218,7 @@ impl Submission {
             let commitment = grant.commitment_for(&self.capability, payload);
             let (receiver, commitment) = (&self.peer.identity(), &commitment.unwrap_or_default());
             let attempt = Attempt { receiver, capability: &self.capability, payload, commitment };
-            grant.chain().expires() > now && check_rules(grant.chain(), attempt).is_ok()
+            grant.expires() > now && check_rules(grant.chain(), attempt).is_ok()
         };
         let names_it = |grant: &&Grant| grant.terms().rule_for(&self.capability).is_some();
         grants.iter().find(allows).or_else(|| grants.iter().find(names_it)).or(grants.first())

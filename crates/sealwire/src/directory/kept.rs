@@ -26,6 +26,7 @@ fn file_of(folder: &str, identity: &Identity) -> String {
 impl Directory {
     /// Keeps the best grant that this identity holds from each root, because receivers ask anybody
     /// who is not a root to show one with a revocation.
+    #[doc(hidden)]
     pub fn keep_standing(&self, held: &Grant) -> Result<()> {
         let (root, holder) = (held.chain().root(), held.terms().holder);
         let name = file_of(STANDING, &root);
@@ -39,6 +40,7 @@ impl Directory {
 
     /// Keeps what a later revocation must know of these grants, to tell whose task a name means: who
     /// has standing authority from them, and which tasks they begin.
+    #[doc(hidden)]
     pub fn keep_issued(&self, issuer: &Issuer, grants: &[Grant]) -> Result<()> {
         let own = issuer.identity();
         let others = grants.iter().map(Grant::terms).filter(|terms| terms.holder != own);
@@ -93,6 +95,7 @@ impl Directory {
     }
 
     /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
+    #[doc(hidden)]
     pub fn keep_approval_request(&self, request: &ApprovalRequest) -> Result<PathBuf> {
         let digest = Digest::of(&[request.to_string().as_bytes()]).to_string();
         self.save(&format!("{APPROVAL_REQUESTS}/{}", &digest[..16]), request)

@@ -17,6 +17,7 @@ impl Directory {
     }
 
     /// The log. One in PostgreSQL is found by the key's identity, or by the URL's `identity`.
+    #[doc(hidden)]
     pub fn storage(&self) -> Result<Storage> {
         self.storage_of(None)
     }

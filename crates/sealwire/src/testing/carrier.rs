@@ -17,6 +17,7 @@ use crate::{Error, Peer, Result};
 
 /// A burst's bytes as they travel.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Captured {
     pub stream: Stream,
     pub burst: Bytes,
@@ -34,6 +35,7 @@ impl From<&Burst> for Captured {
 }
 
 /// Shows what a node of yours does with captured, altered or forged bytes.
+#[doc(hidden)]
 pub struct Carrier {
     peer: Peer,
     connection: Connection,

@@ -4,7 +4,9 @@ use sealwire_log::Report;
 use sealwire_proto::{Identity, Position, words};
 use serde::Serialize;
 
+/// What holding many logs against each other found.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct SwarmReport {
     /// One for each source that could be read, in their order.
     pub logs: Vec<LogReport>,
@@ -24,8 +26,11 @@ impl SwarmReport {
     }
 }
 
+/// How far one log is vouched for.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct LogReport {
+    /// Its source's name.
     pub source: String,
     /// What it shows by itself.
     pub report: Report,
@@ -45,12 +50,17 @@ impl LogReport {
     }
 }
 
+/// Something that an auditor should know of a log.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
+    /// That of its kind.
     pub severity: Severity,
+    /// What was found.
     pub kind: Kind,
     /// Whose log it is about.
     pub node: Option<Identity>,
+    /// The name of that log's source, if it is among them.
     pub source: Option<String>,
     /// The entry at fault, or the first that may be.
     pub entry: Option<u64>,
@@ -68,6 +78,7 @@ impl Finding {
 }
 
 words!(
+    /// How grave a finding is. The gravest sorts first.
     Severity, "a severity" {
     /// A log is not what it was, or not what its node signed.
     0 => Alarm "alarm",
@@ -78,10 +89,14 @@ words!(
 });
 
 words!(
+    /// What a finding says of a log.
+    #[non_exhaustive]
     Kind, "a kind of finding" {
     /// It fails a check of `log verify`.
     0 => Unsound "unsound",
+    /// Its history is not the one under a head that its node signed.
     1 => Rewritten "rewritten",
+    /// It ends before a head that its node signed.
     2 => Cut "cut",
     /// Its node showed different histories under one log id.
     3 => Forked "forked",
@@ -91,6 +106,7 @@ words!(
     5 => Missing "missing",
     /// An export is older than what a peer holds.
     6 => Behind "behind",
+    /// Its source could not be read.
     7 => Unreadable "unreadable",
     /// Its node began a new log id, as after a restore or on a new disk.
     8 => Recovered "recovered",
@@ -99,6 +115,7 @@ words!(
 });
 
 impl Kind {
+    /// How grave every finding of this kind is.
     pub fn severity(self) -> Severity {
         match self {
             Self::Missing | Self::Behind | Self::Unreadable | Self::Archived => Severity::Gap,
