@@ -95,6 +95,11 @@ fn the_audit_commands_read_it_by_url_and_a_node_that_is_down_holds_no_other_up()
     assert!(![said, mistyped, stopped.stderr.clone()].concat().contains(PASSWORD));
     stopped.ok();
 
+    world.fails("-d alice call tools absent", 3, "no_handler");
+    world.ok(&format!("-d auditor audit collect tools --into {url} --once"));
+    let examples = blocks(include_str!("../../../../docs/collecting.md"), "sql").concat();
+    assert!(server.sql(&examples).unwrap().ends_with("|absent|no_handler|1"));
+
     server.sql("CREATE ROLE reader LOGIN PASSWORD 'reader' IN ROLE pg_read_all_data").unwrap();
     let url = format!("postgres://reader:reader@127.0.0.1:{}/postgres", server.port());
     assert_eq!(

@@ -75,20 +75,22 @@ impl Collector {
 
     /// Collects all that `peer` has logged so far. It fails at an alarm too.
     pub async fn catch_up(&self, peer: impl ToPeer) -> Result<()> {
-        self.step(&self.node.resolve(peer)?, false).await
+        let peer = self.node.resolve(peer)?;
+        self.step(&peer, &self.intake(&peer), false).await
     }
 
     /// Keeps collecting `peer`'s log until this node stops. A failure or an alarm is noted in the
     /// collection, and it tries again.
     pub async fn follow(&self, peer: impl ToPeer) -> Result<()> {
         let (peer, mut waits, mut rest) = (self.node.resolve(peer)?, false, RETRY_FIRST);
+        let intake = self.intake(&peer);
         while self.node.queue().is_open() {
             let next = Instant::now() + self.interval;
-            match self.step(&peer, waits).await {
+            match self.step(&peer, &intake, waits).await {
                 Ok(()) => (waits, rest) = (true, RETRY_FIRST),
                 Err(error) => {
                     if rest == RETRY_FIRST && self.node.queue().is_open() {
-                        tracing::warn!(node = self.name(&peer), %error, "cannot collect; trying again");
+                        tracing::warn!(node = %intake.node, name = intake.name, %error, "cannot collect; trying again");
                     }
                     sleep(rest).await;
                     (waits, rest) = (false, (2 * rest).min(RETRY_LONGEST));
@@ -99,33 +101,31 @@ impl Collector {
         Ok(())
     }
 
-    fn name(&self, peer: &Peer) -> String {
-        self.node.aliases().name(&peer.identity())
-    }
-
-    /// Takes one stretch. If it `waits`, the node answers once it has news.
-    async fn step(&self, peer: &Peer, waits: bool) -> Result<()> {
+    fn intake(&self, peer: &Peer) -> Intake {
         let names = self.node.aliases();
         let name = names.iter().find(|(_, it)| it.identity() == peer.identity());
-        let intake = Intake {
+        Intake {
             collection: self.collection.clone(),
             node: peer.identity(),
             name: name.map(|(name, _)| name.into()),
             with_payloads: self.with_payloads,
-        };
-        let Err(error) = self.take(peer, &intake, waits).await else { return Ok(()) };
+        }
+    }
+
+    /// Takes one stretch. If it `waits`, the node answers once it has news.
+    async fn step(&self, peer: &Peer, intake: &Intake, waits: bool) -> Result<()> {
+        let Err(error) = self.take(peer, intake, waits).await else { return Ok(()) };
         // If that fails too, the first cause says more.
         let trouble = intake::Trouble::of(&error);
-        drop(self.in_turn(&intake, move |intake| intake.note(&trouble)).await);
+        drop(self.in_turn(intake, move |intake| intake.note(&trouble)).await);
         Err(error)
     }
 
     async fn take(&self, peer: &Peer, intake: &Intake, mut waits: bool) -> Result<()> {
         let mut aim = self.in_turn(intake, Intake::latest).await?;
         loop {
-            let export = match self.fetch(peer, aim, std::mem::take(&mut waits)).await? {
-                Some(export) => export,
-                None => continue,
+            let Some(export) = self.fetch(peer, aim, std::mem::take(&mut waits)).await? else {
+                continue;
             };
             match self.in_turn(intake, move |intake| intake.take(export, aim)).await? {
                 Taken::Stored => return Ok(()),
