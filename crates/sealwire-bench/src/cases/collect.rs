@@ -14,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::Case;
 use crate::harness::child::{Child, Parent, Role};
 use crate::harness::load::{Latencies, Load, nothing_left};
-use crate::harness::receiver::ECHO;
+use crate::harness::receiver::{DISCARD, ECHO};
 use crate::harness::workload::{Authority, Payloads};
 use crate::harness::{Bench, Report, usage};
 
@@ -54,7 +54,7 @@ async fn collect(bench: &Bench) -> Result<Report> {
         let node = Node::builder(bench.path(&format!("node-{number}"))).listen("127.0.0.1:0");
         let root = authority.root.identity();
         let node = node.trust(root, "work.*").trust(root, "sealwire.audit.*");
-        node.handle(ECHO, async |_: Request<Payload>| Ok(())).start()
+        node.handle("work.*", async |_: Request<Payload>| Ok(())).start()
     };
     let nodes = try_join_all((0..bench.sized(NODES).max(2)).map(start)).await?;
     let mut routes = Vec::new();
@@ -83,6 +83,9 @@ async fn collect(bench: &Bench) -> Result<Report> {
         let behind = "SELECT count(*) FROM unnest($1::text[], $2::bigint[]) AS it (node, size) \
             LEFT JOIN sealwire_audit.logs USING (node) WHERE coalesce(entries, 0) < size";
         let began = Instant::now();
+        // A log may end in the collector's own last read, which it fetches only with further news.
+        let news = routes.iter().map(|(task, peer)| task.send(peer, DISCARD, payloads.get(0)));
+        try_join_all(news.map(IntoFuture::into_future)).await?;
         while client.query_one(behind, &[&owners, &sizes]).await?.get::<_, i64>(0) > 0 {
             ensure!(began.elapsed() < PATIENCE, "the collector never caught up");
             sleep(LOOK_INTERVAL).await;
