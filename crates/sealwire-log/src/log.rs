@@ -17,7 +17,7 @@ use crate::storage::Storage;
 use crate::tail::{Tail, decode};
 use crate::tree::Tree;
 
-/// Closing takes a checkpoint for this fraction of the usual tail, so the next start is quick and
+/// Closing takes a savepoint for this fraction of the usual tail, so the next start is quick and
 /// a short command still writes nothing but its entries.
 const CLOSING_TAIL_SHARE: u64 = 128;
 
@@ -84,7 +84,7 @@ impl Log {
             payloads: entry.stored_payloads(),
         };
         let records: Vec<_> = self.buffered.iter().map(record).collect();
-        let mut wants_checkpoint = shared.with_index(|index| {
+        let mut wants_savepoint = shared.with_index(|index| {
             index.make_room()?;
             // A crash before this returns is harmless: nobody has been told of these entries.
             let locators = shared.journal.append(first, &records)?;
@@ -97,18 +97,18 @@ impl Log {
             if shared.carry_out(&entry)? {
                 self.durable.forget_all();
                 // The last snapshot may name entries that are archived now.
-                wants_checkpoint |= matches!(entry.event(), Event::Archived { .. });
+                wants_savepoint |= matches!(entry.event(), Event::Archived { .. });
             } else if !matches!(entry.event(), Event::Sent(sent) if sent.answers_auditor()) {
                 self.durable.keep_newest(number, entry);
             }
         }
-        if wants_checkpoint { self.checkpoint(ledger, |_| true) } else { Ok(()) }
+        if wants_savepoint { self.savepoint(ledger, |_| true) } else { Ok(()) }
     }
 
-    fn checkpoint(&self, ledger: &Ledger, is_due: impl Fn(&Index) -> bool) -> Result<()> {
+    fn savepoint(&self, ledger: &Ledger, is_due: impl Fn(&Index) -> bool) -> Result<()> {
         self.shared().with_index(|index| {
             if is_due(index) {
-                index.checkpoint(Some(snapshot(self.shared(), ledger)));
+                index.savepoint(Some(snapshot(self.shared(), ledger)));
             }
             Ok(())
         })
@@ -117,7 +117,7 @@ impl Log {
     /// Commits, marks a clean end and releases the lock.
     pub fn close(mut self, ledger: &Ledger) -> Result<(), LogError> {
         self.commit(ledger)?;
-        self.checkpoint(ledger, |index| {
+        self.savepoint(ledger, |index| {
             index.has_tail(CLOSING_TAIL_SHARE) || index.lacks_snapshot()
         })?;
         // Nothing is lost with the index: the next start catches up from the journal.

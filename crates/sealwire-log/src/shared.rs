@@ -85,7 +85,7 @@ impl Shared {
             index.make_room()?;
             tail.replay(&index, &decode(entry, record)?, locator, || None);
         }
-        index.checkpoint(None);
+        index.savepoint(None);
         Ok(index)
     }
 

@@ -53,7 +53,7 @@ impl Tail {
         self.push(entry);
         index.extend(&[locator], &mut self.batch);
         if index.has_tail(1) {
-            index.checkpoint(snapshot());
+            index.savepoint(snapshot());
         }
     }
 }

@@ -5,9 +5,9 @@ pub(crate) struct Tuning {
     /// A journal file takes no new frame once it is this long. Bounds a recovery and an erasure.
     pub file_bytes: u64,
     /// The three limits below bound the tail that a start replays and the facts held in memory.
-    pub checkpoint_entries: u64,
-    pub checkpoint_rows: usize,
-    pub checkpoint_bytes: u64,
+    pub savepoint_entries: u64,
+    pub savepoint_rows: usize,
+    pub savepoint_bytes: u64,
     /// Rows in one page of a run.
     pub page_rows: usize,
     /// Runs of one tier that are merged into one. More means less rewriting and more filters to ask.
@@ -23,9 +23,9 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub const DISK: Self = Self {
         file_bytes: 64 << 20,
-        checkpoint_entries: 8192,
-        checkpoint_rows: 100_000,
-        checkpoint_bytes: 32 << 20,
+        savepoint_entries: 8192,
+        savepoint_rows: 100_000,
+        savepoint_bytes: 32 << 20,
         page_rows: 168,
         merge_width: 8,
         cached_entry_bytes: 8 << 20,
@@ -36,9 +36,9 @@ impl Tuning {
     /// Small enough that a test of a few dozen messages rolls files, takes snapshots and merges.
     pub const MEMORY: Self = Self {
         file_bytes: 32 << 10,
-        checkpoint_entries: 16,
-        checkpoint_rows: 4096,
-        checkpoint_bytes: 1 << 20,
+        savepoint_entries: 16,
+        savepoint_rows: 4096,
+        savepoint_bytes: 1 << 20,
         page_rows: 16,
         merge_width: 3,
         cached_entry_bytes: 32 << 10,

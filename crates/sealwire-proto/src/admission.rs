@@ -221,7 +221,7 @@ pub fn check_rules(chain: &Link, attempt: Attempt<'_>) -> Result<(), Verdict> {
         if rule.payload.is_some_and(|exact| exact != *attempt.commitment) {
             return Err(failed("payload"));
         }
-        check_arguments(rule, attempt.payload).map(drop).map_err(|field| failed(&field))
+        rule.check_arguments(attempt.payload).map(drop).map_err(|field| failed(&field))
     })
 }
 
@@ -238,14 +238,4 @@ pub fn check_reach<'a>(
         return Err(refuse(Code::WrongAudience));
     }
     Ok(rule)
-}
-
-/// The amount that `payload` takes from the rule's budget, or the name of the failing field.
-#[inline]
-pub(crate) fn check_arguments(rule: &Rule, payload: PayloadRef<'_>) -> Result<u64, String> {
-    if let Some(arguments) = &rule.arguments {
-        arguments.check(payload.as_value(), rule.budget_field()).map_err(|failed| failed.field)?;
-    }
-    let Some(field) = rule.budget_field() else { return Ok(0) };
-    payload.as_value().and_then(|value| field.amount(value)).ok_or_else(|| field.to_string())
 }

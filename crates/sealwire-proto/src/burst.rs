@@ -1,23 +1,24 @@
 //! Envelopes under one seal, as they travel and are stored.
 
 mod arrival;
+mod builder;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use sha2::{Digest as _, Sha256};
 
 pub use arrival::Arrival;
 pub(crate) use arrival::Opened;
+pub use builder::{BurstBuilder, Unsealed};
 
 use crate::cbor::{Malformed, Reader, Wire, put_array};
-use crate::envelope::{Envelope, Extras, Kind, Lane, RequestId, Scope};
+use crate::envelope::{Envelope, Lane, RequestId, Scope};
 use crate::grant::bundle::Bundle;
 use crate::grant::{Chain, Grant};
-use crate::limits::{BURST_ENVELOPES_MAX, BURST_FILL_BYTES};
+use crate::limits::BURST_ENVELOPES_MAX;
 use crate::merkle::{self, LEAF_PREFIX};
-use crate::payload::{PayloadRef, Section, Slot};
+use crate::payload::{PayloadRef, Section};
 use crate::seal::{Seal, Statements};
-use crate::{Digest, Identity, Keypair, Payload, Time, Verifier, Version, wire_struct};
+use crate::{Digest, Identity, Payload, Time, Verifier, Version, wire_struct};
 
 /// The header fields that all envelopes of a burst share.
 #[derive(Clone, Copy, Debug)]
@@ -298,112 +299,5 @@ impl<'a> Message<'a> {
 
     fn attached(self, digests: &'a [Digest]) -> impl Iterator<Item = &'a Chain> {
         digests.iter().filter_map(|digest| self.burst.grants.get(digest).ok())
-    }
-}
-
-/// An envelope that has no number or seal yet.
-#[derive(Debug)]
-pub struct Unsealed {
-    pub scope: Scope,
-    pub kind: Kind,
-    pub deadline: Time,
-    pub slot: Slot,
-    pub extras: Option<Box<Extras>>,
-    /// The chains that the extras name.
-    pub attached: Vec<Chain>,
-}
-
-impl Unsealed {
-    pub fn new(scope: Scope, kind: Kind, deadline: Time, slot: Slot) -> Self {
-        Self { scope, kind, deadline, slot, extras: None, attached: Vec::new() }
-    }
-
-    pub fn extras_mut(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
-    }
-
-    pub fn delegate(&mut self, chain: &Chain) {
-        self.extras_mut().grants.push(chain.digest());
-        self.attached.push(chain.clone());
-    }
-
-    pub fn attach_approval(&mut self, approval: &Chain) {
-        self.extras_mut().approvals.push(approval.digest());
-        self.attached.push(approval.clone());
-    }
-
-    /// At least as many bytes as its chains take in a burst.
-    pub fn grants_size(&self) -> usize {
-        let mut bundle = Bundle::default();
-        self.scope.chain.iter().chain(&self.attached).for_each(|chain| bundle.add(chain));
-        bundle.size()
-    }
-}
-
-/// Gathers envelopes for one seal.
-#[derive(Default)]
-pub struct BurstBuilder {
-    scopes: Vec<Scope>,
-    scope_places: HashMap<Scope, u16>,
-    envelopes: Vec<(u16, Envelope)>,
-    slots: Vec<Slot>,
-    grants: Bundle,
-    payload_bytes: usize,
-}
-
-impl BurstBuilder {
-    pub fn count(&self) -> usize {
-        self.envelopes.len()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.count() >= BURST_ENVELOPES_MAX
-            || self.payload_bytes + self.grants.size() >= BURST_FILL_BYTES
-    }
-
-    pub fn push(&mut self, unsealed: Unsealed) {
-        let Unsealed { scope, kind, deadline, slot, extras, attached } = unsealed;
-        let place = match self.envelopes.last() {
-            Some(&(last, _)) if self.scopes[usize::from(last)] == scope => last,
-            // Most chains that come once never come again, so only a second use is remembered.
-            _ if scope.chain.as_ref().is_some_and(|chain| !self.grants.has(&chain.digest())) => {
-                self.add_scope(scope)
-            }
-            _ => self.scope_places.get(&scope).copied().unwrap_or_else(|| {
-                self.scope_places.insert(scope.clone(), self.scopes.len() as u16);
-                self.add_scope(scope)
-            }),
-        };
-        attached.iter().for_each(|chain| self.grants.add(chain));
-        let (payload_type, commitment) = (slot.kind, slot.commitment);
-        self.envelopes.push((place, Envelope { kind, deadline, payload_type, commitment, extras }));
-        self.payload_bytes += slot.size();
-        self.slots.push(slot);
-    }
-
-    fn add_scope(&mut self, scope: Scope) -> u16 {
-        scope.chain.iter().for_each(|chain| self.grants.add(chain));
-        self.scopes.push(scope);
-        self.scopes.len() as u16 - 1
-    }
-
-    /// Numbers the envelopes from `first_sequence` and signs them. There must be at least one.
-    pub fn seal(self, key: &Keypair, route: Route, first_sequence: u64) -> Burst {
-        let Self { scopes, envelopes, slots, grants, .. } = self;
-        let digests = digests(&route, first_sequence, &scopes, &envelopes);
-        let root = merkle::root(&digests);
-        let seal = Seal::sign(key, Statements::Envelopes, digests.len() as u32, root);
-
-        let mut out = Vec::with_capacity(1024 + 192 * scopes.len() + 64 * envelopes.len());
-        put_array(&mut out, 6);
-        route.put(&mut out);
-        first_sequence.put(&mut out);
-        grants.put(&mut out);
-        put_array(&mut out, scopes.len());
-        scopes.iter().for_each(|scope| scope.put(&mut out));
-        envelopes.put(&mut out);
-        seal.signature.put(&mut out);
-        let (bytes, payloads) = (out.into(), Section::join(slots));
-        Burst { route, first_sequence, scopes, envelopes, digests, grants, seal, bytes, payloads }
     }
 }

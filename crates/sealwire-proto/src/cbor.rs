@@ -51,7 +51,7 @@ pub trait Wire: Sized {
 }
 
 #[inline]
-pub fn put_head(out: &mut Vec<u8>, major: u8, argument: u64) {
+pub(crate) fn put_head(out: &mut Vec<u8>, major: u8, argument: u64) {
     let major = major << 5;
     match argument {
         0..24 => out.push(major | argument as u8),
@@ -77,14 +77,14 @@ pub fn put_array(out: &mut Vec<u8>, length: usize) {
 }
 
 #[inline]
-pub fn put_string(out: &mut Vec<u8>, major: u8, content: &[u8]) {
+pub(crate) fn put_string(out: &mut Vec<u8>, major: u8, content: &[u8]) {
     put_head(out, major, content.len() as u64);
     out.extend_from_slice(content);
 }
 
 /// Takes the major type and argument off the front of `rest`. Not for floats.
 #[inline]
-pub fn take_head(rest: &mut &[u8]) -> Result<(u8, u64), Malformed> {
+pub(crate) fn take_head(rest: &mut &[u8]) -> Result<(u8, u64), Malformed> {
     let first = take_slice(rest, 1)?[0];
     let (width, least) = match first & 31 {
         small @ 0..24 => return Ok((first >> 5, small.into())),
@@ -102,7 +102,7 @@ pub fn take_head(rest: &mut &[u8]) -> Result<(u8, u64), Malformed> {
 }
 
 #[inline]
-pub fn take_slice<'a>(rest: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malformed> {
+pub(crate) fn take_slice<'a>(rest: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malformed> {
     rest.split_off(..usize::try_from(length).map_err(|_| TRUNCATED)?).ok_or(TRUNCATED)
 }
 

@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 crate::wire_struct!(Digest);
-crate::hex_text!(Digest, "a digest");
+crate::text::hex_text!(Digest, "a digest");
 
 impl Digest {
     /// The digest of `parts` joined together.

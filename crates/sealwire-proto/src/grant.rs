@@ -14,6 +14,7 @@ use crate::cbor::Malformed;
 use crate::constraint::{Arguments, Constraint, Field};
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_MATCHERS_MAX, GRANT_RULES_MAX, NAME_BYTES_MAX};
 use crate::merkle::Tree;
+use crate::payload::PayloadRef;
 use crate::seal::Seal;
 use crate::{
     Capability, Code, Digest, Identity, Pattern, TaskId, Time, Verdict, Version, wire_struct,
@@ -79,6 +80,18 @@ pub struct Approvers {
 wire_struct!(Approvers { needed, among });
 
 impl Rule {
+    /// The amount that `payload` takes from the rule's budget, or the name of the failing field.
+    #[inline]
+    pub(crate) fn check_arguments(&self, payload: PayloadRef<'_>) -> Result<u64, String> {
+        if let Some(arguments) = &self.arguments {
+            arguments
+                .check(payload.as_value(), self.budget_field())
+                .map_err(|failed| failed.field)?;
+        }
+        let Some(field) = self.budget_field() else { return Ok(0) };
+        payload.as_value().and_then(|value| field.amount(value)).ok_or_else(|| field.to_string())
+    }
+
     pub fn is_counted(&self) -> bool {
         self.uses.is_some() || self.budget.is_some()
     }

@@ -13,7 +13,7 @@ const ED25519: u8 = 1;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LogId(pub [u8; 16]);
 wire_struct!(LogId);
-crate::hex_text!(LogId, "a log id");
+crate::text::hex_text!(LogId, "a log id");
 
 /// The signature is over the text of a C2SP checkpoint, so that existing tools can verify it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 
 use crate::Digest;
 
-pub const LEAF_PREFIX: &[u8] = &[0];
+pub(crate) const LEAF_PREFIX: &[u8] = &[0];
 
 /// A statement's digest, which is also its leaf hash.
 #[inline]

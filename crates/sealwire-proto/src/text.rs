@@ -28,7 +28,6 @@ macro_rules! serde_as_text {
 }
 
 /// Writes a newtype over a byte array as hexadecimal.
-#[macro_export]
 macro_rules! hex_text {
     ($name:ident, $what:literal) => {
         impl std::fmt::Display for $name {
@@ -48,6 +47,8 @@ macro_rules! hex_text {
         $crate::serde_as_text!($name);
     };
 }
+
+pub(crate) use hex_text;
 
 /// An enum whose variants have a stable number on the wire and a stable word in text.
 #[macro_export]

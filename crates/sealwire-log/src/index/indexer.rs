@@ -1,13 +1,13 @@
-//! Writes checkpoints, merges runs and removes garbage, in short steps.
+//! Writes savepoints, merges runs and removes garbage, in short steps.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::manifest::{Manifest, ROOT, StoredCheckpoint, StoredColumn};
+use super::manifest::{Manifest, ROOT, StoredColumn, StoredSavepoint};
 use super::memtable::Row;
 use super::pages::{Object, PAGE_BYTES, PageId};
 use super::run::{Merge, Run, RunWriter};
-use super::{Checkpoint, Contents, LATEST};
+use super::{Contents, LATEST, Savepoint};
 use crate::error::Result;
 
 /// The pages that one step merges or removes.
@@ -16,7 +16,7 @@ const STEP_PAGES: usize = 64;
 #[derive(Default)]
 pub(super) struct Indexer {
     /// What the stored manifest holds, and its object. None while a rebuild has given no snapshot.
-    stored: Option<(StoredCheckpoint, u64)>,
+    stored: Option<(StoredSavepoint, u64)>,
     /// By tier, then table.
     merges: BTreeMap<(u8, usize), Merge>,
     /// Objects to remove, each once no lookup uses its run.
@@ -25,7 +25,7 @@ pub(super) struct Indexer {
 }
 
 impl Indexer {
-    pub fn new(stored: Option<(StoredCheckpoint, u64)>) -> Self {
+    pub fn new(stored: Option<(StoredSavepoint, u64)>) -> Self {
         Self { stored, ..Self::default() }
     }
 
@@ -36,15 +36,15 @@ impl Indexer {
             self.has_swept = true;
         }
         let view = contents.state.read().view.clone();
-        // Past this, checkpoints wait for merges, and so in the end does the writer.
+        // Past this, savepoints wait for merges, and so in the end does the writer.
         let is_crowded = view.runs.iter().any(|runs| runs.len() > 5 * contents.tuning.merge_width);
-        let checkpoint = view.checkpoints.first().cloned();
+        let savepoint = view.savepoints.first().cloned();
         drop(view);
         if is_crowded && self.merge(contents)? {
             return Ok(true);
         }
-        match checkpoint {
-            Some(checkpoint) => self.write_checkpoint(contents, &checkpoint).map(|()| true),
+        match savepoint {
+            Some(savepoint) => self.write_savepoint(contents, &savepoint).map(|()| true),
             None => Ok(self.remove_garbage(contents)? | self.merge(contents)?),
         }
     }
@@ -56,8 +56,8 @@ impl Indexer {
         live.extend(state.columns.iter().map(|column| column.full_pages.id));
         live.extend(state.view.runs.iter().flatten().flat_map(|run| run.layout.objects()));
         drop(state);
-        if let Some((checkpoint, manifest)) = self.stored {
-            live.extend(checkpoint.objects().into_iter().chain([manifest]));
+        if let Some((savepoint, manifest)) = self.stored {
+            live.extend(savepoint.objects().into_iter().chain([manifest]));
         }
         let mut from = Some(0);
         while let Some(object) = from {
@@ -90,7 +90,7 @@ impl Indexer {
         Ok(true)
     }
 
-    fn write_checkpoint(&mut self, contents: &Contents, checkpoint: &Checkpoint) -> Result<()> {
+    fn write_savepoint(&mut self, contents: &Contents, savepoint: &Savepoint) -> Result<()> {
         let pages = &contents.pages;
         let write_run = |rows: Vec<Row>| {
             let keys = rows.chunk_by(|a, b| a.key == b.key).count();
@@ -98,9 +98,9 @@ impl Indexer {
             rows.iter().try_for_each(|row| writer.push(pages, *row))?;
             (keys > 0).then(|| writer.finish(pages, 0).map(Arc::new)).transpose()
         };
-        let [latest, postings] = checkpoint.memtable.sorted().map(write_run);
+        let [latest, postings] = savepoint.memtable.sorted().map(write_run);
         let runs = [latest?, postings?];
-        let [entries, hashes] = [0, 1].map(|column| write_column(contents, checkpoint, column));
+        let [entries, hashes] = [0, 1].map(|column| write_column(contents, savepoint, column));
         let columns = [entries?, hashes?];
 
         let mut state = contents.state.write();
@@ -110,24 +110,24 @@ impl Indexer {
             column.full_pages = *full_pages;
         }
         let view = Arc::make_mut(&mut state.view);
-        view.checkpoints.remove(0);
+        view.savepoints.remove(0);
         view.runs.iter_mut().zip(runs).for_each(|(runs, run)| runs.extend(run));
         drop(state);
 
-        let Some(snapshot) = &checkpoint.snapshot else { return Ok(()) };
+        let Some(snapshot) = &savepoint.snapshot else { return Ok(()) };
         let [entries, hashes] = columns.map(|(full_pages, remainder)| {
             pages.write_object([remainder]).map(|remainder| StoredColumn { full_pages, remainder })
         });
         let (columns, snapshot) = ([entries?, hashes?], pages.write_object([snapshot])?);
         self.discard(self.stored.into_iter().flat_map(|(old, _)| old.objects()));
-        self.write_manifest(contents, StoredCheckpoint { size: checkpoint.size, columns, snapshot })
+        self.write_manifest(contents, StoredSavepoint { size: savepoint.size, columns, snapshot })
     }
 
-    fn write_manifest(&mut self, contents: &Contents, checkpoint: StoredCheckpoint) -> Result<()> {
+    fn write_manifest(&mut self, contents: &Contents, savepoint: StoredSavepoint) -> Result<()> {
         let view = contents.state.read().view.clone();
         let runs = view.runs.each_ref().map(|runs| runs.iter().map(|run| run.layout).collect());
-        let object = Manifest { checkpoint, runs }.write(&contents.pages)?;
-        let replaced = self.stored.replace((checkpoint, object));
+        let object = Manifest { savepoint, runs }.write(&contents.pages)?;
+        let replaced = self.stored.replace((savepoint, object));
         self.discard(replaced.map(|(_, object)| object));
         Ok(())
     }
@@ -164,8 +164,8 @@ impl Indexer {
         runs.splice(start..start + inputs.len(), [merged]);
         drop(state);
 
-        if let Some((checkpoint, _)) = self.stored {
-            self.write_manifest(contents, checkpoint)?;
+        if let Some((savepoint, _)) = self.stored {
+            self.write_manifest(contents, savepoint)?;
         }
         for run in &inputs {
             self.garbage.extend(run.layout.objects().map(|object| (object, Arc::downgrade(run))));
@@ -174,15 +174,15 @@ impl Indexer {
     }
 }
 
-/// Writes the pages that a column had filled at `checkpoint`. Returns all its full pages, and the rest.
+/// Writes the pages that a column had filled at `savepoint`. Returns all its full pages, and the rest.
 fn write_column(
     contents: &Contents,
-    checkpoint: &Checkpoint,
+    savepoint: &Savepoint,
     column: usize,
 ) -> Result<(Object, Vec<u8>)> {
     let state = contents.state.read();
     let mut full_pages = state.columns[column].full_pages;
-    let unwritten = checkpoint.column_bytes[column] - state.columns[column].tail_offset();
+    let unwritten = savepoint.column_bytes[column] - state.columns[column].tail_offset();
     let tail = state.columns[column].tail[..unwritten as usize].to_vec();
     drop(state);
     let (new_pages, remainder) = tail.as_chunks::<PAGE_BYTES>();

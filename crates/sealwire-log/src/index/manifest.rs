@@ -1,4 +1,4 @@
-//! What the index held at its last checkpoint. A page that no manifest leads to is garbage.
+//! What the index held at its last savepoint. A page that no manifest leads to is garbage.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,13 +14,14 @@ const FORMAT: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
-    pub checkpoint: StoredCheckpoint,
+    #[serde(rename = "checkpoint")]
+    pub savepoint: StoredSavepoint,
     /// Each table's runs, oldest first.
     pub runs: [Vec<RunLayout>; 2],
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct StoredCheckpoint {
+pub(super) struct StoredSavepoint {
     pub size: u64,
     pub columns: [StoredColumn; 2],
     /// The ledger after `size` entries.
@@ -34,8 +35,8 @@ pub(super) struct StoredColumn {
     pub remainder: Object,
 }
 
-impl StoredCheckpoint {
-    /// The objects that the next checkpoint replaces.
+impl StoredSavepoint {
+    /// The objects that the next savepoint replaces.
     pub fn objects(&self) -> [u64; 3] {
         [self.snapshot.id, self.columns[0].remainder.id, self.columns[1].remainder.id]
     }

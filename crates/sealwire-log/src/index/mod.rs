@@ -40,7 +40,7 @@ const POSTINGS: usize = 1;
 const ENTRIES: usize = 0;
 const HASHES: usize = 1;
 
-/// Unwritten checkpoints beyond which the writer waits. Bounds memory and the tail at a start.
+/// Unwritten savepoints beyond which the writer waits. Bounds memory and the tail at a start.
 const BACKLOG_MAX: usize = 2;
 
 pub(crate) struct Index {
@@ -70,20 +70,20 @@ struct State {
     columns: [Column; 2],
     memtable: Memtable,
     view: Arc<View>,
-    /// Entries and journal bytes since the last checkpoint.
+    /// Entries and journal bytes since the last savepoint.
     unsaved: (u64, u64),
-    /// Of the last checkpoint, unless that had no snapshot.
+    /// Of the last savepoint, unless that had no snapshot.
     snapshot_bytes: Option<u64>,
 }
 
-/// The facts that no longer change, oldest first: runs, then checkpoints that wait to be written.
+/// The facts that no longer change, oldest first: runs, then savepoints that wait to be written.
 #[derive(Clone, Default)]
 struct View {
     runs: [Vec<Arc<Run>>; 2],
-    checkpoints: Vec<Arc<Checkpoint>>,
+    savepoints: Vec<Arc<Savepoint>>,
 }
 
-struct Checkpoint {
+struct Savepoint {
     size: u64,
     column_bytes: [u64; 2],
     memtable: Memtable,
@@ -108,12 +108,12 @@ impl Column {
 
 impl Contents {
     fn backlog(&self) -> usize {
-        self.state.read().view.checkpoints.len()
+        self.state.read().view.savepoints.len()
     }
 }
 
 impl Index {
-    /// The index as of its last checkpoint, with the snapshot taken then.
+    /// The index as of its last savepoint, with the snapshot taken then.
     pub fn open(store: Arc<dyn PageStore>, tuning: Tuning) -> Result<(Self, Option<Vec<u8>>)> {
         let pages = Pages::new(store);
         let column =
@@ -127,14 +127,14 @@ impl Index {
             snapshot_bytes: Some(0),
         };
         let (mut stored, mut snapshot) = (None, None);
-        if let Some((Manifest { checkpoint, runs }, object)) = Manifest::read(&pages)? {
-            let [entries, hashes] = checkpoint.columns.map(|stored| Column::load(&pages, stored));
+        if let Some((Manifest { savepoint, runs }, object)) = Manifest::read(&pages)? {
+            let [entries, hashes] = savepoint.columns.map(|stored| Column::load(&pages, stored));
             let runs = runs.map(|runs| runs.into_iter().map(Run::new).map(Arc::new).collect());
-            state.size = checkpoint.size;
+            state.size = savepoint.size;
             state.columns = [entries?, hashes?];
-            state.view = Arc::new(View { runs, checkpoints: Vec::new() });
-            snapshot = Some(pages.read_object(checkpoint.snapshot)?);
-            stored = Some((checkpoint, object));
+            state.view = Arc::new(View { runs, savepoints: Vec::new() });
+            snapshot = Some(pages.read_object(savepoint.snapshot)?);
+            stored = Some((savepoint, object));
         }
         let contents = Arc::new(Contents { pages, tuning, state: RwLock::new(state) });
         let worker = Worker::new(contents.clone(), Indexer::new(stored));
@@ -161,15 +161,15 @@ impl Index {
         state.unsaved.1 += std::mem::take(&mut batch.bytes);
     }
 
-    /// Whether the tail has reached one `share`th of what a checkpoint is taken for.
+    /// Whether the tail has reached one `share`th of what a savepoint is taken for.
     pub fn has_tail(&self, share: u64) -> bool {
         let (tuning, state) = (&self.contents.tuning, self.contents.state.read());
         let (entries, bytes) = state.unsaved;
         // A large snapshot is not worth writing again for less journal than its own size.
-        let is_long = entries * share >= tuning.checkpoint_entries
-            || bytes * share >= tuning.checkpoint_bytes;
+        let is_long =
+            entries * share >= tuning.savepoint_entries || bytes * share >= tuning.savepoint_bytes;
         is_long && bytes >= state.snapshot_bytes.unwrap_or(0)
-            || state.memtable.rows() * share as usize >= tuning.checkpoint_rows
+            || state.memtable.rows() * share as usize >= tuning.savepoint_rows
     }
 
     /// Whether a start would have to read the whole journal, as after a repair.
@@ -177,14 +177,14 @@ impl Index {
         self.contents.state.read().snapshot_bytes.is_none()
     }
 
-    /// Hands the tail to the indexer. Only a checkpoint with a snapshot can be started from, and
+    /// Hands the tail to the indexer. Only a savepoint with a snapshot can be started from, and
     /// none without may follow one with.
-    pub fn checkpoint(&self, snapshot: Option<Vec<u8>>) {
+    pub fn savepoint(&self, snapshot: Option<Vec<u8>>) {
         let mut state = self.contents.state.write();
         let successor = state.memtable.successor();
         state.snapshot_bytes = snapshot.as_ref().map(|snapshot| snapshot.len() as u64);
         state.unsaved = (0, 0);
-        let checkpoint = Checkpoint {
+        let savepoint = Savepoint {
             size: state.size,
             column_bytes: state
                 .columns
@@ -193,7 +193,7 @@ impl Index {
             memtable: std::mem::replace(&mut state.memtable, successor),
             snapshot,
         };
-        Arc::make_mut(&mut state.view).checkpoints.push(Arc::new(checkpoint));
+        Arc::make_mut(&mut state.view).savepoints.push(Arc::new(savepoint));
         drop(state);
         self.worker.wake();
     }
@@ -203,7 +203,7 @@ impl Index {
         self.worker.wait_for_backlog(BACKLOG_MAX)
     }
 
-    /// Waits for the checkpoints to be written. No later one will be.
+    /// Waits for the savepoints to be written. No later one will be.
     pub fn stop(&self) -> Result<()> {
         self.worker.stop()
     }
@@ -250,8 +250,8 @@ impl Index {
         for run in runs {
             is_suspected |= run.may_hold(pages, key, &bits)?;
         }
-        for checkpoint in &view.checkpoints {
-            greatest = greatest.max(checkpoint.memtable.latest(key));
+        for savepoint in &view.savepoints {
+            greatest = greatest.max(savepoint.memtable.latest(key));
         }
         if is_suspected {
             let values = self.values_in(runs, Row { key, value: 0 }, usize::MAX)?;
@@ -267,8 +267,8 @@ impl Index {
         let view = state.view.clone();
         drop(state);
         let mut found = self.values_in(&view.runs[POSTINGS], Row { key, value: from }, limit)?;
-        for checkpoint in &view.checkpoints {
-            checkpoint.memtable.postings(key, from, &mut found);
+        for savepoint in &view.savepoints {
+            savepoint.memtable.postings(key, from, &mut found);
         }
         found.append(&mut newest);
         found.truncate(limit);

@@ -144,7 +144,7 @@ impl RunWriter {
     }
 }
 
-/// Joins runs into one, a little at a time, so that a long merge holds up no checkpoint.
+/// Joins runs into one, a little at a time, so that a long merge holds up no savepoint.
 pub(super) struct Merge {
     pub inputs: Vec<Arc<Run>>,
     /// The inputs that have rows left, each with its least one.

@@ -39,7 +39,7 @@ fn grow(index: &Index, seed: u64, size: u64) {
         index.make_room().unwrap();
         index.extend(&[entry * 7], &mut batch);
         if index.has_tail(1) {
-            index.checkpoint(Some(index.size().to_le_bytes().into()));
+            index.savepoint(Some(index.size().to_le_bytes().into()));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{At, LogError, Result};
 
 /// A full disk can hang sled for ever. A step that takes this long is taken for that.
 const STEP_TIME_MAX: Duration = Duration::from_secs(30);
-/// Steps allowed after the last checkpoint when closing, so that short-lived processes tidy up too.
+/// Steps allowed after the last savepoint when closing, so that short-lived processes tidy up too.
 const CLOSING_STEPS: u32 = 16;
 
 pub(super) struct Worker {
@@ -27,7 +27,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Control {
-    /// Here until the thread takes it, which is at the first checkpoint.
+    /// Here until the thread takes it, which is at the first savepoint.
     indexer: Option<Indexer>,
     thread: Option<JoinHandle<()>>,
     has_work: bool,
@@ -42,7 +42,7 @@ impl Worker {
         Self { shared: Arc::new(Shared { contents, control, changed: Condvar::new() }) }
     }
 
-    /// Says that a checkpoint waits. A failure to write it shows in `wait_for_backlog`.
+    /// Says that a savepoint waits. A failure to write it shows in `wait_for_backlog`.
     pub fn wake(&self) {
         let Shared { contents, control, changed } = &*self.shared;
         let control = &mut *control.lock();
@@ -65,12 +65,12 @@ impl Worker {
         }
     }
 
-    /// Waits until at most `checkpoints` are unwritten.
-    pub fn wait_for_backlog(&self, checkpoints: usize) -> Result<()> {
-        self.wait_until(|_| self.shared.contents.backlog() <= checkpoints)
+    /// Waits until at most `savepoints` are unwritten.
+    pub fn wait_for_backlog(&self, savepoints: usize) -> Result<()> {
+        self.wait_until(|_| self.shared.contents.backlog() <= savepoints)
     }
 
-    /// Lets the thread write the checkpoints that wait, and ends it.
+    /// Lets the thread write the savepoints that wait, and ends it.
     pub fn stop(&self) -> Result<()> {
         self.shared.control.lock().is_stopping = true;
         self.shared.changed.notify_all();

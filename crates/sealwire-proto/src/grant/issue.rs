@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Approvers, Body, Budget, Grant, Link, Rule, SealedTree, Terms};
-use crate::admission::check_arguments;
 use crate::cbor::Wire;
 use crate::constraint::{Arguments, Condition, Constraint, Field};
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_BYTES_MAX, GRANT_SALTS_MAX, SEAL_GRANTS_MAX};
@@ -374,7 +373,7 @@ impl Rule {
     }
 
     fn check_payload(&self, payload: PayloadRef<'_>) -> Result<(), IssueError> {
-        let amount = check_arguments(self, payload).or_else(|field| {
+        let amount = self.check_arguments(payload).or_else(|field| {
             let problem = format!("the exact payload fails the limits on `{field}`");
             fail(problem, "no call could pass, so change the payload or the limits")
         })?;
