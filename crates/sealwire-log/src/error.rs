@@ -67,6 +67,7 @@ pub enum LogError {
     NoSuchProof(String),
     /// A lookup failed, and its own error came back through the ledger as text.
     #[error(transparent)]
+    #[doc(hidden)]
     History(#[from] HistoryError),
     #[error("there is no log in {}", .0.display())]
     NoLog(PathBuf),
@@ -118,6 +119,7 @@ impl LogError {
     }
 }
 
+#[doc(hidden)]
 impl From<LogError> for HistoryError {
     fn from(error: LogError) -> Self {
         Self(error.to_string())

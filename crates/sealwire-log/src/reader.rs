@@ -65,11 +65,13 @@ impl Reader {
     }
 
     /// The RFC 6962 root hash of the first `size` entries.
+    #[doc(hidden)]
     pub fn root(&self, size: u64) -> Result<Digest, HistoryError> {
         Ok(self.tree().root(size)?)
     }
 
     /// What `entry` is in the log's tree.
+    #[doc(hidden)]
     pub fn leaf_hash(&self, entry: u64) -> Result<Digest, LogError> {
         match self.size() {
             size if entry >= size => Err(LogError::NoSuchEntry { entry, size }),
@@ -78,11 +80,13 @@ impl Reader {
     }
 
     /// The audit path of `entry` in the tree of the first `size` entries.
+    #[doc(hidden)]
     pub fn prove_inclusion(&self, entry: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
         Ok(self.tree().prove_inclusion(entry, size)?)
     }
 
     /// The proof that the tree of `size` entries extends that of `old_size`.
+    #[doc(hidden)]
     pub fn prove_consistency(&self, old_size: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
         Ok(self.tree().prove_consistency(old_size, size)?)
     }
@@ -92,6 +96,7 @@ impl Reader {
     }
 }
 
+#[doc(hidden)]
 impl History for Reader {
     fn entry(&self, number: u64) -> Result<Arc<Entry>, HistoryError> {
         Ok(self.0.entry(number)?)

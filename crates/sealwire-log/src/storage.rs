@@ -222,6 +222,7 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+#[doc(hidden)]
 impl Backend for MemoryDisk {
     fn open_journal(&self) -> Result<Arc<dyn Journal>> {
         Ok(Arc::new(FileJournal::open(self.mount(), Tuning::MEMORY.file_bytes)?))

@@ -143,6 +143,7 @@ macro_rules! checked_name {
                 )))
             }
         }
+        #[doc(hidden)]
         impl Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 put_string(out, major::TEXT, self.0.as_bytes());

@@ -313,6 +313,7 @@ wire_pointer!(Box, Arc);
 #[macro_export]
 macro_rules! wire_struct {
     ($name:ident) => {
+        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
@@ -325,6 +326,7 @@ macro_rules! wire_struct {
         }
     };
     ($name:ident { $($field:ident),+ $(,)? } $(where $check:path)?) => {
+        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 $crate::cbor::put_array(out, [$(stringify!($field)),+].len());
@@ -346,6 +348,7 @@ macro_rules! wire_enum {
     ($name:ident {
         $($tag:literal => $variant:ident $({ $($field:ident),+ })? $(($inner:ident))?),+ $(,)?
     }) => {
+        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {

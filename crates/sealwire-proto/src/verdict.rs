@@ -178,6 +178,7 @@ impl From<Code> for Verdict {
     }
 }
 
+#[doc(hidden)]
 impl From<Malformed> for Verdict {
     fn from(malformed: Malformed) -> Self {
         match malformed {
@@ -188,6 +189,7 @@ impl From<Malformed> for Verdict {
 }
 
 /// A bare code, or `[code, detail]` when there is any detail.
+#[doc(hidden)]
 impl Wire for Verdict {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

@@ -33,6 +33,7 @@ words!(
     4 => Revoke "revoke",
 });
 
+#[doc(hidden)]
 impl From<&Kind> for EnvelopeKind {
     fn from(kind: &Kind) -> Self {
         match kind {
@@ -141,6 +142,7 @@ impl Row {
     }
 
     /// All the rows of entry `number`, with what `history` says became of them.
+    #[doc(hidden)]
     pub fn of_entry(
         history: &impl History,
         number: u64,

@@ -136,6 +136,7 @@ pub struct GrantLink {
     pub rules: Vec<String>,
 }
 
+#[doc(hidden)]
 impl From<&Link> for GrantLink {
     fn from(link: &Link) -> Self {
         let terms = link.terms();
