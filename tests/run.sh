@@ -41,3 +41,4 @@ step tests/python/run.sh
 step tests/mcp/run.sh
 step tests/tlog/check.sh "${CARGO_TARGET_DIR:-target}/debug/sealwire"
 step tests/page/run.sh
+step tests/install.sh

@@ -34,10 +34,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use setting::Setting;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
-
 /// Signed, authorized and durably logged messages between agents
 #[derive(Parser)]
 #[command(
