@@ -183,6 +183,10 @@ impl Draft {
             let problem = format!("two rules have the pattern {}", pair[0].pattern);
             return fail(problem, "only one can apply, so merge them or issue two grants");
         }
+        // A rule cannot bind its own issuer, who could as well issue another.
+        if depth > 0 && self.holder != issuer {
+            check_no_self_approval(self.holder, &rules, parent.as_ref())?;
+        }
         let body = Body::of(Terms {
             version: Version,
             nonce: random(),
@@ -293,6 +297,30 @@ fn check_parent(parent: &Grant, issuer: Identity, now: Time) -> Result<(), Issue
         fail(format!("the parent is not a valid chain ({})", verdict.code), "ask for a new one")
     } else {
         Ok(())
+    }
+}
+
+/// An approver who may delegate could hand the grant to a second key, and approve that key's calls.
+fn check_no_self_approval(
+    holder: Identity,
+    rules: &[Rule],
+    parent: Option<&Grant>,
+) -> Result<(), IssueError> {
+    let links = parent.into_iter().flat_map(|parent| parent.chain().ancestry());
+    let above = links.flat_map(|link| &link.terms().rules).filter(|above| {
+        let overlaps =
+            |own: &Rule| above.pattern.covers(&own.pattern) || own.pattern.covers(&above.pattern);
+        rules.iter().any(overlaps)
+    });
+    let names_holder = |rule: &&Rule| rule.approvers.iter().any(|it| it.among.contains(&holder));
+    match rules.iter().chain(above).find(names_holder) {
+        None => Ok(()),
+        Some(Rule { pattern, .. }) => fail(
+            format!(
+                "the holder is an approver of {pattern}, and could approve calls of a second key of its own"
+            ),
+            "give it a depth of 0, or leave it out of the approvers",
+        ),
     }
 }
 

@@ -154,6 +154,20 @@ fn a_rule_that_no_call_could_satisfy_is_an_error() {
 }
 
 #[test]
+fn an_approver_is_not_given_a_grant_that_it_could_delegate() {
+    let (problem, remedy) = ("a second key of its own", "a depth of 0");
+    assert_fails(root(|it| only(it).approvers = approvers(1, &[Planner, Bob])), problem, remedy);
+    root(|it| (only(it).approvers, it.depth) = (approvers(1, &[Planner, Bob]), Some(0))).unwrap();
+
+    let watched: Change =
+        |it| (only(it).approvers, it.depth) = (approvers(1, &[Worker, Bob]), Some(2));
+    child(watched, keep).unwrap();
+    assert_fails(child(watched, |it| it.depth = Some(1)), problem, remedy);
+    let others: Change = |it| (only(it).approvers, it.depth) = (approvers(1, &[Bob]), Some(1));
+    assert_fails(child(watched, others), problem, remedy);
+}
+
+#[test]
 fn a_misspelt_constraint_is_an_error() {
     let error = "path undr /srv/a".parse::<Condition>().unwrap_err().to_string();
     assert!(error.contains("undr") && error.contains("`under`"), "{error}");
