@@ -69,6 +69,7 @@ def test_evidence_is_checked_offline_and_has_payloads_only_if_asked(nodes):
 
 def test_erased_payloads_are_gone_and_their_step_never_runs_again(nodes):
     alice, worker, _ = nodes
+    assert alice.erase(task="report", originator=worker).wait() == (0, 0)
     assert alice.erase(task="report").wait() == (2, 0)
     assert [row.payload_bytes for row in alice.query(task="report").wait()] == [None, None]
     with pytest.raises(sealwire.Refused, match="erased"):

@@ -60,7 +60,8 @@ def test_the_readmes_first_call(spawn, tmp_path):
         (tmp_path / command.split()[1]).write_text("\n".join(lines))
         processes.append(spawn("sh", "-c", f'PATH="$0:$PATH"; exec {command}', COMMAND.parent))
     _, caller = processes
-    assert caller.communicate() == ("HELLO\n", "")
+    rows = [("request", "admitted"), ("reply", "admitted")]
+    assert caller.communicate() == (f"HELLO\n{rows}\n", "")
 
 
 def test_the_guides_code(script):

@@ -62,7 +62,9 @@ async def test_each_limit_holds(world):
         ({"rules": [{"allow": "pay.send"}], "where": "a = 1"}, sealwire.Invalid, "in each rule"),
         ({"rules": [{"allow": "pay.send", "ttl": 1}]}, TypeError, "ttl"),
         ({"uses": 1}, sealwire.IssueError, "audience"),
-        ({"use": 1}, TypeError, "use"),
+        ({"use": 1}, TypeError, "did you mean 'uses'"),
+        ({"rules": [{"allow": "pay.send", "wher": "a = 1"}]}, TypeError, "did you mean 'where'"),
+        ({"approvers": ["ghost"], "approvals": 1}, TypeError, "did you mean 'approv"),
         ({"budget": {}}, sealwire.Invalid, "empty"),
         ({"where": []}, sealwire.Invalid, "empty"),
         ({"where": "amount ~ 3"}, sealwire.Invalid, "amount"),
@@ -75,6 +77,20 @@ async def test_no_slip_gives_a_wider_grant(world, terms, error, words):
     await world.start()
     with pytest.raises(error, match=words):
         world.alice.task(allow="pay.*").grant(world.worker, **terms)
+
+
+async def test_each_kind_of_misspelt_keyword_gets_a_suggestion(world):
+    await world.start()
+    alice, task = world.alice, world.alice.task()
+    for meant, slip in {
+        "listen": lambda: world.swarm.node(lisen="127.0.0.1:0"),
+        "ttl": lambda: alice.task(TTL="5m"),
+        "timeout": lambda: task.call(world.tools, "pay.list", time_out=1),
+        "verdict": lambda: alice.query(verdit="replay"),
+        "notify": lambda: task.revoke(notfy=world.tools),
+    }.items():
+        with pytest.raises(TypeError, match=f"did you mean '{meant}'"):
+            await slip()
 
 
 async def test_standing_authority_is_issued_without_running(world):
@@ -134,7 +150,7 @@ async def test_a_handler_has_only_what_was_delegated(world):
 
 async def test_two_of_two_approvals_allow_one_call(world):
     people = [world.swarm.node(), world.swarm.node()]
-    grant = (await started(world)).grant(world.worker, approvers=people, approvals_needed=2)
+    grant = (await started(world)).grant(world.worker, approvers=people)
 
     def pay(approvals):
         return world.worker.join(grant).call(world.tools, "pay.send", {"n": 5}, approvals=approvals)

@@ -140,9 +140,15 @@ pub fn expected(what: &str, found: &Bound<'_, PyAny>) -> PyErr {
     PyTypeError::new_err(format!("expected {what}, not {found}"))
 }
 
-/// A misspelt limit or filter must not be passed over.
-pub fn unexpected(keyword: &str) -> PyErr {
-    PyTypeError::new_err(format!("unexpected keyword argument {keyword:?}"))
+/// A misspelt limit or filter must not be passed over. `options` names the class in
+/// `sealwire._options` that lists the right ones.
+pub fn unexpected(keyword: &str, options: &str) -> PyErr {
+    let error = Python::attach(|py| {
+        let module = py.import("sealwire._options")?;
+        let error = module.call_method1("unexpected", (keyword, module.getattr(options)?))?;
+        Ok(PyErr::from_value(error))
+    });
+    error.unwrap_or_else(|failure| failure)
 }
 
 /// Calls `each` with the name and value of every keyword argument.

@@ -249,7 +249,7 @@ fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Gran
         "task" => given(builder, value, |b, name: String| b.task(&name)),
         "principal" => given(builder, value, |b, name: String| b.principal(name)),
         "rules" => Ok(builder),
-        _ => Err(unexpected(name)),
+        _ => Err(unexpected(name, "NodeTerms")),
     })?;
     let Some(rules) = terms.get_item("rules")? else { return Ok(builder) };
     let rules: Vec<Bound<'_, PyDict>> = rules.extract()?;
@@ -267,7 +267,7 @@ fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Gran
             ));
         }
         let builder = if index > 0 || has_own_rule { builder.and() } else { builder };
-        with_rule(builder, rule, |_, name, _| Err(unexpected(name)))
+        with_rule(builder, rule, |_, name, _| Err(unexpected(name, "Rule")))
     })
 }
 
@@ -296,9 +296,11 @@ fn with_rule<'py>(
         // `None` is a payload like any other.
         "payload" => Ok(builder.payload(&value.extract::<Value>()?.0)),
         "approvers" => {
+            let Some(Many::<PeerText>(among)) = value.extract()? else { return Ok(builder) };
+            let all = u8::try_from(among.len()).map_err(|_| invalid("too many approvers"))?;
             let Number(needed) =
-                rule.get_item("approvals_needed")?.map_or(Ok(Number(1)), |n| n.extract())?;
-            given(builder, value, |b, Many::<PeerText>(among)| b.approvers(needed, among))
+                rule.get_item("approvals_needed")?.map_or(Ok(Number(all)), |n| n.extract())?;
+            Ok(builder.approvers(needed, among))
         }
         "approvals_needed" => match rule.get_item("approvers")?.is_some_and(|all| !all.is_none()) {
             true => Ok(builder),

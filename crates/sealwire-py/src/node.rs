@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::log::Erasure;
-use sealwire::{NodeBuilder, Position, Revocation, Revoke, TaskId};
+use sealwire::{NodeBuilder, Position, Revocation, Revoke, TaskId, ToPeer};
 use tokio::sync::{Mutex, oneshot};
 
 use crate::call::CallHandle;
@@ -75,7 +75,7 @@ impl Builder {
                 "handlers_per_task" => {
                     given(builder, value, |b, Number(most)| b.handlers_per_task(most))
                 }
-                _ => Err(unexpected(name)),
+                _ => Err(unexpected(name, "Settings")),
             });
         builder.map(Self::from)
     }
@@ -225,12 +225,20 @@ impl Node {
         Ok(Operation::new(async move { node.query(filter).await.map(crate::query::Rows) }))
     }
 
-    fn erase(&self, task: Option<&str>, before: Option<Moment>) -> Operation {
+    fn erase(
+        &self,
+        task: Option<&str>,
+        originator: Option<PeerText>,
+        before: Option<Moment>,
+    ) -> PyResult<Operation> {
         let (node, task) = (self.0.clone(), task.map(TaskId::uuid_of));
-        let erasure = Erasure { task, originator: None, before: before.map(|moment| moment.0) };
-        Operation::new(to_the_end(async move {
+        let originator =
+            originator.map(|peer| peer.to_peer(&node.aliases())).transpose().or_raise()?;
+        let originator = originator.map(|peer| peer.identity());
+        let erasure = Erasure { task, originator, before: before.map(|moment| moment.0) };
+        Ok(Operation::new(to_the_end(async move {
             node.erase(erasure).await.map(|erased| (erased.payloads, erased.in_use))
-        }))
+        })))
     }
 
     fn head(&self) -> Operation {
@@ -261,7 +269,7 @@ pub fn revoke(revoke: Revoke, options: &Bound<'_, PyDict>) -> PyResult<Operation
         }
         "standing" => given(revoke, value, |r, AnyGrant(grant)| r.standing(&grant)),
         "timeout" => given(revoke, value, |r, Span(timeout)| r.timeout(timeout)),
-        _ => Err(unexpected(name)),
+        _ => Err(unexpected(name, "RevokeOptions")),
     })?;
     Ok(Operation::new(async move { revoke.await.map(fields) }))
 }

@@ -24,7 +24,7 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
             ($($field:ident = $value:expr,)*) => {
                 match name {
                     $(stringify!($field) => filter.$field = if is_given { Some($value) } else { None },)*
-                    _ => return Err(unexpected(name)),
+                    _ => return Err(unexpected(name, "Filter")),
                 }
             };
         }

@@ -27,7 +27,7 @@ impl Task {
             "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
             "principal" => given(builder, value, |b, name: String| b.principal(name)),
             "under" => given(builder, value, |b, AnyGrant(standing)| b.under(&standing)),
-            _ => Err(unexpected(name)),
+            _ => Err(unexpected(name, "TaskTerms")),
         })?;
         builder.open().map(Self).or_raise()
     }
@@ -48,7 +48,7 @@ macro_rules! with_options {
                 approvals.into_iter().fold(r, |r, approval| r.approval(approval.0))
             }),
             "traceparent" => given(request, value, |r, text: String| r.traceparent(text)),
-            _ => Err(unexpected(name)),
+            _ => Err(unexpected(name, "CallOptions")),
         })?
     };
 }

@@ -314,3 +314,23 @@ async fn an_auditor_finds_who_caused_a_refusal_among_twenty_nodes() -> sealwire:
     assert!(without.text().contains(&missing), "{}", without.text());
     Ok(())
 }
+
+#[test]
+fn erasing_a_name_that_two_originators_use_needs_the_originator() {
+    let (world, _tools) = World::with_tools(&["bob"], "--exec echo=cat");
+    let call = |name| format!("-d {name} call tools echo 1 --task report");
+    world.ok(&call("alice"));
+    // A stranger who only claims the name does not stand in the way.
+    world.fails(&call("bob"), 3, "untrusted_root");
+    world.ok("-d tools log erase --task report --before 30d");
+    world.ok("-d tools trust add bob echo");
+    world.ok(&call("bob"));
+    world.fails("-d tools log erase --task report", 1, &world.ok("-d bob id"));
+    for name in ["bob", "alice"] {
+        let erased =
+            world.run(&format!("-d tools log erase --task report --originator {name} --json"));
+        let erased: serde_json::Value = serde_json::from_slice(&erased.stdout).unwrap();
+        // A reply stays until its receipt has come.
+        assert!(matches!(erased["payloads"].as_u64(), Some(1 | 2)), "{name}: {erased}");
+    }
+}

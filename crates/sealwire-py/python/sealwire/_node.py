@@ -321,10 +321,17 @@ class Node:
         return Pending("Node.query", rows)
 
     def erase(
-        self, *, task: str | UUID | None = None, before: Moment | None = None
+        self,
+        *,
+        task: str | UUID | None = None,
+        originator: Peer | None = None,
+        before: Moment | None = None,
     ) -> Pending[Erased]:
-        """Erase a task's payloads, or older ones, from this log. Headers and all proofs stay."""
-        erasing = self._node.erase(None if task is None else str(task), before)
+        """Erase a task's payloads, or older ones, from this log. Headers and all proofs stay.
+
+        If several identities have a task of that name, `originator` must say whose.
+        """
+        erasing = self._node.erase(None if task is None else str(task), originator, before)
         return Pending("Node.erase", perform(erasing, Erased._make))
 
     def head(self) -> Pending[str]:

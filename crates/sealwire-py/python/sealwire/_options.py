@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 from uuid import UUID
 
@@ -62,7 +63,7 @@ class Rule(TypedDict, total=False):
     payload: Any
     """Allows only this very payload."""
     approvers: Peer | Iterable[Peer] | None
-    """Has each call approved by one of these, or by `approvals_needed` of them."""
+    """Has each call approved by all of these, or by `approvals_needed` of them."""
     approvals_needed: int
 
 
@@ -152,3 +153,11 @@ class Filter(TypedDict, total=False):
     after: int | None
     """For paging: the last position already seen."""
     limit: int | None
+
+
+def unexpected(keyword: str, options: type) -> TypeError:
+    """The error for a keyword that is not among `options`, with the nearest that is."""
+    known = list(options.__annotations__)
+    nearest = get_close_matches(keyword.lower(), known, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"there are {', '.join(known)}"
+    return TypeError(f"unexpected keyword argument {keyword!r}; {advice}")

@@ -1,14 +1,15 @@
 //! Erasing payloads, archiving old entries, and the retention that erases by itself.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use sealwire_log::{Erasure, ExportHeader, Log, Reader};
-use sealwire_proto::Time;
+use sealwire_log::{Direction, Erasure, ExportHeader, Filter, Log, Reader};
 use sealwire_proto::record::Event;
+use sealwire_proto::{Code, Time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -39,13 +40,17 @@ pub struct Archived {
 impl Node {
     /// Erases payloads with their salts from this node's log. Headers, verdicts and all proofs stay,
     /// and an erased request's idempotency key answers `erased`. Backups, exports, archives and peers
-    /// keep their copies.
+    /// keep their copies. If several originators have a task of the name, it must say whose.
     pub async fn erase(&self, erasure: Erasure) -> Result<Erased> {
         if erasure.task.is_none() && erasure.before.is_none() {
             return Err(Error::Invalid("name the task, or the time before which to erase".into()));
         }
         let _turn = self.core.upkeep.lock().await;
         let reader = self.reader().await?;
+        if let (Some(task), None) = (erasure.task, erasure.originator) {
+            let reader = reader.clone();
+            blocking(move || check_one_originator(&reader, task)).await?;
+        }
         let (mut retained, mut erased) = (reader.first_retained()?, Erased::default());
         let mut from = Some(retained);
         while let Some(first) = from {
@@ -85,6 +90,9 @@ impl Node {
             let why = "erasure does not reach archives, so keep them outside the node's directory";
             return Err(Error::Invalid(why.into()));
         }
+        // Also with nothing to move, so that `--archives` can always name it.
+        let make = Error::io(format!("make {}", to.as_ref().display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&to).map_err(make)?;
         let mut archived = Archived::default();
         loop {
             let (head, reader, to) =
@@ -121,6 +129,26 @@ impl Node {
     }
 }
 
+/// Erasing cannot be undone, and a name does not say whose task it is. A refused envelope only claims
+/// its originator.
+fn check_one_originator(reader: &Reader, task: uuid::Uuid) -> Result<()> {
+    let mut originators = BTreeSet::new();
+    for row in reader.query(&Filter { task: Some(task), ..Filter::default() }) {
+        let row = row?;
+        if row.direction == Direction::Out || row.verdict == Some(Code::Admitted) {
+            originators.extend(row.originator);
+        }
+    }
+    if originators.len() < 2 {
+        return Ok(());
+    }
+    let all: Vec<_> = originators.iter().map(ToString::to_string).collect();
+    Err(Error::Invalid(format!(
+        "several have a task of that name, so name its originator: {}",
+        all.join(", ")
+    )))
+}
+
 /// Those that `call` saved hold their calls' arguments.
 fn erase_approval_requests(folder: &Path, erasure: &Erasure) -> io::Result<()> {
     for file in folder.exists().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
@@ -144,7 +172,6 @@ fn write_archive(reader: &Reader, header: &ExportHeader, to: &Path) -> Result<Pa
     let log = header.head.map(|head| head.log.to_string()).unwrap_or_default();
     let path = to.join(format!("{log}-{:020}.archive", header.first));
     let failed = || Error::io(format!("write {}", path.display()));
-    DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(failed())?;
     let file = tempfile::NamedTempFile::new_in(to).map_err(failed())?;
     reader.export(header, &mut BufWriter::new(file.as_file()))?;
     file.as_file().sync_all().map_err(failed())?;
