@@ -90,7 +90,11 @@ impl Config {
             config.peers.insert(&name, peer)?;
         }
         for (root, patterns) in written.trust {
-            let root = config.peers.resolve(&root)?.identity();
+            let root = config
+                .peers
+                .resolve(&root)
+                .map_err(|error| ParseError(format!("[trust]: {error}")))?
+                .identity();
             let patterns = match patterns {
                 Patterns::One(pattern) => vec![pattern],
                 Patterns::Many(patterns) => patterns,

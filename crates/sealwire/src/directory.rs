@@ -40,11 +40,20 @@ pub fn parse_key(text: &str) -> Result<Keypair> {
              make one with `openssl genpkey -algorithm ed25519`"
         ))
     };
-    // Secret stores and editors indent it, pad it or write its line ends as `\n`.
-    let text = text.trim_start_matches('\u{feff}').replace("\\n", "\n");
-    let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
-    let pem = lines.collect::<Vec<_>>().join("\n");
-    if !pem.contains("BEGIN OPENSSH") {
+    // Secret stores and editors indent it, pad it, or write its line ends as `\n` or as spaces.
+    let text = text.replace("\\n", "\n");
+    let block = text.split_once("-----BEGIN ").and_then(|(_, rest)| rest.split_once("-----"));
+    let (label, rest) = match block {
+        Some(("ENCRYPTED PRIVATE KEY", _)) => return Err(unfit(&"it has a passphrase")),
+        Some(("PUBLIC KEY", _)) => return Err(unfit(&"it is a public key")),
+        Some(block) => block,
+        None if text.starts_with("ssh-") => return Err(unfit(&"it is a public key")),
+        None => return Err(unfit(&"it has no BEGIN line")),
+    };
+    let (body, _) = rest.split_once("-----END").ok_or_else(|| unfit(&"it has no END line"))?;
+    let body = body.split_whitespace().collect::<Vec<_>>().join("\n");
+    let pem = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----");
+    if label != "OPENSSH PRIVATE KEY" {
         let key = SigningKey::from_pkcs8_pem(&pem).map_err(|error| unfit(&error))?;
         return Ok(Keypair::from_seed(key.as_bytes()));
     }

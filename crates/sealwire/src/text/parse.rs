@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
+use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, ZonedDateTime};
 use sealwire_proto::grant::Grant;
@@ -15,7 +16,13 @@ pub fn parse_span(text: &str) -> Result<Duration, ParseError> {
         Err(_) => signed_span(text).and_then(|span| span.try_into().ok()),
     };
     span.ok_or_else(|| {
-        ParseError(format!("{text:?} is not a span of time: write it as in 30s, 5m, 1h30m or 7d"))
+        let is_calendar = |span: Span| span.get_years() != 0 || span.get_months() != 0;
+        ParseError(match text.trim().to_lowercase().parse().is_ok_and(is_calendar) {
+            true => {
+                format!("months and years differ in length, so write {text:?} in days, as in 30d")
+            }
+            false => format!("{text:?} is not a span of time: write it as in 30s, 5m, 1h30m or 7d"),
+        })
     })
 }
 
@@ -32,50 +39,68 @@ pub fn check_age(text: &str) -> Result<&str, ParseError> {
 }
 
 fn signed_span(text: &str) -> Option<SignedDuration> {
-    let span: Span = text.trim().to_lowercase().parse().ok()?;
+    let span: Span = text.trim().to_lowercase().replace(" and ", " ").parse().ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
 }
 
-/// Reads a time in RFC 3339 or RFC 2822, a date, a time of today, `now`, `today`, `yesterday`,
-/// `tomorrow`, Unix seconds, or a span: `10m` and `10m ago` are past, and `in 10m` is to come. With
-/// no offset it is local time.
+/// Reads a time in RFC 3339 or RFC 2822, `now`, Unix seconds or milliseconds, a day (`2027-01-31`,
+/// `31 Jan 2027`, `yesterday`), a time of day (`09:30`, `9pm`) or both, or a span: `10m` and `10m ago`
+/// are past, and `in 10m` is to come. With no offset it is local time.
 pub fn parse_time(text: &str, now: Time) -> Result<Time, ParseError> {
     let time = instant(&text.trim().to_lowercase(), Timestamp::from(now));
     time.map(Time::from).ok_or_else(|| {
         ParseError(format!(
             "{text:?} is not a time: write it year first, as in 2027-01-31 or \
-             2027-01-31T09:30Z, or as in 09:30, yesterday, `10m ago` or `in 2h`"
+             2027-01-31T09:30+01:00, or as in 09:30, yesterday, `10m ago` or `in 2h`"
         ))
     })
 }
 
 fn instant(text: &str, now: Timestamp) -> Option<Timestamp> {
-    let (offset, digits) = (text.replace('/', "-"), text.trim_start_matches('@'));
-    let offset = offset.replace(" utc", "z").replace(" +", "+").replace(" -", "-");
-    let today = || now.to_zoned_datetime(TimeZone::system()).date();
-    let local: DateTime = match text {
+    let (dashed, digits) = (text.replace('/', "-"), text.trim_start_matches('@'));
+    let iso = dashed.replace(" utc", "z").replace(" +", "+").replace(" -", "-");
+    let (civil, zone) = match dashed.strip_suffix(" utc").or(dashed.strip_suffix(" gmt")) {
+        Some(civil) => (civil, TimeZone::UTC),
+        None => (&*dashed, TimeZone::system()),
+    };
+    let today = now.to_zoned_datetime(zone.clone()).date();
+    let is_unix = |length| digits.len() == length && digits.bytes().all(|it| it.is_ascii_digit());
+    let civil: DateTime = match text {
         "now" => return Some(now),
-        "today" => today().into(),
-        "yesterday" => today().yesterday().ok()?.into(),
-        "tomorrow" => today().tomorrow().ok()?.into(),
-        _ if digits.len() == 10 && digits.bytes().all(|digit| digit.is_ascii_digit()) => {
-            return Timestamp::from_second(digits.parse().ok()?).ok();
-        }
-        _ if let Ok(time) = offset.parse() => return Some(time),
+        _ if is_unix(10) => return Timestamp::from_second(digits.parse().ok()?).ok(),
+        _ if is_unix(13) => return Timestamp::from_millisecond(digits.parse().ok()?).ok(),
+        _ if let Ok(time) = iso.parse() => return Some(time),
         _ if let Ok(time) = text.parse::<ZonedDateTime>() => return Some(time.timestamp()),
         _ if let Ok(time) = jiff::fmt::rfc2822::parse(text) => return Some(time.timestamp()),
-        _ if let Ok(time) = offset.parse() => time,
-        // A bare time would drop an offset without a word.
-        _ if text.contains(':') && text.chars().all(|c| c.is_ascii_digit() || ":.".contains(c)) => {
-            let padded = if text.find(':') == Some(1) { format!("0{text}") } else { text.into() };
-            today().to_datetime(padded.parse().ok()?)
-        }
+        _ if let Ok(time) = civil.parse() => time,
+        _ if let Some(time) = day_and_time(&civil.replace(',', ""), today) => time,
         _ if let Some(span) = text.strip_prefix("in ").or(text.strip_prefix('+')) => {
             return now.checked_add(signed_span(span)?).ok();
         }
         _ => return now.checked_sub(signed_span(text)?.abs()).ok(),
     };
-    Some(local.to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
+    Some(civil.to_zoned_datetime(zone).ok()?.timestamp())
+}
+
+/// A day, a time of day, or both. No format leaves it open which number is the month.
+fn day_and_time(text: &str, today: Date) -> Option<DateTime> {
+    const DATES: [&str; 5] = ["%Y-%m-%d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y"];
+    const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M %p", "%I %p"];
+    let named =
+        [("today", Ok(today)), ("yesterday", today.yesterday()), ("tomorrow", today.tomorrow())];
+    let named = named.into_iter().find_map(|(name, day)| day.ok().zip(text.strip_prefix(name)));
+    let written = DATES.iter().find_map(|format| {
+        let (fields, length) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        // A year of two digits would be one of the first century.
+        fields.to_date().ok().filter(|day| day.year() >= 1970).zip(text.get(length..))
+    });
+    let (day, time) = match named.or(written) {
+        Some((day, "")) => return Some(day.into()),
+        Some((day, rest)) => (day, rest.strip_prefix(' ')?.trim_start()),
+        None => (today, text),
+    };
+    let time = TIMES.iter().find_map(|format| jiff::civil::Time::strptime(format, time).ok());
+    Some(day.to_datetime(time?))
 }
 
 /// Reads one grant or several, one after another, however their lines were wrapped.
@@ -114,6 +139,8 @@ mod tests {
         for text in ["90m", "1h30m", "1h 30m", "1.5h", " 90 Minutes\r\n", "PT1H30M", "5400"] {
             assert_eq!(parse_span(text), Ok(Duration::from_mins(90)), "{text}");
         }
+        assert_eq!(parse_span("1 hour and 30 minutes"), Ok(Duration::from_mins(90)));
+        assert!(parse_span("1y").unwrap_err().0.contains("in days"));
         assert_eq!(parse_span("2d"), Ok(Duration::from_hours(48)));
         for text in ["", "-5m", "5m ago", "1 month", "soon", "inf", "nan"] {
             assert!(parse_span(text).is_err(), "{text}");
@@ -131,6 +158,11 @@ mod tests {
             "2027-01-31 04:30:00 -0500",
             "Sun, 31 Jan 2027 09:30:00 GMT",
             "1801387800",
+            "1801387800000",
+            "2027-1-31 9:30 GMT",
+            "January 31, 2027 9:30 AM UTC",
+            "31 Jan 2027 09:30 UTC",
+            "9:30am UTC",
             "10m",
             "10 minutes ago",
         ] {
@@ -139,7 +171,11 @@ mod tests {
         assert_eq!(parse_time("in 10m", time), Ok(now));
         assert_eq!(parse_time("2027-01-31", now), parse_time("2027-01-31 00:00", now));
         assert_eq!(parse_time("0:00", now), parse_time("today", now));
-        for text in ["01/02/2027", "31.01.2027", "2027", "09:30+01:00", ""] {
+        assert_eq!(parse_time("Jan 31 2027", now), parse_time("2027-01-31", now));
+        let evening = "2027-01-30T21:00:00Z".parse();
+        assert_eq!(parse_time("yesterday 9pm UTC", now).ok(), evening.ok());
+        let unclear = ["01/02/2027", "01/02/27", "31 Jan 27", "31.01.2027", "2027-01-31 09:30 EST"];
+        for text in unclear.into_iter().chain(["2027", "09:30+01:00", "2027-02-30", ""]) {
             assert!(parse_time(text, now).is_err(), "{text}");
         }
     }
