@@ -119,7 +119,8 @@ try_library
 enter 'wheel from the sdist'
 python3 -m venv environment
 environment/bin/pip install --quiet build
-bare environment/bin/python -m build --sdist --outdir . ../repository/crates/sealwire-py >build.log
+bare environment/bin/python -m build --sdist --outdir . ../repository/crates/sealwire-py >build.log 2>&1 ||
+    fail "$(cat build.log)"
 bare environment/bin/pip wheel --quiet sealwire-*.tar.gz
 environment/bin/pip install --quiet --no-index sealwire-*.whl
 try_wheel

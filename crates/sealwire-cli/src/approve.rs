@@ -1,16 +1,17 @@
 //! `sealwire approve`
 
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use sealwire::ApprovalRequest;
 
 use crate::{Setting, input, output};
 
 /// Show a call that needs approval, and print an approval of exactly that call, once
 ///
-/// The call is shown on stderr. If stdin is a terminal, you are asked first.
+/// The call is shown on stderr. On a terminal, you are asked first.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealwire -d manager approve payment.request > approval")]
 pub struct Approve {
@@ -28,11 +29,26 @@ impl Approve {
         output::note(setting.explainer()?.approval_request(&request));
         // Nobody is asked about a call that they cannot approve.
         let approval = issuer.approve(&request)?;
-        if io::stdin().is_terminal() && !self.yes {
+        if !self.yes
+            && let Some(mut terminal) = terminal()?
+        {
             output::note("Approve this call? [y/N]");
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            let mut answer = String::new();
+            terminal.read_line(&mut answer)?;
             ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
         }
         output::line(approval)
     }
+}
+
+/// Where a person answers, also one who has piped the request in.
+fn terminal() -> Result<Option<Box<dyn BufRead>>> {
+    Ok(if io::stdin().is_terminal() {
+        Some(Box::new(io::stdin().lock()))
+    } else if io::stderr().is_terminal() {
+        let terminal = File::open("/dev/tty").context("cannot ask; --yes approves unasked")?;
+        Some(Box::new(BufReader::new(terminal)))
+    } else {
+        None
+    })
 }

@@ -17,6 +17,10 @@ pub use sources::Archives;
 
 /// Verify, query and trace many nodes' logs: directories, exports, a collector's database, or the nodes themselves
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  sealwire audit verify ./alice ./worker tools.export
+  sealwire audit trace report ./alice ./worker tools.export")]
 pub enum Audit {
     Verify(verify::Verify),
     Query(Box<query::Query>),

@@ -30,6 +30,7 @@ const FILES: [(&str, &str); 3] = [
 ///
 /// It leaves its files and logs in a new folder, `sealwire-demo` or `sealwire-demo-2` and so on.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire demo")]
 pub struct Demo {
     /// Be one of the demo's agents, until stdin closes
     #[arg(long, hide = true)]

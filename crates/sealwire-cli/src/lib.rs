@@ -64,6 +64,7 @@ enum Command {
     Demo(demo::Demo),
     Init(init::Init),
     /// Print this directory's identity
+    #[command(after_help = "Example:\n  sealwire -d alice id")]
     Id,
     #[command(subcommand)]
     Trust(trust::Trust),
@@ -140,4 +141,49 @@ pub fn run(launcher: Vec<OsString>, arguments: impl IntoIterator<Item = OsString
         result
     };
     parsed.map_err(Into::into).and_then(run).map_or_else(|error| exit::report(&error), |()| 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The arguments of each example in a command's help.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let identity = sealwire::Keypair::from_seed(&[1; 32]).identity().to_string();
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let placeholders = ["did:key:z6Mk…", "$(sealwire -d alice id)", "$(sealwire -d tools id)"];
+        let help = placeholders.iter().fold(help, |help, text| help.replace(text, &identity));
+        let help = help.replace("\\\n", "").replace("source <(", "").replace(')', "");
+        let words = |line| shlex::split(line).unwrap().into_iter();
+        let lines = help.lines().filter(|line| line.starts_with("  sealwire "));
+        lines
+            .map(|line| {
+                words(line).take_while(|it| !it.starts_with(['<', '>', '&', '|'])).collect()
+            })
+            .collect()
+    }
+
+    fn check(command: &clap::Command, path: &[&str], faults: &mut Vec<String>) {
+        let examples = examples(command);
+        let is_own = |words: &Vec<String>| words.windows(path.len()).any(|run| run == path);
+        if !examples.iter().any(is_own) {
+            faults.push(format!("{path:?} has no example"));
+        }
+        for words in examples {
+            faults.extend(
+                Arguments::try_parse_from(&words).err().map(|it| format!("{words:?}: {it}")),
+            );
+        }
+        let parents = path.strip_prefix(&["sealwire"]).unwrap_or(path);
+        for below in command.get_subcommands().filter(|below| !below.is_hide_set()) {
+            check(below, &[parents, &[below.get_name()]].concat(), faults);
+        }
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_each_example_parses() {
+        let mut faults = Vec::new();
+        check(&Arguments::command(), &["sealwire"], &mut faults);
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+    }
 }

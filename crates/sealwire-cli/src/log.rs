@@ -13,12 +13,17 @@ use anyhow::Result;
 use sealwire::control::{self, Recover, Rerun};
 use sealwire::log::{Direction, Filter};
 use sealwire::{Directory, Outcome, Position};
+use serde_json::json;
 
 use crate::exit::{self, Exit};
 use crate::{Setting, output};
 
 /// Query, verify and look after the log
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  sealwire -d tools log query --since 1h
+  sealwire -d tools log verify")]
 pub enum Log {
     Query(Box<query::Query>),
     Verify(verify::Verify),
@@ -35,25 +40,36 @@ pub enum Log {
         after_help = "Example:\n  sealwire -d tools log backup /backups/tools-monday --with-key"
     )]
     Backup {
+        /// Where the copy goes
         #[arg(value_name = "DIR")]
         to: PathBuf,
         /// Copy the key too. A node can start from the copy only with its key
         #[arg(long)]
         with_key: bool,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
     },
     Move(moving::Move),
     /// Go on under a new log id, after the directory was restored or cloned
     ///
     /// Nothing that was open is run or resent, revocations stay, and counted grants from before are
     /// refused as `log_reset`.
-    Recover,
+    #[command(after_help = "Example:\n  sealwire -d tools log recover")]
+    Recover {
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// List the requests whose handlers were running when this node stopped
+    #[command(after_help = "Example:\n  sealwire -d tools log interrupted")]
     Interrupted {
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Have the running node run an interrupted request again. Its effects may happen twice
+    #[command(after_help = "Example:\n  sealwire -d tools log rerun 17003")]
     Rerun {
         /// As `log interrupted` shows it
         position: u64,
@@ -71,10 +87,15 @@ impl Log {
             Self::Export(command) => command.run(&directory).await,
             Self::Erase(command) => command.run(setting).await,
             Self::Archive(command) => command.run(&directory).await,
-            Self::Backup { to, with_key } => {
+            Self::Backup { to, with_key, json } => {
                 let spinner = crate::progress::Bar::spinner("copying");
                 let entries = directory.back_up(&Directory::new(&to), with_key)?;
                 drop(spinner);
+                if json {
+                    return output::json([
+                        json!({ "entries": entries, "to": to.to_string_lossy(), "with_key": with_key }),
+                    ]);
+                }
                 let key = if with_key { "with" } else { "without" };
                 output::line(format_args!(
                     "copied {entries} entries to {}, {key} the key",
@@ -82,8 +103,11 @@ impl Log {
                 ))
             }
             Self::Move(command) => command.run(&directory).await,
-            Self::Recover => {
+            Self::Recover { json } => {
                 let log = control::ask(&directory, Recover).await?;
+                if json {
+                    return output::json([json!({ "log": log.to_string() })]);
+                }
                 output::line(format_args!("recovered; the log's id is now {log}"))
             }
             Self::Interrupted { json } => {

@@ -41,6 +41,7 @@ pub enum Mcp {
         allow: Vec<Pattern>,
     },
     /// Give a principal a new task, so that the rule of two forgets what it has done
+    #[command(after_help = "Example:\n  sealwire -d gateway mcp reset alice")]
     Reset {
         #[arg(default_value = LOCAL)]
         principal: String,

@@ -9,14 +9,38 @@ use serde::Serialize;
 
 use crate::exit::Exit;
 
-/// A reader that has gone ends the command quietly.
+const CANNOT_WRITE: &str = "cannot write the output";
+
 pub fn bytes(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            Err(Exit(0, String::new()).into())
-        }
-        written => written.context("cannot write the output"),
+    streamed(|stdout| stdout.write_all(bytes).context(CANNOT_WRITE))
+}
+
+/// A reader that has gone ends the command quietly, however `write` reports it.
+fn streamed(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut stdout = Stdout { lock: io::stdout().lock(), is_closed: false };
+    let written = write(&mut stdout).and_then(|()| stdout.flush().context(CANNOT_WRITE));
+    if stdout.is_closed { Err(Exit(0, String::new()).into()) } else { written }
+}
+
+struct Stdout {
+    lock: io::StdoutLock<'static>,
+    is_closed: bool,
+}
+
+impl Stdout {
+    fn watch<T>(&mut self, act: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+        act(&mut self.lock)
+            .inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.watch(|out| out.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.watch(|out| out.flush())
     }
 }
 
@@ -81,11 +105,15 @@ pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
 }
 
 /// Stdout for bytes that are not text, which a terminal must not be given.
-pub fn binary() -> Result<impl Write> {
+pub fn binary(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     if io::IsTerminal::is_terminal(&io::stdout()) {
         return Err(crate::exit::usage(
             "this writes a binary file; redirect it, as in `> tools.export`",
         ));
     }
-    Ok(io::BufWriter::with_capacity(1 << 18, io::stdout().lock()))
+    streamed(|stdout| {
+        let mut buffered = io::BufWriter::with_capacity(1 << 18, stdout);
+        write(&mut buffered)?;
+        buffered.flush().context(CANNOT_WRITE)
+    })
 }

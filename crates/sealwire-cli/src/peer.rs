@@ -9,20 +9,30 @@ use crate::{Setting, output};
 
 /// Name peers, and see who is connected. A name carries no authority
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  sealwire -d alice peer add tools did:key:z6Mk…@tools.internal:7401
+  sealwire -d alice peer list")]
 pub enum Peers {
     /// Give a peer a name, or a new address
     #[command(
         after_help = "Example:\n  sealwire -d alice peer add tools did:key:z6Mk…@tools.internal:7401"
     )]
     Add {
+        /// What commands and sealwire.toml call it
         name: String,
         /// With no address, it is reached when it dials this node
         #[arg(value_name = "ID[@HOST:PORT]")]
         peer: Peer,
     },
     /// Forget a name
-    Remove { name: String },
+    #[command(after_help = "Example:\n  sealwire -d alice peer remove tools")]
+    Remove {
+        /// As `peer list` shows it
+        name: String,
+    },
     /// List the peers that have names or are connected
+    #[command(after_help = "Example:\n  sealwire -d alice peer list --json")]
     List {
         /// Print one JSON object a line
         #[arg(long)]

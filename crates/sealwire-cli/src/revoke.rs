@@ -111,6 +111,7 @@ fn print(revocations: &[Revocation], names: &Explainer, as_json: bool) -> Result
 
 /// List this node's revocations, with who has receipted each and who has not
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d planner revocations --pending")]
 pub struct List {
     /// Only those that some peer has yet to answer
     #[arg(long)]

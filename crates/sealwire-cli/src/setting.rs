@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use sealwire::explain::Explainer;
 use sealwire::{Directory, PostgresUrl, Time, parse_key};
 
@@ -17,9 +18,11 @@ pub const POSTGRES_VARIABLE: &str = "SEALWIRE_POSTGRES";
 pub struct Setting {
     /// The node's directory, which holds its key, sealwire.toml and log
     #[arg(short, long, global = true, env = "SEALWIRE_DIR", value_name = "DIR")]
+    #[arg(value_parser = PathBufValueParser::new().map(from_home))]
     dir: Option<PathBuf>,
     /// An Ed25519 key kept elsewhere, in PKCS #8 or OpenSSH form. SEALWIRE_KEY may hold one too
     #[arg(long, global = true, value_name = "FILE")]
+    #[arg(value_parser = PathBufValueParser::new().map(from_home))]
     key_file: Option<PathBuf>,
     #[arg(skip)]
     pub launcher: Vec<OsString>,
@@ -57,6 +60,14 @@ impl Setting {
     pub fn explainer(&self) -> Result<Explainer> {
         let config = self.dir.as_ref().map(|path| Directory::new(path).config()).transpose()?;
         Ok(Explainer { names: config.unwrap_or_default().peers, now: now() })
+    }
+}
+
+/// No shell expands the `~` in an MCP client's settings or a service's environment.
+fn from_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => path,
     }
 }
 

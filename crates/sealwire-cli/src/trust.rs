@@ -9,6 +9,10 @@ use crate::{Setting, output};
 
 /// Choose the roots whose grants this node honours. Changes hold at once, and are logged
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  sealwire -d tools trust add alice 'notes.*'
+  sealwire -d tools trust list")]
 pub enum Trust {
     /// Trust an identity to grant what the patterns cover
     #[command(
@@ -22,19 +26,29 @@ pub enum Trust {
         patterns: Vec<Pattern>,
     },
     /// Stop trusting a root for some patterns, or for all. What runs on its authority is cancelled
+    #[command(after_help = "Example:\n  sealwire -d tools trust remove alice 'notes.*'")]
     Remove {
+        /// An identity, or a peer's name
         id: String,
+        /// As `trust list` shows it [default: all]
         #[arg(value_name = "PATTERN")]
         patterns: Vec<Pattern>,
     },
     /// List the roots and their patterns
+    #[command(after_help = "Example:\n  sealwire -d tools trust list --json")]
     List {
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Move all of a root's patterns to a new identity, in one step
-    Rotate { old: String, new: String },
+    #[command(after_help = "Example:\n  sealwire -d tools trust rotate alice did:key:z6Mk…")]
+    Rotate {
+        /// The root until now: an identity, or a peer's name
+        old: String,
+        /// The root from now on
+        new: String,
+    },
 }
 
 impl Trust {

@@ -20,6 +20,9 @@ pub struct Move {
     /// A database's URL, which goes into sealwire.toml, or `files`. PGPASSWORD may hold the password
     #[arg(value_name = "URL|files")]
     to: String,
+    /// Print a JSON object
+    #[arg(long)]
+    json: bool,
 }
 
 impl Move {
@@ -34,6 +37,9 @@ impl Move {
             output::note(format_args!("{variable} still names the old place; change or unset it"));
         }
         let place = to.map_or(directory.log_path().display().to_string(), |url| url.to_string());
+        if self.json {
+            return output::json([serde_json::json!({ "entries": entries, "to": place })]);
+        }
         output::line(format_args!("moved {entries} entries to {place}"))
     }
 }

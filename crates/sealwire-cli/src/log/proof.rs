@@ -12,6 +12,7 @@ use crate::{output, setting};
 
 /// Print the log's size and root hash as a signed note, which tools for C2SP checkpoints verify
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d tools log head > tools.head")]
 pub struct Head {
     /// Print a JSON object, with the note and the key that verifies it
     #[arg(long)]
@@ -86,12 +87,13 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, directory: &Directory) -> Result<()> {
-        let (mut out, taken, storage) = (output::binary()?, setting::now(), directory.storage()?);
+        let (taken, storage) = (setting::now(), directory.storage()?);
         anyhow::ensure!(storage.size()? > 0, "there is no log in {}", directory.path().display());
         control::ask(directory, control::Sign).await?;
-        let bar = Bar::new("exporting");
-        storage
-            .write_export(taken, self.payloads, &mut out, |done, total| bar.show(done, total))?;
-        Ok(())
+        output::binary(|out| {
+            let bar = Bar::new("exporting");
+            storage.write_export(taken, self.payloads, out, |done, total| bar.show(done, total))?;
+            Ok(())
+        })
     }
 }

@@ -22,7 +22,7 @@ pub struct Erase {
     /// Those of a task, by its name or UUID
     #[arg(long, value_name = "NAME|UUID", group = "which", value_parser = input::Name::new())]
     task: Option<String>,
-    /// Only this originator's, since another's task may have the same name
+    /// Only this originator's. It is needed if several have a task of that name
     #[arg(long, value_name = "ID")]
     originator: Option<String>,
     /// Those logged before this time, or longer ago than this
@@ -64,6 +64,7 @@ impl Erase {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealwire -d tools log archive /archives/tools --before 90d")]
 pub struct Archive {
+    /// Where they go, outside the node's directory
     #[arg(value_name = "DIR")]
     to: PathBuf,
     /// Only files in which all was logged before this time, or longer ago than this

@@ -11,6 +11,7 @@ use crate::progress::Bar;
 /// Check every checksum, seal and receipt, hold the log to its signed head, and judge every envelope
 /// again. It needs no key, and changes nothing
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d tools log verify --archives /archives/tools")]
 pub struct Verify {
     #[command(flatten)]
     archives: Archives,

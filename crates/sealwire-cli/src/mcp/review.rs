@@ -56,6 +56,7 @@ pub struct Approve {
 
 /// Take approvals out of the lock file, so that those tools are withheld
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d ~/sealwire mcp withdraw 'notes*'")]
 pub struct Withdraw {
     /// Servers, qualified names, or their beginnings with `*`
     #[arg(required = true)]

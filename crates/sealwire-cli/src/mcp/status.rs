@@ -10,6 +10,7 @@ use crate::{Setting, output};
 
 /// Report on each server and tool: what is withheld and why, findings, and confirmed calls
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealwire -d ~/sealwire mcp status")]
 pub struct Status {
     /// Print one JSON object for each server
     #[arg(long)]

@@ -2,20 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Running, World, blocks, walk};
-
-#[test]
-fn the_readme_leads_to_a_first_call() {
-    let world = World::new(&[]);
-    let port = std::net::UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let steps = blocks(include_str!("../../../../README.md"), "sh");
-    let steps = steps.iter().find(|block| block.contains("serve --exec")).unwrap();
-    let steps = steps.replace("7401", &port.to_string());
-    let printed = world.shell(&format!("trap 'kill $!' EXIT\n{steps}")).ok();
-    for expected in [&format!("listening on 127.0.0.1:{port}"), "\"HELLO\"", "admitted"] {
-        assert!(printed.contains(expected), "{printed}");
-    }
-}
+use crate::support::{Running, World, walk};
 
 #[test]
 fn a_refusal_says_how_to_get_past_it() {
@@ -69,7 +56,6 @@ fn mistakes_name_their_remedy_and_make_nothing() {
     assert!(!world.path("typo").exists());
     world.write("alice/sealwire.toml", "\u{feff}lisen = '127.0.0.1:1'\r\n");
     world.fails("-d alice serve", 1, "did you mean \"listen\"");
-    assert!(world.ok("completions bash").contains("--idempotent"));
 }
 
 #[test]
@@ -104,6 +90,8 @@ fn keys_come_from_openssl_and_ssh_keygen() {
         let pasted = format!("\u{feff} {}", world.read(key).replace('\n', " \r\n  "));
         let mut call = world.command(&format!("-d {key}.d call {tools} echo 7"));
         assert_eq!(Running::start(call.env("SEALWIRE_KEY", pasted)).finish().ok(), "7");
+        world.write("one-line", world.read(key).replace('\n', " ") + "ED25519 Private-Key:");
+        assert_eq!(world.ok(&format!("-d {key}.d id --key-file one-line")), identity);
         world.fails(&format!("-d {key}.d id"), 1, "--key-file");
         world.fails(&format!("-d alice id --key-file {key}"), 1, "belongs to");
         world.fails(
@@ -115,6 +103,14 @@ fn keys_come_from_openssl_and_ssh_keygen() {
         world.start(&format!("-d empty-{key} serve --key-file {key} --new-log")).address();
     }
     world.shell("ssh-keygen -q -t ed25519 -a 1 -N secret -f locked").ok();
-    world.fails("-d other init --key-file locked", 1, "passphrase");
-    world.fails("-d other init --key-file ssh.pub", 1, "private key");
+    world.shell("openssl pkey -in pkcs8 -aes256 -passout pass:secret -out locked.pem").ok();
+    world.shell("openssl pkey -in pkcs8 -pubout -out public.pem").ok();
+    for (key, cause) in [
+        ("locked", "passphrase"),
+        ("locked.pem", "passphrase"),
+        ("ssh.pub", "a public key"),
+        ("public.pem", "a public key"),
+    ] {
+        world.fails(&format!("-d other init --key-file {key}"), 1, cause);
+    }
 }

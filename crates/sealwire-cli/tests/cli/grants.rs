@@ -164,6 +164,9 @@ fn two_approvals_let_one_exact_call_through_once() {
         Running::start(world.program("script").args(["-qec", &approve, "/dev/null"])).feed(answer)
     };
     assert_eq!((on_a_terminal("\n").status, world.read("dan.ok")), (Some(1), String::new()));
+    let piped = format!("sealwire -d dan approve - < {request} > dan.ok");
+    let piped = Running::start(world.program("script").args(["-qec", &piped, "/dev/null"]));
+    assert_eq!((piped.feed("n\n").status, world.read("dan.ok")), (Some(1), String::new()));
     assert!(on_a_terminal("y\n").ok().contains("[y/N]"));
 
     world.fails(&format!("{call} --approval carol.ok"), 3, "approval_required");
