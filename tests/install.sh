@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Outside the checkout, installs the command, the library and the wheel, first from packages and
 # then from a git URL, and runs the README's first call and log query with each.
-# It builds in a new directory, or in the one that is given.
+# All builds share one target directory. It is new, so that every build script runs.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 outside=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; rm -rf "$outside"' EXIT
-export CARGO_TARGET_DIR=${1:-$outside/target} CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
+export CARGO_TARGET_DIR=$outside/target CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 export MATURIN_PEP517_ARGS="--profile dev" PIP_NO_CACHE_DIR=1 REPOSITORY=file://$outside/repository
 crates=(sealwire-proto sealwire-log sealwire sealwire-mcp sealwire-cli)
 
