@@ -30,7 +30,7 @@ def world():
 
         async def start():
             await swarm.start()
-            return alice.task("test")
+            return alice.task("test", allow="*")
 
         yield SimpleNamespace(swarm=swarm, alice=alice, tools=tools, worker=worker, start=start)
 

@@ -12,7 +12,7 @@ def nodes(tmp_path):
     tools.handle("notes.read")(lambda request: b"\x00note")
     worker.handle("work")(lambda request: request.task.call(tools, "notes.read", request.args))
     with alice, worker, tools:
-        task = alice.task("report", principal="ada")
+        task = alice.task("report", allow="*", principal="ada")
         task.call(worker, "work", {"id": 7}, key="step", delegate=task.grant(worker)).wait()
         yield alice, worker, tools
 

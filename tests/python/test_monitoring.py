@@ -65,7 +65,7 @@ def test_opentelemetry_shows_one_trace_across_agents(script):
 
             with span("start"):
                 await swarm.start()
-            task = alice.task("report")
+            task = alice.task("report", allow="*")
             with span("plan"):
                 await task.call(worker, "work", delegate=task.grant(worker))
             try:

@@ -72,7 +72,7 @@ async fn a_repeated_key_gets_the_first_result_after_restarts() -> Outcome {
 
     w.restart_tools().await?;
     w.alice = w.swarm.restart_on(&w.alice, Default::default()).await?;
-    w.task = w.alice.task("job").open()?;
+    w.task = w.alice.task("job").allow("*").open()?;
     assert_eq!(refusal(step(&w, 2).await), Code::Conflict);
     assert_eq!(step(&w, 1).await?, 1, "the receiver's log answers, and charges nothing");
     assert_eq!((w.runs.count(), count_verdicts(&w.tools, Code::Conflict).await), (1, 1));
@@ -89,7 +89,7 @@ async fn a_repeated_key_joins_the_running_call_across_restarts_of_either_side() 
         w.runs.reach(1).await;
         let disk = if loses_log { Default::default() } else { w.swarm.disk(&w.alice) };
         w.alice = w.swarm.restart_on(&w.alice, disk).await?;
-        w.task = w.alice.task("job").open()?;
+        w.task = w.alice.task("job").allow("*").open()?;
         let joined = step(&w).start().await?;
         judged(&w.alice, &joined).await;
         assert_eq!(w.runs.count(), 1);

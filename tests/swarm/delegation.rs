@@ -27,7 +27,8 @@ async fn deputy(w: &World) -> Outcome<Node> {
 #[tokio::test]
 async fn a_handler_acts_onward_with_what_was_delegated_in_the_originators_name() -> Outcome {
     let w = world().await?;
-    let (deputy, task) = (deputy(&w).await?, w.alice.task("report").principal("ada").open()?);
+    let (deputy, task) =
+        (deputy(&w).await?, w.alice.task("report").principal("ada").allow("*").open()?);
     let grant = task.grant(&deputy).once(&w.tools, "count", &())?;
     for expected in ["admitted", "exhausted"] {
         let call = task.call::<String>(&deputy, "work.onward", &()).delegate(&grant);
@@ -48,7 +49,7 @@ async fn a_deputy_cannot_be_made_to_use_authority_that_its_caller_lacks() -> Out
     let w = world().await?;
     let (deputy, mallory) = (deputy(&w).await?, w.worker().start().await?);
     let standing = w.alice.grant(&deputy).allow("*").ttl(hours(1)).depth(2).issue()?;
-    let of_other_task = w.alice.task("other").open()?.grant(&deputy).issue()?;
+    let of_other_task = w.alice.task("other").allow("*").open()?.grant(&deputy).issue()?;
     let of_this_task = w.task.grant(&deputy).issue()?;
     let deputys_own = deputy.task("own").under(&standing).open()?.grants()[0].clone();
     let task = mallory.join(&w.task.grant(&mallory).allow("work.*").depth(1).issue()?)?;
@@ -92,7 +93,7 @@ async fn a_renewal_carries_a_call_past_its_delegated_grant() -> Outcome {
     waits.reach(1).await;
     w.swarm.advance(minutes(2));
 
-    let foreign = w.alice.task("other").open()?.grant(&worker).issue()?;
+    let foreign = w.alice.task("other").allow("*").open()?.grant(&worker).issue()?;
     assert_eq!(refusal(call.renew([foreign]).await), Code::WrongTask);
     assert_is!(call.renew([]).await, Err(Error::Invalid(_)));
     call.renew([brief()?]).await?;

@@ -183,6 +183,12 @@ async fn a_mistake_is_an_error_at_issue_with_its_remedy() -> Outcome {
         (root().payload(&1).exactly(&w.tools, "read", &2), "given twice", ".and()"),
         (root().when("n > 5").when("n < 3"), "n", "no "),
         (root().when("path undr /srv"), "undr", "under"),
+        (w.alice.new_task().open()?.grant(&w.tools), "neither the task nor the grant", "`allow`"),
+        (
+            w.alice.new_task().open()?.grant(&w.tools).at(&w.tools).uses(1),
+            "names a pattern",
+            "`allow`",
+        ),
         (root().approvers(2, [&w.alice]), "2 of 1", "name that many"),
         (root().at("tols"), "no peer is named", "peer add"),
         (root().allow("notes.**"), "notes.**", "notes.*"),

@@ -133,7 +133,7 @@ async fn a_call_back_into_a_full_node_does_not_deadlock() -> Outcome {
                 let grant = task.grant(&nodes[0]).depth(route.len() as u8).issue()?;
                 task.call::<usize>(&nodes[0], "relay", route).delegate(grant).await
             };
-            let tasks = [w.task.clone(), w.task.clone(), w.alice.new_task().open()?];
+            let tasks = [w.task.clone(), w.task.clone(), w.alice.new_task().allow("*").open()?];
             assert_eq!(try_join_all(tasks.map(call)).await?, [route.len(); 3]);
         }
     }

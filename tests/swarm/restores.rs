@@ -57,7 +57,7 @@ async fn a_clone_that_runs_beside_its_original_is_noticed() -> Outcome {
 #[tokio::test]
 async fn a_backup_recovers_by_itself_runs_nothing_inherited_and_keeps_revocations() -> Outcome {
     let mut w = world_with(|tools, _| tools.handlers_at_once(1)).await?;
-    let revoked = w.alice.task("revoked").open()?;
+    let revoked = w.alice.task("revoked").allow("*").open()?;
     revoked.revoke().notify(&w.tools).timeout(PATIENCE).await?;
     let open = [w.deliver(&w.task, "hold").await?, w.deliver(&w.task, "count").await?];
     w.runs.reach(1).await;

@@ -73,7 +73,7 @@ async fn a_stream_is_found_again_by_its_key_after_its_reader_restarts() -> Outco
     expect(&mut open(&w).await?, 0..PARTS).await?;
 
     w.alice = w.swarm.restart_on(&w.alice, Default::default()).await?;
-    w.task = w.alice.task("job").open()?;
+    w.task = w.alice.task("job").allow("*").open()?;
     expect(&mut open(&w).await?, 0..PARTS).await?;
     assert_eq!(w.runs.count(), 1);
     Ok(())

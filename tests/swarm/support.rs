@@ -134,7 +134,7 @@ pub async fn world_with(more: impl FnOnce(NodeBuilder, &Runs) -> NodeBuilder) ->
     let (swarm, runs) = (swarm(), Runs::default());
     let alice = swarm.node().start().await?;
     let tools = more(serving(swarm.node(), &alice, &runs), &runs).start().await?;
-    let task = alice.task("job").open()?;
+    let task = alice.task("job").allow("*").open()?;
     Ok(World { swarm, runs, alice, tools, task })
 }
 
@@ -164,7 +164,7 @@ impl World {
 
     pub async fn restart_alice(&mut self) -> Outcome {
         self.alice = self.swarm.restart(&self.alice).await?;
-        self.task = self.alice.task("job").open()?;
+        self.task = self.alice.task("job").allow("*").open()?;
         Ok(())
     }
 

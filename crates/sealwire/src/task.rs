@@ -22,6 +22,8 @@ pub(crate) struct Inner {
     pub id: TaskId,
     pub grants: Arc<[Grant]>,
     pub cause: Option<Cause>,
+    /// It has `*` only because no pattern was named.
+    is_unlimited: bool,
 }
 
 /// The received request on whose account a task's messages are sent.
@@ -35,7 +37,7 @@ pub(crate) struct Cause {
 
 impl Task {
     pub(crate) fn new(node: Node, id: TaskId, grants: Arc<[Grant]>, cause: Option<Cause>) -> Self {
-        Self(Arc::new(Inner { node, id, grants, cause }))
+        Self(Arc::new(Inner { node, id, grants, cause, is_unlimited: false }))
     }
 
     /// Its originator and UUID, which every log knows it by.
@@ -97,10 +99,12 @@ impl Task {
         Post::new(Submission::new(self, peer, capability, args))
     }
 
-    /// Begins a grant for `holder` to act in this task, with at most this task's authority.
+    /// Begins a grant for `holder` to act in this task, with at most this task's authority. If the task
+    /// names no pattern, the grant must.
     pub fn grant(&self, holder: impl ToPeer) -> GrantBuilder {
         let mut builder = self.node().grant(holder);
         builder.parents = Some(self.0.grants.clone());
+        builder.needs_pattern = self.0.is_unlimited;
         builder
     }
 
@@ -191,6 +195,8 @@ impl TaskBuilder {
         }
         let grant = grant.issue()?;
         let id = grant.task().expect("it was bound to the task");
-        Ok(Task::new(self.node, id, Arc::new([grant]), self.cause))
+        let is_unlimited = self.parent.is_none() && !self.has_patterns;
+        let (node, grants, cause) = (self.node, Arc::new([grant]), self.cause);
+        Ok(Task(Arc::new(Inner { node, id, grants, cause, is_unlimited })))
     }
 }

@@ -285,7 +285,7 @@ async fn an_auditor_finds_who_caused_a_refusal_among_twenty_nodes() -> sealwire:
         }
     };
     let planner = serving("planner").handle("plan", plan).start().await?;
-    let task = user.task("payroll").principal("ada").open()?;
+    let task = user.task("payroll").principal("ada").allow("*").open()?;
     task.call::<()>(&planner, "plan", &()).delegate(task.grant(&planner).depth(1).issue()?).await?;
     // Half of them have stopped by the time of the audit.
     for node in &nodes[..10] {

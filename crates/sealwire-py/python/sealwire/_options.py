@@ -49,7 +49,7 @@ class Rule(TypedDict, total=False):
     """Patterns, and the limits that apply to each of them separately."""
 
     allow: Patterns | None
-    """A capability, `notes.*` or `*`. By default a child allows what its parent does."""
+    """A capability, `notes.*` or `*`. By default, what its parent or task names."""
     at: Peer | None
     """The one receiver at which it holds. Uses and budgets need one."""
     uses: int | None

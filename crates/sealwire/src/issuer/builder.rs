@@ -21,6 +21,8 @@ pub struct GrantBuilder {
     draft: Result<Box<Draft>>,
     /// A task's grants, of which the first that covers the patterns is the parent.
     pub(crate) parents: Option<Arc<[Grant]>>,
+    /// The parent is a `*` that nobody asked for, which is not to be handed on by an oversight.
+    pub(crate) needs_pattern: bool,
     patterns: Vec<Pattern>,
     limits: Result<Box<Limits>>,
 }
@@ -40,7 +42,14 @@ impl Default for Limits {
 impl GrantBuilder {
     pub(super) fn new(issuer: Issuer, holder: impl ToPeer) -> Self {
         let draft = issuer.resolve(holder).map(|holder| Box::new(Draft::new(holder.identity())));
-        Self { issuer, draft, parents: None, patterns: Vec::new(), limits: Ok(Box::default()) }
+        Self {
+            issuer,
+            draft,
+            parents: None,
+            needs_pattern: false,
+            patterns: Vec::new(),
+            limits: Ok(Box::default()),
+        }
     }
 
     fn set(mut self, change: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
@@ -73,8 +82,15 @@ impl GrantBuilder {
         let mut patterns = std::mem::take(&mut self.patterns);
         let limits = std::mem::replace(&mut self.limits, Ok(Box::default()));
         let parents = self.parents.clone().map(|parents| (parents, self.issuer.now()));
+        let lacks_pattern = self.needs_pattern && patterns.is_empty();
         self.set(|draft| {
             let Limits(limits, is_set) = *limits?;
+            if lacks_pattern && draft.parent.is_none() {
+                return Err(invalid(
+                    "neither the task nor the grant names a pattern, so it would hand over all that \
+                     this identity may do; say what to `allow`, which may be \"*\"",
+                ));
+            }
             if let (None, Some((parents, now))) = (&draft.parent, parents) {
                 draft.parent = Some(choose_parent(&parents, &patterns, limits.audience, now)?);
             }
