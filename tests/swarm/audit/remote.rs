@@ -129,11 +129,13 @@ async fn what_an_auditor_reads_is_not_stored_again_and_a_restart_goes_on() -> Ou
     assert!(copies(&chain.tools) == before && copies(&auditor) > before);
 
     // The answer is logged, and the node crashes before the auditor has it.
+    settle(&chain.tools).await;
+    let end = chain.tools.head().await?.size;
     let task = auditor.new_task().under(&grant).open()?;
     task.call::<Value>(
         &chain.tools,
         "sealwire.audit.export",
-        &json!({ "from": 1 << 20, "wait": true }),
+        &json!({ "from": end, "wait": true }),
     )
     .start()
     .await?;
