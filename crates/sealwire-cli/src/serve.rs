@@ -82,9 +82,11 @@ impl Serve {
         if self.new_log {
             node = node.new_log_if_missing();
         }
+        let (path, has_database) =
+            (std::path::absolute(directory.path())?, directory.postgres()?.is_some());
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
-            let mut handler = exec::handler(command, std::path::absolute(directory.path())?);
+            let mut handler = exec::handler(command, path.clone(), has_database);
             if is_among(&self.idempotent) {
                 handler = handler.idempotent();
             }

@@ -47,17 +47,19 @@ pub fn kill_all() {
     std::mem::take(&mut *groups()).into_iter().for_each(kill);
 }
 
-pub fn handler(command: String, directory: PathBuf) -> Handler {
+/// With `has_database`, `PGPASSWORD` is the node's own secret, and opens its log.
+pub fn handler(command: String, directory: PathBuf, has_database: bool) -> Handler {
     let shared = Arc::new((command, directory));
     Handler::new(move |request| {
         let shared = shared.clone();
-        async move { run(&shared.0, &shared.1, request).await }
+        async move { run(&shared.0, &shared.1, has_database, request).await }
     })
 }
 
 async fn run(
     command: &str,
     directory: &Path,
+    has_database: bool,
     request: Request<Payload>,
 ) -> Result<Payload, HandlerError> {
     let _loan = control::lend(&request);
@@ -67,6 +69,9 @@ async fn run(
         .env_remove(KEY_VARIABLE)
         .env_remove(POSTGRES_VARIABLE)
         .env("SEALWIRE_DIR", directory);
+    if has_database {
+        shell.env_remove("PGPASSWORD");
+    }
     for (name, value) in environment(&request) {
         match value {
             Some(value) => shell.env(name, value),

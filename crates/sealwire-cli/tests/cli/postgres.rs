@@ -162,11 +162,15 @@ fn a_password_can_come_from_the_environment_and_is_never_shown() {
     world.shell(&format!("SEALWIRE_POSTGRES={url} sealwire audit verify a b")).ok();
     world.shell(&format!("SEALWIRE_POSTGRES='{url}?identity={id}' sealwire -d . log verify")).ok();
     assert!(!world.shell(&format!("grep -r {PASSWORD} a b")).text().contains(PASSWORD));
-    let mut serve = world.command("-d a serve --exec env=env");
-    let mut node = Running::start(serve.env("SEALWIRE_POSTGRES", &url));
-    let seen = world.ok(&format!("-d a call {id}@{} env", node.address()));
-    assert!(seen.contains("SEALWIRE_SENDER") && !seen.contains(PASSWORD));
-    drop(node);
+    for (name, variable, value) in
+        [("a", "SEALWIRE_POSTGRES", &*url), ("b", "PGPASSWORD", PASSWORD)]
+    {
+        let mut serve = world.command(&format!("-d {name} serve --exec env=env"));
+        let mut node = Running::start(serve.env(variable, value));
+        let (address, id) = (node.address(), world.ok(&format!("-d {name} id")));
+        let seen = world.ok(&format!("-d {name} call {id}@{address} env"));
+        assert!(seen.contains("SEALWIRE_SENDER") && !seen.contains(PASSWORD), "{variable}");
+    }
     world.fails("-d a serve", 1, "has no log here");
     // Whoever wrote a directory's settings does not get the auditor's password.
     world.shell(&format!("PGPASSWORD={PASSWORD} sealwire audit verify b")).fails(1, "password");
