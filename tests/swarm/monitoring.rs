@@ -120,6 +120,41 @@ async fn a_node_that_cannot_work_is_alive_and_not_ready() -> Outcome {
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn without_its_database_a_busy_node_stalls_and_an_idle_one_is_not_ready_either() -> Outcome {
+    let (scratch, mut server) = (tempfile::tempdir()?, sealwire_test_postgres::Server::start()?);
+    let start = async |name| {
+        let node = Node::builder(scratch.path().join(name)).postgres(server.url());
+        let node = node.listen("127.0.0.1:0").monitor("127.0.0.1:0").start().await?;
+        node.head().await.map(|_| node)
+    };
+    let (busy, idle, unasked) =
+        (start("busy").await?, start("idle").await?, start("unasked").await?);
+    let becomes = async |node: &Node, state: &str| {
+        eventually(async || probe(node, "/readyz").await.1 == state).await;
+        assert_eq!(probe(node, "/healthz").await.0, 200, "{state}");
+    };
+
+    server.crash()?;
+    let (written, ()) = tokio::join!(busy.trust(&idle, "x"), becomes(&busy, "stalled"));
+    assert_says(written.unwrap_err(), "cannot use postgres://");
+    becomes(&idle, "log_failed").await;
+
+    server.resume()?;
+    becomes(&busy, "serving").await;
+    becomes(&idle, "serving").await;
+    // An outage that is over is no reason to stop a node's handlers.
+    let beat = format!(
+        "SELECT beat FROM sealwire.leases JOIN sealwire.logs USING (log) WHERE identity = '{}'",
+        unasked.identity()
+    );
+    let before = server.sql(&beat)?;
+    eventually(async || server.sql(&beat).unwrap() != before).await;
+    assert_eq!(metric(&unasked, "ready").await, 1.0);
+    assert_eq!(metric(&unasked, "log_failures_total").await, 0.0);
+    Ok(())
+}
+
 /// Opens only once the test lets it.
 struct Slow(MemoryDisk, Arc<std::sync::Barrier>);
 

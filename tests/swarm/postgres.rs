@@ -80,3 +80,23 @@ async fn with_the_database_down_its_node_says_so_and_peers_wait() -> Outcome {
     assert_eq!(waiting.await??, 2);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_unix_socket_is_named_as_a_host_or_in_a_parameter() -> Outcome {
+    let (scratch, mut server) = (tempfile::tempdir()?, Server::start()?);
+    let (folder, port) = (server.path("data").display().to_string(), server.port());
+    server.configure(&[&format!("unix_socket_directories = '{folder}'")])?;
+    server.stop().and_then(|()| server.resume())?;
+    let places = [
+        format!("/postgres?host={folder}&port={port}"),
+        format!("{}:{port}/postgres", folder.replace('/', "%2F")),
+    ];
+    for (number, place) in places.iter().enumerate() {
+        let url = format!("postgres://sealwire:{PASSWORD}@{place}");
+        let _node =
+            Node::builder(scratch.path().join(number.to_string())).postgres(url).start().await?;
+        let clients = "SELECT DISTINCT client_port FROM pg_stat_activity WHERE application_name ~ '^sealwire'";
+        assert_eq!(server.sql(clients)?, "-1");
+    }
+    Ok(())
+}

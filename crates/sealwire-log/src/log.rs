@@ -51,7 +51,7 @@ impl Log {
         Ok((Self { durable, buffered: Vec::new(), tail, failure: None }, ledger))
     }
 
-    /// Fails once this process has learnt that another node has taken the log over.
+    /// Fails once this process has learnt that another node has taken the log over, or cannot tell.
     pub fn check_writer(&self) -> Result<(), LogError> {
         self.shared().journal.check_writer()
     }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -183,8 +182,7 @@ impl Journal for PostgresJournal {
     }
 
     fn check_writer(&self) -> Result<()> {
-        let is_lost = |lease: &Lease| lease.is_lost.load(Ordering::Acquire);
-        self.write(|lease| if is_lost(lease) { Err(LogError::ActiveElsewhere) } else { Ok(()) })
+        self.write(|lease| lease.trouble.lock().clone().map_or(Ok(()), Err))
     }
 
     fn head(&self) -> Option<Head> {

@@ -4,14 +4,13 @@
 //! No clocks are compared. A writer counts up in `leases`, and another watches the count stand still.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::session::{RETRY_INTERVAL, Session, parameters};
+use super::session::{PATIENCE, RETRY_INTERVAL, Session, parameters};
 use crate::error::{LogError, Result};
 
 const BEATS_PER_LEASE: u32 = 4;
@@ -105,12 +104,15 @@ impl Watch {
     }
 }
 
+/// Why a lease cannot be renewed: for good once it is taken, or for as long as an outage lasts.
+type Trouble = Arc<Mutex<Option<LogError>>>;
+
 /// Dropping it closes the writer's connection, as a crash would.
 pub(super) struct Lease {
     pub fence: Fence,
     /// For all that must be durable.
     pub writes: Arc<Session>,
-    pub is_lost: Arc<AtomicBool>,
+    pub trouble: Trouble,
     keeper: JoinHandle<()>,
 }
 
@@ -126,9 +128,9 @@ impl Lease {
         if writes.query(TAKE, taking)?.is_empty() {
             return Err(LogError::ActiveElsewhere);
         }
-        let (fence, is_lost) = (Fence { log, writer }, Arc::<AtomicBool>::default());
-        let keeper = driver.spawn(keep(fence, writes.clone(), side.clone(), is_lost.clone()));
-        Ok(Self { fence, writes, is_lost, keeper })
+        let (fence, trouble) = (Fence { log, writer }, Trouble::default());
+        let keeper = driver.spawn(keep(fence, writes.clone(), side.clone(), trouble.clone()));
+        Ok(Self { fence, writes, trouble, keeper })
     }
 
     pub fn release(self) -> Result<()> {
@@ -142,8 +144,9 @@ impl Drop for Lease {
     }
 }
 
-async fn keep(fence: Fence, writes: Arc<Session>, side: Arc<Session>, is_lost: Arc<AtomicBool>) {
+async fn keep(fence: Fence, writes: Arc<Session>, side: Arc<Session>, trouble: Trouble) {
     let interval = side.database().lease / BEATS_PER_LEASE;
+    let mut failing_since = None;
     loop {
         let beat = async {
             let link = writes.link().await?;
@@ -151,9 +154,18 @@ async fn keep(fence: Fence, writes: Arc<Session>, side: Arc<Session>, is_lost: A
             Ok::<_, LogError>((!rows.is_empty()).then_some(link))
         };
         match beat.await {
-            Ok(Some(link)) => drop(timeout(interval, link.ended()).await),
-            Ok(None) => return is_lost.store(true, Ordering::Release),
-            Err(_) => sleep(RETRY_INTERVAL).await,
+            Ok(Some(link)) => {
+                (failing_since, *trouble.lock()) = (None, None);
+                drop(timeout(interval, link.ended()).await);
+            }
+            Ok(None) => return *trouble.lock() = Some(LogError::ActiveElsewhere),
+            Err(error) => {
+                // An idle node would otherwise go on saying that it is ready, perhaps beside its successor.
+                if failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                    *trouble.lock() = Some(error);
+                }
+                sleep(RETRY_INTERVAL).await;
+            }
         }
     }
 }

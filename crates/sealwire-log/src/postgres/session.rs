@@ -17,7 +17,7 @@ use super::Database;
 use crate::error::{At, LogError, Result};
 
 /// How long a statement is tried again after its first failure. A restart of the server fits in it.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A connection is given up if an answer takes this long or a lease, whichever is more, and a second
 /// more for each `SLOW_BYTES`.

@@ -13,6 +13,9 @@ use crate::error::{LogError, Result};
 const LEASE: Duration = Duration::from_secs(3);
 const LEASE_SECONDS: std::ops::RangeInclusive<f64> = 1.0..=3600.0;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A server's machine may die without closing its connections. By default TCP finds out in two hours.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 const OWN_PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey lease identity";
 const CLIENT_PARAMETERS: &str = "host hostaddr port user password dbname options connect_timeout \
@@ -87,6 +90,8 @@ fn parse_config(url: &str) -> Result<Config> {
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);
     }
+    config.tcp_user_timeout(SILENCE_MAX);
+    config.keepalives_idle(PROBE_INTERVAL).keepalives_interval(PROBE_INTERVAL);
     if config.get_hosts().len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any
     {
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
