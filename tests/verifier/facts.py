@@ -10,6 +10,7 @@ from .envelopes import Burst, Header, Reply, Request
 from .grants import Bundle
 
 ARCHIVED, RETAINED = b"archived entries", b"payloads kept at"
+BORN = b"log id begins at"
 INTERRUPTED = 3
 
 
@@ -19,6 +20,8 @@ class Facts:
         self.postings: set[bytes] = set()
         event: tuple[Any, ...] = entry.event
         match event:
+            case (0, _, _, _):
+                self.latest[BORN] = number
             case (4, Received() as received):
                 self._add_received(received, number)
             case (6, Sent() as sent):

@@ -129,6 +129,11 @@ impl Fact {
         Self::of(&[b"E", &entry.to_be_bytes()])
     }
 
+    /// Latest: the entry that began the present log id.
+    pub fn born() -> Self {
+        Self(*b"log id begins at")
+    }
+
     /// Latest: the end of the last archived part.
     pub fn archived() -> Self {
         Self(*b"archived entries")
@@ -163,6 +168,7 @@ impl Entry {
                     }
                 }
             }
+            Event::Born { .. } => add(Row::Latest(Fact::born(), number)),
             Event::Retained { from } => add(Row::Latest(Fact::retained(), *from)),
             Event::Archived { part, .. } => add(Row::Latest(Fact::archived(), part.end)),
             Event::Summary(summary) => {

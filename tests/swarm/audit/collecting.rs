@@ -316,6 +316,40 @@ async fn it_follows_a_node_that_is_recovered_restored_or_begun_anew_and_repeats_
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_log_is_taken_in_stretches_that_outlast_an_interruption() -> Outcome {
+    let f = Fleet::start().await?;
+    let (tools, task) = (&f.chain.tools, f.chain.alice.new_task().open()?);
+    let grow_to = async |size| {
+        while tools.head().await.unwrap().size < size {
+            task.call::<Value>(tools, "notes.add", &1).await.unwrap();
+        }
+    };
+    grow_to(1100).await;
+    tools.recover().await?;
+    let reborn = tools.reader().await?.scan(1).map(Result::unwrap);
+    let mut reborn = reborn.filter(|(_, it)| matches!(it.event(), Event::Born { .. }));
+    let first = reborn.next().unwrap().0 + 1;
+    grow_to(first + 1100).await;
+
+    let (_node, collector) = f.collector("sealwire.audit.*").await?;
+    f.swarm.advance(sealwire::minutes(1));
+    f.sql(&format!("ALTER TABLE heads ADD CONSTRAINT hitch CHECK (entries <= {first} + 1024)"));
+    assert_says(collector.catch_up(tools).await.unwrap_err(), "hitch");
+    let heads = "SELECT string_agg(entries::text, ' ' ORDER BY entries) FROM heads";
+    assert_eq!(f.sql(heads), format!("{first} {}", first + 1024));
+    // Alice holds receipts for entries that are still to come.
+    let report = verify([f.logs().await, live([&f.chain.alice])].concat()).await;
+    assert!(report.is_sound() && kinds(&report).contains(&Kind::Behind), "{report:?}");
+
+    f.sql("ALTER TABLE heads DROP CONSTRAINT hitch");
+    settle(tools).await;
+    collector.catch_up(tools).await?;
+    let (table, own) = f.both_accounts(tools).await;
+    assert!(table == own && f.findings().is_empty());
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_export_does_not_wait_for_news_of_a_log_that_is_gone() -> Outcome {
     let w = world().await?;
@@ -337,7 +371,17 @@ async fn what_was_archived_before_it_was_collected_is_a_gap_and_no_alarm() -> Ou
     f.catch_up(&collector).await?;
     super::archive::fill(&f.swarm, &f.chain, 30).await?;
     f.swarm.advance(hours(25));
-    assert!(f.chain.tools.archive(to.path(), Time::NEVER).await?.entries > 0);
+    let archived = f.chain.tools.archive(to.path(), Time::NEVER).await?.entries;
+    let task = f.security.new_task().allow("sealwire.audit.*").open()?;
+    let (size, file) = (f.chain.tools.head().await?.size, to.path().join("export"));
+    for (from, ends) in [(archived - 1, size..u64::MAX), (size - 2, size - 1..size)] {
+        let args = json!({ "from": from, "limit": 1 });
+        let mut replies = task
+            .stream::<sealwire::Payload>(&f.chain.tools, "sealwire.audit.export", &args)
+            .await?;
+        std::fs::write(&file, replies.next().await.unwrap()?.data())?;
+        assert!(ends.contains(&ExportHeader::read(&file)?.end), "from {from}");
+    }
     f.catch_up(&collector).await?;
     let report = verify(f.logs().await).await;
     assert!(report.is_sound() && kinds(&report).contains(&Kind::Archived), "{report:?}");

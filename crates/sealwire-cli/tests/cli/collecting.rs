@@ -22,6 +22,22 @@ fn fleet() -> (World, Server, [Running; 2]) {
 }
 
 #[test]
+fn the_guide_works_for_a_new_user() {
+    let (world, server) = (World::new(&["tools"]), Server::start().unwrap());
+    let mut tools = Running::start(&mut world.command("-d tools serve --exec echo=cat"));
+    let address = tools.address().to_string();
+    world.ok(&format!(
+        "-d tools call {}@{address} echo 1 --task report-42",
+        world.ok("-d tools id")
+    ));
+    let guide = blocks(include_str!("../../../../docs/collecting.md"), "sh").concat();
+    let guide = guide.replace("tools.internal:7401", &address).replace("--under", "--once --under");
+    let printed =
+        world.shell(&guide.replace("postgres://audit@db.internal/audit", &server.url())).ok();
+    assert!(printed.contains("echo"), "{printed}");
+}
+
+#[test]
 fn a_collector_that_is_killed_again_and_again_leaves_no_gap_or_repeat() {
     let (world, server, _nodes) = fleet();
     let collect = format!("-d auditor audit collect --into {} --interval 0", server.url());

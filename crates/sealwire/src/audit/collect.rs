@@ -24,6 +24,8 @@ use intake::{Aim, Intake, Taken};
 
 /// Stretches that are verified and written at once, each on a thread and a connection.
 const INTAKES_AT_ONCE: usize = 4;
+/// Entries that one request asks for, and so what an interruption can undo.
+const STRETCH_ENTRIES: u64 = 1024;
 /// How often a wait for a node's answer makes sure that the node is still there.
 const PRESENCE_INTERVAL: Duration = seconds(2);
 /// The first and the longest rest after a failure.
@@ -68,7 +70,7 @@ impl Collector {
         Self { with_payloads: true, ..self }
     }
 
-    /// The least time between two requests to one node: a second by default.
+    /// The least time between two requests to a node that it has caught up with: a second by default.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval, ..self }
     }
@@ -112,7 +114,7 @@ impl Collector {
         }
     }
 
-    /// Takes one stretch. If it `waits`, the node answers once it has news.
+    /// Takes all that is there. If it `waits`, the node answers once it has news.
     async fn step(&self, peer: &Peer, intake: &Intake, waits: bool) -> Result<()> {
         let Err(error) = self.take(peer, intake, waits).await else { return Ok(()) };
         // If that fails too, the first cause says more.
@@ -128,8 +130,10 @@ impl Collector {
                 continue;
             };
             match self.in_turn(intake, move |intake| intake.take(export, aim)).await? {
-                Taken::Stored => return Ok(()),
-                Taken::Elsewhere(other) => aim = other,
+                Taken::Stored(next) if next.entries - aim.entries < STRETCH_ENTRIES => {
+                    return Ok(());
+                }
+                Taken::Stored(next) | Taken::Elsewhere(next) => aim = next,
                 Taken::Alarm(text) => return Err(Error::Invalid(text)),
             }
         }
@@ -144,11 +148,12 @@ impl Collector {
         blocking(move || work(&intake)).await
     }
 
-    /// An export of the entries that `aim` lacks, or `None` if it waited for some in vain.
+    /// An export of the next entries that `aim` lacks, or `None` if it waited for some in vain.
     async fn fetch(&self, peer: &Peer, aim: Aim, waits: bool) -> Result<Option<File>> {
         self.node.connect(peer, REACH_PATIENCE).await?;
         let task = audit_task(&self.node, self.grant.as_ref())?;
-        let args = json!({ "from": aim.entries, "wait": waits, "log": aim.id });
+        let args =
+            json!({ "from": aim.entries, "wait": waits, "log": aim.id, "limit": STRETCH_ENTRIES });
         let request = task.stream(peer, EXPORT[usize::from(self.with_payloads)], &args);
         let mut replies = request.timeout(if waits { FOLLOW_TERM } else { hours(24) }).await?;
         match self.spool(peer, &mut replies).await {

@@ -56,6 +56,8 @@ struct Stretch {
     wait: bool,
     /// The log that `from` counts in. If this is another, that is news.
     log: Option<LogId>,
+    /// Give only about so many entries, under a head of their own.
+    limit: Option<u64>,
 }
 
 /// One reply to a query.
@@ -157,18 +159,24 @@ async fn related(request: Request<Related>) -> Answer<Vec<uuid::Uuid>> {
 }
 
 async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer {
-    let (Stretch { from, wait, log }, context) =
+    let (Stretch { from, wait, log, limit }, context) =
         (request.args.unwrap_or_default(), request.context);
     let (node, reader) = (context.node(), context.node().reader().await?);
     let now = node.head().await?;
     if wait && from <= now.size && log.is_none_or(|log| log == now.log) {
         await_news(&reader, from).await?;
     }
-    let (taken, head) = (node.issuer().now(), node.head().await?);
+    let size = from.saturating_add(limit.unwrap_or(u64::MAX));
+    let (now, head) = (node.issuer().now(), node.head_near(from, size).await?);
     let (first, end) = (from.min(head.size), head.size);
-    let header = ExportHeader { head: Some(head), taken, first, end, has_payloads };
     let mut out = BufWriter::with_capacity(CHUNK_BYTES, Emitter::new(&context));
-    Ok(blocking(move || Ok(reader.export(&header, &mut out)?)).await?)
+    Ok(blocking(move || {
+        // Or a witness of the entries that are left out would show them as cut.
+        let taken = if end < reader.size() { now.min(reader.entry(end)?.time()) } else { now };
+        let header = ExportHeader { head: Some(head), taken, first, end, has_payloads };
+        Ok(reader.export(&header, &mut out)?)
+    })
+    .await?)
 }
 
 async fn await_news(reader: &Reader, mut from: u64) -> Result<()> {

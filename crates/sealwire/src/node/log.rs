@@ -26,10 +26,16 @@ impl Node {
 
     /// The log's signed size and root hash.
     pub async fn head(&self) -> Result<Head> {
+        self.head_near(0, u64::MAX).await
+    }
+
+    /// Of about the first `size` entries, for a reader who has those before `from`.
+    pub(crate) async fn head_near(&self, from: u64, size: u64) -> Result<Head> {
         let (sender, head) = tokio::sync::oneshot::channel();
         // A head covers only what is durable, and some entries wait for the next commit.
-        self.queue().push(Command::run(|writer| {
-            Ok(writer.after_commit(|writer| Ok(_ = sender.send(writer.keep_head()?))))
+        self.queue().push(Command::run(move |writer| {
+            Ok(writer
+                .after_commit(move |writer| Ok(_ = sender.send(writer.head_near(from, size)?))))
         }));
         head.await.map_err(|_| self.queue().why_stopped())
     }

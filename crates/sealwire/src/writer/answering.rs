@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use sealwire_proto::envelope::Kind;
+use sealwire_proto::history::{Fact, History};
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::session::Answer;
@@ -99,6 +100,20 @@ impl Writer {
                 *self.answering.head.insert(head)
             }
         })
+    }
+
+    /// The signed head of the first `size` entries, or of the fewest more that verify by themselves
+    /// for a reader who has those before `from`.
+    pub fn head_near(&mut self, from: u64, size: u64) -> Result<Head> {
+        let whole = self.keep_head()?;
+        // What accounts for summaries lies near the end.
+        if size >= whole.size || from < self.log.archived()? {
+            return Ok(whole);
+        }
+        // A head names the id of the last birth under it, and an earlier id is signed for no more.
+        let size = self.log.latest(Fact::born())?.map_or(whole.size, |born| size.max(born + 1));
+        let size = size.min(whole.size);
+        Ok(Head::sign(&self.setup.key, self.ledger.log(), size, self.log.root(size)?))
     }
 
     pub(super) fn greet(&mut self, greeting: Greeting) -> Result {

@@ -32,7 +32,8 @@ pub struct Aim {
 }
 
 pub enum Taken {
-    Stored,
+    /// With how far the log has got now.
+    Stored(Aim),
     /// Another collector was first, or the node has another log now. Ask again.
     Elsewhere(Aim),
     Alarm(String),
@@ -155,7 +156,7 @@ impl Intake {
             }
             let finding = match self.store(&transaction, &mut stretch, &mut held).await? {
                 Ok(()) => {
-                    return Ok(transaction.commit().await.map(|()| Taken::Stored)?);
+                    return Ok(transaction.commit().await.map(|()| Taken::Stored(held.aim))?);
                 }
                 Err(finding) => transaction.rollback().await.map(|()| finding)?,
             };
@@ -223,6 +224,7 @@ impl Intake {
         let (entries, frontier) = (head.size as i64, held.frontier.encode());
         let (taken, id) = (instant(stretch.taken), head.log.to_string());
         to.execute(keep, &[&log, &entries, &head.note(), &frontier, &taken, &id]).await?;
+        held.aim = Aim { log: Some(log), id: Some(head.log), entries: head.size };
         Ok(Ok(()))
     }
 
