@@ -79,6 +79,10 @@ pub const RIDE_ALONG: Duration = Duration::from_millis(3);
 /// How long the writer stays awake after a turn. A handler's reply or a caller's next request mostly
 /// comes within it, and waking a thread takes about as long.
 pub const LINGER: Duration = Duration::from_micros(80);
+/// A wave of envelopes from callers that were woken together is over after a gap this long, and is
+/// taken for this long at most. A lone envelope is no wave, and waits for neither.
+pub const WAVE_GAP: Duration = Duration::from_micros(20);
+pub const WAVE_MAX: Duration = Duration::from_micros(200);
 /// The least time between two scans for deadlines.
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 /// A wall clock this far from the monotonic one has stepped.

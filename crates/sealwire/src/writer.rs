@@ -82,6 +82,8 @@ pub struct Writer {
     /// Whether an entry with no effects needs a commit all the same.
     must_commit: bool,
     is_spent: bool,
+    /// Callers and handlers that the last commits woke, and that may be about to send something.
+    woken: usize,
     uncommitted_since: Option<Time>,
     next_sweep: Time,
     swept: Time,
@@ -130,6 +132,7 @@ impl Writer {
             last_reading: Reading { wall: ledger.time(), ..reading },
             must_commit: false,
             is_spent: false,
+            woken: 0,
             uncommitted_since: None,
             next_sweep: Time::default(),
             swept: Time::default(),
@@ -288,6 +291,11 @@ impl Writer {
     }
 
     fn act(&mut self, effect: Effect) -> Result {
+        self.woken += match &effect {
+            Effect::Run(requests) => requests.len(),
+            Effect::Tell(..) => 1,
+            _ => 0,
+        };
         match effect {
             Effect::Answer(number, entry) => Ok(self.answer(number, &entry)),
             Effect::Transmit(number, entry) => Ok(self.transmit(number, entry)),

@@ -33,6 +33,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether it brings an envelope to send.
+    pub fn is_outgoing(&self) -> bool {
+        matches!(self, Self::Submit(..) | Self::Emit(Emitted { slot: Some(_), .. }))
+    }
+
     pub fn run(run: impl FnOnce(&mut Writer) -> Result + Send + 'static) -> Self {
         Self::Run(Box::new(run))
     }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::command::Command;
 use super::{Result, Writer};
 use crate::Error;
-use crate::limits::LINGER;
+use crate::limits::{BURST_WORTHWHILE, WAVE_GAP, WAVE_MAX};
 
 /// It has no bound of its own: every command stands for a waiting caller, a running handler or a
 /// share of a stream's room.
@@ -80,12 +80,30 @@ impl Queue {
         self.filled.notify_one();
     }
 
-    /// Returns when there is a command, or after [`LINGER`]. It lets other threads have the core.
-    pub(super) fn linger(&self) {
+    /// Returns when there is a command, or after `patience`. It lets other threads have the core.
+    pub(super) fn linger(&self, patience: Duration) {
         let start = Instant::now();
-        while self.state.lock().commands.is_empty() && start.elapsed() < LINGER {
+        while self.state.lock().commands.is_empty() && start.elapsed() < patience {
             std::thread::yield_now();
         }
+    }
+
+    /// Callers and handlers that were woken together come back together, microseconds apart. Once the
+    /// first of `woken` has, this takes the others for as long as they keep coming, so that they share
+    /// a signature and a sync. Returns how many have not come.
+    pub(super) fn take_wave(&self, commands: &mut Vec<Command>, woken: usize) -> usize {
+        let count = |commands: &[Command]| commands.iter().filter(|it| it.is_outgoing()).count();
+        let (mut came, start) = (count(commands), Instant::now());
+        while (1..woken.min(BURST_WORTHWHILE)).contains(&came) && start.elapsed() < WAVE_MAX {
+            self.linger(WAVE_GAP);
+            let more = &mut self.state.lock().commands;
+            if more.is_empty() {
+                return 0;
+            }
+            came += count(more);
+            commands.append(more);
+        }
+        woken.saturating_sub(came)
     }
 
     /// Swaps in all that is waiting. False once the queue is closed.

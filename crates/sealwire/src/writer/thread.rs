@@ -7,6 +7,7 @@ use sealwire_log::{Log, LogError};
 
 use super::queue::{Closing, Queue};
 use super::{Result, Setup, Writer};
+use crate::limits::LINGER;
 use crate::limits::REOPEN_INTERVAL;
 
 pub fn spawn(writer: Writer, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Result>> {
@@ -17,8 +18,9 @@ pub fn spawn(writer: Writer, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Re
 fn run(mut writer: Writer, queue: &Queue) -> Result {
     let mut commands = Vec::new();
     loop {
-        queue.linger();
+        queue.linger(LINGER);
         let is_open = queue.take(&mut commands, writer.patience());
+        writer.woken = queue.take_wave(&mut commands, writer.woken);
         // Commands that an error leaves unread are dropped only once it can be asked for.
         let mut unread = commands.drain(..);
         let turn = writer.turn(&mut unread);
