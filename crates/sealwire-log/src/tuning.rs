@@ -28,7 +28,7 @@ impl Tuning {
         savepoint_bytes: 32 << 20,
         page_rows: 168,
         merge_width: 8,
-        cached_entry_bytes: 8 << 20,
+        cached_entry_bytes: 4 << 20,
         cached_totals: 100_000,
         uses_threads: true,
     };

@@ -6,6 +6,7 @@ mod report;
 mod stretch;
 
 use std::sync::{Arc, mpsc};
+use std::thread::Scope;
 
 use sealwire_proto::history::History;
 use sealwire_proto::ledger::{Ledger, Recheck};
@@ -18,7 +19,7 @@ use crate::journal::{Journal, Locator, Stored};
 use crate::log::replay;
 use crate::reader::{CachingReader, Reader};
 use crate::storage::Storage;
-use crate::tail::{decode, stored_bytes};
+use crate::tail::decode;
 use crate::view::Scratch;
 use removals::Removals;
 pub use report::{Finding, Problem, Report};
@@ -26,7 +27,7 @@ pub use stretch::{Frontier, Stretch};
 
 /// One fault can make all that follows differ.
 const FINDINGS_MAX: usize = 100;
-/// Entries pass from one thread to the other in groups of about this size.
+/// Entries pass from one thread to the next in groups of about this size.
 const GROUP_BYTES: usize = 256 << 10;
 
 /// Checks every checksum, seal, payload commitment, head and receipt, rebuilds the tree, holds it to
@@ -71,35 +72,34 @@ struct Examined {
     problem: Option<Problem>,
 }
 
-/// Runs `producer` on a thread of its own, a little ahead of `consume`.
-fn on_two_threads<T: Send, R>(
-    mut producer: impl Iterator<Item = T> + Send,
-    consume: impl FnOnce(&mut dyn Iterator<Item = T>) -> R,
-) -> R {
+/// Runs `producer` on a thread of its own, a little ahead of whoever takes its items.
+fn ahead<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    mut producer: impl Iterator<Item = T> + Send + 'scope,
+) -> impl Iterator<Item = T> + Send + 'scope {
     let (sender, receiver) = mpsc::sync_channel(1);
-    std::thread::scope(|scope| {
-        scope.spawn(move || producer.try_for_each(|item| sender.send(item)));
-        consume(&mut receiver.into_iter())
-    })
+    scope.spawn(move || producer.try_for_each(|item| sender.send(item)));
+    receiver.into_iter()
 }
 
-fn examine(journal: &dyn Journal) -> impl Iterator<Item = Vec<Result<Examined>>> + Send + use<> {
-    let verifier = Verifier::default();
-    let mut entries = journal.scan(0, None).map(move |stored| {
-        let Stored { entry, locator, record } = stored?;
-        let entry = Arc::new(decode(entry, record)?);
-        Ok(Examined { problem: check_signatures(&entry, &verifier), entry, locator })
-    });
+fn read_groups(journal: &dyn Journal) -> impl Iterator<Item = Vec<Result<Stored>>> + Send + use<> {
+    let mut records = journal.scan(0, None);
     std::iter::from_fn(move || {
         let (mut group, mut bytes) = (Vec::new(), 0);
         while bytes < GROUP_BYTES
-            && let Some(examined) = entries.next()
+            && let Some(stored) = records.next()
         {
-            bytes += examined.as_ref().map_or(GROUP_BYTES, |it: &Examined| stored_bytes(&it.entry));
-            group.push(examined);
+            bytes += stored.as_ref().map_or(GROUP_BYTES, |it| it.record.bytes());
+            group.push(stored);
         }
         (!group.is_empty()).then_some(group)
     })
+}
+
+fn examine(stored: Result<Stored>, verifier: &Verifier) -> Result<Examined> {
+    let Stored { entry, locator, record } = stored?;
+    let entry = Arc::new(decode(entry, record)?);
+    Ok(Examined { problem: check_signatures(&entry, verifier), entry, locator })
 }
 
 fn check_signatures(entry: &Entry, verifier: &Verifier) -> Option<Problem> {
@@ -164,8 +164,14 @@ impl Checker {
             }
             Ok(true)
         };
-        let mut groups = examine(journal);
-        if uses_threads { on_two_threads(groups, check) } else { check(&mut groups) }
+        let (groups, verifier) = (read_groups(journal), Verifier::default());
+        let examine_all =
+            |group: Vec<_>| group.into_iter().map(|stored| examine(stored, &verifier)).collect();
+        if !uses_threads {
+            return check(&mut groups.map(examine_all));
+        }
+        // The journal is not in the page cache, so reading it mostly waits.
+        std::thread::scope(|scope| check(&mut ahead(scope, ahead(scope, groups).map(examine_all))))
     }
 
     fn check(&mut self, examined: Examined, has_payloads: bool, report: &mut Report) -> Result<()> {
