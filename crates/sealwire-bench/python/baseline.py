@@ -15,7 +15,7 @@ from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCard, AgentInterface, Role, SendMessageRequest
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Role, SendMessageRequest
 from load import Measured, announce, measure, server
 from starlette.applications import Starlette
 
@@ -32,7 +32,17 @@ class Echo(AgentExecutor):
 
 def card(url: str) -> AgentCard:
     interface = AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
-    return AgentCard(name="echo", supported_interfaces=[interface])
+    about = "Returns the text that it is sent"
+    return AgentCard(
+        name="echo",
+        description=about,
+        version="1",
+        supported_interfaces=[interface],
+        capabilities=AgentCapabilities(streaming=False),
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[AgentSkill(id="echo", name="echo", description=about, tags=["echo"])],
+    )
 
 
 async def run(texts: list[str], seconds: float) -> dict[str, Any]:

@@ -69,11 +69,13 @@ async fn idle(bench: &Bench) -> Result<Report> {
     tokio::time::sleep(2 * bench.duration()).await;
     let cpu_percent = cpu.percent()?;
     let memory_mib = usage::memory_mib(receiver)?;
+    let private_memory_mib = usage::private_memory_mib(receiver)?;
 
     let send = async |number| pair.send_in(&tasks[number as usize], number).await;
     let woken = pair.load(1, send).await?.run_count(tasks.len()).await?;
     Ok(Report::from(woken)
         .with("peers", tasks.len())
         .with("cpu_percent", cpu_percent)
-        .with("memory_mib", memory_mib))
+        .with("memory_mib", memory_mib)
+        .with("private_memory_mib", private_memory_mib))
 }

@@ -15,6 +15,11 @@ pub fn memory_mib(process: u32) -> Result<f64> {
     status_mib(process, "VmRSS:")
 }
 
+/// Without the program's own pages, which all its processes share.
+pub fn private_memory_mib(process: u32) -> Result<f64> {
+    status_mib(process, "RssAnon:")
+}
+
 pub fn peak_memory_mib(process: u32) -> Result<f64> {
     status_mib(process, "VmHWM:")
 }
