@@ -11,7 +11,6 @@ from .grants import Bundle
 
 ARCHIVED, RETAINED = b"archived entries", b"payloads kept at"
 BORN = b"log id begins at"
-INTERRUPTED = 3
 
 
 class Facts:
@@ -32,8 +31,6 @@ class Facts:
                 self._follow(position // 1000 for position in positions)
             case (11, requests):
                 self._follow(position // 1000 for position, _ in requests)
-                if any(outcome == INTERRUPTED for _, (outcome, _) in requests):
-                    self.postings.add(_fact(b"X"))
             case (12, _, bursts, calls):
                 self._follow(sent for sent, _ in bursts)
                 self._follow(position // 1000 for position, _ in calls)

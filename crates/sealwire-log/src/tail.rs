@@ -6,6 +6,7 @@ use sealwire_proto::record::Entry;
 use crate::error::{LogError, Result};
 use crate::index::{Batch, Index};
 use crate::journal::{Locator, Record};
+use crate::query::Topic;
 use crate::tree::{Edge, Tree};
 
 /// Latest: an entry with an earlier time than one before it. After the last, times only rise.
@@ -32,6 +33,9 @@ impl Tail {
         entry.rows(number, |row| match row {
             Row::Latest(fact, value) => facts.insert_latest(fact.0.into(), value),
             Row::Posting(fact) => facts.insert_posting(fact.0.into(), number),
+        });
+        Topic::each_in(number, entry, |topic, _| {
+            facts.insert_posting(topic.fact().0.into(), number)
         });
         if entry.time().0 < self.latest_time {
             facts.insert_latest(OUT_OF_ORDER.0.into(), number);

@@ -119,11 +119,6 @@ impl Fact {
         Self::of(&[b"F", &entry.to_be_bytes()])
     }
 
-    /// Posting: entries that end a request as `interrupted`.
-    pub fn interruptions() -> Self {
-        Self::of(&[b"X"])
-    }
-
     /// Posting: entries with a request that an envelope of `entry` caused, or that repeats one.
     pub fn echoes(entry: u64) -> Self {
         Self::of(&[b"E", &entry.to_be_bytes()])

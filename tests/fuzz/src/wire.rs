@@ -249,7 +249,6 @@ impl Player {
         drop(ledger.decide_overdue(Time::NEVER));
         for (number, entry) in (0..).zip(&history.entries) {
             assert_eq!(canonical::<Leaf>(&entry.leaf().encode()), Some(entry.leaf()));
-            Story::interrupted_by(history, number).unwrap();
             for (index, story) in
                 Story::of_burst(history, number, entry).unwrap().iter().enumerate()
             {

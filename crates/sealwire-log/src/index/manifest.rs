@@ -10,11 +10,10 @@ use crate::error::{LogError, Result};
 /// The only page that is ever overwritten with something else. It names the manifest.
 pub(super) const ROOT: PageId = PageId { object: 0, number: 0 };
 /// An index of any other format is rebuilt.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
-    #[serde(rename = "checkpoint")]
     pub savepoint: StoredSavepoint,
     /// Each table's runs, oldest first.
     pub runs: [Vec<RunLayout>; 2],

@@ -3,13 +3,14 @@
 mod filter;
 mod follow;
 mod row;
+mod topic;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use sealwire_proto::history::{Fact, History, Stories, Story};
+use sealwire_proto::history::{Fact, History, Stories};
 use sealwire_proto::record::{Entry, Event, Logged};
-use sealwire_proto::{Outcome, Position, Time};
+use sealwire_proto::{Code, Outcome, Position, Time};
 
 use crate::error::{LogError, Result};
 use crate::reader::{CachingReader, Reader};
@@ -17,9 +18,13 @@ use crate::tail::OUT_OF_ORDER;
 pub use filter::Filter;
 pub use follow::Follower;
 pub use row::{Direction, EnvelopeKind, Row};
+pub(crate) use topic::Topic;
 
 /// Postings fetched at a time.
 const POSTINGS_BATCH: usize = 1024;
+
+/// With more postings a topic is not rare, and each page of a query would read them all.
+const RARE_POSTINGS_MAX: usize = 4096;
 
 type Entries = Box<dyn Iterator<Item = Result<(u64, Arc<Entry>)>> + Send>;
 
@@ -71,18 +76,36 @@ impl Reader {
             Box::new(
                 posted.take_while(move |at| !matches!(at, Ok(at) if *at >= entries.end)).map(read),
             )
-        } else if filter.outcome == Some(Outcome::Interrupted) {
-            let mut numbers = BTreeSet::new();
-            for ending in self.posted(Fact::interruptions(), entries.start) {
-                let requests = Story::interrupted_by(self, ending?)?;
-                numbers.extend(requests.into_iter().map(Position::entry));
-            }
+        } else if let Some(numbers) = self.about_rare_topic(filter, entries.start)? {
             Box::new(numbers.into_iter().filter(move |at| entries.contains(at)).map(Ok).map(read))
         } else {
             Box::new(
                 self.scan(entries.start).take(entries.end.saturating_sub(entries.start) as usize),
             )
         })
+    }
+
+    /// The entries whose envelopes have to do with the first of `filter`'s topics that is rare.
+    fn about_rare_topic(&self, filter: &Filter, from: u64) -> Result<Option<BTreeSet<u64>>> {
+        let verdict = filter.verdict.filter(|code| *code != Code::Admitted).map(Topic::Verdict);
+        let outcome = filter.outcome.filter(|it| *it != Outcome::Done).map(Topic::Outcome);
+        let parties = [filter.sender, filter.receiver].map(|party| party.map(Topic::Party));
+        for topic in [verdict, outcome].into_iter().chain(parties).flatten() {
+            let posted = self.postings_from(topic.fact(), from, RARE_POSTINGS_MAX)?;
+            if posted.len() == RARE_POSTINGS_MAX {
+                continue;
+            } else if let Topic::Party(_) = topic {
+                return Ok(Some(posted.into_iter().collect()));
+            }
+            let mut numbers = BTreeSet::new();
+            for number in posted {
+                Topic::each_in(number, &*self.entry(number)?, |found, about| {
+                    numbers.extend((found == topic).then_some(about));
+                });
+            }
+            return Ok(Some(numbers));
+        }
+        Ok(None)
     }
 
     /// The first entry below `end` that was logged at or after `time`, or else `end`.

@@ -132,3 +132,12 @@ fn a_task_in_more_entries_than_one_batch_of_postings_is_whole() {
     let rows = alice.rows(&Filter { task: Some(scope.task.uuid), ..Filter::default() });
     assert!(rows.iter().map(|row| row.sequence.unwrap()).eq(1..=1100));
 }
+
+#[test]
+fn a_party_in_too_many_entries_to_be_rare_is_whole() {
+    let (mut alice, scope) = (Node::in_memory(ALICE), scope("long", "notes.add"));
+    (1..=4100).for_each(|sequence| _ = alice.send(requests(&scope, sequence, 0..1)));
+    alice.commit().unwrap();
+    let rows = alice.rows(&Filter { receiver: Some(key(TOOLS).identity()), ..Filter::default() });
+    assert!(rows.iter().map(|row| row.sequence.unwrap()).eq(1..=4100));
+}

@@ -63,21 +63,15 @@ fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
 }
 
 pub(super) fn rows(entry: &Entry, mut add: impl FnMut(Row)) {
-    let (mut followed, mut interrupts) = (Vec::new(), false);
-    notes(entry, |about, note| {
+    let mut followed = Vec::new();
+    notes(entry, |about, _| {
         if followed.last() != Some(&about.entry()) {
             followed.push(about.entry());
-        }
-        if let Note::End(ending) | Note::Reply(_, Some(ending)) = note {
-            interrupts |= ending.outcome == Outcome::Interrupted;
         }
     });
     followed.sort_unstable();
     followed.dedup();
     followed.into_iter().for_each(|earlier| add(Row::Posting(Fact::follows(earlier))));
-    if interrupts {
-        add(Row::Posting(Fact::interruptions()));
-    }
 }
 
 impl Story {
@@ -136,18 +130,13 @@ impl Story {
             || self.loss == Some(Loss::Undelivered)
     }
 
-    /// The requests that entry `number` ends as `interrupted`.
-    pub fn interrupted_by(
-        history: &impl History,
-        number: u64,
-    ) -> Result<Vec<Position>, HistoryError> {
-        let mut requests = Vec::new();
-        notes(&*history.entry(number)?, |about, note| {
+    /// Yields each request that `entry` ends.
+    pub fn each_ending(entry: &Entry, mut ended: impl FnMut(Position, Outcome)) {
+        notes(entry, |about, note| {
             if let Note::End(ending) | Note::Reply(_, Some(ending)) = note {
-                requests.extend((ending.outcome == Outcome::Interrupted).then_some(about));
+                ended(about, ending.outcome);
             }
         });
-        Ok(requests)
     }
 }
 

@@ -1,0 +1,61 @@
+//! What the index posts for queries alone. Admission never asks for these, so they are no part of the
+//! protocol, and an archived entry does not keep them.
+
+use sealwire_proto::history::{Fact, Story};
+use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::{Code, Digest, Identity, Outcome, Verdict};
+
+/// Something that few of a log's entries have to do with.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Topic {
+    /// A burst's sender or receiver.
+    Party(Identity),
+    /// Any but `admitted`.
+    Verdict(Code),
+    /// Any but `done`.
+    Outcome(Outcome),
+}
+
+impl Topic {
+    /// Hashed, or a peer could choose a receiver whose fact is one that admission asks for.
+    pub fn fact(self) -> Fact {
+        let digest = match self {
+            Self::Party(identity) => Digest::of(&[b"query party", &identity.0]),
+            Self::Verdict(code) => Digest::of(&[b"query verdict", &[code as u8]]),
+            Self::Outcome(outcome) => Digest::of(&[b"query outcome", &[outcome as u8]]),
+        };
+        Fact(digest.0.as_chunks().0[0])
+    }
+
+    /// Yields each topic of entry `number`, with the entry whose envelopes it is about.
+    pub fn each_in(number: u64, entry: &Entry, mut add: impl FnMut(Self, u64)) {
+        let mut last = None;
+        let mut add = |topic, about| {
+            if last.replace((topic, about)) != Some((topic, about)) {
+                add(topic, about);
+            }
+        };
+        if let Some(burst) = entry.burst() {
+            add(Self::Party(burst.route.sender), number);
+            add(Self::Party(burst.route.receiver), number);
+        }
+        let mut add_verdicts = |verdicts: &[Verdict], about| {
+            let others = verdicts.iter().filter(|verdict| verdict.code != Code::Admitted);
+            others.for_each(|verdict| add(Self::Verdict(verdict.code), about));
+        };
+        match entry.event() {
+            Event::Received(received) => add_verdicts(&received.judgement.verdicts, number),
+            Event::Garbled { verdict, .. } => add_verdicts(std::slice::from_ref(verdict), number),
+            Event::Receipted { receipt, settles } => {
+                let settled = receipt.bursts.iter().zip(settles);
+                settled.for_each(|(burst, &sent)| add_verdicts(&burst.leaf.verdicts, sent));
+            }
+            _ => {}
+        }
+        Story::each_ending(entry, |request, outcome| {
+            if outcome != Outcome::Done {
+                add(Self::Outcome(outcome), request.entry());
+            }
+        });
+    }
+}
