@@ -51,14 +51,15 @@ impl Storage {
                 let copy = target.backend.open_journal()?;
                 match target.backend.mark()? {
                     Some(mark) if mark == Mark::Arriving(number) => copy,
-                    None if copy.size() > 0 && source.size() == 0 => copy,
+                    None if copy.size() > 0 && goes_on_from(&*copy, &*source)? => copy,
                     _ => return Err(LogError::Moved),
                 }
             }
             Some(Mark::Arriving(_)) => return Err(LogError::Moved),
         };
-        self.backend.clear()?;
+        // In this order, since another move may overwrite what is still marked as arriving.
         target.backend.set_mark(None)?;
+        self.backend.clear()?;
         copy.close()?;
         Ok(copy.size())
     }
@@ -103,6 +104,15 @@ impl Storage {
         let is_ours = self.backend.mark()? == Some(Mark::Arriving(number));
         if is_ours { Ok(journal) } else { Err(LogError::Locked) }
     }
+}
+
+/// Whether `copy` has all that is left of `source`. A node may have written to it since the move.
+fn goes_on_from(copy: &dyn Journal, source: &dyn Journal) -> Result<bool> {
+    let Some(last) = source.size().checked_sub(1) else { return Ok(true) };
+    let entry = |journal: &dyn Journal| {
+        journal.scan(last, None).next().map(|stored| Ok(stored?.record.encoding)).transpose()
+    };
+    entry(copy).and_then(|theirs| Ok(theirs == entry(source)?))
 }
 
 fn compare(source: &dyn Journal, copy: &dyn Journal) -> Result<()> {

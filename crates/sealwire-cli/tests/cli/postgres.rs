@@ -139,12 +139,21 @@ fn a_move_that_fails_at_any_step_loses_nothing_and_can_be_finished() {
         world.fails(&format!("-d {name} log move {url}"), 1, says);
         server.sql("DROP FUNCTION harm CASCADE").unwrap();
         assert_eq!(world.run(&format!("-d {name} log verify")).status == Some(0), stays);
+        // The original is still here, wherever the move stopped.
+        world.shell(&format!("cp -a {name}/log/journal {name}.journal")).ok();
         let elsewhere =
             format!("SEALWIRE_POSTGRES={url} sealwire -d empty --key-file {name}/key.pem");
         world.shell(&format!("{elsewhere} serve --new-log")).fails(1, "being moved");
 
+        let settings = world.shell(&format!("cat {name}/sealwire.toml")).ok();
         world.ok(&format!("-d {name} log move {url}"));
         assert_eq!(world.ok(&format!("-d {name} log head")), before);
+
+        // As after a crash just before the original was removed.
+        world.shell(&format!("mv {name}.journal {name}/log/journal")).ok();
+        world.write(&format!("{name}/sealwire.toml"), settings);
+        world.ok(&format!("-d {name} log move {url}"));
+        assert!(!world.path(&format!("{name}/log/journal")).exists());
     }
     let file = "d/log/journal/00000000000000000000.journal";
     let mut bytes = std::fs::read(world.path(file)).unwrap();
