@@ -18,6 +18,7 @@ mod audit;
 mod authorize;
 mod call;
 mod collect;
+mod commands;
 mod delay;
 mod flood;
 mod floor;
@@ -55,6 +56,7 @@ const FILES: &[&[Case]] = &[
     postgres::CASES,
     scale::CASES,
     audit::CASES,
+    commands::CASES,
     collect::CASES,
 ];
 

@@ -48,6 +48,14 @@ fn positive<const MOST: u32>(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| format!("give a number above 0 and at most {MOST}"))
 }
 
+/// The `sealwire` that was built beside this program.
+pub fn sealwire_command() -> Result<PathBuf> {
+    let path = std::env::current_exe()?.with_file_name("sealwire");
+    let build = "cargo build --release -p sealwire-cli";
+    ensure!(path.exists(), "this case needs {}; make it with `{build}`", path.display());
+    Ok(path)
+}
+
 /// One run of one case.
 pub struct Bench {
     options: Options,

@@ -1,4 +1,5 @@
-//! Runs each case for a moment at a small size. The JetStream cases need `nats-server`.
+//! Runs each case for a moment at a small size. The JetStream cases need `nats-server`, and
+//! `commands` needs the command, which `cargo test --workspace` builds.
 
 use std::io::Read;
 use std::path::Path;
@@ -41,7 +42,7 @@ fn assert_figures(report: &Value, prefix: &str) {
 #[test]
 fn each_case_gives_the_figures_that_its_rows_need() {
     let with_baseline =
-        ["authorize", "large", "isolation", "flood", "delay", "scale", "audit-live"];
+        ["authorize", "large", "isolation", "flood", "delay", "scale", "audit-live", "commands"];
     let others = [
         "send",
         "send-64",

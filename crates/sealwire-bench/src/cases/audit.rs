@@ -35,14 +35,14 @@ pub const CASES: &[Case] = &[
 /// A process of its own, so that its peak memory is that of verifying.
 const VERIFIER: Role = Role { name: "verifier", run: |parent| Box::pin(verify_for(parent)) };
 
-const MILLION: usize = 1_000_000;
+pub const MILLION: usize = 1_000_000;
 /// The tasks that are asked for. Each has a grant of its own, and envelopes all through the log.
 const PROBES: usize = 50;
 const PROBE_ENVELOPES: usize = 20;
 
 async fn run(bench: &Bench) -> Result<Report> {
-    let small = fill(bench, "one-million", MILLION).await?;
-    let large = fill(bench, "ten-million", 10 * MILLION).await?;
+    let small = fill(bench, bench.kept_path("one-million"), MILLION).await?;
+    let large = fill(bench, bench.kept_path("ten-million"), 10 * MILLION).await?;
     let pair = Pair::start(bench).await?;
     let send = pair.measure(bench, WINDOW, async |number| pair.send(number).await).await?;
     drop(pair);
@@ -62,13 +62,12 @@ async fn run(bench: &Bench) -> Result<Report> {
 }
 
 /// A receiver's log, with each probe's grant.
-struct Filled {
+pub struct Filled {
     path: PathBuf,
     grants: Vec<Digest>,
 }
 
-async fn fill(bench: &Bench, name: &str, envelopes: usize) -> Result<Filled> {
-    let directory = bench.kept_path(name);
+pub async fn fill(bench: &Bench, directory: PathBuf, envelopes: usize) -> Result<Filled> {
     let (path, done) = (directory.join("log"), directory.join("grants.json"));
     if let Ok(grants) = std::fs::read(&done) {
         return Ok(Filled { path, grants: serde_json::from_slice(&grants)? });

@@ -18,7 +18,7 @@ use crate::harness::child::Child;
 use crate::harness::load::{Load, Measured, nothing_left};
 use crate::harness::pair::Pair;
 use crate::harness::workload::PAYLOAD_BYTES;
-use crate::harness::{Bench, Report};
+use crate::harness::{Bench, Report, sealwire_command};
 use client::Client;
 
 pub const CASES: &[Case] = &[
@@ -47,7 +47,7 @@ enum Behind {
 }
 
 async fn run(bench: &Bench, behind: Behind) -> Result<Report> {
-    let (proxy, sealwire) = (find_proxy().await?, find_sealwire()?);
+    let (proxy, sealwire) = (find_proxy().await?, text(sealwire_command()?)?);
     let server = Child::start(&echo::HTTP, &())?;
     let url = format!("http://{}/mcp", server.hear::<SocketAddr>().await?);
     let entry = match behind {
@@ -131,14 +131,6 @@ async fn find_proxy() -> Result<String> {
         )
     })?;
     Ok(proxy)
-}
-
-/// The command that was built with this program's profile.
-fn find_sealwire() -> Result<String> {
-    let path = std::env::current_exe()?.with_file_name("sealwire");
-    let build = "cargo build --release -p sealwire-cli";
-    ensure!(path.exists(), "this case needs {}; make it with `{build}`", path.display());
-    text(path)
 }
 
 fn path(bench: &Bench, name: &str) -> Result<String> {

@@ -47,7 +47,7 @@ impl fmt::Display for Report {
                 Value::Number(number) if number.is_f64() => rounded(number.as_f64().unwrap_or(0.0)),
                 other => other.to_string(),
             };
-            writeln!(f, "  {:<36}{value}", name.replace('_', " "))
+            writeln!(f, "  {:<35} {value}", name.replace('_', " "))
         })
     }
 }

@@ -41,6 +41,7 @@ pub const TARGETS: &[Target] = &[
     Target::ratio("audit-live: beside verify / two busy threads", "audit-live.beside_verify_per_second", "audit-live.beside_two_busy_per_second").at_least(0.9),
     Target::ratio("collect: catching up / what 20 nodes log", "collect.catch_up_per_second", "collect.nodes_per_second").at_least(1.0),
     Target::figure("collect: p99 lag, µs", "collect.p99_us").at_most(3e6),
+    Target::ratio("commands: median at 10 million / on a new log", "commands.p50_us", "commands.baseline_p50_us"),
     Target::figure("idle: percent of a core", "idle.cpu_percent").at_most(1.0),
     Target::figure("idle: memory, MiB", "idle.memory_mib").at_most(32.0),
     Target::figure("idle: memory without program text, MiB", "idle.private_memory_mib"),
