@@ -312,6 +312,8 @@ impl Writer {
         let expected = last.wall + reading.monotonic.saturating_sub(last.monotonic);
         self.last_reading = reading;
         if reading.wall.since(expected).max(expected.since(reading.wall)) > CLOCK_STEP {
+            // Held requests are due by the old clock, which may now be hours ahead.
+            self.seal_all();
             self.now = reading.wall;
             self.record(Event::ClockStepped { from: expected });
             (self.next_sweep, self.swept) = Default::default();
@@ -343,6 +345,8 @@ impl Writer {
     pub fn close(mut self) -> Result {
         self.serving.abandon();
         self.summarize_strangers();
+        // What was held for a receipt leaves at the next start.
+        self.seal_all();
         self.log.commit(&self.ledger)?;
         self.keep_head()?;
         self.log.close(&self.ledger)

@@ -3,6 +3,7 @@
 //! `SEALWIRE_SEEDS=0..100000 cargo test --release -p sealwire simulation` runs more seeds, and a
 //! range of one replays a failure.
 
+mod holding;
 mod member;
 mod model;
 mod network;
@@ -129,6 +130,10 @@ impl World {
             member.start(root);
         } else if !member.turn() && self.random.random_bool(0.5) {
             self.crash(index);
+        }
+        let process = self.members[index].process.as_ref();
+        if process.is_some_and(|process| process.writer.links.held_until != Time::NEVER) {
+            self.model.count("held");
         }
         self.start_handlers(index);
         self.collect_reports();

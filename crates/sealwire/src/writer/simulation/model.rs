@@ -16,7 +16,7 @@ use super::work::{Authority, BUDGET, Caller, Order, USES};
 use crate::writer::command::Report;
 
 /// A run of many seeds that reaches none of one of these is not testing it.
-pub const WORTH_REACHING: [&str; 13] = [
+pub const WORTH_REACHING: [&str; 14] = [
     "admitted",
     "retry",
     "replay",
@@ -30,6 +30,7 @@ pub const WORTH_REACHING: [&str; 13] = [
     "interrupted",
     "undelivered",
     "ran again",
+    "held",
 ];
 
 #[derive(Default)]
@@ -47,7 +48,7 @@ pub struct Model {
 }
 
 impl Model {
-    fn count(&mut self, what: &'static str) {
+    pub fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
     }
 

@@ -141,6 +141,13 @@ impl World {
         self.send(&plan, None);
     }
 
+    /// A plain request that wants no reply.
+    pub(super) fn send_small(&mut self, from: usize, to: usize) {
+        let mut plan = self.plan(from, Some(to));
+        plan.order = Order { parts: 0, calls_back: false, padding: String::new(), ..plan.order };
+        self.send(&Plan { wants_reply: false, ..plan }, None);
+    }
+
     fn plan(&mut self, from: usize, calls_back: Option<usize>) -> Plan {
         use Authority::*;
         let mut authority =
