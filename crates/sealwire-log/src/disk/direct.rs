@@ -135,11 +135,25 @@ mod tests {
     use super::*;
 
     /// Through a plain descriptor, so that it runs on every file system.
-    #[test]
-    fn appends_of_any_shape_leave_their_bytes_and_then_only_zeros() {
+    fn empty_file() -> DirectFile {
         let cached = tempfile::tempfile().unwrap();
         let direct = cached.try_clone().unwrap();
-        let file = DirectFile { cached, direct, staging: Mutex::default() };
+        DirectFile { cached, direct, staging: Mutex::default() }
+    }
+
+    #[test]
+    fn an_append_does_not_bring_back_what_was_overwritten_before_it() {
+        let (file, mut found) = (empty_file(), [0; 10]);
+        file.append_at(0, &[b"secret"], 0).unwrap();
+        file.write_at(0, &[b"erased"]).unwrap();
+        file.append_at(6, &[b"next"], 0).unwrap();
+        file.read_at(0, &mut found).unwrap();
+        assert_eq!(&found, b"erasednext");
+    }
+
+    #[test]
+    fn appends_of_any_shape_leave_their_bytes_and_then_only_zeros() {
+        let file = empty_file();
         let (mut random, mut expected) = (SmallRng::seed_from_u64(1), Vec::new());
         for round in 0..120 {
             let to_block = BLOCK_BYTES - expected.len() % BLOCK_BYTES;
