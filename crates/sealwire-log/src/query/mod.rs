@@ -6,6 +6,7 @@ mod row;
 mod topic;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use sealwire_proto::history::{Fact, History, Stories};
@@ -76,7 +77,7 @@ impl Reader {
             Box::new(
                 posted.take_while(move |at| !matches!(at, Ok(at) if *at >= entries.end)).map(read),
             )
-        } else if let Some(numbers) = self.about_rare_topic(filter, entries.start)? {
+        } else if let Some(numbers) = self.about_rare_topic(filter, &entries)? {
             Box::new(numbers.into_iter().filter(move |at| entries.contains(at)).map(Ok).map(read))
         } else {
             Box::new(
@@ -86,13 +87,19 @@ impl Reader {
     }
 
     /// The entries whose envelopes have to do with the first of `filter`'s topics that is rare.
-    fn about_rare_topic(&self, filter: &Filter, from: u64) -> Result<Option<BTreeSet<u64>>> {
+    fn about_rare_topic(
+        &self,
+        filter: &Filter,
+        entries: &Range<u64>,
+    ) -> Result<Option<BTreeSet<u64>>> {
+        // Postings run to the log's end, so a short stretch is cheaper to read whole.
+        let most = RARE_POSTINGS_MAX.min(entries.end.saturating_sub(entries.start) as usize);
         let verdict = filter.verdict.filter(|code| *code != Code::Admitted).map(Topic::Verdict);
         let outcome = filter.outcome.filter(|it| *it != Outcome::Done).map(Topic::Outcome);
         let parties = [filter.sender, filter.receiver].map(|party| party.map(Topic::Party));
         for topic in [verdict, outcome].into_iter().chain(parties).flatten() {
-            let posted = self.postings_from(topic.fact(), from, RARE_POSTINGS_MAX)?;
-            if posted.len() == RARE_POSTINGS_MAX {
+            let posted = self.postings_from(topic.fact(), entries.start, most)?;
+            if posted.len() == most {
                 continue;
             } else if let Topic::Party(_) = topic {
                 return Ok(Some(posted.into_iter().collect()));

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use sealwire_log::{Direction, EnvelopeKind, Filter, Row};
+use sealwire_log::{Direction, EnvelopeKind, Filter, MemoryDisk, Row, Storage};
 use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Digest, Outcome, Position, TaskId};
 
@@ -140,4 +140,22 @@ fn a_party_in_too_many_entries_to_be_rare_is_whole() {
     alice.commit().unwrap();
     let rows = alice.rows(&Filter { receiver: Some(key(TOOLS).identity()), ..Filter::default() });
     assert!(rows.iter().map(|row| row.sequence.unwrap()).eq(1..=4100));
+}
+
+#[test]
+fn a_short_stretch_is_answered_without_reading_a_verdicts_later_entries() {
+    let (disk, scope) = (MemoryDisk::default(), scope("refused", "pay.send"));
+    let mut tools = Node::open(TOOLS, &Storage::memory(disk.clone())).unwrap();
+    let [first, _] = [1, 2].map(|step| tools.receive(&requests(&scope, step, step..step + 1)));
+    tools.commit().unwrap();
+    // Damage shows whether the later one is read.
+    let its_key = |file: &[u8]| file.windows(6).position(|bytes| bytes == b"step-2");
+    let found = disk.files().into_iter().find_map(|(name, file)| Some((name, its_key(&file)?)));
+    let (name, offset) = found.unwrap();
+    disk.flip_bit(&name, 8 * offset);
+
+    let refused = Filter { verdict: Some(Code::UntrustedRoot), ..Filter::default() };
+    assert!(tools.log.reader().query(&refused).any(|row| row.is_err()));
+    let stretch = refused.within(Position::new(first, 0)..Position::new(first + 1, 0));
+    assert_eq!(tools.rows(&stretch).len(), 1);
 }
