@@ -183,7 +183,7 @@ test("a changed log is an alarm, and an absent one a gap", async () => {
 
 test("a node is read under a grant for one task, and is not polled", async () => {
   const grant = `-d tools grant --to ${run("-d auditor id")} --allow sealwire.audit.* --ttl 1h`;
-  save("audit.grant", run(grant, "--where", "task = remote"));
+  save("audit.grant", run(grant, "--where", "task = remote", "--where", `originator = ${run("-d alice id")}`));
   call("--task", "remote");
   const { page, faults, sees, texts, go } = await open((await start(`-d auditor audit ui ${tools} --under audit.grant`)).line);
   await sees("main", "constraint_failed");

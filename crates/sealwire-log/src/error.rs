@@ -37,7 +37,7 @@ pub enum LogError {
     Io { path: PathBuf, cause: Arc<io::Error> },
     #[error("{0}; restore the journal from a backup")]
     Damaged(Damage),
-    #[error("{} has format version {version}, which this Sealwire cannot read; upgrade it", path.display())]
+    #[error("{} has format version {version}, which is newer than this release; upgrade Sealwire", path.display())]
     NewerFormat { path: PathBuf, version: u32 },
     /// The record's checksums hold, so it was written this way.
     #[error("entry {entry} of the log is not valid: {reason}")]
@@ -107,6 +107,15 @@ impl LogError {
                 Self::Full { path: path.into() }
             }
             _ => Self::Io { path: path.into(), cause: Arc::new(cause) },
+        }
+    }
+
+    /// Fails if `start` begins with the line `sealwire KIND N`, and N is above 1.
+    pub(crate) fn check_version(path: &Path, kind: &str, start: &[u8]) -> Result<()> {
+        let line = start.split(|&byte| byte == b'\n').next().and_then(|it| str::from_utf8(it).ok());
+        match line.and_then(|line| line.strip_prefix(&format!("sealwire {kind} "))?.parse().ok()) {
+            Some(version @ 2..) => Err(Self::NewerFormat { path: path.into(), version }),
+            _ => Ok(()),
         }
     }
 

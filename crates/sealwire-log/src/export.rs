@@ -131,8 +131,9 @@ impl Export {
     pub fn read(file: File, path: &Path) -> Result<Self> {
         let file = Arc::new(file);
         let length = file.metadata().at(path)?.len();
-        let mut magic = [0; MAGIC.len()];
-        let is_export = file.read_exact_at(&mut magic, 0).is_ok() && magic == MAGIC;
+        let mut start = vec![0; length.min(HEADER_BYTES_MAX) as usize];
+        let is_export = file.read_exact_at(&mut start, 0).is_ok() && start.starts_with(MAGIC);
+        LogError::check_version(path, "export", &start)?;
         let mut parts = Parts::new(&file, MAGIC.len() as u64..length.min(HEADER_BYTES_MAX));
         let header = parts.next().ok().and_then(|bytes| ExportHeader::decode(&bytes).ok());
         let header = header.filter(|header| is_export && header.first <= header.end);

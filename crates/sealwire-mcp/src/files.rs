@@ -33,7 +33,7 @@ impl Versioned {
             VERSION => Ok(()),
             0 => Err(format!("there is no version 0; write {VERSION}")),
             newer => Err(format!(
-                "it is of version {newer}, and this Sealwire reads version {VERSION}; use a newer one"
+                "it is of version {newer}, and this Sealwire reads version {VERSION}; upgrade Sealwire"
             )),
         }
     }

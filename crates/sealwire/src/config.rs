@@ -11,7 +11,8 @@ use crate::peer::check_address;
 use crate::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
 
-const SETTINGS: [&str; 6] = ["listen", "monitor", "peers", "postgres", "retention", "trust"];
+const SETTINGS: [&str; 7] =
+    ["listen", "monitor", "peers", "postgres", "retention", "trust", "version"];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,12 @@ pub struct Config {
     pub trust: Vec<(Identity, Pattern)>,
     /// How long a serving node keeps payloads. With none, it keeps them for ever.
     pub retention: Option<Duration>,
+}
+
+/// The format of the whole directory. It is read first, since a later one may change the rest.
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<std::num::NonZeroU64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,8 +68,14 @@ impl std::str::FromStr for Config {
 
 impl Config {
     fn parse(text: &str) -> Result<Self, ParseError> {
-        let written: Written =
-            toml::from_str(text).map_err(|error| ParseError(error.to_string()))?;
+        let unfit = |error: toml::de::Error| ParseError(error.to_string());
+        let Versioned { version } = toml::from_str(text).map_err(unfit)?;
+        if let Some(newer) = version.filter(|version| version.get() > 1) {
+            return Err(ParseError(format!(
+                "it is of version {newer}, and this Sealwire reads version 1; upgrade Sealwire"
+            )));
+        }
+        let written: Written = toml::from_str(text).map_err(unfit)?;
         check_keys(written.unknown.keys(), &SETTINGS)?;
         let mut config = Self::default();
         written.listen.map(|address| config.listen_at(&address)).transpose()?;

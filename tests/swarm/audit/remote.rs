@@ -75,7 +75,8 @@ async fn an_audit_grant_verifies_traces_and_queries_but_reads_no_payload() -> Ou
 #[tokio::test]
 async fn a_grant_for_one_task_reads_that_task_and_nothing_else() -> Outcome {
     let (chain, auditor) = audited(&crate::support::swarm()).await?;
-    let limited = || grant(&chain, &auditor, "sealwire.*").when("task = report");
+    let whose = format!("originator = {}", chain.alice.identity());
+    let limited = || grant(&chain, &auditor, "sealwire.*").when("task = report").when(&whose);
     for grant in [limited().issue()?, limited().other_arguments().issue()?] {
         let (sources, task) = (remotes(&chain, &auditor, &grant), TaskId::uuid_of("report"));
         let (evidence, trace, other, whole) = blocking(move || {
@@ -107,6 +108,50 @@ async fn a_grant_for_one_task_reads_that_task_and_nothing_else() -> Outcome {
             let mut answers = direct.stream::<Payload>(&chain.tools, &name, &args).await?;
             assert!(answers.next().await.unwrap().is_err(), "{name}");
         }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_grant_for_a_task_does_not_read_its_namesakes() -> Outcome {
+    let (chain, auditor) = audited(&crate::support::swarm()).await?;
+    let (alice, worker) = (chain.alice.identity(), chain.worker.identity());
+    // Refused, and logged all the same.
+    let namesake = chain.worker.task("report").allow("notes.*").open()?;
+    assert!(namesake.call::<Value>(&chain.tools, "notes.export", "private").await.is_err());
+
+    let limited = || grant(&chain, &auditor, "sealwire.*");
+    let (by_name, of_worker) =
+        (json!({ "task": "report" }), json!({ "task": "report", "originator": worker }));
+    let uuid = TaskId::uuid_of("report");
+    let open = chain.alice.grant(&chain.worker).allow("sealwire.*").when("task = report");
+    let open = open.other_arguments().depth(2).ttl(hours(1)).issue()?;
+    let chosen_below = chain.worker.grant(&auditor).from(&open).allow("sealwire.*");
+    let chosen_below = chosen_below.when("task = report").when(&format!("originator = {worker}"));
+    for (grant, args) in [
+        (limited().when("task = report"), &by_name),
+        (limited().when(&format!("task = \"{uuid}\"")), &json!({ "task": uuid })),
+        (limited().when("task = report").other_arguments(), &of_worker),
+        (chosen_below, &of_worker),
+        (limited().payload(&by_name), &by_name),
+    ] {
+        let task = auditor.new_task().under(&grant.issue()?).open()?;
+        for name in ["audit.query", "audit.follow", "audit.task", "payloads.task"] {
+            let name = format!("sealwire.{name}");
+            let mut answers = task.stream::<Payload>(&chain.tools, &name, args).await?;
+            let error = answers.next().await.unwrap().err().unwrap().to_string();
+            assert!(error.contains("`originator = ID`"), "{name} {args}: {error}");
+        }
+    }
+
+    let pair = limited().when("task = report").when(&format!("originator = {alice}")).issue()?;
+    let filter = Filter { task: Some(uuid), ..Filter::default() };
+    for (grant, originators) in [(pair, vec![alice]), (limited().issue()?, vec![alice, worker])] {
+        let remote = Remote::new(&auditor, &chain.tools, Some(&grant))?;
+        let rows = rows(&remote, filter.clone()).await?;
+        let mut seen: Vec<_> = rows.iter().filter_map(|row| row.originator).collect();
+        seen.dedup();
+        assert_eq!(seen, originators);
     }
     Ok(())
 }

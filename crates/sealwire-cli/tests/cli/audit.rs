@@ -103,10 +103,11 @@ fn a_peer_is_audited_under_a_grant_whether_or_not_the_auditors_node_runs() {
     let (world, _tools) = world();
     let peer = world.ok("-d tools id");
     world.save("all", "-d tools grant --to auditor --allow 'sealwire.audit.*' --ttl 1h");
-    world.save(
-        "one",
-        "-d tools grant --to auditor --allow 'sealwire.*' --where 'task = report' --ttl 1h",
-    );
+    let by_name =
+        "-d tools grant --to auditor --allow 'sealwire.*' --where 'task = report' --ttl 1h";
+    world.save("by-name", by_name);
+    world.fails("-d auditor audit trace report tools --under by-name", 1, "`originator = ID`");
+    world.save("one", &format!("{by_name} --where 'originator = {}'", world.ok("-d alice id")));
     let address = world
         .read("auditor/sealwire.toml")
         .split(&peer)

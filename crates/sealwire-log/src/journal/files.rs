@@ -57,6 +57,7 @@ impl FileJournal {
     pub fn open(disk: Arc<dyn Disk>, file_bytes: u64) -> Result<Self> {
         let lock = disk.lock().at(disk.path())?.ok_or(LogError::Locked)?;
         let mut journal = Self::survey(disk.clone(), true, None)?;
+        journal.files.check_versions()?;
         let (segment, end, ends_in_mark) = match journal.seen.get_mut().take() {
             None => (journal.files.create(0)?, FILE_HEADER_BYTES, false),
             Some((_, end)) => {
@@ -82,7 +83,7 @@ impl FileJournal {
         let names = disk.list().at(disk.path())?;
         // Read before the end is found, so that a live writer cannot get it ahead of the size.
         let head = names.iter().any(|name| name == head::NAME).then(|| head::read(&*disk));
-        let head = head.transpose().at(disk.path())?.flatten();
+        let head = head.transpose()?.flatten();
         let mut firsts: Vec<_> = names.iter().filter_map(|name| parse_file_name(name)).collect();
         firsts.sort_unstable();
         if firsts.first().is_some_and(|&first| first != 0) {
@@ -186,6 +187,16 @@ fn copy(from: &dyn DiskFile, to: &dyn DiskFile, bytes: Range<u64>) -> std::io::R
 }
 
 impl Files {
+    /// A later release may have rewritten any file, and a start would not otherwise read them all.
+    /// Damage is left for whoever needs the file.
+    fn check_versions(&self) -> Result<()> {
+        let (firsts, _) = &*self.listing.read();
+        firsts.iter().try_for_each(|&first| match Segment::open(&*self.disk, first, false) {
+            Err(newer @ LogError::NewerFormat { .. }) => Err(newer),
+            _ => Ok(()),
+        })
+    }
+
     /// The file that holds `entry`, and the entries that belong in it.
     fn holding(&self, entry: u64) -> Result<(Arc<Segment>, Range<u64>)> {
         let listing = self.listing.read();

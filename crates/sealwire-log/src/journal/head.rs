@@ -8,21 +8,24 @@ use sealwire_proto::cbor::{Reader, Wire};
 
 use super::files::SCRATCH;
 use crate::disk::Disk;
+use crate::error::{At, LogError, Result};
 
 pub(super) const NAME: &str = "head";
 /// Within one sector, which a disk writes whole or not at all.
 const FILE_BYTES: usize = 256;
 
-/// `None` if the file holds no head.
-pub(super) fn read(disk: &dyn Disk) -> io::Result<Option<Head>> {
-    let file = disk.open(NAME, false)?;
+/// `None` if the file holds no head. One of a later format says so in its first line.
+pub(super) fn read(disk: &dyn Disk) -> Result<Option<Head>> {
+    let path = disk.path().join(NAME);
+    let file = disk.open(NAME, false).at(&path)?;
     let read = || {
         let mut bytes = vec![0; FILE_BYTES];
-        file.read_at(0, &mut bytes).map(|_| bytes)
+        file.read_at(0, &mut bytes).map(|_| bytes).at(&path)
     };
     // A read that overlaps a live writer's write may see half of each head.
     let mut bytes = read()?;
     while std::mem::replace(&mut bytes, read()?) != bytes {}
+    LogError::check_version(&path, NAME, &bytes)?;
     Ok(Reader::new(&Bytes::from(bytes)).read().ok())
 }
 

@@ -147,5 +147,10 @@ pub fn decode_text<T: Wire>(label: &str, text: &str) -> Result<T, ParseError> {
         ParseError(format!("this {label} is cut short or damaged ({why}); copy it again, whole"))
     };
     let bytes = URL_SAFE_NO_PAD.decode(encoded).map_err(|error| damaged(&error))?;
-    T::decode(&bytes.into()).map_err(|error| damaged(&error))
+    T::decode(&bytes.into()).map_err(|error| match error {
+        crate::UNSUPPORTED_VERSION => {
+            ParseError(format!("this {label} is of a newer format; upgrade Sealwire to read it"))
+        }
+        error => damaged(&error),
+    })
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Follower, LogError, Reader, Row};
 use sealwire_proto::cbor::Wire;
+use sealwire_proto::constraint::Constraint;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Identity, LogId, Payload, TaskId};
 use serde::{Deserialize, Serialize};
@@ -85,8 +86,35 @@ async fn head(request: Request<Option<Nothing>>) -> Answer<Payload> {
     Ok(Payload::bytes(request.node().head().await?.encode()))
 }
 
+/// A task is an originator and a UUID, and anybody may choose any UUID. So a link that limits which
+/// task is read must also limit whose, unless a link above it has. One below cannot make up for it,
+/// since its issuer could then choose.
+fn check_originator_is_limited(context: &Context, task: &Subject) -> Answer {
+    let grant = context.grant();
+    // What the auditor allows itself keeps it from nothing.
+    let links = grant.chain().links().filter(|link| link.terms().issuer != context.sender());
+    for (_, rule) in links.filter_map(|link| link.terms().rule_for(context.capability())) {
+        let limits = |name: &str| {
+            let mut conditions = rule.arguments.iter().flat_map(|it| &it.conditions);
+            rule.payload.is_some()
+                || conditions
+                    .any(|it| it.constraint != Constraint::Any && it.field.to_string() == name)
+        };
+        if limits("originator") && task.originator.is_some() {
+            break;
+        } else if limits("task") {
+            return Err(
+                "the audit grant names a task and not its originator, and others may have a \
+                        task of that name; have it issued with the condition `originator = ID` too"
+                    .into(),
+            );
+        }
+    }
+    Ok(())
+}
+
 /// A filter whose `task` may be a name.
-fn filter(mut args: Map<String, Value>) -> Answer<Filter> {
+fn filter(context: &Context, mut args: Map<String, Value>) -> Answer<Filter> {
     if let Some(Value::String(task)) = args.get_mut("task") {
         *task = TaskId::uuid_of(task).to_string();
     }
@@ -94,12 +122,16 @@ fn filter(mut args: Map<String, Value>) -> Answer<Filter> {
     if let Some((name, _)) = args.iter().find(|(_, value)| value.is_null()) {
         return Err(format!("the argument {name:?} is null; leave it out").into());
     }
-    Ok(serde_json::from_value(args.into())?)
+    let filter: Filter = serde_json::from_value(args.into())?;
+    if let Some(uuid) = filter.task {
+        check_originator_is_limited(context, &Subject { uuid, originator: filter.originator })?;
+    }
+    Ok(filter)
 }
 
 async fn query(request: Request<Option<Map<String, Value>>>) -> Answer {
-    let (filter, reader) =
-        (filter(request.args.unwrap_or_default())?, request.context.node().reader().await?);
+    let filter = filter(&request.context, request.args.unwrap_or_default())?;
+    let reader = request.context.node().reader().await?;
     let emitter = Emitter::new(&request.context);
     Ok(blocking(move || emitter.rows(reader.query(&filter), None)).await?)
 }
@@ -107,7 +139,7 @@ async fn query(request: Request<Option<Map<String, Value>>>) -> Answer {
 async fn follow(request: Request<Option<Map<String, Value>>>) -> Answer {
     let mut args = request.args.unwrap_or_default();
     let from = args.remove("from").map(serde_json::from_value).transpose()?;
-    let mut follower = Follower::new(filter(args)?, from.unwrap_or(0));
+    let mut follower = Follower::new(filter(&request.context, args)?, from.unwrap_or(0));
     let reader = request.context.node().reader().await?;
     loop {
         let (rows, emitter) = (follower.poll(&reader), Emitter::new(&request.context));
@@ -136,6 +168,7 @@ impl OfTask {
 }
 
 async fn task(request: Request<OfTask>, with_payloads: bool) -> Answer {
+    check_originator_is_limited(&request.context, &request.args.subject())?;
     let size = request.node().head().await?.size;
     let (reader, task) = (request.node().reader().await?, request.args.subject());
     let mut out = Emitter::new(&request.context);

@@ -2,7 +2,7 @@
 //! line in a file of its own.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fs, io};
 
@@ -23,6 +23,24 @@ fn file_of(folder: &str, identity: &Identity) -> String {
     format!("{folder}/{}", identity.to_string().trim_start_matches("did:key:"))
 }
 
+fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(Error::io(format!("read {}", path.display()))),
+    }
+}
+
+/// What cannot be understood is an error, so that it is never written over.
+fn read_line<T: FromStr<Err = ParseError>>(path: &Path) -> Result<Option<T>> {
+    let line = unless_absent(fs::read_to_string(path), path)?;
+    line.map(|line| line.trim().parse()).transpose().map_err(|error| {
+        Error::Invalid(format!(
+            "{}: {error}. If a newer release wrote the file, upgrade Sealwire; otherwise remove it",
+            path.display()
+        ))
+    })
+}
+
 impl Directory {
     /// Keeps the best grant that this identity holds from each root, because receivers ask anybody
     /// who is not a root to show one with a revocation.
@@ -30,7 +48,7 @@ impl Directory {
     pub fn keep_standing(&self, held: &Grant) -> Result<()> {
         let (root, holder) = (held.chain().root(), held.terms().holder);
         let name = file_of(STANDING, &root);
-        let kept = self.saved::<Grant>(&name);
+        let kept = self.saved::<Grant>(&name)?;
         if root == holder || kept.is_some_and(|kept| rank(kept.chain()) >= rank(held.chain())) {
             return Ok(());
         }
@@ -56,7 +74,7 @@ impl Directory {
     /// An address replaces the one that was kept. With none, that one stays.
     pub(crate) fn keep_audience(&self, peer: &Peer) -> Result<()> {
         let name = file_of(AUDIENCES, &peer.identity());
-        match self.saved::<Peer>(&name) {
+        match self.saved::<Peer>(&name)? {
             Some(kept) if kept == *peer || peer.addresses().is_empty() => Ok(()),
             _ => self.save(&name, peer).map(drop),
         }
@@ -82,16 +100,11 @@ impl Directory {
 
     fn kept<T: FromStr<Err = ParseError>>(&self, folder: &str) -> Result<Vec<T>> {
         let folder = self.path.join(folder);
-        let read = || -> io::Result<Vec<T>> {
-            let paths = fs::read_dir(&folder)?.map(|file| Ok(file?.path()));
-            let paths = paths.collect::<io::Result<Vec<_>>>()?;
-            let whole = paths.iter().filter(|path| path.extension().is_none());
-            whole.map(|path| fs::read_to_string(path)?.parse().map_err(io::Error::other)).collect()
-        };
-        match read() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            grants => grants.map_err(Error::io(format!("read {}", folder.display()))),
-        }
+        let paths =
+            fs::read_dir(&folder).and_then(|files| files.map(|it| Ok(it?.path())).collect());
+        let paths: Vec<PathBuf> = unless_absent(paths, &folder)?.unwrap_or_default();
+        let whole = paths.iter().filter(|path| path.extension().is_none());
+        whole.filter_map(|path| read_line(path).transpose()).collect()
     }
 
     /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
@@ -105,8 +118,8 @@ impl Directory {
         self.path.join(APPROVAL_REQUESTS)
     }
 
-    fn saved<T: FromStr>(&self, name: &str) -> Option<T> {
-        fs::read_to_string(self.path.join(name)).ok()?.trim().parse().ok()
+    fn saved<T: FromStr<Err = ParseError>>(&self, name: &str) -> Result<Option<T>> {
+        read_line(&self.path.join(name))
     }
 
     fn save(&self, name: &str, line: &impl std::fmt::Display) -> Result<PathBuf> {
