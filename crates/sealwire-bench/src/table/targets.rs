@@ -21,7 +21,7 @@ pub const TARGETS: &[Target] = &[
     Target::ratio("scoped / send", "scoped.per_second", "send.per_second").at_least(0.5),
     Target::ratio("many-tasks / send", "many-tasks.per_second", "send.per_second").at_least(0.7),
     Target::ratio("many-peers / send", "many-peers.per_second", "send.per_second").at_least(0.5),
-    Target::ratio("many-peers, in turn / send", "many-peers.in_turn_per_second", "send.per_second"),
+    Target::ratio("many-peers, in turn / send", "many-peers.in_turn_per_second", "send.per_second").at_least(0.5),
     Target::ratio("large / bare quinn", "large.per_second", "large.baseline_per_second").at_least(0.4),
     Target::ratio("stream / send", "stream.per_second", "send.per_second").at_least(0.7),
     Target::ratio("slow-disk / send", "slow-disk.per_second", "send.per_second").at_least(0.6),
