@@ -29,13 +29,22 @@ def named(cases):
 
 
 ENCODINGS, LOG, RECEIPTS = map(load, ["encodings.json", "log.json", "receipts.json"])
+INVALID = load("invalid.json")
 ADMISSION = [case for path in sorted(VECTORS.glob("admission/*")) for case in load(path)]
 
 
 def test_no_vector_is_left_out():
-    files = {"README.md", "admission", "encodings.json", "log.json", "receipts.json"}
+    files = {
+        "README.md",
+        "admission",
+        "encodings.json",
+        "invalid.json",
+        "log.json",
+        "receipts.json",
+    }
     assert {path.name for path in VECTORS.iterdir()} == files
     assert set(ENCODINGS) == {"answers", "burst", "commitment", "grant", "hellos", "keys", "tasks"}
+    assert set(INVALID) == {*READERS, "sizes"}
     assert ADMISSION
 
 
@@ -132,12 +141,17 @@ def test_commitment():
     assert payload.commitment(vector["type"]).hex() == vector["commitment"]
 
 
-def test_grant():
-    groups, last = decode(Grant, from_text("sealwire-grant", ENCODINGS["grant"]["text"])).chain
+def read_grant(text):
+    groups, last = decode(Grant, from_text("sealwire-grant", text)).chain
     bundle = Bundle(groups)
     bundle.check_seals()
     bundle.check_holds_exactly([last])
-    links = [{"digest": t.digest.hex(), "terms": encode(t).hex()} for t in bundle.chain(last)]
+    return bundle.chain(last)
+
+
+def test_grant():
+    chain = read_grant(ENCODINGS["grant"]["text"])
+    links = [{"digest": t.digest.hex(), "terms": encode(t).hex()} for t in chain]
     assert links == ENCODINGS["grant"]["links"]
 
 
@@ -156,3 +170,28 @@ def test_messages_of_a_session():
     assert [answer[0] for answer in others] + [rolled_back] == [0, 1, 2, 3, 4]
     receipt = others[0][1]
     receipt.check(receipt.head.owner)
+
+
+READERS = {
+    "identities": parse_did_key,
+    "grants": read_grant,
+    "hellos": lambda text: decode(Hello, unhex(text)),
+    "answers": lambda text: decode(Answer, unhex(text)),
+    "entries": lambda text: decode(Entry, unhex(text)),
+    "notes": Head.from_note,
+}
+
+
+@named([{**case, "kind": kind} for kind in READERS for case in INVALID[kind]["invalid"]])
+def test_invalid(case):
+    read = READERS[case["kind"]]
+    read(INVALID[case["kind"]]["valid"])
+    with pytest.raises(Invalid):
+        read(case["input"])
+
+
+@named(INVALID["sizes"])
+def test_size(case):
+    with pytest.raises(Invalid) as refusal:
+        Frame(bytes(case["burst"]), bytes(case["payloads"]))
+    assert refusal.value.code == case["code"]

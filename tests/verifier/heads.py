@@ -1,12 +1,13 @@
 """Heads, receipts, and the messages of a session that carry them."""
 
-from base64 import b64encode
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from .basics import Bytes16, Digest, EncodedVerdict, Identity, Signature, Task, Verdict
-from .codec import encode, require
-from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, sha256
+from .codec import Invalid, encode, require
+from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, parse_did_key, sha256
 from .envelopes import Burst
 
 
@@ -29,6 +30,18 @@ class Head(NamedTuple):
     size: int
     root: Digest
     signature: Signature
+
+    @classmethod
+    def from_note(cls, note: str) -> "Head":
+        form = r"sealwire/(\S+)/([0-9a-f]{32})\n(\d+)\n(\S{43}=)\n\n— \S+ (\S{91}=)\n"
+        if not (found := re.fullmatch(form, note)):
+            raise Invalid("not a signed note")
+        owner, log_id, size, root, signature = found.groups()
+        log = parse_did_key(owner), bytes.fromhex(log_id)
+        head = cls(*log, int(size), b64decode(root), b64decode(signature)[4:])
+        require(head.note == note, "a note is not in its one form")
+        head.check_signature()
+        return head
 
     @property
     def origin(self) -> str:

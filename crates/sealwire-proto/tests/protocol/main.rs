@@ -3,6 +3,7 @@
 mod cases;
 mod encodings;
 mod forge;
+mod invalid;
 mod issuing;
 mod model;
 mod node;
