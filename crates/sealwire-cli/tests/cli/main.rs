@@ -5,6 +5,7 @@ mod calls;
 mod collecting;
 mod control;
 mod first_use;
+mod formats;
 mod grants;
 mod guides;
 mod handlers;

@@ -220,6 +220,20 @@ fn a_newer_format_is_refused_untouched() {
 }
 
 #[test]
+fn a_writer_refuses_a_newer_format_in_any_file() {
+    let disk = MemoryDisk::default();
+    work(&disk, &mut 0).unwrap();
+    assert!(disk.files().len() > 1);
+    for name in disk.files().keys() {
+        let disk = disk.duplicate();
+        disk.flip_bit(name, 16 * 8 + 1);
+        let before = disk.files();
+        assert!(matches!(disk.open_journal(), Err(LogError::NewerFormat { .. })), "{name}");
+        assert_eq!(disk.files(), before);
+    }
+}
+
+#[test]
 fn any_missing_file_is_damage() {
     let disk = MemoryDisk::default();
     work(&disk, &mut 0).unwrap();

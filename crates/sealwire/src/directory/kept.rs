@@ -2,11 +2,12 @@
 //! line in a file of its own.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fs, io};
 
-use sealwire_proto::{Digest, ParseError};
+use sealwire_proto::Digest;
 use uuid::Uuid;
 
 use super::Directory;
@@ -31,7 +32,7 @@ fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
 }
 
 /// What cannot be understood is an error, so that it is never written over.
-fn read_line<T: FromStr<Err = ParseError>>(path: &Path) -> Result<Option<T>> {
+fn read_line<T: FromStr<Err: Display>>(path: &Path) -> Result<Option<T>> {
     let line = unless_absent(fs::read_to_string(path), path)?;
     line.map(|line| line.trim().parse()).transpose().map_err(|error| {
         Error::Invalid(format!(
@@ -65,10 +66,8 @@ impl Directory {
         let standing: BTreeSet<_> = others.filter(|t| t.task.is_none()).map(|t| t.holder).collect();
         let tasks = grants.iter().filter(|grant| grant.chain().binds_task());
         let tasks: BTreeSet<_> = tasks.filter_map(|grant| Some(grant.terms().task?.uuid)).collect();
-        standing
-            .iter()
-            .try_for_each(|holder| self.save(&file_of(HOLDERS, holder), holder).map(drop))?;
-        tasks.iter().try_for_each(|task| self.save(&format!("{TASKS}/{task}"), task).map(drop))
+        standing.iter().try_for_each(|holder| self.save_once(&file_of(HOLDERS, holder), holder))?;
+        tasks.iter().try_for_each(|task| self.save_once(&format!("{TASKS}/{task}"), task))
     }
 
     /// An address replaces the one that was kept. With none, that one stays.
@@ -98,7 +97,7 @@ impl Directory {
         self.kept(STANDING)
     }
 
-    fn kept<T: FromStr<Err = ParseError>>(&self, folder: &str) -> Result<Vec<T>> {
+    fn kept<T: FromStr<Err: Display>>(&self, folder: &str) -> Result<Vec<T>> {
         let folder = self.path.join(folder);
         let paths =
             fs::read_dir(&folder).and_then(|files| files.map(|it| Ok(it?.path())).collect());
@@ -118,11 +117,16 @@ impl Directory {
         self.path.join(APPROVAL_REQUESTS)
     }
 
-    fn saved<T: FromStr<Err = ParseError>>(&self, name: &str) -> Result<Option<T>> {
+    /// For a file whose name says all that is in it.
+    fn save_once<T: FromStr<Err: Display> + Display>(&self, name: &str, line: &T) -> Result<()> {
+        self.saved::<T>(name)?.map_or_else(|| self.save(name, line).map(drop), |_| Ok(()))
+    }
+
+    fn saved<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
         read_line(&self.path.join(name))
     }
 
-    fn save(&self, name: &str, line: &impl std::fmt::Display) -> Result<PathBuf> {
+    fn save(&self, name: &str, line: &impl Display) -> Result<PathBuf> {
         let (_lock, path) = (self.lock()?, self.path.join(name));
         path.parent().map(|folder| Self::new(folder).create()).transpose()?;
         self.write_private(name, format!("{line}\n").as_bytes()).map(|()| path)
