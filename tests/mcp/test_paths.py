@@ -79,7 +79,12 @@ def test_a_mistake_in_the_settings_is_named_and_serves_nothing(world):
     node, client = world.gateway(world.server("notes", tool("search")))
     good = (node.path / "mcp.toml").read_text()
     for mistake, words in [
-        ('[principals.a]\nalow = ["*"]', "line 2: unknown field `alow`"),
+        (
+            '[principals.a]\nalow = ["*"]',
+            'line 2: there is no setting "alow"; did you mean "allow"?',
+        ),
+        ('[principals.a]\nallow = [{tools = "a.b", wher = []}]', 'did you mean "where"?'),
+        ('answer_within = "25 hours and 1 minute"', "at most a day"),
         ('[[quotas]]\ntools = "*"\ncalls = 1\nper = "often"', "not a span of time"),
         ('[servers.two]\ncommand = "a"\nurl = "b"', "exactly one of"),
     ]:

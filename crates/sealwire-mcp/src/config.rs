@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sealwire::proto::constraint::Condition;
+use sealwire::text::{check_keys, parse_span};
 use sealwire::{Digest, Pattern, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -73,17 +74,45 @@ pub struct Principal {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, deny_unknown_fields)]
-#[serde(expecting = "a pattern such as \"notes.*\", or { tools = PATTERN, where = [CONDITION] }")]
+#[serde(untagged, try_from = "toml::Value")]
 pub enum Allow {
     Any(Pattern),
     Only {
         tools: Pattern,
         #[serde(rename = "where")]
         conditions: Vec<String>,
-        #[serde(default)]
         other_arguments: bool,
     },
+}
+
+/// Deriving this would say only that no variant fits, and not which key is wrong.
+impl TryFrom<toml::Value> for Allow {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        #[serde(
+            expecting = "a pattern such as \"notes.*\", or { tools = PATTERN, where = [CONDITION] }"
+        )]
+        struct Only {
+            tools: Pattern,
+            r#where: Vec<String>,
+            #[serde(default)]
+            other_arguments: bool,
+        }
+        let only = |Only { tools, r#where, other_arguments }| Self::Only {
+            tools,
+            conditions: r#where,
+            other_arguments,
+        };
+        let read = if value.is_str() {
+            value.try_into().map(Self::Any)
+        } else {
+            value.try_into().map(only)
+        };
+        read.map_err(|error| error.message().into())
+    }
 }
 
 impl Allow {
@@ -112,12 +141,10 @@ impl TryFrom<String> for Span {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let days = jiff::SpanRelativeTo::days_are_24_hours();
-        let span =
-            text.trim().to_lowercase().parse().and_then(|span: jiff::Span| span.to_duration(days));
-        let span =
-            span.ok().filter(|span| span.is_positive()).map(|span| Self(span.unsigned_abs()));
-        span.ok_or_else(|| format!("{text:?} is not a span of time, such as 10m or 1d"))
+        match parse_span(&text).map_err(|error| error.0)? {
+            Duration::ZERO => Err(format!("{text:?} is not a span of time above zero")),
+            span => Ok(Self(span)),
+        }
     }
 }
 
@@ -140,8 +167,22 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     // The parser's own words quote the line, which may hold a secret.
     toml::from_str(text).map_err(|error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-        format!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
+        format!(
+            "line {}: {}",
+            before.split(|byte| *byte == b'\n').count(),
+            suggest(error.message())
+        )
     })
+}
+
+/// serde names an unknown field and then all known ones, each in backticks.
+fn suggest(message: &str) -> String {
+    let names = message.strip_prefix("unknown field").unwrap_or_default();
+    let names: Vec<_> = names.split('`').skip(1).step_by(2).collect();
+    let problem = names
+        .split_first()
+        .and_then(|(unknown, known)| check_keys([&unknown.to_string()], known).err());
+    problem.map_or_else(|| message.into(), |problem| problem.0)
 }
 
 impl Config {

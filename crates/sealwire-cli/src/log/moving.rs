@@ -1,6 +1,6 @@
 //! `sealwire log move`
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sealwire::control::{self, MoveLog};
 use sealwire::{Directory, PostgresUrl};
 
@@ -28,7 +28,8 @@ pub struct Move {
 impl Move {
     pub async fn run(self, directory: &Directory) -> Result<()> {
         let is_url = !self.to.eq_ignore_ascii_case("files");
-        let to = is_url.then(|| self.to.parse::<PostgresUrl>()).transpose()?;
+        let to = is_url.then(|| self.to.parse::<PostgresUrl>()).transpose();
+        let to = to.context("a log moves to `files` or to a database")?;
         let bar = Bar::spinner("moving");
         let entries = control::ask(directory, MoveLog(to.clone())).await?;
         drop(bar);

@@ -1,7 +1,7 @@
 use super::*;
 
 fn import(text: &str) -> Import {
-    parse(text, "/work/app".as_ref()).unwrap_or_else(|error| panic!("{error} in {text}"))
+    parse(text, "/srv/app".as_ref()).unwrap_or_else(|error| panic!("{error} in {text}"))
 }
 
 fn one(entry: &str) -> Import {
@@ -105,7 +105,7 @@ fn variables_mean_what_they_meant_to_the_client() {
         _ => None,
     };
     for (arg, expected) in [
-        ("${workspaceFolder}${/}src", "/work/app/src"),
+        ("${workspaceFolder}${/}src", "/srv/app/src"),
         ("${workspaceFolderBasename}", "app"),
         ("${userHome}/x", "/home/u/x"),
         ("${env:A}${A}", "${B}${B}"),

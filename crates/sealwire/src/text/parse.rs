@@ -11,6 +11,7 @@ use sealwire_proto::{ParseError, Time};
 
 /// Reads `30s`, `5 minutes`, `1h30m`, `2d`, `PT5M`, or a bare number of seconds.
 pub fn parse_span(text: &str) -> Result<Duration, ParseError> {
+    check_unit(text)?;
     let span = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => signed_span(text).and_then(|span| span.try_into().ok()),
@@ -24,6 +25,17 @@ pub fn parse_span(text: &str) -> Result<Duration, ParseError> {
             false => format!("{text:?} is not a span of time: write it as in 30s, 5m, 1h30m or 7d"),
         })
     })
+}
+
+/// Letter case is ignored, but many tools read a lone capital M as months.
+fn check_unit(text: &str) -> Result<(), ParseError> {
+    let span = text.trim().trim_start_matches("in ").trim_end_matches("ago").trim_end();
+    match span.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        true => Err(ParseError(format!(
+            "{text:?} may mean minutes or months: write it as in 5m or 150d"
+        ))),
+        false => Ok(()),
+    }
 }
 
 /// Refuses an age that is easily meant as longer than it reads, since erasing cannot be undone.
@@ -47,6 +59,7 @@ fn signed_span(text: &str) -> Option<SignedDuration> {
 /// `31 Jan 2027`, `yesterday`), a time of day (`09:30`, `9pm`) or both, or a span: `10m` and `10m ago`
 /// are past, and `in 10m` is to come. With no offset it is local time.
 pub fn parse_time(text: &str, now: Time) -> Result<Time, ParseError> {
+    check_unit(text)?;
     let time = instant(&text.trim().to_lowercase(), Timestamp::from(now));
     time.map(Time::from).ok_or_else(|| {
         ParseError(format!(
@@ -115,7 +128,7 @@ pub fn parse_grants(text: &str) -> Result<Vec<Grant>, ParseError> {
 }
 
 /// Fails at the first key that is not `known`, and suggests the nearest that is.
-pub(crate) fn check_keys<'a>(
+pub fn check_keys<'a>(
     keys: impl IntoIterator<Item = &'a String>,
     known: &[&str],
 ) -> Result<(), ParseError> {
@@ -142,7 +155,7 @@ mod tests {
         assert_eq!(parse_span("1 hour and 30 minutes"), Ok(Duration::from_mins(90)));
         assert!(parse_span("1y").unwrap_err().0.contains("in days"));
         assert_eq!(parse_span("2d"), Ok(Duration::from_hours(48)));
-        for text in ["", "-5m", "5m ago", "1 month", "soon", "inf", "nan"] {
+        for text in ["", "-5m", "5m ago", "1 month", "6M", "soon", "inf", "nan"] {
             assert!(parse_span(text).is_err(), "{text}");
         }
     }
@@ -175,7 +188,7 @@ mod tests {
         let evening = "2027-01-30T21:00:00Z".parse();
         assert_eq!(parse_time("yesterday 9pm UTC", now).ok(), evening.ok());
         let unclear = ["01/02/2027", "01/02/27", "31 Jan 27", "31.01.2027", "2027-01-31 09:30 EST"];
-        for text in unclear.into_iter().chain(["2027", "09:30+01:00", "2027-02-30", ""]) {
+        for text in unclear.into_iter().chain(["2027", "09:30+01:00", "2027-02-30", "6M ago", ""]) {
             assert!(parse_time(text, now).is_err(), "{text}");
         }
     }
