@@ -122,6 +122,11 @@ impl DiskFile for File {
         Ok(())
     }
 
+    #[cfg(target_os = "linux")]
+    fn uncache(&self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
     fn truncate(&self, length: u64) -> io::Result<()> {
         self.set_len(length)
     }

@@ -41,6 +41,8 @@ pub(crate) trait DiskFile: Send + Sync {
     fn append_at(&self, offset: u64, parts: &[&[u8]], zeros: usize) -> io::Result<()> {
         self.write_at(offset, &[parts, &[&vec![0; zeros]]].concat())
     }
+    /// Says that it will not be read again soon.
+    fn uncache(&self) {}
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }

@@ -373,6 +373,8 @@ impl FileScan {
         let cursor = match &mut self.current {
             Some((cursor, end)) if entry < *end => cursor,
             current => {
+                // A long scan then reuses the same few pages, and evicts nobody else's.
+                current.iter().for_each(|(passed, _)| passed.segment.file.uncache());
                 let (segment, entries) = self.files.holding(entry)?;
                 let cursor = match locator {
                     Some(locator) => Cursor::at_record(segment, entry, locator),
