@@ -5,7 +5,7 @@ use crate::harness::rounded;
 
 const ROW: usize = 22;
 const TOP: usize = 52;
-const BARS_LEFT: f64 = 300.0;
+const BARS_LEFT: f64 = 340.0;
 /// The length of a bar that just meets its target.
 const TARGET_LENGTH: f64 = 130.0;
 const MARGIN_SHOWN_MAX: f64 = 3.0;
@@ -32,10 +32,10 @@ impl Table {
         let (bars, line) = (bars.collect::<String>(), BARS_LEFT + TARGET_LENGTH);
         let (bottom, height) = (TOP + rows.len() * ROW, TOP + (rows.len() + 1) * ROW);
         format!(
-            r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {height}" font-family="sans-serif" font-size="12">
+            r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 920 {height}" font-family="sans-serif" font-size="12">
 <title>Each figure against its target</title>
-<rect width="840" height="{height}" fill="#fff"/>
-<text x="420" y="20" text-anchor="middle">Each figure against its target. Longer is better; bars stop at {MARGIN_SHOWN_MAX} times the target.</text>
+<rect width="920" height="{height}" fill="#fff"/>
+<text x="460" y="20" text-anchor="middle">Each figure against its target. Longer is better; bars stop at {MARGIN_SHOWN_MAX} times the target.</text>
 {bars}<path d="M{line} 46V{bottom}" stroke="#000" stroke-dasharray="3 2"/>
 <text x="{line}" y="42" text-anchor="middle">target</text>
 </svg>
