@@ -326,6 +326,8 @@ async fn a_long_log_is_taken_in_stretches_that_outlast_an_interruption() -> Outc
         }
     };
     grow_to(1100).await;
+    // A reply that has no receipt at a recovery never gets one.
+    settle(tools).await;
     tools.recover().await?;
     let reborn = tools.reader().await?.scan(1).map(Result::unwrap);
     let mut reborn = reborn.filter(|(_, it)| matches!(it.event(), Event::Born { .. }));
