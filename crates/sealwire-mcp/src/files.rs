@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use sealwire::{Error, Result};
+use sealwire::{Directory, Error, Result};
 
 /// Where a gateway or a host keeps its settings and approvals.
 #[derive(Clone, Debug)]
@@ -56,6 +56,7 @@ impl Files {
 
     /// A file or folder that is the gateway's own business.
     pub fn private(&self, name: &str) -> Result<PathBuf> {
+        Directory::new(&self.directory).prepare()?;
         let folder = self.directory.join("mcp");
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         made.map(|()| folder.join(name)).map_err(failed("create", &folder))

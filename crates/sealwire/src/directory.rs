@@ -1,5 +1,6 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
+mod git;
 mod kept;
 mod location;
 
@@ -102,7 +103,11 @@ impl Directory {
     /// Makes a key together with its log, unless there is a key already or one was given. Returns
     /// the key.
     pub fn init(&self) -> Result<Keypair> {
-        if self.given_key.is_some() { self.key() } else { self.make_key(None) }
+        if self.given_key.is_none() {
+            return self.make_key(None);
+        }
+        self.prepare()?;
+        self.key()
     }
 
     /// The log is made in `chosen`, or else where the settings say.
@@ -111,6 +116,7 @@ impl Directory {
         if self.has_key() {
             return self.key();
         }
+        self.keep_out_of_git()?;
         // The key gets its name last, so a crash cannot leave a key that seems to have lost its log.
         let unborn = format!("{KEY}.new");
         if !self.path.join(&unborn).exists() {
@@ -146,7 +152,10 @@ impl Directory {
                     given.identity()
                 )))
             }
-            (Some(kept), _) => Ok(kept),
+            (Some(kept), _) => {
+                self.try_to_keep_out_of_git();
+                Ok(kept)
+            }
             (None, Some(given)) => Ok(given.clone()),
             (None, None) if self.log_path().exists() => Err(Error::Invalid(format!(
                 "{path} has a log but no {KEY}; give its key with `--key-file` or SEALWIRE_KEY"
@@ -220,11 +229,15 @@ impl Directory {
             }
             unchanged => unchanged,
         };
-        if fs::read_dir(&copy.path).is_ok_and(|mut files| files.next().is_some()) {
+        let mut files = fs::read_dir(&copy.path).into_iter().flatten().flatten();
+        if files.any(|file| file.file_name() != git::GITIGNORE) {
             let path = copy.path.display();
             return Err(Error::Invalid(format!("{path} is not empty; name a new directory")));
         }
-        let entries = self.storage()?.backup(copy.log_path())?;
+        let storage = self.storage()?;
+        copy.prepare()?;
+        copy.keep_out_of_git()?;
+        let entries = storage.backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
         self.audiences()?.iter().try_for_each(|peer| copy.keep_audience(peer))?;
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
@@ -238,7 +251,7 @@ impl Directory {
 
     /// Creates the directory if need be, and makes concurrent changes wait their turn.
     fn lock(&self) -> Result<Lock> {
-        self.create()?;
+        self.prepare()?;
         let locked = File::open(&self.path).and_then(|file| file.lock().map(|()| Lock(file)));
         locked.map_err(Error::io(format!("use {}", self.path.display())))
     }

@@ -23,12 +23,7 @@ impl Import {
         found.notes.iter().for_each(output::note);
         ensure!(!found.servers.is_empty(), "{} has no server to import", self.file.display());
         let directory = setting.directory()?;
-        let is_new = !directory.path().exists();
         directory.init()?;
-        if is_new {
-            // Its lock file is to be committed, and its key, settings and log are not.
-            std::fs::write(directory.path().join(".gitignore"), "*\n!.gitignore\n!mcp.lock\n")?;
-        }
         let (path, here) = (std::path::absolute(directory.path())?, std::env::current_dir()?);
         let cwd = here.to_string_lossy().replace("${", "$${");
         output::lines(Files::new(&path).import(found.servers, &cwd)?)?;
