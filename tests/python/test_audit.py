@@ -1,3 +1,6 @@
+import subprocess
+import time
+
 import pytest
 import sealwire
 from sealwire import audit
@@ -69,8 +72,28 @@ def test_evidence_is_checked_offline_and_has_payloads_only_if_asked(nodes):
 
 def test_erased_payloads_are_gone_and_their_step_never_runs_again(nodes):
     alice, worker, _ = nodes
-    assert alice.erase(task="report", originator=worker).wait() == (0, 0)
-    assert alice.erase(task="report").wait() == (2, 0)
+    for unknown in ({"task": "report", "originator": worker}, {"task": "reprot"}):
+        with pytest.raises(sealwire.Invalid, match="has no task"):
+            alice.erase(**unknown).wait()
+    erased = alice.erase(task="report").wait()
+    payloads, in_use = erased
+    assert (payloads, in_use) == erased == (2, 0)
+    assert erased.left == (sealwire.Remnant("principal", None, 1), sealwire.Remnant("key", None, 1))
     assert [row.payload_bytes for row in alice.query(task="report").wait()] == [None, None]
     with pytest.raises(sealwire.Refused, match="erased"):
         alice.task("report").call(worker, "work", {"id": 7}, key="step").wait()
+
+
+def test_retention_holds_for_a_program_that_only_calls(nodes, tmp_path):
+    alice, _, _ = nodes
+    alice.shutdown().wait()
+    (tmp_path / "alice/sealwire.toml").write_text('retention = "1s"')
+    time.sleep(1.2)
+    with sealwire.Node(tmp_path / "alice", serves=False) as caller:
+        assert [row.payload_bytes for row in caller.query(task="report").wait()] == [None, None]
+
+
+def test_git_takes_nothing_from_a_nodes_directory(nodes, tmp_path):
+    script = "git init -q && git add -A && git ls-files"
+    staged = subprocess.check_output(script, shell=True, cwd=tmp_path, text=True).split()
+    assert staged == ["alice/.gitignore", "tools/.gitignore", "worker/.gitignore"]

@@ -1,5 +1,7 @@
 //! Chooses the payloads that an erasure removes.
 
+mod remnants;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,9 +16,13 @@ use uuid::Uuid;
 use crate::error::Result;
 use crate::query::Filter;
 use crate::reader::Reader;
+pub use remnants::{Remnant, RemnantKind, Remnants};
 
 /// Envelopes chosen at a time, which bounds memory and the size of an `Erased` entry.
 const BATCH_ENVELOPES: usize = 200_000;
+
+/// How many entries are read to learn whether retention is due, which every command asks.
+pub const RETENTION_SCAN_ENTRIES: u64 = 1024;
 
 /// The payloads to erase: those that meet every condition that is set. More may come, so end a
 /// literal with `..Erasure::default()`.
@@ -40,6 +46,8 @@ pub struct Chosen {
     pub next: Option<u64>,
     /// For an erasure by age: the first entry that is not old enough, or was not looked at.
     pub end: u64,
+    /// What stays in the headers of the named envelopes.
+    pub left: Remnants,
 }
 
 impl Reader {
@@ -68,9 +76,10 @@ impl Reader {
             }
             let before = chosen.envelopes.len();
             let messages = entry.burst().into_iter().flat_map(|burst| burst.messages());
-            let named: Vec<_> =
-                messages.filter(|it| filter.allows_header(*it)).map(|it| it.index).collect();
-            named.iter().for_each(|&index| chosen.add(number, &entry, index));
+            for message in messages.filter(|it| filter.allows_header(*it)) {
+                chosen.add(number, &entry, message.index);
+                chosen.left.add_header(message);
+            }
             if chosen.envelopes.len() > before {
                 file_end = parts.iter().map(|part| part.end).find(|&end| end > number);
                 self.choose_copies(number, &mut chosen)?;
@@ -110,14 +119,28 @@ impl Reader {
         Ok(self.latest(Fact::retained())?.unwrap_or(0).max(self.first_kept()))
     }
 
-    /// When the first entry from `from` on that has a payload was logged.
+    /// When the oldest payload was logged. After a long run of entries with none it gives the time
+    /// that it got to, and the erasure that is due then moves the search past them.
     #[doc(hidden)]
-    pub fn oldest_payload(&self, from: u64) -> Result<Option<Time>> {
-        let has_payload = |entry: &Entry| {
-            entry.burst().is_some_and(|burst| burst.messages().any(|it| it.payload_ref().is_some()))
-        };
-        let found = self.scan(from).find(|it| it.as_ref().map_or(true, |(_, it)| has_payload(it)));
-        Ok(found.transpose()?.map(|(_, entry)| entry.time()))
+    pub fn oldest_retained(&self) -> Result<Option<Time>> {
+        let from = self.first_retained()?;
+        for found in self.scan(from) {
+            let (number, entry) = found?;
+            let mut messages = entry.burst().into_iter().flat_map(|burst| burst.messages());
+            if messages.any(|it| it.payload_ref().is_some())
+                || number - from >= RETENTION_SCAN_ENTRIES
+            {
+                return Ok(Some(entry.time()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many entries of the tasks with this UUID have been moved to archives.
+    #[doc(hidden)]
+    pub fn archived_entries(&self, task: &Uuid) -> Result<u64> {
+        let entries = self.postings(Fact::task(task))?;
+        Ok(entries.partition_point(|&entry| entry < self.first_kept()) as u64)
     }
 }
 

@@ -29,7 +29,7 @@ mod verify;
 mod view;
 
 pub use disk::{Fault, MemoryDisk};
-pub use erasure::{Chosen, Erasure};
+pub use erasure::{Chosen, Erasure, RETENTION_SCAN_ENTRIES, Remnant, RemnantKind, Remnants};
 pub use error::{Damage, LogError};
 pub use export::ExportHeader;
 pub use index::{MemoryPages, PageId, PageStore};

@@ -237,7 +237,9 @@ impl Node {
         let originator = originator.map(|peer| peer.identity());
         let erasure = Erasure { task, originator, before: before.map(|moment| moment.0) };
         Ok(Operation::new(to_the_end(async move {
-            node.erase(erasure).await.map(|erased| (erased.payloads, erased.in_use))
+            let erased = node.erase(erasure).await?;
+            let left = erased.left.into_iter().map(|it| (it.kind.as_str(), it.field, it.count));
+            Ok((erased.payloads, erased.in_use, Vec::from_iter(left)))
         })))
     }
 

@@ -220,6 +220,9 @@ impl NodeBuilder {
     #[doc(hidden)]
     pub async fn start_or_give_up(mut self, give_up: impl Future<Output = ()>) -> Result<Node> {
         self.check()?;
+        if let Some(directory) = &self.directory {
+            directory.prepare()?;
+        }
         let mut tenancy = self.take_directory().await?;
         let file = self.overlay(self.read_file()?)?;
         let meters = Arc::new(Meters::default());
@@ -284,8 +287,8 @@ impl NodeBuilder {
         if node.core.builder.serves {
             let address = node.address().map(tracing::field::display);
             tracing::info!(identity = %node.identity(), address, "serving");
-            tokio::spawn(crate::audit::retain(node.borrowed()));
         }
+        crate::audit::start_retention(&node).await;
         Ok(node)
     }
 

@@ -1,4 +1,4 @@
-use sealwire::audit::{Erased, Evidence, Subject};
+use sealwire::audit::{Erased, Evidence, RemnantKind, Subject};
 use sealwire::log::{Erasure, Filter};
 use sealwire::testing::Swarm;
 use sealwire::{Code, Node, TaskId, hours, seconds};
@@ -40,7 +40,7 @@ async fn erased_bytes_are_nowhere_in_the_directory_and_all_proofs_hold() -> Outc
     for (node, payloads) in chain.nodes().into_iter().zip([42, 80, 42]) {
         settle(node).await;
         assert_eq!(gone_and_kept(node.erase(task("gone")).await?), (payloads, 0));
-        assert_eq!(node.erase(task("gone")).await?, Erased::default());
+        assert_eq!(gone_and_kept(node.erase(task("gone")).await?), (0, 0));
     }
     assert!(!is_on_disk(root.path(), "erased secret") && is_on_disk(root.path(), "other secret"));
 
@@ -145,6 +145,43 @@ async fn retention_erases_by_itself_also_after_a_restart() -> Outcome {
     assert!(holds(&swarm, &chain.worker, "first secret"));
     assert_eq!(chain.tools.query(Filter::default()).await?.len(), 4);
     assert_eq!(kinds(&verify(live(chain.nodes())).await), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn retention_holds_for_a_node_that_only_calls() -> Outcome {
+    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let alice = swarm.node().without_serving().start().await?;
+    let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
+    alice.configure(|config| Ok(_ = config.retention.insert(hours(10)))).await?;
+    alice.task("work").open()?.call::<u64>(&tools, "count", "first secret").await?;
+    swarm.advance(hours(11));
+    eventually(async || !holds(&swarm, &alice, "first secret")).await;
+
+    // A program that ends at once has erased by the time that it has started.
+    alice.task("work").open()?.call::<u64>(&tools, "count", "second secret").await?;
+    alice.shutdown().await?;
+    swarm.advance(hours(11));
+    let alice = swarm.restart(&alice).await?;
+    assert!(!holds(&swarm, &alice, "second secret"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn erasure_says_what_it_left_and_refuses_an_unknown_task() -> Outcome {
+    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let alice = swarm.node().start().await?;
+    let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
+    let work = alice.task("work").open()?;
+    let grant = work.grant(&alice).allow("count").when("to = ada").issue()?;
+    work.call::<u64>(&tools, "count", &json!({"to": "ada"})).grant(grant).key("step").await?;
+    for node in [&alice, &tools] {
+        let left = node.erase(task("work")).await?.left;
+        let left: Vec<_> = left.iter().map(|it| (it.kind, it.field.as_deref(), it.count)).collect();
+        assert_eq!(left, [(RemnantKind::Condition, Some("to"), 1), (RemnantKind::Key, None, 1)]);
+        let unknown = node.erase(task("wrok")).await.unwrap_err();
+        assert!(unknown.to_string().contains("has no task"), "{unknown}");
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use sealwire::audit::{Remnant, RemnantKind};
 use sealwire::log::Erasure;
 use sealwire::{Directory, TaskId, Time, control};
 
@@ -11,8 +12,8 @@ use crate::{Setting, input, output};
 
 /// Erase payloads for good. Headers, verdicts and proofs stay
 ///
-/// Backups, exports, archives and peers keep their copies. To erase by age all the time, set
-/// `retention = "30d"` in sealwire.toml.
+/// It says what it had to leave, such as the values in grants' conditions. Backups, exports, archives
+/// and peers keep their copies. To erase by age all the time, set `retention = "30d"` in sealwire.toml.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true), after_help = "\
 Examples:
@@ -43,9 +44,11 @@ impl Erase {
             (Erasure { task, originator, before: self.before }, Bar::spinner("erasing"));
         let erased = control::ask(&setting.directory()?, control::Erase(erasure)).await?;
         drop(bar);
-        match self.json {
-            true => output::json([&erased])?,
-            false => output::line(format_args!("payloads erased: {}", erased.payloads))?,
+        if self.json {
+            output::json([&erased])?;
+        } else {
+            output::line(format_args!("payloads erased: {}", erased.payloads))?;
+            erased.left.iter().map(describe).for_each(output::note);
         }
         ensure!(
             erased.in_use == 0,
@@ -55,6 +58,19 @@ impl Erase {
         );
         Ok(())
     }
+}
+
+fn describe(remnant: &Remnant) -> String {
+    let what = match remnant.kind {
+        RemnantKind::Condition => format!(
+            "envelopes whose grants have values in a condition on `{}`",
+            remnant.field.as_deref().unwrap_or_default()
+        ),
+        RemnantKind::Principal => "envelopes whose grants name a principal".into(),
+        RemnantKind::Key => "envelopes whose headers have an idempotency key".into(),
+        RemnantKind::Archived => "entries whose payloads were moved to archives".into(),
+    };
+    format!("left: {what}: {}", remnant.count)
 }
 
 /// Move out each full journal file in which every request has ended and is past its deadline

@@ -220,10 +220,31 @@ fn erasure_reaches_saved_approval_requests() {
     let terms = "--allow notes.echo --at tools --approver carol --task report --ttl 1h";
     world.save("grant", &format!("-d alice grant --to alice {terms}"));
     world.fails("-d alice call tools notes.echo 1 --grant grant", 3, "approval_required");
+    world.ok("-d alice call tools notes.echo 1 --task other");
     for (task, left) in [("other", 1), ("report", 0)] {
         world.ok(&format!("-d alice log erase --task {task}"));
         assert_eq!(world.path("alice/approval-requests").read_dir().unwrap().count(), left);
     }
+}
+
+#[test]
+fn erasure_says_what_it_left_and_refuses_an_unknown_task() {
+    let (world, _tools) = World::with_tools(&[], ECHO);
+    let terms = "--allow notes.echo --where 'to = ada' --task mail --principal ann --ttl 1h";
+    world.save("grant", &format!("-d alice grant --to alice {terms}"));
+    world.ok(r#"-d alice call tools notes.echo '{"to": "ada"}' --grant grant --key step"#);
+    let erased = world.run("-d alice log erase --task mail");
+    for left in ["condition on `to`: 1", "principal: 1", "idempotency key: 1"] {
+        assert!(erased.stderr.contains(left), "{}", erased.stderr);
+    }
+    assert_eq!(erased.ok(), "payloads erased: 2");
+    let again = &world.json("-d alice log erase --task mail --json")[0];
+    assert_eq!(
+        again["left"][0],
+        serde_json::json!({"kind": "condition", "field": "to", "count": 1})
+    );
+    world.fails("-d alice log erase --task mial", 1, "has no task");
+    world.fails("-d alice log erase --task mail --originator tools", 1, "has no task");
 }
 
 #[test]

@@ -26,7 +26,7 @@ from ._native import ApprovalRequest, Draft, Grant
 from ._node import Node
 from ._options import Rule
 from ._pending import Pending
-from ._records import Erased, Remaining, Revocation, Row
+from ._records import Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
 from ._status import Backlog, PeerStatus, Status
 from ._task import Task
@@ -54,6 +54,7 @@ __all__ = [
     "Pending",
     "Refused",
     "Remaining",
+    "Remnant",
     "Replies",
     "Request",
     "Revocation",

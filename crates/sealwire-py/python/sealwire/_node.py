@@ -329,10 +329,11 @@ class Node:
     ) -> Pending[Erased]:
         """Erase a task's payloads, or older ones, from this log. Headers and all proofs stay.
 
-        If several identities have a task of that name, `originator` must say whose.
+        A task that the log does not know is `Invalid`. If several identities have a task of that
+        name, `originator` must say whose.
         """
         erasing = self._node.erase(None if task is None else str(task), originator, before)
-        return Pending("Node.erase", perform(erasing, Erased._make))
+        return Pending("Node.erase", perform(erasing, lambda fields: Erased(*fields)))
 
     def head(self) -> Pending[str]:
         """The log's signed size and root hash, as a C2SP checkpoint."""

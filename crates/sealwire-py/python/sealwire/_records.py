@@ -1,5 +1,6 @@
 """Plain results."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
@@ -68,9 +69,35 @@ class Remaining(NamedTuple):
     """The budget's field, and the amount left."""
 
 
-class Erased(NamedTuple):
-    """What an erasure did."""
+class Remnant(NamedTuple):
+    """Something that an erasure had to leave."""
 
+    kind: str
+    """`condition`, `principal`, `key` or `archived`."""
+    field: str | None
+    """The argument that a condition is on."""
+    count: int  # type: ignore[assignment]
+    """How many envelopes hold it, or how many entries are archived."""
+
+
+class _ErasedCounts(NamedTuple):
     payloads: int
     in_use: int
     """Payloads that stay for now: those of open requests, and those that have no receipt yet."""
+
+
+class Erased(_ErasedCounts):
+    """What an erasure did. It unpacks as `payloads, in_use`."""
+
+    left: tuple[Remnant, ...] = ()
+    """What no erasure can remove from the envelopes that it named."""
+
+    def __new__(
+        cls, payloads: int, in_use: int, left: Iterable[tuple[str, str | None, int]] = ()
+    ) -> "Erased":
+        erased = super().__new__(cls, payloads, in_use)
+        erased.left = tuple(map(Remnant._make, left))
+        return erased
+
+    def __repr__(self) -> str:
+        return f"Erased(payloads={self.payloads}, in_use={self.in_use}, left={self.left})"

@@ -1,21 +1,24 @@
-//! Erasing payloads, archiving old entries, and the retention that erases by itself.
+//! Erasing payloads, and archiving old entries.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use sealwire_log::{Direction, Erasure, ExportHeader, Filter, Log, Reader};
+use sealwire_log::{
+    Direction, Erasure, ExportHeader, Filter, Log, RETENTION_SCAN_ENTRIES, Reader, Remnant,
+    Remnants,
+};
 use sealwire_proto::record::Event;
-use sealwire_proto::{Code, Time};
+use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::runtime::blocking;
 use crate::writer::command::Command;
-use crate::{ApprovalRequest, Error, Node, Result, hours, minutes, seconds};
+use crate::{ApprovalRequest, Directory, Error, Node, Result};
 
 /// What an erasure did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +28,8 @@ pub struct Erased {
     pub payloads: u64,
     /// Payloads that stay for now: those of open requests and of bursts that have no receipt yet.
     pub in_use: u64,
+    /// What no erasure can remove from the envelopes that it named.
+    pub left: Vec<Remnant>,
 }
 
 /// What an archiving did.
@@ -40,24 +45,31 @@ pub struct Archived {
 impl Node {
     /// Erases payloads with their salts from this node's log. Headers, verdicts and all proofs stay,
     /// and an erased request's idempotency key answers `erased`. Backups, exports, archives and peers
-    /// keep their copies. If several originators have a task of the name, it must say whose.
+    /// keep their copies. It fails for a task that the log does not know. If several originators have
+    /// a task of the name, it must say whose.
     pub async fn erase(&self, erasure: Erasure) -> Result<Erased> {
         if erasure.task.is_none() && erasure.before.is_none() {
             return Err(Error::Invalid("name the task, or the time before which to erase".into()));
         }
         let _turn = self.core.upkeep.lock().await;
         let reader = self.reader().await?;
-        if let (Some(task), None) = (erasure.task, erasure.originator) {
-            let reader = reader.clone();
-            blocking(move || check_one_originator(&reader, task)).await?;
+        let mut left = Remnants::default();
+        let mut start = reader.first_retained()?;
+        if let Some(task) = erasure.task {
+            // Headers are left also where retention has taken the payloads.
+            start = reader.first_kept();
+            let (reader, originator) = (reader.clone(), erasure.originator);
+            let archived = blocking(move || find_task(&reader, task, originator)).await?;
+            left.add_archived(archived);
         }
-        let (mut retained, mut erased) = (reader.first_retained()?, Erased::default());
-        let mut from = Some(retained);
+        let (mut retained, mut erased) = (start, Erased::default());
+        let mut from = Some(start);
         while let Some(first) = from {
             let (reader, named) = (reader.clone(), erasure.clone());
-            let chosen = blocking(move || Ok(reader.choose(&named, first)?)).await?;
+            let mut chosen = blocking(move || Ok(reader.choose(&named, first)?)).await?;
             let end = chosen.end;
             from = chosen.next;
+            left.append(&mut chosen.left);
             let (count, in_use) = self.queue().ask(|writer| Ok(writer.erase(chosen))).await?;
             erased.payloads += count;
             erased.in_use += in_use.len() as u64;
@@ -65,14 +77,14 @@ impl Node {
                 retained = in_use.first().map_or(end, |first| first.entry().min(end));
             }
         }
-        if erasure.task.is_none() && erasure.originator.is_none() && erased.payloads > 0 {
+        erased.left = left.into_list();
+        let has_advanced = erased.payloads > 0 || retained - start > RETENTION_SCAN_ENTRIES;
+        if erasure.task.is_none() && erasure.originator.is_none() && has_advanced {
             let retained = Event::Retained { from: retained };
             self.queue().ask(|writer| Ok(writer.record(retained))).await?;
         }
         if let Some(directory) = self.core.builder.directory.clone() {
-            let folder = directory.approval_requests();
-            let failed = Error::io(format!("erase in {}", folder.display()));
-            blocking(move || erase_approval_requests(&folder, &erasure).map_err(failed)).await?;
+            blocking(move || erase_approval_requests(&directory, &erasure)).await?;
         }
         Ok(erased)
     }
@@ -129,39 +141,69 @@ impl Node {
     }
 }
 
-/// Erasing cannot be undone, and a name does not say whose task it is. A refused envelope only claims
-/// its originator.
-fn check_one_originator(reader: &Reader, task: uuid::Uuid) -> Result<()> {
+/// Checks that the log knows exactly the task that is meant, since erasing cannot be undone and a
+/// name does not say whose task it is. Returns how many of its entries are archived.
+fn find_task(reader: &Reader, task: uuid::Uuid, originator: Option<Identity>) -> Result<u64> {
+    let archived = reader.archived_entries(&task)?;
+    let mut is_known = archived > 0;
     let mut originators = BTreeSet::new();
-    for row in reader.query(&Filter { task: Some(task), ..Filter::default() }) {
+    for row in reader.query(&Filter { task: Some(task), originator, ..Filter::default() }) {
         let row = row?;
+        is_known = true;
+        // A refused envelope only claims its originator.
         if row.direction == Direction::Out || row.verdict == Some(Code::Admitted) {
             originators.extend(row.originator);
         }
     }
-    if originators.len() < 2 {
-        return Ok(());
+    if !is_known {
+        let whose = originator.map(|originator| format!(" of {originator}")).unwrap_or_default();
+        return Err(Error::Invalid(format!(
+            "this log has no task {task}{whose}, so nothing was erased; check the name and the node"
+        )));
     }
-    let all: Vec<_> = originators.iter().map(ToString::to_string).collect();
-    Err(Error::Invalid(format!(
-        "several have a task of that name, so name its originator: {}",
-        all.join(", ")
-    )))
+    if originators.len() > 1 {
+        let all: Vec<_> = originators.iter().map(ToString::to_string).collect();
+        return Err(Error::Invalid(format!(
+            "several have a task of that name, so name its originator: {}",
+            all.join(", ")
+        )));
+    }
+    Ok(archived)
 }
 
-/// Those that `call` saved hold their calls' arguments.
-fn erase_approval_requests(folder: &Path, erasure: &Erasure) -> io::Result<()> {
-    for file in folder.exists().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
-        let path = file?.path();
-        let saved = path.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+/// The approval requests that `call` saved, each with its time. They hold their calls' arguments.
+pub(super) fn saved_approval_requests(directory: &Directory) -> Result<Vec<(PathBuf, Time)>> {
+    let folder = directory.approval_requests();
+    let list = || {
+        let mut requests = Vec::new();
+        for file in folder.exists().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+            let path = file?.path();
+            let modified = match path.metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Ok(metadata) if !metadata.is_file() => continue,
+                metadata => metadata?.modified()?,
+            };
+            let saved = Time(0) + modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+            requests.push((path, saved));
+        }
+        Ok(requests)
+    };
+    list().map_err(Error::io(format!("read {}", folder.display())))
+}
+
+fn erase_approval_requests(directory: &Directory, erasure: &Erasure) -> Result<()> {
+    for (path, saved) in saved_approval_requests(directory)? {
+        if erasure.before.is_some_and(|before| saved >= before) {
+            continue;
+        }
+        // One that a crash cut short has no task, and goes by its age alone.
         let request =
             fs::read_to_string(&path).ok().and_then(|it| it.parse::<ApprovalRequest>().ok());
-        let is_named = request.and_then(|it| it.grant().terms().task).is_some_and(|task| {
-            erasure.task.is_none_or(|uuid| uuid == task.uuid)
-                && erasure.originator.is_none_or(|originator| originator == task.originator)
-        });
-        if is_named && erasure.before.is_none_or(|before| Time(0) + saved < before) {
-            fs::remove_file(path)?;
+        let task = request.and_then(|request| request.task());
+        let is_named = erasure.task.is_none_or(|uuid| task.is_some_and(|it| it.uuid == uuid))
+            && erasure.originator.is_none_or(|by| task.is_some_and(|it| it.originator == by));
+        if is_named {
+            fs::remove_file(&path).map_err(Error::io(format!("erase {}", path.display())))?;
         }
     }
     Ok(())
@@ -179,37 +221,4 @@ fn write_archive(reader: &Reader, header: &ExportHeader, to: &Path) -> Result<Pa
     let to = std::path::absolute(to).map_err(failed())?;
     to.ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all()).map_err(failed())?;
     Ok(path)
-}
-
-/// Erases payloads as they reach the age that the settings give, for as long as the node runs. It
-/// sleeps until the oldest is due, and a little longer, since each erasure rewrites a file.
-pub(crate) async fn retain(node: Node) {
-    while node.queue().is_open() {
-        let age = node.file().await.retention;
-        let due = match age {
-            Some(age) => erase_older(&node, age).await,
-            None => Ok(Time::NEVER),
-        };
-        let due = due.unwrap_or_else(|error| {
-            if node.queue().is_open() {
-                tracing::warn!(%error, "old payloads could not be erased");
-            }
-            node.issuer().now() + minutes(1)
-        });
-        // The alarm is dropped when the settings change, and when the log closes or fails.
-        match node.queue().ask(move |writer| Ok(writer.set_alarm(due))).await {
-            Ok(_) if node.file().await.retention != age => {}
-            Ok(alarm) => drop(alarm.await),
-            Err(_) => tokio::time::sleep(seconds(1)).await,
-        }
-    }
-}
-
-/// Says when to come again.
-async fn erase_older(node: &Node, age: Duration) -> Result<Time> {
-    let now = node.issuer().now();
-    node.erase(Erasure { before: Some(now - age), ..Erasure::default() }).await?;
-    let reader = node.reader().await?;
-    let oldest = blocking(move || Ok(reader.oldest_payload(reader.first_retained()?)?)).await?;
-    Ok((oldest.unwrap_or(now) + age).max(now) + (age / 20).clamp(seconds(1), hours(1)))
 }

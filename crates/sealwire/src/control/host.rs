@@ -8,12 +8,14 @@ use sealwire_proto::ledger::Ledger;
 
 use super::server::Server;
 use super::tenancy::{TURN, try_turn};
+use crate::audit::next_erasure;
+use crate::clock::Clock;
 use crate::directory::Lock;
 use crate::runtime::blocking;
 use crate::{Directory, Error, Node, Result};
 
 /// A running node, or a directory in which none runs. There it opens only what a command asks for,
-/// so a command that only reads needs no key and adds no entry to the log.
+/// so a command that only reads needs no key, and adds no entry unless retention is due.
 pub struct Host {
     directory: Directory,
     opened: Opened,
@@ -38,6 +40,7 @@ impl Host {
     /// `None` while another process has its turn.
     pub(super) fn try_take(directory: &Directory) -> Result<Option<Self>> {
         check_usable(directory)?;
+        directory.try_to_keep_out_of_git();
         let host = |turn| Self {
             directory: directory.clone(),
             opened: Opened::Nothing,
@@ -75,20 +78,40 @@ impl Host {
         &mut self,
         read: impl FnOnce(&Log, &Ledger) -> Result<T, LogError> + Send + 'static,
     ) -> Result<T> {
-        let log = match &self.opened {
+        if let Opened::Nothing | Opened::Elsewhere(_) = self.opened {
+            self.open_log().await?;
+            self.apply_retention().await?;
+        }
+        match &self.opened {
             Opened::Node(node, _) => {
-                return node.queue().ask(|writer| read(writer.log(), writer.ledger())).await;
+                node.queue().ask(|writer| read(writer.log(), writer.ledger())).await
             }
-            Opened::Log(log) => return Ok(read(&log.0, &log.1)?),
-            Opened::Nothing | Opened::Elsewhere(_) => {
-                let directory = self.directory.clone();
-                blocking(move || open_log(&directory))
-            }
-        };
-        let log = Box::new(log.await?);
-        let answer = read(&log.0, &log.1);
-        self.opened = Opened::Log(log);
-        Ok(answer?)
+            Opened::Log(log) => Ok(read(&log.0, &log.1)?),
+            Opened::Nothing | Opened::Elsewhere(_) => unreachable!("the log was just opened"),
+        }
+    }
+
+    async fn open_log(&mut self) -> Result<()> {
+        let directory = self.directory.clone();
+        self.opened = Opened::Log(Box::new(blocking(move || open_log(&directory)).await?));
+        Ok(())
+    }
+
+    /// Starts a node for a moment if the open log has something to erase. A backup is left as it is,
+    /// since starting would recover it.
+    async fn apply_retention(&mut self) -> Result<()> {
+        let Opened::Log(log) = &self.opened else { return Ok(()) };
+        let Some(age) = self.directory.config()?.retention else { return Ok(()) };
+        let due = next_erasure(&log.0.reader(), Some(&self.directory), age)?;
+        if log.0.is_backup() || due.is_none_or(|due| due > Clock::system().now()) {
+            return Ok(());
+        }
+        // A reader who has no key may still read.
+        if let Err(error) = self.node().await {
+            tracing::warn!(%error, "old payloads could not be erased");
+        }
+        self.close().await?;
+        self.open_log().await
     }
 
     /// Reads what is durable without holding a node up. Its methods block.
