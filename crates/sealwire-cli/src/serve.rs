@@ -1,6 +1,8 @@
 //! `sealwire serve`
 
 mod exec;
+mod operator;
+mod reply;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -19,7 +21,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// Run the node, with shell commands as its handlers
 ///
 /// A command gets the payload on stdin, and its stdout is the reply. It fails if it exits with a
-/// status other than 0. Its environment has SEALWIRE_SENDER, SEALWIRE_ORIGINATOR, SEALWIRE_TASK,
+/// status other than 0. Its stderr is shown here, and the caller of one that fails is told only what
+/// it wrote to the file $SEALWIRE_ERROR_FILE. Its environment has SEALWIRE_SENDER, SEALWIRE_TASK,
 /// SEALWIRE_CAPABILITY and more, and `sealwire call` in it uses the grants that the caller delegated.
 #[derive(clap::Args)]
 #[command(after_help = "\

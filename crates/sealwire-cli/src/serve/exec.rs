@@ -1,24 +1,29 @@
 //! A shell command as a handler.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use sealwire::proto::limits::PAYLOAD_BYTES_MAX;
 use sealwire::{Handler, HandlerError, Payload, PayloadType, Request, control};
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
-use crate::output;
+use super::{operator, reply};
 use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
 
-/// How much of a failed command's stderr its caller is told.
-const STDERR_TAIL_BYTES: usize = 4096;
+/// How much of a failed command's message its caller is told.
+const MESSAGE_BYTES_MAX: u64 = 4096;
 /// The status by which a command says that it had no effect: `EX_TEMPFAIL`.
 const SAFE_TO_RETRY: i32 = 75;
+
+const FAILED: &str = "its command failed";
+const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 
 /// The process groups of running commands.
 static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
@@ -56,6 +61,8 @@ pub fn handler(command: String, directory: PathBuf, has_database: bool) -> Handl
     })
 }
 
+/// The caller is told only fixed words and the command's own message. All else may hold the host's
+/// secrets, and goes to the operator.
 async fn run(
     command: &str,
     directory: &Path,
@@ -63,26 +70,66 @@ async fn run(
     request: Request<Payload>,
 ) -> Result<Payload, HandlerError> {
     let _loan = control::lend(&request);
+    let (child, error_file) = match spawn(command, directory, has_database, &request) {
+        Ok(started) => started,
+        Err(error) => {
+            operator::tell(&request, format!("the command did not start: {error}")).await;
+            return Err(HandlerError::new("its command did not start").safe_to_retry());
+        }
+    };
+    match communicate(child, &request).await {
+        Ok((status, stdout)) if status.success() => {
+            Ok(reply::from_stdout(stdout, request.args.kind()))
+        }
+        Ok((status, _)) => {
+            operator::tell(&request, format!("the command failed: {status}")).await;
+            Err(failure(status, error_file.path()))
+        }
+        Err(error) => {
+            operator::tell(&request, format!("the command was stopped: {error}")).await;
+            Err(HandlerError::new(match error.kind() {
+                io::ErrorKind::FileTooLarge => OUTPUT_TOO_LARGE,
+                _ => FAILED,
+            }))
+        }
+    }
+}
+
+/// Also returns the file in which the command may leave a message for its caller.
+fn spawn(
+    command: &str,
+    directory: &Path,
+    has_database: bool,
+    request: &Request<Payload>,
+) -> io::Result<(Child, NamedTempFile)> {
+    // A container may have nothing to write to but the node's directory.
+    let error_file = NamedTempFile::new().or_else(|_| NamedTempFile::new_in(directory))?;
     let mut shell = Command::new("/bin/sh");
     shell
         .args(["-c", command])
         .env_remove(KEY_VARIABLE)
         .env_remove(POSTGRES_VARIABLE)
-        .env("SEALWIRE_DIR", directory);
+        .env("SEALWIRE_DIR", directory)
+        .env("SEALWIRE_ERROR_FILE", error_file.path());
     if has_database {
         shell.env_remove("PGPASSWORD");
     }
-    for (name, value) in environment(&request) {
+    for (name, value) in environment(request) {
         match value {
             Some(value) => shell.env(name, value),
             None => shell.env_remove(name),
         };
     }
     shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let unstarted =
-        |error| HandlerError::new(format!("its command did not start: {error}")).safe_to_retry();
-    let mut child = shell.spawn().map_err(unstarted)?;
-    let group = Group(child.id().ok_or("its command was lost")?.try_into()?);
+    Ok((shell.spawn()?, error_file))
+}
+
+/// Feeds the command its request, and returns how it ended with its stdout.
+async fn communicate(
+    mut child: Child,
+    request: &Request<Payload>,
+) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let group = Group(child.id().expect("it has not been waited for").cast_signed());
     groups().insert(group.0);
 
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
@@ -95,24 +142,27 @@ async fn run(
     let input = json.as_ref().map_or(&request.args.data()[..], String::as_bytes);
     // A command need not read its input.
     let feed = async move { Ok(drop(stdin.write_all(input).await)) };
-    let ((), stdout, stderr) = tokio::try_join!(feed, read_reply(stdout), read_tail(stderr))?;
+    let ((), stdout, ()) =
+        tokio::try_join!(feed, read_reply(stdout), operator::forward(request, stderr))?;
     let status = child.wait().await?;
     // What it leaves running on purpose is its own affair.
     groups().remove(&group.0);
-    // Only for a person who is watching: a pipe that nobody reads would block the node.
-    if !stderr.is_empty() && io::stderr().is_terminal() {
-        output::note(format_args!(
-            "{}: {}",
-            request.capability(),
-            String::from_utf8_lossy(&stderr)
-        ));
+    Ok((status, stdout))
+}
+
+fn failure(status: ExitStatus, error_file: &Path) -> HandlerError {
+    let mut bytes = Vec::new();
+    // A command that removed the file has left no message.
+    if let Ok(file) = File::open(error_file) {
+        file.take(MESSAGE_BYTES_MAX).read_to_end(&mut bytes).ok();
     }
-    if status.success() {
-        return Ok(reply(stdout, request.args.kind()));
-    }
-    let failure =
-        HandlerError::new(format!("{status}\n{}", String::from_utf8_lossy(&stderr)).trim_end());
-    Err(if status.code() == Some(SAFE_TO_RETRY) { failure.safe_to_retry() } else { failure })
+    let is_safe_to_retry = status.code() == Some(SAFE_TO_RETRY);
+    let failure = match String::from_utf8_lossy(&bytes).trim() {
+        "" if is_safe_to_retry => HandlerError::new("its command had no effect (status 75)"),
+        "" => HandlerError::new(FAILED),
+        message => HandlerError::new(message),
+    };
+    if is_safe_to_retry { failure.safe_to_retry() } else { failure }
 }
 
 /// What is `None` is removed, so that nothing is inherited from an outer handler.
@@ -140,26 +190,6 @@ async fn read_reply(stdout: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
     let mut reply = Vec::new();
     match stdout.take(PAYLOAD_BYTES_MAX as u64 + 1).read_to_end(&mut reply).await? {
         0..=PAYLOAD_BYTES_MAX => Ok(reply),
-        _ => Err(io::Error::other("its output is over the limit of 64 MiB")),
+        _ => Err(io::Error::new(io::ErrorKind::FileTooLarge, OUTPUT_TOO_LARGE)),
     }
-}
-
-async fn read_tail(mut stderr: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
-    let mut tail = Vec::with_capacity(2 * STDERR_TAIL_BYTES);
-    while stderr.read_buf(&mut tail).await? > 0 {
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
-    }
-    Ok(tail)
-}
-
-/// Bytes are answered with bytes. JSON that a value cannot hold, such as a 30-digit integer or a
-/// repeated key, stays text, so that nothing is lost.
-fn reply(stdout: Vec<u8>, asked_in: PayloadType) -> Payload {
-    let value = match std::str::from_utf8(&stdout) {
-        _ if asked_in == PayloadType::Bytes => None,
-        Ok("") => Some(Payload::null()),
-        Ok(text) => Payload::from_json(text).or_else(|_| Payload::value(text)).ok(),
-        Err(_) => None,
-    };
-    value.unwrap_or_else(|| Payload::bytes(stdout))
 }

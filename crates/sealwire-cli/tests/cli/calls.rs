@@ -29,10 +29,12 @@ fn a_key_gets_the_first_outcome_with_or_without_a_task() {
 #[test]
 fn the_exit_status_says_whether_it_ran() {
     let hang = "--exec 'hang=echo > began; until [ -e go ] || ! [ -e began ]; do sleep 0.02; done; echo 1'";
-    let (world, tools) =
-        World::with_tools(&[], &format!("{hang} --exec 'fail=echo why >&2; exit 9'"));
+    let (world, tools) = World::with_tools(
+        &[],
+        &format!("{hang} --exec 'fail=echo why >$SEALWIRE_ERROR_FILE; exit 9'"),
+    );
     world.fails("-d alice call tools absent", 3, "no_handler");
-    assert!(world.fails("-d alice call tools fail", 1, "why").contains('9'));
+    world.fails("-d alice call tools fail", 1, "why");
 
     let waiting = world.start("-d alice call tools hang --key k --timeout 2s --deadline 5m");
     world.await_file("began");

@@ -41,12 +41,55 @@ fn replies_lose_nothing() {
 }
 
 #[test]
-fn a_failure_carries_the_end_of_stderr_as_text() {
-    let fail = r#"--exec 'fail=seq 100000 >&2; printf "\033[2Jlast" >&2; exit 1'"#;
+fn output_is_json_only_if_no_number_changes() {
+    let (world, _tools) = World::with_tools(&[], "--exec 'file=cat reply'");
+    let reply = |stdout: &str| {
+        world.write("reply", format!("{stdout}\n"));
+        world.json("-d alice call tools file").remove(0)
+    };
+    for number in ["8412e17", "3.10", "12345678901234567.89", "007", "-0", "1e-400", "1e999"] {
+        for text in [number.into(), format!(r#"{{"a\"": [1, {number}]}}"#)] {
+            assert_eq!(reply(&text), format!("{text}\n"));
+        }
+    }
+    assert_eq!(reply("1e5"), "1e5\n");
+    let floats = "[0.1,1.0,-2.5,1e-07,1.5E+20,1.0E10,0.0000001]";
+    for json in ["2", "  -7", "0.25", "true", r#"{"v": "3.10 \" 007", "n": 0}"#, floats] {
+        assert_eq!(reply(json), serde_json::from_str::<serde_json::Value>(json).unwrap());
+    }
+}
+
+#[test]
+fn stderr_goes_to_the_operator_and_only_a_chosen_message_to_the_caller() {
+    let world = World::new(&["alice", "tools"]);
+    world.ok("-d tools trust add alice '*'");
+    let mut serve = world.command(
+        r#"-d tools serve --exec 'fail=echo secret; printf "\033[2Jsecret" >&2; exit 3'
+        --exec 'tell=echo secret >&2; echo no such note > "$SEALWIRE_ERROR_FILE"; exit 1'
+        --exec 'absent=./secret.sh' --exec 'fine=echo careful >&2'"#,
+    );
+    let events = std::fs::File::create(world.path("events")).unwrap();
+    let mut tools = Running::start(serve.stderr(events));
+    world.introduce("tools", &format!("{}@{}", world.ok("-d tools id"), tools.address()));
+    for (name, told) in
+        [("fail", "its command failed"), ("absent", "its command failed"), ("tell", "no such note")]
+    {
+        assert!(!world.fails(&format!("-d alice call tools {name}"), 1, told).contains("secret"));
+    }
+    world.ok("-d alice call tools fine");
+    world.shell("! grep -rq secret alice tools").ok();
+    eventually(|| world.read("events").contains("careful"));
+    let events = world.read("events");
+    assert!(["[2Jsecret", "exit status: 3", "secret.sh"].iter().all(|it| events.contains(it)));
+    assert!(!events.contains('\u{1b}'));
+}
+
+#[test]
+fn commands_fail_cleanly_while_nobody_reads_stderr() {
+    let fail = "--exec 'fail=seq 100000 >&2; exit 1'";
     let busy = "--exec 'busy=[ -e tried ] || { touch tried; exit 75; }'";
     let (world, _tools) = World::with_tools(&[], &format!("{fail} {busy} --exec flood=yes"));
-    let said = world.fails("-d alice call tools fail", 1, "[2Jlast");
-    assert!(!said.contains('\u{1b}') && said.len() < 8000);
+    world.fails("-d alice call tools fail", 1, "its command failed");
     world.fails("-d alice call tools flood", 1, "64 MiB");
     world.fails("-d alice call tools busy --key k", 1, "75");
     world.ok("-d alice call tools busy --key k");
@@ -81,7 +124,7 @@ fn a_handlers_calls_have_only_what_was_delegated() {
     let (world, _tools) = World::with_tools(&["worker"], "--exec read=cat");
     world.ok("-d tools trust add worker '*'");
     world.ok("-d worker trust add alice '*'");
-    let options = "--exec 'relay=sealwire call tools read -' --exec 'own=sealwire call tools read - --task mine'";
+    let options = "--exec 'relay=sealwire call tools read - 2>$SEALWIRE_ERROR_FILE' --exec 'own=sealwire call tools read - --task mine'";
     let _worker = world.serve("worker", options);
     world.fails("-d alice call worker relay 1", 1, "not_granted");
     world

@@ -87,7 +87,7 @@ fn events_hold_no_payload_secret_or_control_character_at_any_level() {
         };
         let turn = std::fs::File::create(world.path("tools/turn.lock")).unwrap();
         turn.lock().unwrap();
-        let handlers = "--exec echo=cat --exec 'fail=cat >&2; exit 1'";
+        let handlers = "--exec echo=cat --exec 'fail=cat >$SEALWIRE_ERROR_FILE; exit 1'";
         let mut tools = start(&format!("-d '{odd}' serve {handlers}"));
         eventually(|| world.read("log").contains("waiting for a command"));
         drop(turn);

@@ -1,0 +1,66 @@
+//! Tells the operator what shell commands write to stderr, and why they fail.
+//!
+//! A thread of its own writes the events, so that a stderr which nobody reads holds up no handler.
+
+use std::io;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use sealwire::{Capability, Payload, Position, Request};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::sync::mpsc;
+
+/// A longer line is split.
+const LINE_BYTES_MAX: u64 = 4096;
+const WAITING_LINES_MAX: usize = 256;
+/// How long a line waits for room. After that, lines are dropped until one has been written.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+
+static LINES: LazyLock<mpsc::Sender<Line>> = LazyLock::new(|| {
+    let (sender, receiver) = mpsc::channel(WAITING_LINES_MAX);
+    std::thread::spawn(|| write_events(receiver));
+    sender
+});
+static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
+
+struct Line {
+    capability: Capability,
+    position: Position,
+    text: String,
+}
+
+fn write_events(mut lines: mpsc::Receiver<Line>) {
+    while let Some(Line { capability, position, text }) = lines.blocking_recv() {
+        tracing::warn!(%capability, %position, "{text}");
+        let dropped = DROPPED_LINES.swap(0, Ordering::Relaxed);
+        if dropped > 0 {
+            tracing::warn!(dropped, "stderr was not read, so handlers' lines were dropped");
+        }
+    }
+}
+
+pub async fn tell(request: &Request<Payload>, text: String) {
+    let is_stalled = DROPPED_LINES.load(Ordering::Relaxed) > 0;
+    let line =
+        Line { capability: request.capability().clone(), position: request.position(), text };
+    let is_sent = match LINES.try_send(line) {
+        Ok(()) => true,
+        Err(_) if is_stalled => false,
+        Err(full) => LINES.send_timeout(full.into_inner(), WRITE_TIMEOUT).await.is_ok(),
+    };
+    if !is_sent {
+        DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Passes each line on as it comes, so that a command which is killed has been heard too.
+pub async fn forward(request: &Request<Payload>, stderr: impl AsyncRead + Unpin) -> io::Result<()> {
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
+    while (&mut stderr).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
+        tell(request, format!("stderr: {}", String::from_utf8_lossy(&line).trim_end())).await;
+        line.clear();
+    }
+    Ok(())
+}
