@@ -102,7 +102,7 @@ fn what_was_passed_around_still_verifies() {
     world.ok(r#"inspect counted.grant --call notes.read --payload '{"path": "/srv/a/x"}'"#);
     world.fails("inspect standing.grant --call pay.send", 3, "not_granted");
     assert_eq!(world.json("inspect payment.request --json")[0]["payload"], json!({"amount": 5}));
-    world.ok("-d alice approve payment.request");
+    world.ok("-d alice approve payment.request --yes");
     let evidence = world.ok("inspect report.evidence");
     assert!(evidence.starts_with("Evidence, verified") && evidence.contains("/srv/a/1"));
     assert!(world.ok("inspect tools.head").contains("at 82 entries"));
@@ -152,6 +152,7 @@ fn assert_refused(world: &World, commands: &[&str]) {
     let files = || -> BTreeMap<PathBuf, Vec<u8>> {
         let all =
             walk(&world.path("")).into_iter().filter_map(|it| Some((fs::read(&it).ok()?, it)));
+        let all = all.filter(|(_, path)| !path.ends_with(".gitignore"));
         // Locks are empty files.
         all.filter(|(bytes, _)| !bytes.is_empty()).map(|(bytes, path)| (path, bytes)).collect()
     };

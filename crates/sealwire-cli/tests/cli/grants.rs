@@ -154,8 +154,14 @@ fn two_approvals_let_one_exact_call_through_once() {
     let request = refusal.split("saved as ").nth(1).unwrap().lines().next().unwrap();
     assert_eq!(world.json(&format!("inspect {request} --json"))[0]["payload"]["amount"], 120);
 
-    world.fails(&format!("-d alice approve {request}"), 1, "not among");
-    let carol = world.run(&format!("-d carol approve {request}"));
+    world.fails(&format!("-d alice approve {request} --yes"), 1, "not among");
+    for answer in ["", "n\n", "y\n"] {
+        let unasked =
+            world.shell(&format!("printf '{answer}' | sealwire -d carol approve {request}"));
+        assert!(unasked.stdout.is_empty());
+        unasked.fails(2, "no terminal");
+    }
+    let carol = world.run(&format!("-d carol approve {request} --yes"));
     assert!(carol.stderr.contains(&long) && carol.stderr.contains("\"amount\": 120"));
     assert!(!carol.stderr.contains(['\u{1b}', '\u{202e}']));
     world.write("carol.ok", carol.ok());
