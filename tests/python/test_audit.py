@@ -86,7 +86,7 @@ def test_erased_payloads_are_gone_and_their_step_never_runs_again(nodes):
 
 def test_retention_holds_for_a_program_that_only_calls(nodes, tmp_path):
     alice, _, _ = nodes
-    alice.shutdown().wait()
+    alice.close().wait()
     (tmp_path / "alice/sealwire.toml").write_text('retention = "1s"')
     time.sleep(1.2)
     with sealwire.Node(tmp_path / "alice", serves=False) as caller:

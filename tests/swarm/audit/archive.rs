@@ -1,5 +1,5 @@
-use sealwire::audit::{self, Local, Subject};
-use sealwire::log::{Filter, Log, Storage};
+use sealwire::audit::{self, Local, RemnantKind, Subject};
+use sealwire::log::{Erasure, Filter, Log, Storage};
 use sealwire::testing::{Captured, Fault, MemoryDisk, Swarm};
 use sealwire::{Code, Keypair, Node, Time, hours};
 use serde_json::Value;
@@ -60,6 +60,9 @@ async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome 
     }
     assert!(is_on_disk(to.path(), "old secret"));
     assert_eq!(refusal(step().await), Code::Erased);
+    let erasure = Erasure { task: Some(sealwire::TaskId::uuid_of("long")), ..Erasure::default() };
+    let left = chain.tools.erase(erasure).await?.left;
+    assert!(left.iter().any(|remnant| remnant.kind == RemnantKind::Archived), "{left:?}");
 
     for has_index in [true, false] {
         if !has_index {

@@ -168,6 +168,24 @@ async fn retention_holds_for_a_node_that_only_calls() -> Outcome {
 }
 
 #[tokio::test]
+async fn retention_passes_a_long_run_of_entries_with_no_payload_once() -> Outcome {
+    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let alice = swarm.node().start().await?;
+    let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
+    let work = alice.task("work").open()?;
+    while alice.head().await?.size < 1100 {
+        work.call::<u64>(&tools, "count", &()).await?;
+    }
+    alice.erase(task("work")).await?;
+    alice.configure(|config| Ok(_ = config.retention.insert(hours(10)))).await?;
+    alice.shutdown().await?;
+    swarm.advance(hours(11));
+    let alice = swarm.restart(&alice).await?;
+    assert_eq!(alice.reader().await?.oldest_retained()?, None);
+    Ok(())
+}
+
+#[tokio::test]
 async fn erasure_says_what_it_left_and_refuses_an_unknown_task() -> Outcome {
     let (swarm, runs) = (crate::support::swarm(), Runs::default());
     let alice = swarm.node().start().await?;
