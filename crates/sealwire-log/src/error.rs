@@ -110,11 +110,13 @@ impl LogError {
         }
     }
 
-    /// Fails if `start` begins with the line `sealwire KIND N`, and N is above 1.
-    pub(crate) fn check_version(path: &Path, kind: &str, start: &[u8]) -> Result<()> {
+    /// Fails if `start` begins with the line `sealwire KIND N`, and N is above `newest`.
+    pub(crate) fn check_version(path: &Path, kind: &str, newest: u32, start: &[u8]) -> Result<()> {
         let line = start.split(|&byte| byte == b'\n').next().and_then(|it| str::from_utf8(it).ok());
         match line.and_then(|line| line.strip_prefix(&format!("sealwire {kind} "))?.parse().ok()) {
-            Some(version @ 2..) => Err(Self::NewerFormat { path: path.into(), version }),
+            Some(version) if version > newest => {
+                Err(Self::NewerFormat { path: path.into(), version })
+            }
             _ => Ok(()),
         }
     }

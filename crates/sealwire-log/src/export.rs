@@ -18,7 +18,8 @@ use crate::reader::Reader;
 use crate::storage::{Backend, Storage};
 use crate::tail::decode;
 
-const MAGIC: &[u8] = b"sealwire export 1\n";
+/// Version 2 has the layout of version 1, and may hold entries that Sealwire 1 cannot read.
+const VERSION: u32 = 2;
 const LENGTH_BYTES: u64 = 4;
 const HEADER_BYTES_MAX: u64 = 1024;
 
@@ -46,7 +47,7 @@ impl ExportHeader {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<()> {
         let name = Path::new("the export");
-        out.write_all(MAGIC).and_then(|()| put(out, &self.encode())).at(name)?;
+        out.write_all(&first_line(VERSION)).and_then(|()| put(out, &self.encode())).at(name)?;
         let count = self.end.saturating_sub(self.first);
         for stored in records.take(count as usize) {
             let Stored { entry, record, .. } = stored?;
@@ -56,6 +57,10 @@ impl ExportHeader {
         }
         out.flush().at(name)
     }
+}
+
+fn first_line(version: u32) -> Vec<u8> {
+    format!("sealwire export {version}\n").into_bytes()
 }
 
 fn put(out: &mut dyn Write, part: &[u8]) -> io::Result<()> {
@@ -132,12 +137,15 @@ impl Export {
         let file = Arc::new(file);
         let length = file.metadata().at(path)?.len();
         let mut start = vec![0; length.min(HEADER_BYTES_MAX) as usize];
-        let is_export = file.read_exact_at(&mut start, 0).is_ok() && start.starts_with(MAGIC);
-        LogError::check_version(path, "export", &start)?;
-        let mut parts = Parts::new(&file, MAGIC.len() as u64..length.min(HEADER_BYTES_MAX));
+        let not_an_export = || LogError::NotAnExport(path.into());
+        file.read_exact_at(&mut start, 0).map_err(|_| not_an_export())?;
+        LogError::check_version(path, "export", VERSION, &start)?;
+        let line = (1..=VERSION).map(first_line).find(|line| start.starts_with(line));
+        let line = line.ok_or_else(not_an_export)?;
+        let mut parts = Parts::new(&file, line.len() as u64..length.min(HEADER_BYTES_MAX));
         let header = parts.next().ok().and_then(|bytes| ExportHeader::decode(&bytes).ok());
-        let header = header.filter(|header| is_export && header.first <= header.end);
-        let header = header.ok_or_else(|| LogError::NotAnExport(path.into()))?;
+        let header =
+            header.filter(|header| header.first <= header.end).ok_or_else(not_an_export)?;
         Ok(Self { header, path: path.into(), bytes: parts.rest.start..length, file })
     }
 }

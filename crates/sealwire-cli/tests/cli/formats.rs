@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use rustix::process::Signal;
+use sealwire::audit::Collection;
 use sealwire::proto::cbor::{Malformed, Reader, Wire};
 use sealwire::proto::grant::encode_text;
 use sealwire::{ApprovalRequest, Grant};
@@ -13,15 +14,19 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 const NODES: [&str; 3] = ["alice", "worker", "tools"];
 const JOURNAL: &str = "tools/log/journal/00000000000000000000.journal";
 const KEYED: &str = "-d worker call tools notes.write --grant standing.grant";
 
 fn copy() -> World {
+    copy_of("v1")
+}
+
+pub fn copy_of(folder: &str) -> World {
     let world = World::new(&[]);
     let mut copy = world.program("cp");
-    Running::start(copy.args(["-R", &format!("{FIXTURES}/."), "."])).finish().ok();
+    Running::start(copy.args(["-R", &format!("{FIXTURES}/{folder}/."), "."])).finish().ok();
     world.shell("chmod -R u+w,go= .").ok();
     world
 }
@@ -130,10 +135,16 @@ fn the_dump_restores_and_a_newer_schema_is_left_alone() {
     let hosted = world.serve("hosted", "--exec 'notes.*=echo 2'");
     let again = r#"-d hosted call hosted notes.write '"hosted answer"' --key step-1"#;
     assert_eq!(world.ok(again), r#""hosted answer""#);
+    let version = |schema| server.sql(&format!("SELECT max(version) FROM {schema}.versions"));
+    assert_eq!(version("sealwire").unwrap(), "2");
+    assert_eq!(version("sealwire_audit").unwrap(), "1", "it has only been read");
+    tokio::runtime::Runtime::new().unwrap().block_on(Collection::create(&url)).unwrap();
+    assert_eq!(version("sealwire_audit").unwrap(), "2");
+    world.ok(&format!("audit verify {url} --partial"));
     hosted.signal(Signal::TERM).finish().ok();
 
     let newer =
-        ["sealwire", "sealwire_audit"].map(|it| format!("INSERT INTO {it}.versions VALUES (2)"));
+        ["sealwire", "sealwire_audit"].map(|it| format!("INSERT INTO {it}.versions VALUES (3)"));
     server.sql(&newer.join(";")).unwrap();
     let all = "SELECT query_to_xml(format('TABLE %I.%I', schemaname, tablename), true, true, '')
         FROM pg_tables WHERE schemaname LIKE 'sealwire%' ORDER BY schemaname, tablename";
@@ -183,7 +194,7 @@ fn replace(bytes: &mut Vec<u8>, old: &[u8], new: &[u8]) {
 fn a_newer_directory_is_refused_and_its_index_is_neither_changed_nor_rebuilt() {
     type Change = fn(&mut Vec<u8>);
     let changes: [(_, Change); 3] = [
-        (JOURNAL, |bytes| bytes[16] = 2),
+        (JOURNAL, |bytes| bytes[16] = 3),
         ("tools/log/journal/head", |bytes| *bytes = b"sealwire head 2\n...".into()),
         ("tools/sealwire.toml", |bytes| *bytes = b"version = 2\nlisten = [1]\nmore = 1".into()),
     ];
@@ -212,7 +223,7 @@ fn a_newer_directory_is_refused_and_its_index_is_neither_changed_nor_rebuilt() {
 #[test]
 fn a_newer_export_or_archive_is_refused() {
     let world = copy();
-    edit(&world, "tools.export", |it| replace(it, b"export 1\n", b"export 12\n"));
+    edit(&world, "tools.export", |it| replace(it, b"export 1\n", b"export 3\n"));
     world.shell("mkdir old; cp tools.export old/0.archive").ok();
     let commands = [
         "audit verify tools.export",

@@ -11,7 +11,7 @@ use sealwire_proto::record::Part;
 use super::appender::Appender;
 use super::cursor::Cursor;
 use super::format::{
-    FILE_HEADER_BYTES, FrameKind, RECORD_HEADER_BYTES, RecordHeader, Segment, file_name,
+    FILE_HEADER_BYTES, FrameKind, RECORD_HEADER_BYTES, RecordHeader, Segment, VERSION, file_name,
     locator_offset, parse_file_name,
 };
 use super::recovery::{End, find_end};
@@ -28,7 +28,7 @@ pub(crate) struct FileJournal {
     size: AtomicU64,
     is_backup: AtomicBool,
     head: Mutex<Option<Head>>,
-    /// For a reader: the last file's first entry, and where that file ended.
+    /// For a reader: the last file's salt, and where that file ended.
     seen: Mutex<Option<(u64, End)>>,
     /// Or why there is none.
     writer: Mutex<Result<Writer>>,
@@ -92,10 +92,11 @@ impl FileJournal {
         let (mut last, mut last_end) = (None, None);
         while let Some(&first) = firsts.last() {
             let segment = Segment::open(&*disk, first, writable)?;
-            let known = seen.clone().filter(|(of, _)| *of == first).map(|(_, end)| end);
+            let known = seen.clone().filter(|(of, _)| *of == segment.salt).map(|(_, end)| end);
             let end = find_end(&segment, known)?;
             if end.kind != Some(FrameKind::Continued) {
-                (last, last_end) = (Some(segment), Some((first, end)));
+                last_end = Some((segment.salt, end));
+                last = Some(segment);
                 break;
             }
             // A live writer may have begun the next file since the listing.
@@ -269,7 +270,14 @@ impl Journal for FileJournal {
             if records.is_empty() {
                 return Ok(Vec::new());
             }
-            if appender.is_full() && first > appender.segment.first {
+            // An older release must meet a header that it refuses, not an entry that it cannot read.
+            let is_outdated = appender.segment.version < VERSION;
+            if first == appender.segment.first {
+                if is_outdated {
+                    // It has no entry, so the new file takes its name.
+                    appender.move_to(self.files.create(first)?);
+                }
+            } else if is_outdated || appender.is_full() {
                 // The mark comes second, so it never promises a file that a crash kept from existing.
                 let next = self.files.create(first)?;
                 appender.mark(FrameKind::Continued, first)?;

@@ -10,7 +10,8 @@ use crate::disk::{Disk, DiskFile};
 use crate::error::{At, LogError, Result};
 
 const FILE_MAGIC: &[u8; 16] = b"sealwire journal";
-const VERSION: u32 = 1;
+/// Version 2 has the layout of version 1, and may hold entries that Sealwire 1 cannot read.
+pub(super) const VERSION: u32 = 2;
 pub(super) const FILE_HEADER_BYTES: u64 = 40;
 
 /// No byte of either is zero or one bit from it, so a frame's edges tell written from unwritten.
@@ -26,6 +27,7 @@ const OFFSET_BITS: u32 = 40;
 pub(super) struct Segment {
     pub file: Arc<dyn DiskFile>,
     pub path: PathBuf,
+    pub version: u32,
     pub first: u64,
     /// Secret from peers, so that no payload can pass for a header.
     pub salt: u64,
@@ -55,7 +57,7 @@ impl Segment {
         let (path, salt) = (disk.path().join(name), rand::random());
         let file = disk.create(name).at(disk.path())?;
         file.write_at(0, &[&file_header(first, salt)]).at(disk.path())?;
-        Ok(Arc::new(Self { file, path, first, salt }))
+        Ok(Arc::new(Self { file, path, version: VERSION, first, salt }))
     }
 
     pub fn open(disk: &dyn Disk, first: u64, writable: bool) -> Result<Arc<Self>> {
@@ -64,8 +66,8 @@ impl Segment {
         let file = disk.open(&name, writable).at(&path)?;
         let mut header = [0; FILE_HEADER_BYTES as usize];
         file.read_at(0, &mut header).at(&path)?;
-        let salt = check_file_header(&header, &path, first)?;
-        Ok(Arc::new(Self { file, path, first, salt }))
+        let (version, salt) = check_file_header(&header, &path, first)?;
+        Ok(Arc::new(Self { file, path, version, first, salt }))
     }
 
     /// Binds a header's fields to this file, and to their place in it and in the log.
@@ -88,18 +90,19 @@ impl Segment {
     }
 }
 
-fn check_file_header(header: &[u8], path: &Path, first: u64) -> Result<u64> {
+/// Returns the version and the salt.
+fn check_file_header(header: &[u8], path: &Path, first: u64) -> Result<(u32, u64)> {
     let damaged = |reason| LogError::damaged(path, 0, first, reason);
     let mut rest = header.strip_prefix(FILE_MAGIC).ok_or_else(|| damaged("no file header"))?;
     let (version, named_first, salt) = (rest.get_u32_le(), rest.get_u64_le(), rest.get_u64_le());
     if version > VERSION {
         Err(LogError::NewerFormat { path: path.into(), version })
-    } else if rest.get_u32_le() != crc32fast::hash(&header[..36]) || version != VERSION {
+    } else if rest.get_u32_le() != crc32fast::hash(&header[..36]) || version == 0 {
         Err(damaged("the file header fails its checksum"))
     } else if named_first != first {
         Err(damaged("the file has been renamed"))
     } else {
-        Ok(salt)
+        Ok((version, salt))
     }
 }
 

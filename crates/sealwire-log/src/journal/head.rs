@@ -11,6 +11,7 @@ use crate::disk::Disk;
 use crate::error::{At, LogError, Result};
 
 pub(super) const NAME: &str = "head";
+const VERSION: u32 = 1;
 /// Within one sector, which a disk writes whole or not at all.
 const FILE_BYTES: usize = 256;
 
@@ -25,7 +26,7 @@ pub(super) fn read(disk: &dyn Disk) -> Result<Option<Head>> {
     // A read that overlaps a live writer's write may see half of each head.
     let mut bytes = read()?;
     while std::mem::replace(&mut bytes, read()?) != bytes {}
-    LogError::check_version(&path, NAME, &bytes)?;
+    LogError::check_version(&path, NAME, VERSION, &bytes)?;
     Ok(Reader::new(&Bytes::from(bytes)).read().ok())
 }
 

@@ -212,10 +212,10 @@ fn a_newer_format_is_refused_untouched() {
     let place = OnDisk::new();
     append(&place.open().unwrap(), 1).unwrap();
     let before = place.edit(0, |bytes| {
-        bytes[16] = 2;
+        bytes[16] = 3;
         bytes.extend([0; 100]);
     });
-    assert!(matches!(place.open(), Err(LogError::NewerFormat { version: 2, .. })));
+    assert!(matches!(place.open(), Err(LogError::NewerFormat { version: 3, .. })));
     assert_eq!(place.edit(0, |_| ()), before);
 }
 
@@ -226,11 +226,91 @@ fn a_writer_refuses_a_newer_format_in_any_file() {
     assert!(disk.files().len() > 1);
     for name in disk.files().keys() {
         let disk = disk.duplicate();
-        disk.flip_bit(name, 16 * 8 + 1);
+        disk.flip_bit(name, 16 * 8);
         let before = disk.files();
         assert!(matches!(disk.open_journal(), Err(LogError::NewerFormat { .. })), "{name}");
         assert_eq!(disk.files(), before);
     }
+}
+
+/// A journal of one file, as Sealwire 1 left it.
+fn version_1(entries: u64, is_closed: bool) -> MemoryDisk {
+    let disk = MemoryDisk::default();
+    let journal = disk.open_journal().unwrap();
+    append(&*journal, entries).unwrap();
+    if is_closed {
+        journal.close().unwrap();
+    }
+    drop(journal);
+    let mut header = disk.files()[&file_name(0)][..36].to_vec();
+    header[16] = 1;
+    let file = disk.mount().open(&file_name(0), true).unwrap();
+    file.write_at(0, &[&header, &crc32fast::hash(&header).to_le_bytes()]).unwrap();
+    file.sync().unwrap();
+    disk
+}
+
+/// Each file's first entry and version.
+fn versions(disk: &MemoryDisk) -> Vec<(u64, u8)> {
+    let files = disk.files().into_iter();
+    files.filter_map(|(name, bytes)| Some((format::parse_file_name(&name)?, bytes[16]))).collect()
+}
+
+#[test]
+fn a_version_1_file_is_left_alone_until_an_append_begins_a_new_one() {
+    for (entries, expected) in [(3, &[(0, 1), (3, 2)][..]), (0, &[(0, 2)])] {
+        let disk = version_1(entries, true);
+        let (before, reader) = (disk.files(), disk.read_journal().unwrap());
+        let journal = disk.open_journal().unwrap();
+        append(&*journal, 0).unwrap();
+        journal.close().unwrap();
+        assert_eq!(disk.files(), before);
+
+        let journal = disk.open_journal().unwrap();
+        append(&*journal, 1).unwrap();
+        append(&*journal, 1).unwrap();
+        assert_eq!(versions(&disk), expected);
+        reader.refresh().unwrap();
+        assert_eq!(reader.size(), entries + 2);
+        assert_whole(&*reader);
+    }
+}
+
+#[test]
+fn no_crash_leaves_a_new_entry_in_a_version_1_file() {
+    for (entries, is_closed) in [(3, true), (3, false), (0, true), (0, false)] {
+        let original = version_1(entries, is_closed);
+        for fault in Fault::ALL {
+            for operation in 0.. {
+                let disk = original.duplicate();
+                disk.fail_operation(operation, fault);
+                let finished = disk.open_journal().and_then(|it| append(&*it, 1)).is_ok();
+                disk.heal();
+                disk.power_cut(operation);
+                let journal = disk.open_journal().unwrap();
+                assert!(journal.size() >= entries + u64::from(finished));
+                assert!(journal.size() == entries || versions(&disk).contains(&(entries, 2)));
+                append(&*journal, 1).unwrap();
+                assert_eq!(versions(&disk).last(), Some(&(entries, 2)));
+                assert_whole(&*journal);
+                if finished {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn an_erasure_keeps_a_files_version_and_an_archived_file_gets_the_new_one() {
+    let disk = version_1(3, true);
+    let journal = disk.open_journal().unwrap();
+    journal.replace_payloads(&mut read_all(&*journal).unwrap().into_iter().map(Ok)).unwrap();
+    append(&*journal, 1).unwrap();
+    assert_eq!(versions(&disk), [(0, 1), (3, 2)]);
+    journal.replace_part(journal.parts()[0], &[record(0), record(1), record(2)]).unwrap();
+    assert_eq!(versions(&disk), [(0, 2), (3, 2)]);
+    assert_whole(&*journal);
 }
 
 #[test]

@@ -23,7 +23,8 @@ use crate::tuning::Tuning;
 /// updated all the time, and keep room for that in their pages.
 const SCHEMA: Schema = Schema {
     name: "sealwire",
-    steps: &["
+    steps: &[
+        "
         CREATE TABLE sealwire.logs (
             log integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
             identity text NOT NULL UNIQUE,
@@ -49,7 +50,9 @@ const SCHEMA: Schema = Schema {
             object bigint, number bigint, log integer, page bytea NOT NULL,
             PRIMARY KEY (log, object, number));
         ALTER TABLE sealwire.pieces ALTER bytes SET STORAGE PLAIN, ALTER bytes SET STATISTICS 0;
-        ALTER TABLE sealwire.pages ALTER page SET STORAGE PLAIN, ALTER page SET STATISTICS 0;"],
+        ALTER TABLE sealwire.pages ALTER page SET STORAGE PLAIN, ALTER page SET STATISTICS 0;",
+        Schema::NEW_ENTRIES,
+    ],
 };
 
 const FIND: &str = "SELECT log, move FROM sealwire.logs WHERE identity = $1";

@@ -18,6 +18,9 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// A step that changes no table. It keeps older releases from entries that they cannot read.
+    pub const NEW_ENTRIES: &str = "NULL;";
+
     /// The version in the database, or 0. It changes nothing, and refuses a newer one.
     pub async fn version(&self, database: &Database, client: &Client) -> Result<usize, LogError> {
         let name = self.name;
@@ -38,7 +41,7 @@ impl Schema {
         }
     }
 
-    /// Brings it to the newest version. One that is there already needs no right to create.
+    /// Brings it to the newest version. Only a step that creates something needs the right to.
     pub async fn install(&self, database: &Database, client: &Client) -> Result<(), LogError> {
         loop {
             let (name, version) = (self.name, self.version(database, client).await?);
@@ -50,7 +53,9 @@ impl Schema {
                     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
                         CREATE SCHEMA {name};
                     END IF;
-                    CREATE TABLE IF NOT EXISTS {name}.versions (version integer PRIMARY KEY);
+                    IF {version} = 0 THEN
+                        CREATE TABLE IF NOT EXISTS {name}.versions (version integer PRIMARY KEY);
+                    END IF;
                     IF (SELECT coalesce(max(version), 0) FROM {name}.versions) = {version} THEN
                         {step}
                         INSERT INTO {name}.versions VALUES ({version} + 1);

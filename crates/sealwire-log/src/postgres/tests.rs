@@ -128,12 +128,12 @@ fn the_schema_is_made_once_by_a_crowd_and_a_newer_one_is_left_alone() {
     }
     opened.iter().flatten().for_each(|journal| journal.close().unwrap());
 
-    server.sql("INSERT INTO sealwire.versions VALUES (2)").unwrap();
+    server.sql("INSERT INTO sealwire.versions VALUES (3)").unwrap();
     let state = || server.sql("TABLE sealwire.logs; TABLE sealwire.versions").unwrap();
     let before = state();
     for place in [place(&server.url(), 0), place(&server.url(), 99)] {
         for opened in [place.open_journal(), place.read_journal()] {
-            assert!(refusal(opened).contains("has format version 2"));
+            assert!(refusal(opened).contains("has format version 3"));
         }
     }
     assert_eq!(state(), before);
@@ -261,4 +261,24 @@ fn no_spelling_of_a_url_shows_its_password() {
         let said = refusal(url.parse::<Database>());
         assert!(said.contains(why), "{said}");
     }
+}
+
+#[test]
+fn a_writer_upgrades_version_1_with_no_right_to_create_and_a_reader_leaves_it() {
+    let server = Server::start().unwrap();
+    place(&server.url(), 0).open_journal().unwrap().close().unwrap();
+    let setup = format!(
+        "DELETE FROM sealwire.versions WHERE version > 1;
+        CREATE ROLE node LOGIN PASSWORD '{}';
+        GRANT USAGE ON SCHEMA sealwire TO node;
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sealwire TO node",
+        sealwire_test_postgres::PASSWORD
+    );
+    server.sql(&setup).unwrap();
+    let version = || server.sql("SELECT max(version) FROM sealwire.versions").unwrap();
+    let place = place(&server.url().replace("//sealwire:", "//node:"), 0);
+    place.read_journal().unwrap();
+    assert_eq!(version(), "1");
+    place.open_journal().unwrap();
+    assert_eq!(version(), "2");
 }

@@ -9,7 +9,8 @@ use sealwire_proto::history::HistoryError;
 use tokio::runtime::Handle;
 use tokio_postgres::Client;
 
-const SCHEMA: Schema = Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql")] };
+const SCHEMA: Schema =
+    Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql"), Schema::NEW_ENTRIES] };
 
 /// A collector that is paused in a transaction loses it, and so holds no other up for long. The tables
 /// grow faster than their statistics, and every statement here has an index.
