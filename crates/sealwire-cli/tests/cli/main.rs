@@ -18,3 +18,4 @@ mod revocation;
 mod scan;
 mod shell;
 mod support;
+mod upgrade;
