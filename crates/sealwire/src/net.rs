@@ -1,6 +1,7 @@
 //! QUIC connections: who is connected, who may connect, and dialling. A connection grants nothing.
 
 pub mod frame;
+mod outdated;
 mod receiving;
 pub mod sending;
 pub mod socket;
@@ -50,6 +51,7 @@ pub struct Network {
     /// Apart, so that strangers' costly frames cannot keep a known peer from connecting again.
     handshakes: Arc<Throttle>,
     strangers: Arc<Throttle>,
+    outdated_callers: Mutex<outdated::Callers>,
     large_frames: Arc<Semaphore>,
     strangers_frames: Arc<Semaphore>,
     /// Each receiving session holds a receiver, so that a shutdown can wait for its last answers.
@@ -79,6 +81,7 @@ impl Network {
             connected: Notify::new(),
             strangers: Throttle::new(),
             handshakes: Throttle::new(),
+            outdated_callers: Mutex::default(),
             large_frames: Arc::new(Semaphore::new(LARGE_FRAMES_BYTES)),
             strangers_frames: Arc::new(Semaphore::new(frame::FRAME_BYTES_MAX)),
             answering: watch::Sender::new(()),
@@ -146,6 +149,13 @@ impl Network {
         }
         let Ok(Ok(connection)) = timeout(HANDSHAKE_TIMEOUT, incoming).await else { return };
         let Some(peer) = tls::peer_identity(&connection) else { return };
+        if outdated::turn_away(&connection) {
+            if self.outdated_callers.lock().is_news(peer, Instant::now()) {
+                let address = connection.remote_address();
+                tracing::warn!(%peer, %address, "a caller runs Sealwire 1, and must be upgraded");
+            }
+            return;
+        }
         let mut connections = self.connections.lock();
         connections.strangers.push_back(connection.clone());
         if connections.strangers.len() > STRANGER_CONNECTIONS_MAX {

@@ -16,6 +16,7 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::{Digest, Identity, Keypair};
 use socket2::{Domain, Socket, Type};
 
+use super::outdated;
 use super::tls::{KeyCheck, Tls};
 use crate::limits::{IDLE_TIMEOUT, KEEP_ALIVE, STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use crate::text::printable;
@@ -47,7 +48,7 @@ pub fn udp() -> Fabric {
 pub struct Sockets {
     key: Keypair,
     fabric: Fabric,
-    tls: Tls,
+    pub(super) tls: Tls,
     transport: Arc<TransportConfig>,
     /// `None` once closed.
     endpoints: Mutex<Option<Endpoints>>,
@@ -137,14 +138,20 @@ impl Sockets {
         client.transport_config(self.transport.clone());
         let connecting =
             endpoint.map_err(|error| failed(&error))?.connect_with(client, address, "sealwire");
-        connecting.map_err(|error| failed(&error))?.await.map_err(|error| {
+        let connection = connecting.map_err(|error| failed(&error))?.await.map_err(|error| {
             match check.impostor.get() {
                 Some(other) => Trouble::lasting(format!(
                     "the node at {address} is {other}; check the identity and the address"
                 )),
                 None => failed(&error),
             }
-        })
+        })?;
+        if outdated::turn_away(&connection) {
+            return Err(Trouble::lasting(format!(
+                "the node at {address} runs Sealwire 1, and must be upgraded to version 2"
+            )));
+        }
+        Ok(connection)
     }
 
     /// Closes every connection, and gives up the ports.

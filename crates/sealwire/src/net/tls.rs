@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::EncodePrivateKey;
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -15,7 +15,9 @@ use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use sealwire_proto::{Identity, Keypair, Verifier};
 
-const ALPN: &[u8] = b"sealwire/1";
+const ALPN: &[u8] = b"sealwire/2";
+/// Agreed only to learn for certain who has not upgraded, and to tell it so.
+const OUTDATED_ALPN: &[u8] = b"sealwire/1";
 
 /// The DER of an Ed25519 `SubjectPublicKeyInfo` (RFC 8410), up to the key itself.
 const SPKI_PREFIX: [u8; 12] =
@@ -26,6 +28,8 @@ const SUPPORTED: &str = "aws-lc-rs supports TLS 1.3, QUIC and Ed25519";
 pub struct Tls {
     provider: Arc<CryptoProvider>,
     key: Arc<CertifiedKey>,
+    /// In order of preference.
+    pub protocols: Vec<Vec<u8>>,
 }
 
 impl Tls {
@@ -38,6 +42,7 @@ impl Tls {
         Self {
             provider,
             key: Arc::new(CertifiedKey::new(vec![public.into()], signer.expect(SUPPORTED))),
+            protocols: vec![ALPN.to_vec(), OUTDATED_ALPN.to_vec()],
         }
     }
 
@@ -48,7 +53,7 @@ impl Tls {
             .expect(SUPPORTED)
             .with_client_cert_verifier(Arc::new(KeyCheck::default()))
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.key.clone())));
-        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.alpn_protocols = self.protocols.clone();
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Arc::new(config.try_into().expect(SUPPORTED))
@@ -63,7 +68,7 @@ impl Tls {
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(
                 self.key.clone(),
             )));
-        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.alpn_protocols = self.protocols.clone();
         config.resumption = Resumption::disabled();
         config.enable_sni = false;
         Arc::new(config.try_into().expect(SUPPORTED))
@@ -73,6 +78,12 @@ impl Tls {
 pub fn peer_identity(connection: &quinn::Connection) -> Option<Identity> {
     let keys = connection.peer_identity()?.downcast::<Vec<CertificateDer<'_>>>().ok()?;
     identity(keys.first()?).ok()
+}
+
+/// Whether the other end is Sealwire 1.
+pub fn is_outdated(connection: &quinn::Connection) -> bool {
+    let data = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
+    data.is_some_and(|data| data.protocol.as_deref() == Some(OUTDATED_ALPN))
 }
 
 fn identity(spki: &CertificateDer<'_>) -> Result<Identity, Error> {

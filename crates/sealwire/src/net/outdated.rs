@@ -1,0 +1,120 @@
+//! Meeting a node of Sealwire 1, with which there is no session. Both ends learn which to upgrade.
+
+use std::time::{Duration, Instant};
+
+use quinn::Connection;
+use sealwire_proto::Identity;
+
+use super::{close, tls};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// Callers named in one interval. Anyone can make a key, so this is what bounds the warnings.
+const WARNINGS_MAX: usize = 16;
+
+/// Closes the connection if its other end is Sealwire 1, which shows the reason to its user.
+pub fn turn_away(connection: &Connection) -> bool {
+    let is_outdated = tls::is_outdated(connection);
+    if is_outdated {
+        close(
+            connection,
+            "it runs Sealwire 2; upgrade Sealwire on this node, which runs version 1",
+        );
+    }
+    is_outdated
+}
+
+/// The outdated callers that the operator has lately been warned of, and when.
+#[derive(Default)]
+pub struct Callers(Vec<(Identity, Instant)>);
+
+impl Callers {
+    /// Whether to warn of `caller` now.
+    pub fn is_news(&mut self, caller: Identity, now: Instant) -> bool {
+        self.0.retain(|(_, warned)| now - *warned < WARNING_INTERVAL);
+        if self.0.len() == WARNINGS_MAX || self.0.iter().any(|(known, _)| *known == caller) {
+            return false;
+        }
+        self.0.push((caller, now));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sealwire_proto::Keypair;
+    use tokio::sync::mpsc::unbounded_channel;
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::net::socket::Sockets;
+    use crate::testing::Swarm;
+    use crate::{Error, NodeBuilder, Request};
+
+    /// Only turns a hang into a failure.
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    /// The handshake of Sealwire 1, with this node's key and network.
+    fn version_1(node: &NodeBuilder) -> Sockets {
+        let mut sockets = Sockets::new(node.key.as_ref().unwrap(), node.fabric.clone());
+        sockets.tls.protocols = vec![b"sealwire/1".to_vec()];
+        sockets
+    }
+
+    #[tokio::test]
+    async fn a_call_to_version_1_fails_and_a_post_waits_for_its_upgrade() {
+        let swarm = Swarm::new();
+        let alice = swarm.node().start().await.unwrap();
+        let tools = swarm.node().trust(&alice, "note");
+        let address = tools.listen.clone().unwrap();
+        let peer = format!("{}@{address}", tools.key.as_ref().unwrap().identity());
+        let old = version_1(&tools).listen(address.parse().unwrap()).unwrap();
+        tokio::spawn(async move {
+            while let Some(incoming) = old.accept().await {
+                if let Ok(connection) = incoming.await {
+                    connection.closed().await;
+                }
+            }
+        });
+
+        let task = alice.task("job").allow("note").open().unwrap();
+        task.post(peer.as_str(), "note", "posted").await.unwrap();
+        // The swarm's clock stands still, so this is no time-out.
+        let call = timeout(PATIENCE, task.call::<()>(peer.as_str(), "note", "called"));
+        let error: Error = call.await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("runs Sealwire 1, and must be upgraded"), "{error}");
+
+        let (notes, mut noted) = unbounded_channel();
+        let tools = tools.handle("note", move |request: Request<String>| {
+            notes.send(request.args).unwrap();
+            async { Ok(()) }
+        });
+        let _tools = tools.start().await.unwrap();
+        assert_eq!(timeout(PATIENCE, noted.recv()).await.unwrap().unwrap(), "posted");
+    }
+
+    #[tokio::test]
+    async fn a_caller_of_version_1_is_told_to_upgrade() {
+        let swarm = Swarm::new();
+        let tools = swarm.node().start().await.unwrap();
+        let old = version_1(&swarm.node());
+        let endpoint = old.listen("127.0.0.1:999".parse().unwrap()).unwrap();
+        let check = tls::KeyCheck::expecting(tools.identity());
+        let config = quinn::ClientConfig::new(old.tls.client(check));
+        let connecting = endpoint.connect_with(config, tools.address().unwrap(), "sealwire");
+        let connection = connecting.unwrap().await.unwrap();
+        let reason = timeout(PATIENCE, connection.closed()).await.unwrap().to_string();
+        assert!(reason.contains("upgrade Sealwire on this node"), "{reason}");
+        assert!(tools.connected_peers().is_empty());
+    }
+
+    #[test]
+    fn warnings_are_bounded_for_each_caller_and_for_all() {
+        let (mut callers, start) = (Callers::default(), Instant::now());
+        let caller = |number| Keypair::from_seed(&[number; 32]).identity();
+        assert!(callers.is_news(caller(0), start));
+        assert!(!callers.is_news(caller(0), start));
+        let others = (1..100).filter(|&number| callers.is_news(caller(number), start));
+        assert_eq!(others.count(), WARNINGS_MAX - 1);
+        assert!(callers.is_news(caller(0), start + WARNING_INTERVAL));
+    }
+}
