@@ -202,6 +202,34 @@ async def test_a_model_changes_nothing_in_silence(world):
     assert await echo(typed, returns=type(typed)) == typed
 
 
+async def test_a_models_sets_are_sent_sorted(world):
+    class Labels(pydantic.BaseModel):
+        tags: set[str] = pydantic.Field(alias="Tags")
+        sizes: dict[str, list[frozenset[float]]]
+        groups: set[tuple[int, int, frozenset[str]]]
+        steps: list[int]
+
+    class Issue(pydantic.BaseModel):
+        labels: Labels | None
+
+    words = ["", "B", "a", "aa", "b", "bug", "docs", "é", "\uffff", "\U00010000"]
+    numbers = [-300, -1, 0.5, 2, 8, 10, 1000]
+    groups = {(n, 0, frozenset(words[n:])) for n in range(8)}
+    labels = Labels(Tags=set(words), sizes={"a": [frozenset(numbers)]}, groups=groups, steps=[2, 1])
+    echo = await echoing(world)
+    assert (await echo(Issue(labels=labels)))["labels"] == {
+        "Tags": words,
+        "sizes": {"a": [numbers]},
+        "groups": [[n, 0, words[n:]] for n in range(8)],
+        "steps": [2, 1],
+    }
+    assert await echo(labels, returns=Labels) == labels
+    assert await echo(pydantic.RootModel[set[str]](set(words))) == words
+    mixed = pydantic.RootModel[set[tuple[int, int] | frozenset[int]]]({(2, 1), frozenset({3, 4})})
+    with pytest.raises(sealwire.PayloadError, match="both sets and tuples"):
+        await echo(mixed)
+
+
 async def test_a_union_gives_the_class_that_was_sent(world):
     pay, refund = (pydantic.create_model(name, amount=(int, ...)) for name in ("Pay", "Refund"))
     pay_later = pydantic.create_model("PayLater", amount=(int, ...), days=(int, 1))

@@ -13,7 +13,7 @@ use pyo3::types::{
 };
 use pyo3::{IntoPyObjectExt, intern};
 use sealwire::Payload;
-use sealwire::proto::value::{Number, ValueRef, View};
+use sealwire::proto::value::{Number, Set, ValueRef, View};
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 
 use crate::error::{OrRaise, invalid};
@@ -52,6 +52,7 @@ struct Structured<'a, 'py> {
 impl Structured<'_, '_> {
     fn write<S: Serializer>(&self, serializer: S) -> PyResult<Result<S::Ok, S::Error>> {
         static LOWER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static SET_ITEMS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let Self { object, interrupt } = *self;
         Ok(if let Ok(text) = object.cast_exact::<PyString>() {
             serializer.serialize_str(text.to_str()?)
@@ -78,6 +79,13 @@ impl Structured<'_, '_> {
             serializer.serialize_unit()
         } else if let Ok(tuple) = object.cast_exact::<PyTuple>() {
             serializer.collect_seq(tuple.iter().map(|item| Item(item, interrupt)))
+        } else if object.get_type().is(SET_ITEMS.import(
+            object.py(),
+            "sealwire._values",
+            "SetItems",
+        )?) {
+            let items = object.cast::<PyList>()?.iter().map(|item| Item(item, interrupt));
+            Set(&items.collect::<Vec<_>>()).serialize(serializer)
         } else {
             let lower = LOWER.import(object.py(), "sealwire._values", "lower")?;
             Item(lower.call1((object,))?, interrupt).serialize(serializer)

@@ -7,14 +7,14 @@ use std::ops::Range;
 use ciborium_ll::Header;
 use serde::ser::{self, Serialize, Serializer};
 
-use super::{SERDE_JSON_PRIVATE, TOO_DEEP, ValueError, ValueRef, View, check, json};
+use super::{SERDE_JSON_PRIVATE, TOO_DEEP, ValueError, ValueRef, View, check, json, set};
 use crate::cbor::{self, major};
 use crate::limits::{VALUE_DEPTH_MAX, VALUE_ITEMS_MAX};
 
 type Written = Result<(), ValueError>;
 
-/// Encodes `value` as serde_json would map it. What cannot be carried is an error that names the
-/// field.
+/// Encodes `value` as serde_json would map it, but with the items of a `HashSet` sorted. What
+/// cannot be carried is an error that names the field.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, ValueError> {
     let mut encoder = Encoder::new();
     value.serialize(&mut encoder)?;
@@ -300,10 +300,15 @@ impl<'a> Serializer for &'a mut Encoder {
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
         self,
-        _: &'static str,
+        name: &'static str,
         value: &T,
     ) -> Written {
-        value.serialize(self)
+        let start = self.out.len();
+        value.serialize(&mut *self)?;
+        if name == set::MARK {
+            set::sort(&mut self.out[start..]);
+        }
+        Ok(())
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -319,6 +324,19 @@ impl<'a> Serializer for &'a mut Encoder {
     #[inline]
     fn serialize_seq(self, length: Option<usize>) -> Result<Open<'a>, ValueError> {
         self.open(major::ARRAY, length.unwrap_or(0))
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Written {
+        let (start, items) = (self.out.len(), items.into_iter());
+        let mut list = self.open(major::ARRAY, items.size_hint().0)?;
+        for item in items {
+            list.item(|encoder| item.serialize(encoder))?;
+        }
+        list.close()?;
+        if set::is_hash_set::<I>() {
+            set::sort(&mut self.out[start..]);
+        }
+        Ok(())
     }
 
     fn serialize_tuple(self, length: usize) -> Result<Open<'a>, ValueError> {

@@ -1,5 +1,6 @@
 """Between structured values and the classes that users declare. Nothing is coerced."""
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -9,7 +10,7 @@ import math
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from ._errors import PayloadError
@@ -28,6 +29,10 @@ _KINDS = {
 }
 
 
+class SetItems(list[Any]):
+    """The items of a model's set, which the encoder sorts."""
+
+
 def lower(value: Any) -> Any:
     """The outermost layer of `value` as a built-in type. The encoder adds the field to an error."""
     if isinstance(value, enum.Enum):
@@ -41,7 +46,7 @@ def lower(value: Any) -> Any:
         except Exception:
             # A model need not be able to read what it writes.
             back = own
-        return _unmask(dumped, own, back)
+        return _mark_sets(_unmask(dumped, own, back), [_shape(own)])
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in _fields(type(value))}
     # A subclass's own `__str__` and the like must not decide what is sent.
@@ -99,6 +104,37 @@ def _unmask(dumped: Any, own: Any, back: Any) -> Any:
     is_nulled = dumped is None and isinstance(own, float) and not math.isfinite(own)
     is_starred = dumped == "**********" and hasattr(own, "get_secret_value")
     return own if is_nulled or is_starred else dumped
+
+
+def _shape(own: Any) -> Any:
+    """Where the sets are: a frozenset of shapes for a set, and a tuple for what has an order."""
+    if isinstance(own, set | frozenset):
+        return frozenset(map(_shape, own))
+    if isinstance(own, dict):
+        return tuple(map(_shape, own.values()))
+    if isinstance(own, list | tuple | collections.deque):
+        return tuple(map(_shape, own))
+    return None
+
+
+def _mark_sets(dumped: Any, shapes: Collection[Any]) -> Any:
+    """Turn each list that Pydantic made of a set into `SetItems`.
+
+    `dumped` has one of `shapes`. Within a set there may be several, as no position tells which.
+    """
+    if type(dumped) not in (list, dict):
+        return dumped
+    sets = [shape for shape in shapes if isinstance(shape, frozenset)]
+    ordered = [shape for shape in shapes if isinstance(shape, tuple) and len(shape) == len(dumped)]
+    if isinstance(dumped, dict):
+        entries = enumerate(dumped.items())
+        return {key: _mark_sets(item, [it[n] for it in ordered]) for n, (key, item) in entries}
+    if not sets:
+        return [_mark_sets(item, [it[n] for it in ordered]) for n, item in enumerate(dumped)]
+    if ordered:
+        raise TypeError("a set that holds both sets and tuples has no one order; use a list")
+    inner = frozenset().union(*sets)
+    return SetItems(_mark_sets(item, inner) for item in dumped)
 
 
 class _Misfit(Exception):
