@@ -27,6 +27,8 @@ impl Approve {
         let issuer = setting.directory()?.issuer()?;
         let request: ApprovalRequest = input::parse(&self.file, str::parse)?;
         output::note(setting.explainer()?.approval_request(&request));
+        // Nobody is asked about a call that they cannot approve.
+        issuer.check_approvable(&request)?;
         if !self.yes {
             let mut terminal = terminal()?;
             output::note("Approve this call? [y/N]");

@@ -89,7 +89,7 @@ impl Authority {
 }
 
 /// One that `serve` sets for its handlers.
-fn variable<T>(name: &'static str) -> Result<Option<T>>
+pub fn variable<T>(name: &'static str) -> Result<Option<T>>
 where
     T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>,
 {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sealwire::text::parse_span;
-use sealwire::{GrantFile, GrantFileRule, Payload, Time};
+use sealwire::{GrantBuilder, GrantFile, GrantFileRule, Payload, TaskId, Time};
 
+use crate::call::variable;
 use crate::{Setting, exit, input, output};
 
 /// Issue a grant, and print it as one line
@@ -44,6 +45,10 @@ pub struct Issue {
     /// How many more times it may be delegated [default: 0]
     #[arg(long, value_name = "N")]
     depth: Option<u8>,
+    /// Name its count. A grant with the same key in the same task goes on with the same uses and budget
+    /// [default: in a task, an equal grant does]
+    #[arg(long, value_name = "NAME", value_parser = input::Name::new())]
+    key: Option<String>,
     /// Read the grant from TOML. The options above win over it
     #[arg(long, value_name = "TOML", conflicts_with = "Rule")]
     file: Option<PathBuf>,
@@ -60,7 +65,7 @@ pub struct Issue {
 #[derive(clap::Args)]
 #[command(next_help_heading = "What it allows")]
 struct Rule {
-    /// A capability, 'notes.*' or '*'. The limits below apply to each separately
+    /// A capability, 'notes.*' or '*'. They share the limits below
     #[arg(long, value_name = "PATTERN", num_args = 1.., value_delimiter = ',')]
     allow: Vec<String>,
     /// The one receiver at which it holds. Uses and budgets need one
@@ -102,6 +107,7 @@ impl Rule {
             payload: self.payload.as_deref().map(input::json).transpose()?,
             approvers: self.approvers,
             approvals: self.approvals,
+            overrides: false,
         })
     }
 }
@@ -130,11 +136,14 @@ impl Issue {
             None => vec![grant],
         };
         let builders = grants.iter().map(|grant| {
-            Ok(parent.iter().fold(grant.builder(&issuer)?, sealwire::GrantBuilder::from))
+            let mut builder = grant.builder(&issuer)?;
+            if let Some(parent) = &parent {
+                builder = builder.from(parent);
+            }
+            in_handler(builder)
         });
         let grants = issuer.issue_all(builders.collect::<Result<Vec<_>>>()?)?;
-        parent.map(|parent| directory.keep_standing(&parent)).transpose()?;
-        directory.keep_issued(&issuer, &grants)?;
+
         output::lines(grants)
     }
 
@@ -150,9 +159,25 @@ impl Issue {
             task: self.task.or(file.task),
             principal: self.principal.or(file.principal),
             depth: self.depth.or(file.depth),
+            key: self.key.or(file.key),
             rules: file.rules,
         })
     }
+}
+
+/// What a shell handler issues for one request is counted apart from what it issues for another.
+fn in_handler(builder: GrantBuilder) -> Result<GrantBuilder> {
+    let task = variable("SEALWIRE_ORIGINATOR")?.zip(variable::<String>("SEALWIRE_TASK")?);
+    let (Some((originator, task)), Some(position)) = (task, variable::<u64>("SEALWIRE_POSITION")?)
+    else {
+        return Ok(builder);
+    };
+    let key = variable::<String>("SEALWIRE_IDEMPOTENCY_KEY")?;
+    Ok(builder.for_request(
+        &TaskId::named(originator, &task),
+        key.as_deref(),
+        &position.to_be_bytes(),
+    ))
 }
 
 fn json_lines(text: &str) -> Result<Vec<Payload>> {

@@ -1,6 +1,5 @@
 //! `sealwire revoke` and `sealwire revocations`
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,13 +9,12 @@ use sealwire::control::{self, Failure, Revocations, RevokeTarget};
 use sealwire::explain::Explainer;
 use sealwire::text::parse_span;
 
-use crate::exit::{self, Exit};
 use crate::{Setting, input, output};
 
 /// Take back a grant, a task or all that an identity holds, and wait for the receipts
 ///
-/// A grant's audiences are told, or else all known peers. Running handlers are stopped. The exit
-/// status is 4 while any peer has not answered, and 3 if one refused.
+/// It goes to the audiences and holders of what it ends, and holders pass it on. Running handlers are
+/// stopped. The exit status is 4 while any peer that must have it does not, and 3 if one refused.
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("target").required(true),
@@ -29,10 +27,10 @@ pub struct Revoke {
     /// Grants that this identity issued, or that were delegated from those, one a line
     #[arg(group = "target")]
     file: Option<PathBuf>,
-    /// The name or UUID of a task of this identity's, or of one that holds a standing grant from it
+    /// The name or UUID of a task that this node has granted, sent or received
     #[arg(long, group = "target", value_name = "NAME", value_parser = input::Name::new())]
     task: Option<String>,
-    /// Whose task it is, where that is not plain
+    /// Whose task it is, such as a planner's that holds a standing grant from this identity
     #[arg(long, value_name = "ID", conflicts_with_all = ["file", "identity"])]
     originator: Option<String>,
     /// All that this identity or peer holds from this node, now and in future
@@ -63,35 +61,22 @@ impl Revoke {
         let names = setting.explainer()?;
         let printed = print(&revocations, &names, self.json);
         ran?;
-        check(&revocations, &names).and(printed)
+        note_reach(&revocations);
+        printed
     }
 }
 
-fn check(revocations: &[Revocation], names: &Explainer) -> Result<()> {
-    let pending = BTreeSet::from_iter(revocations.iter().flat_map(|one| &one.pending));
-    let status = if pending.is_empty() { exit::REFUSED } else { exit::UNSETTLED };
-    let pending = pending.into_iter().map(|peer| {
-        format!(
-            "not delivered to {}, which may still admit what was revoked\n  hint: this node tells it \
-             whenever it serves; or run this again, with `--notify ID@HOST:PORT` if the address is unknown",
-            names.name(peer)
-        )
-    });
-    let refused = revocations.iter().flat_map(|one| &one.refused).map(|(peer, code)| {
-        format!(
-            "{} refused the revocation: {code}\n  hint: it takes one only from its roots and from \
-             those who hold an unrevoked grant from one: for a task, a standing grant",
-            names.name(peer)
-        )
-    });
-    let problems: Vec<_> = pending.chain(BTreeSet::from_iter(refused)).collect();
-    if !problems.is_empty() {
-        return Err(Exit(status, problems.join("\n")).into());
-    }
+fn note_reach(revocations: &[Revocation]) {
     if revocations.iter().any(|one| one.receipted.is_empty()) {
-        output::note("no peer was told, so it binds only this node; name others with --notify");
+        output::note(
+            "no peer holds anything that it ends, as far as this node knows; name others with --notify",
+        );
     }
-    Ok(())
+    if revocations.iter().any(|one| one.may_hold_elsewhere) {
+        output::note(
+            "a grant with no audience may hold at receivers unknown: its holders have told those that they know of",
+        );
+    }
 }
 
 fn print(revocations: &[Revocation], names: &Explainer, as_json: bool) -> Result<()> {
@@ -100,7 +85,9 @@ fn print(revocations: &[Revocation], names: &Explainer, as_json: bool) -> Result
     }
     output::lines(revocations.iter().flat_map(|one| {
         let receipted = one.receipted.iter().map(|peer| (peer, "receipted".into()));
-        let pending = one.pending.iter().map(|peer| (peer, "pending".into()));
+        let pending = one.pending.iter().map(|peer| {
+            (peer, if one.passing_on.contains(peer) { "passing it on" } else { "pending" }.into())
+        });
         let refused = one.refused.iter().map(|(peer, code)| (peer, format!("refused as {code}")));
         let peers = receipted.chain(pending).chain(refused);
         let peers =
@@ -109,7 +96,7 @@ fn print(revocations: &[Revocation], names: &Explainer, as_json: bool) -> Result
     }))
 }
 
-/// List this node's revocations, with who has receipted each and who has not
+/// List this node's revocations and those that it passes on, with who has receipted each and who has not
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealwire -d planner revocations --pending")]
 pub struct List {

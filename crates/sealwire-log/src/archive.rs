@@ -57,7 +57,9 @@ fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized> {
                 last_receipts.insert(receipt.head.owner, number);
                 settles.iter().any(|sent| *sent < part.first || controls.contains(sent))
             }
-            Event::Claimed { .. } | Event::Finished { .. } => false,
+            Event::Claimed { .. } | Event::Finished { .. } | Event::Refunded { .. } => false,
+            // The node has logged again what is still in force.
+            Event::Issued(_) => false,
             Event::Garbled { .. } | Event::Erased { .. } => false,
             _ => true,
         };

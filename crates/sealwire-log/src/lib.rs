@@ -36,7 +36,7 @@ pub use index::{MemoryPages, PageId, PageStore};
 pub use journal::{Journal, Locator, Record, Scan, Stored};
 pub use log::Log;
 pub use moving::Mark;
-pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
+pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row, Topic};
 pub use reader::Reader;
 pub use storage::{Backend, Storage};
 pub use verify::{Finding, Frontier, Problem, Report, Stretch, verify, verify_with};

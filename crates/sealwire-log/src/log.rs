@@ -216,6 +216,13 @@ impl History for Log {
         self.tail.batch.facts.postings(fact.0.into(), 0, &mut entries);
         Ok(entries)
     }
+
+    fn first_posting(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
+        match self.durable.first_posting(fact)? {
+            Some(first) => Ok(Some(first)),
+            None => Ok(self.postings(fact)?.first().copied()),
+        }
+    }
 }
 
 /// The first entry that is not archived, and the ledger. With them a start needs no lookup.

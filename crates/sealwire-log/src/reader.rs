@@ -110,6 +110,10 @@ impl History for Reader {
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {
         Ok(self.postings_from(fact, 0, usize::MAX)?)
     }
+
+    fn first_posting(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
+        Ok(self.postings_from(fact, 0, 1)?.first().copied())
+    }
 }
 
 /// A reader that keeps the entries that it decoded lately, and the counts that were charged lately.
@@ -168,5 +172,9 @@ impl History for CachingReader {
 
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {
         self.reader.postings(fact)
+    }
+
+    fn first_posting(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
+        self.reader.first_posting(fact)
     }
 }

@@ -1,5 +1,6 @@
 //! Turns entries into what the index holds of them. Commits, recovery and repair all go through it.
 
+use sealwire_proto::UNSUPPORTED_VERSION;
 use sealwire_proto::history::{Fact, Row};
 use sealwire_proto::record::Entry;
 
@@ -67,5 +68,10 @@ pub(crate) fn stored_bytes(entry: &Entry) -> usize {
 }
 
 pub(crate) fn decode(entry: u64, record: Record) -> Result<Entry> {
-    Entry::decode(record.encoding, record.payloads).map_err(|why| LogError::invalid(entry, why))
+    Entry::decode(record.encoding, record.payloads).map_err(|why| match why {
+        UNSUPPORTED_VERSION => {
+            LogError::invalid(entry, format_args!("{}; upgrade Sealwire", why.0))
+        }
+        why => LogError::invalid(entry, why),
+    })
 }

@@ -114,6 +114,11 @@ fn check_signatures(entry: &Entry, verifier: &Verifier) -> Option<Problem> {
         Event::Revoked { standing: Some(chain), .. } => {
             (verifier.are_sealed(chain.0.ancestry()), Problem::NotAuthentic)
         }
+        Event::Telling { recipients, .. } => {
+            let shown = recipients.iter().flat_map(|recipient| &recipient.standing);
+            (verifier.are_sealed(shown.flat_map(|chain| chain.0.ancestry())), Problem::NotAuthentic)
+        }
+        Event::Issued(issued) => (verifier.are_sealed(issued.links()), Problem::NotAuthentic),
         Event::Linked { head } | Event::Forked { head } | Event::RolledBack { head, .. } => {
             (head.is_signed_by(&head.owner, verifier), Problem::BadHead)
         }
@@ -258,16 +263,19 @@ impl Checker {
             Event::Receipted { receipt, settles } => {
                 self.check_receipt(ledger, receipt, settles)?
             }
-            Event::Received(received) => match ledger.recheck(entry, &self.history)? {
-                Recheck::Follows => None,
-                Recheck::Differs(index) => {
-                    Some(Problem::VerdictDiffers(Position::new(ledger.size(), index)))
+            Event::Received(_) | Event::Refunded { .. } => {
+                match ledger.recheck(entry, &self.history)? {
+                    Recheck::Follows => None,
+                    Recheck::Differs(index) => {
+                        Some(Problem::VerdictDiffers(Position::new(ledger.size(), index)))
+                    }
+                    Recheck::Erased => {
+                        report.unchecked_verdicts +=
+                            entry.burst().map_or(0, |burst| burst.count() as u64);
+                        None
+                    }
                 }
-                Recheck::Erased => {
-                    report.unchecked_verdicts += received.burst.count() as u64;
-                    None
-                }
-            },
+            }
             _ => None,
         })
     }

@@ -3,19 +3,24 @@
 
 mod counts;
 mod judge;
+mod keys;
+mod refunds;
 
 use foldhash::HashMap;
 
 pub use counts::{Remaining, remaining};
 pub(crate) use judge::{Judge, JudgeError};
+pub(crate) use keys::EarlierKeys;
+pub(crate) use refunds::{is_charged, refund_totals};
 
 use crate::burst::Message;
 use crate::capability::PatternMap;
 use crate::clock::Clock;
-use crate::grant::{Link, Rule};
-use crate::limits::{CLOCK_TOLERANCE, DEADLINE_AHEAD_MAX};
-use crate::payload::PayloadRef;
-use crate::revocation::{Revocations, Target};
+use crate::constraint::Arguments;
+use crate::grant::{Approvers, Link, Rule};
+use crate::limits::{CLOCK_TOLERANCE, DEADLINE_AHEAD_MAX, RULES};
+use crate::payload::{PayloadRef, Salt};
+use crate::revocation::{Revocations, Revoked, Target};
 use crate::{Capability, Code, Digest, Identity, Pattern, TaskId, Time, Verdict};
 
 /// Stands in a logged verdict for an argument that the rule does not list.
@@ -30,6 +35,11 @@ pub struct Policy {
     pub(crate) clock: Clock,
     /// Counted links issued before this may have been charged in a log that is lost.
     pub(crate) counts_since: Time,
+    /// Links issued before this may have been revoked in a part of the log that is lost.
+    pub(crate) grants_since: Time,
+    /// The version of the rules that apply.
+    pub(crate) rules: u64,
+    pub(crate) earlier_keys: EarlierKeys,
     pub(crate) handlers: PatternMap<()>,
 }
 
@@ -39,7 +49,34 @@ pub struct Attempt<'a> {
     pub receiver: &'a Identity,
     pub capability: &'a Capability,
     pub payload: PayloadRef<'a>,
-    pub commitment: &'a Digest,
+    /// The envelope's, once there is one. It answers for a payload that is erased.
+    pub commitment: Option<&'a Digest>,
+    pub salt: Option<&'a Salt>,
+    /// The version of the rules that apply.
+    pub rules: u64,
+}
+
+impl<'a> Attempt<'a> {
+    /// A payload that is gone counts as an empty one.
+    #[inline]
+    pub fn of(message: Message<'a>, rules: u64) -> Self {
+        let absent = PayloadRef { kind: message.envelope.payload_type, data: &[] };
+        Self {
+            receiver: &message.burst.route.receiver,
+            capability: &message.scope.capability,
+            payload: message.payload_ref().unwrap_or(absent),
+            commitment: Some(&message.envelope.commitment),
+            salt: message.salt(),
+            rules,
+        }
+    }
+
+    /// Whether its payload is the one that a rule names, or from version 2 on an equal one.
+    #[inline]
+    fn is_exactly(&self, exact: &Digest) -> bool {
+        self.commitment == Some(exact)
+            || (self.rules >= 2 && self.salt.is_some_and(|salt| self.payload.opens(exact, salt)))
+    }
 }
 
 impl Policy {
@@ -51,12 +88,20 @@ impl Policy {
             revocations: Revocations::default(),
             clock: Clock::default(),
             counts_since: Time::default(),
+            grants_since: Time::default(),
+            rules: RULES,
+            earlier_keys: EarlierKeys::default(),
             handlers: PatternMap::from_iter([]),
         }
     }
 
     pub fn identity(&self) -> Identity {
         self.identity
+    }
+
+    /// The version of the rules that apply.
+    pub fn rules(&self) -> u64 {
+        self.rules
     }
 
     pub fn set_roots(&mut self, roots: &[(Identity, Pattern)]) {
@@ -126,6 +171,10 @@ impl Policy {
             if terms.not_before > now + CLOCK_TOLERANCE {
                 return Err(at(Code::NotYetValid, link).by(terms.not_before.since(now)));
             }
+            if terms.issued < self.grants_since {
+                let age = self.grants_since.since(terms.issued);
+                return Err(at(Code::LogReset, link).in_field("restored").by(age));
+            }
         }
         Ok(())
     }
@@ -179,22 +228,50 @@ impl Policy {
         })
     }
 
-    /// A revocation's signer is a root, or holds an unrevoked link of a chain from one, which is
-    /// returned. It may have expired, since clocks differ and a revocation is better late than lost.
-    fn check_standing<'a>(&self, message: Message<'a>) -> Result<Option<&'a Link>, Verdict> {
-        let signer = &message.burst.route.sender;
+    /// Whether a revocation is taken, and then whether it shows standing.
+    fn check_standing(
+        &self,
+        message: Message<'_>,
+        revoked: Revoked,
+        now: Time,
+    ) -> Result<bool, Verdict> {
+        let signer = &revoked.signer;
         if self.has_revoked(signer) {
             return Err(Code::Revoked.into());
         }
+        // Anyone who has seen a notice can bring it again.
+        let is_news = *signer == message.burst.route.sender
+            || !self.revocations.is_signed(&revoked.target, signer);
         if self.trusts(signer, None) {
-            return Ok(None);
+            return Ok(is_news);
         }
         let chain = message.scope.chain.as_ref().ok_or(Code::UntrustedRoot)?;
+        match self.check_signers_link(chain, signer) {
+            Ok(held) => Ok(is_news && self.check_validity(held, now).is_ok()),
+            // A holder listens to those above it. Anyone can issue it a grant, so that shows nothing.
+            Err(_) if self.rules >= 2 && self.holds_under(chain, signer) => Ok(false),
+            Err(verdict) => Err(verdict),
+        }
+    }
+
+    /// The unrevoked link that `signer` holds in a chain from a root. It may have expired, since
+    /// clocks differ and a revocation is better late than lost.
+    fn check_signers_link<'a>(
+        &self,
+        chain: &'a Link,
+        signer: &Identity,
+    ) -> Result<&'a Link, Verdict> {
         self.check_root(chain, None)?;
         chain.check_links()?;
         let held =
             chain.links().find(|link| link.terms().holder == *signer).ok_or(Code::WrongHolder)?;
-        self.check_revocations(held).map(|()| Some(held))
+        self.check_revocations(held).map(|()| held)
+    }
+
+    fn holds_under(&self, chain: &Link, signer: &Identity) -> bool {
+        chain.terms().holder == self.identity
+            && chain.is_under(signer)
+            && chain.check_links().is_ok()
     }
 }
 
@@ -218,11 +295,54 @@ pub fn check_rules(chain: &Link, attempt: Attempt<'_>) -> Result<(), Verdict> {
         let failed = |field: &str| {
             Verdict::from(Code::ConstraintFailed).at_link(link.index()).in_field(field)
         };
-        if rule.payload.is_some_and(|exact| exact != *attempt.commitment) {
+        if rule.payload.is_some_and(|exact| !attempt.is_exactly(&exact)) {
             return Err(failed("payload"));
         }
-        rule.check_arguments(attempt.payload).map(drop).map_err(|field| failed(&field))
+        rule.check_arguments(attempt.payload).map_err(|field| failed(&field))?;
+        check_budget_field(rule, attempt).map_err(|field| failed(&field))?;
+        match &rule.approvers {
+            Some(approvers) if attempt.rules >= 2 => check_approvers_apart(chain, link, approvers),
+            _ => Ok(()),
+        }
     })
+}
+
+/// Version 1 took only an integer as an amount. Version 2 refuses a look-alike of the field, which
+/// a handler could read in its place.
+#[inline]
+fn check_budget_field(rule: &Rule, attempt: Attempt<'_>) -> Result<(), String> {
+    let Some((field, value)) = rule.budget_field().zip(attempt.payload.as_value()) else {
+        return Ok(());
+    };
+    if attempt.rules < 2 {
+        let amount = field.get(value).and_then(|amount| amount.unsigned());
+        return amount.map(drop).ok_or_else(|| field.to_string());
+    }
+    if rule.arguments.is_some() {
+        // Its conditions have been checked with the field among them.
+        return Ok(());
+    }
+    let open = Arguments { conditions: Vec::new(), open: true };
+    open.check(Some(value), Some(field)).map_err(|violation| violation.field)
+}
+
+/// An approver who hands the grant on could approve the calls of a second key of its own. The
+/// issuer of the rule is not bound by it, and could as well have issued another.
+fn check_approvers_apart(
+    chain: &Link,
+    asking: &Link,
+    approvers: &Approvers,
+) -> Result<(), Verdict> {
+    for link in chain.links().skip(asking.index() + 1) {
+        let issuer = link.terms().issuer;
+        let is_handed_on = issuer != link.terms().holder && issuer != asking.terms().issuer;
+        if is_handed_on && approvers.among.contains(&issuer) {
+            return Err(Verdict::from(Code::BrokenChain)
+                .at_link(link.index())
+                .in_field("approvers"));
+        }
+    }
+    Ok(())
 }
 
 /// The rule by which one link lets `capability` be called at `receiver`, with some arguments.

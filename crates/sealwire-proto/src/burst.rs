@@ -11,12 +11,13 @@ pub(crate) use arrival::Opened;
 pub use builder::{BurstBuilder, Unsealed};
 
 use crate::cbor::{Malformed, Reader, Wire, put_array};
-use crate::envelope::{Envelope, Lane, RequestId, Scope};
+use crate::envelope::{Envelope, Kind, Lane, RequestId, Scope};
 use crate::grant::bundle::Bundle;
 use crate::grant::{Chain, Grant};
 use crate::limits::BURST_ENVELOPES_MAX;
 use crate::merkle::{self, LEAF_PREFIX};
-use crate::payload::{PayloadRef, Section};
+use crate::payload::{PayloadRef, Salt, Section};
+use crate::revocation::Revoked;
 use crate::seal::{Seal, Statements};
 use crate::{Digest, Identity, Payload, Time, Verifier, Version, wire_struct};
 
@@ -112,7 +113,7 @@ impl Burst {
         self.envelopes.iter().map(|(_, envelope)| envelope.deadline).max().unwrap_or_default()
     }
 
-    /// Whether the seals on the envelopes and on all grants are valid, and each payload that is
+    /// Whether the seals on the envelopes, grants and notices are valid, and each payload that is
     /// still here matches its commitment.
     pub fn is_authentic(&self, verifier: &Verifier) -> bool {
         let is_intact = |message: Message<'_>| {
@@ -121,8 +122,15 @@ impl Burst {
                 payload.commitment(&salts[0]) == message.envelope.commitment
             })
         };
+        let has_true_notice = |message: Message<'_>| match (
+            &message.envelope.extras().notice,
+            &message.envelope.kind,
+        ) {
+            (Some(notice), Kind::Revoke(target)) => notice.is_signed(target, verifier),
+            _ => true,
+        };
         verifier.is_sealed(&self.seal)
-            && self.messages().all(is_intact)
+            && self.messages().all(|message| is_intact(message) && has_true_notice(message))
             && verifier.are_sealed(self.grants())
     }
 
@@ -268,6 +276,20 @@ impl<'a> Message<'a> {
     /// `None` once erased, or if it was never stored.
     pub fn payload(self) -> Option<Payload> {
         self.burst.payloads.payload(self.index, self.envelope.payload_type)
+    }
+
+    /// Its payload's salt, unless that is gone.
+    #[inline]
+    pub fn salt(self) -> Option<&'a Salt> {
+        self.burst.payloads.slot(self.index).map(|(salts, _)| &salts[0])
+    }
+
+    /// What it revokes and in whose name, if it is a revocation.
+    pub fn revoked(self) -> Option<Revoked> {
+        let Kind::Revoke(target) = &self.envelope.kind else { return None };
+        let notice = self.envelope.extras().notice.as_ref();
+        let signer = notice.map_or(self.burst.route.sender, |notice| notice.signer);
+        Some(Revoked { target: **target, signer })
     }
 
     /// The bytes that its payload takes.

@@ -2,7 +2,7 @@
 //!
 //! ciborium's decoder accepts many encodings of one value and copies every string, so formats are
 //! read by [`Reader`], which accepts one encoding and shares the input's bytes. A record is an
-//! array of exactly its fields, so an unknown field cannot be expressed.
+//! array of exactly its fields, and some may end in [extensions](crate::extension).
 
 use std::sync::Arc;
 
@@ -141,6 +141,16 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn fields(&mut self, count: usize) -> Result<(), Malformed> {
         if self.array()? == count { Ok(()) } else { Err(Malformed("a missing or unknown field")) }
+    }
+
+    /// Like [`Self::fields`], and says whether extensions follow them.
+    #[inline]
+    pub fn extensible_fields(&mut self, count: usize) -> Result<bool, Malformed> {
+        match self.array()?.checked_sub(count) {
+            Some(0) => Ok(false),
+            Some(1) => Ok(true),
+            _ => Err(Malformed("a missing or unknown field")),
+        }
     }
 
     /// Reads a variant's tag and how many fields follow: a bare tag has none.

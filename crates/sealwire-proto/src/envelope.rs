@@ -1,11 +1,14 @@
 //! The fields of an envelope's header. A burst stores those that its envelopes share once.
 
 use crate::cbor::{Malformed, Wire, put_array};
+use crate::extension::Extensions;
 use crate::grant::Chain;
 use crate::limits::{ATTACHED_GRANTS_MAX, NAME_BYTES_MAX};
 use crate::payload::PayloadType;
-use crate::revocation::Target;
-use crate::{Capability, Digest, Ending, Identity, TaskId, Time, wire_enum, wire_struct};
+use crate::revocation::{Notice, Target};
+use crate::{
+    Capability, Digest, Ending, Identity, TaskId, Time, wire_enum, wire_extensible, wire_struct,
+};
 
 /// With its sender, a sequence in which numbers only rise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +62,11 @@ impl Scope {
         self.chain.as_ref().map(|chain| chain.digest())
     }
 
+    /// The user for whom the originator says that it acts.
+    pub fn principal(&self) -> Option<&str> {
+        self.chain.as_ref()?.principal()
+    }
+
     /// The same task and capability, for an envelope that follows a request.
     pub fn without_chain(&self) -> Self {
         Self { task: self.task, capability: self.capability.clone(), chain: None }
@@ -110,15 +118,19 @@ impl Envelope {
     /// unchecked claim as admitted.
     #[inline]
     pub(crate) fn check_fields(&self, scope: &Scope, sender: &Identity) -> Result<(), Malformed> {
-        let is_bare = self.extras.is_none();
+        let Extras { key, cause, traceparent, grants, approvals, notice, .. } = self.extras();
+        let has_no_call_fields =
+            key.is_none() && cause.is_none() && traceparent.is_none() && approvals.is_empty();
+        let only_follows = has_no_call_fields && notice.is_none() && scope.chain.is_none();
         let is_valid = match &self.kind {
-            Kind::Request { .. } => true,
-            Kind::Reply { .. } | Kind::Cancel(_) => is_bare && scope.chain.is_none(),
-            Kind::Renew(_) => {
-                let only_grants = Extras { grants: self.extras().grants.clone(), ..Extras::NONE };
-                !is_bare && *self.extras() == only_grants && scope.chain.is_none()
+            Kind::Request { .. } => notice.is_none(),
+            Kind::Reply { .. } | Kind::Cancel(_) => only_follows && grants.is_empty(),
+            Kind::Renew(_) => only_follows && !grants.is_empty(),
+            Kind::Revoke(target) => {
+                has_no_call_fields
+                    && grants.is_empty()
+                    && *scope == target.scope(*sender, scope.chain.clone())
             }
-            Kind::Revoke(target) => is_bare && *scope == target.scope(*sender, scope.chain.clone()),
         };
         if is_valid {
             Ok(())
@@ -192,12 +204,24 @@ pub struct Extras {
     /// Chains delegated to the receiver.
     pub grants: Vec<Digest>,
     pub approvals: Vec<Digest>,
+    /// Only on a revocation: whose it is, in a form that can be passed on.
+    pub notice: Option<Box<Notice>>,
+    pub unknown: Extensions,
 }
-wire_struct!(Extras { key, cause, traceparent, grants, approvals } where Extras::check_present);
+wire_extensible!(Extras {
+    key, cause, traceparent, grants, approvals
+} and { 1 => notice } where Extras::check_present);
 
 impl Extras {
-    pub const NONE: Self =
-        Self { key: None, cause: None, traceparent: None, grants: vec![], approvals: vec![] };
+    pub const NONE: Self = Self {
+        key: None,
+        cause: None,
+        traceparent: None,
+        grants: vec![],
+        approvals: vec![],
+        notice: None,
+        unknown: Extensions::NONE,
+    };
 
     pub fn check_limits(&self) -> Result<(), Malformed> {
         if self.key.iter().chain(&self.traceparent).any(|text| text.len() > NAME_BYTES_MAX) {

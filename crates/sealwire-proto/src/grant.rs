@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod issue;
+mod shedding;
 #[warn(missing_docs)]
 mod token;
 
@@ -12,12 +13,14 @@ pub use token::{Grant, decode_text, encode_text};
 
 use crate::cbor::Malformed;
 use crate::constraint::{Arguments, Constraint, Field};
+use crate::extension::Extensions;
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_MATCHERS_MAX, GRANT_RULES_MAX, NAME_BYTES_MAX};
 use crate::merkle::Tree;
 use crate::payload::PayloadRef;
 use crate::seal::Seal;
 use crate::{
-    Capability, Code, Digest, Identity, Pattern, TaskId, Time, Verdict, Version, wire_struct,
+    Capability, Code, Digest, Identity, Pattern, TaskId, Time, Verdict, Version, wire_extensible,
+    wire_struct,
 };
 
 /// The signed body of one grant.
@@ -40,11 +43,12 @@ pub struct Terms {
     pub rules: Vec<Rule>,
     /// Last, so that grants issued together begin alike, and travel with that part only once.
     pub nonce: [u8; 16],
+    pub unknown: Extensions,
 }
-wire_struct!(Terms {
+wire_extensible!(Terms {
     version, issuer, holder, parent, issued, not_before, expires, depth, task, principal,
     is_approval, rules, nonce
-} where Terms::check);
+} and {} where Terms::check);
 
 /// What a grant allows for the capabilities that one pattern matches.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,8 +61,16 @@ pub struct Rule {
     /// The commitment of the one payload that is allowed.
     pub payload: Option<Digest>,
     pub approvers: Option<Approvers>,
+    /// With none, the rule has a count of its own.
+    pub count: Option<CountName>,
+    pub unknown: Extensions,
 }
-wire_struct!(Rule { pattern, arguments, audience, uses, budget, payload, approvers });
+wire_extensible!(Rule {
+    pattern, arguments, audience, uses, budget, payload, approvers
+} and { 1 => count });
+
+/// Rules of one issuer and task that have the same name share their uses and their budget.
+pub type CountName = [u8; 16];
 
 /// A limit on the sum of an unsigned integer argument.
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +121,12 @@ impl Terms {
         matching.max_by_key(|(_, rule)| rule.pattern.specificity())
     }
 
+    /// Whether it has a limit that this release does not know, and so could not keep.
+    #[inline]
+    pub(crate) fn is_unsupported(&self) -> bool {
+        self.unknown.has_critical() || self.rules.iter().any(|rule| rule.unknown.has_critical())
+    }
+
     /// How many regexes and globs it holds.
     pub(crate) fn matchers(&self) -> usize {
         let arguments = self.rules.iter().filter_map(|rule| rule.arguments.as_ref());
@@ -125,6 +143,8 @@ impl Terms {
             Err(Malformed("a grant's patterns are repeated or out of order"))
         } else if self.rules.iter().any(|rule| rule.is_counted() && rule.audience.is_none()) {
             Err(Malformed("a counted rule names no audience"))
+        } else if self.rules.iter().any(|rule| rule.count.is_some() && !rule.is_counted()) {
+            Err(Malformed("a rule names a count and has none"))
         } else if self.rules.iter().any(too_many_approvers) {
             Err(Malformed("a rule has too many approvers"))
         } else if self.matchers() > GRANT_MATCHERS_MAX {
@@ -237,6 +257,11 @@ impl Link {
         self.terms().task.is_some() && self.parent().is_none_or(|p| p.terms().task.is_none())
     }
 
+    /// Whether `identity` issued this link or one above it.
+    pub fn is_under(&self, identity: &Identity) -> bool {
+        self.ancestry().any(|link| link.terms().issuer == *identity)
+    }
+
     /// Checks that each link follows from its parent: issuer, depth and task.
     pub fn check_links(&self) -> Result<(), Verdict> {
         self.links().try_for_each(|link| {
@@ -248,6 +273,9 @@ impl Link {
     fn check_parent(&self) -> Result<(), (Code, &'static str)> {
         let terms = self.terms();
         let binds_task = self.binds_task();
+        if terms.is_unsupported() {
+            return Err((Code::UnsupportedVersion, "extensions"));
+        }
         if terms.is_approval {
             return Err((Code::BrokenChain, "is_approval"));
         }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 pub use story::{Stories, Story, replies_after};
 
 use crate::burst::Burst;
+use crate::cbor::Wire;
 use crate::envelope::{Kind, Lane};
-use crate::grant::Link;
+use crate::grant::{CountName, Link};
 use crate::record::{Entry, Event, Logged, Received};
 use crate::{Code, Digest, Identity, Position, TaskId, wire_struct};
 
@@ -27,6 +28,11 @@ pub trait History {
 
     /// The entries that had a [`Row::Posting`] with this fact, in rising order and each once.
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError>;
+
+    /// The first of those.
+    fn first_posting(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
+        Ok(self.postings(fact)?.first().copied())
+    }
 
     /// How many entries, from the first, are archived. Their facts stay, but they cannot be read.
     fn archived(&self) -> Result<u64, HistoryError> {
@@ -79,7 +85,12 @@ impl Fact {
         Self::of(&[b"N", &sender.0, &lane.run, &[lane.stream as u8], &block])
     }
 
-    /// Latest: the position of the last request received from `sender` that bound this key.
+    /// Latest: the position of the last received request that bound this key.
+    pub fn task_key(task: &TaskId, key: &str) -> Self {
+        Self::of(&[b"K", &task.originator.0, task.uuid.as_bytes(), key.as_bytes()])
+    }
+
+    /// Latest: the same under the rules of version 1, by which each sender had keys of its own.
     pub fn received_key(sender: &Identity, task: &TaskId, key: &str) -> Self {
         Self::of(&[b"I", &sender.0, &task.originator.0, task.uuid.as_bytes(), key.as_bytes()])
     }
@@ -91,12 +102,32 @@ impl Fact {
 
     /// Latest: the uses charged to a link's rule.
     pub fn uses(link: &Link, rule: usize) -> Self {
-        Self::of_grant(&link.digest(), 1, rule)
+        match &link.terms().rules[rule].count {
+            Some(name) => Self::of_count(b"U", link, name, &[]),
+            None => Self::of_grant(&link.digest(), 1, rule),
+        }
     }
 
-    /// Latest: the amount charged to a link's budget.
+    /// Latest: the amount charged to the budget of a link's rule.
     pub fn spent(link: &Link, rule: usize) -> Self {
-        Self::of_grant(&link.digest(), 2, rule)
+        let terms = &link.terms().rules[rule];
+        match terms.count.as_ref().zip(terms.budget_field()) {
+            Some((name, field)) => Self::of_count(b"S", link, name, &field.encode()),
+            None => Self::of_grant(&link.digest(), 2, rule),
+        }
+    }
+
+    /// A name is its issuer's, so nobody can spend another's count. An approval's is its holder's,
+    /// so that all approvals of one request share it.
+    fn of_count(tag: &[u8], link: &Link, name: &CountName, field: &[u8]) -> Self {
+        let terms = link.terms();
+        let owner = if terms.is_approval { &terms.holder } else { &terms.issuer };
+        Self::of(&[tag, &[terms.is_approval.into()], &owner.0, name, &terms.task.encode(), field])
+    }
+
+    /// Latest: all that a count has been given back. Its own total only ever rises.
+    pub fn refunded(count: Self) -> Self {
+        Self::of(&[b"B", &count.0])
     }
 
     /// Latest: the entry that last set the register of this name.
@@ -163,6 +194,19 @@ impl Entry {
                     }
                 }
             }
+            Event::Refunded { totals, .. } => {
+                for &(count, total) in totals {
+                    add(Row::Latest(Fact::refunded(count), total));
+                }
+            }
+            Event::Issued(issued) => {
+                for link in issued.links() {
+                    add(Row::Posting(Fact::grant(&link.digest())));
+                    if let Some(task) = link.terms().task.filter(|_| link.binds_task()) {
+                        add(Row::Posting(Fact::task(&task.uuid)));
+                    }
+                }
+            }
             Event::Born { .. } => add(Row::Latest(Fact::born(), number)),
             Event::Retained { from } => add(Row::Latest(Fact::retained(), *from)),
             Event::Archived { part, .. } => add(Row::Latest(Fact::archived(), part.end)),
@@ -203,7 +247,10 @@ impl Received {
                 &message.envelope.extras().key,
                 self.judgement.verdicts[message.index].code,
             ) {
-                let fact = Fact::received_key(&route.sender, &message.scope.task, key);
+                let fact = match self.judgement.binds_task_keys {
+                    Some(_) => Fact::task_key(&message.scope.task, key),
+                    None => Fact::received_key(&route.sender, &message.scope.task, key),
+                };
                 add(Row::Latest(fact, Position::new(number, message.index).0));
             }
         }

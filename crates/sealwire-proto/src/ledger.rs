@@ -6,10 +6,10 @@
 
 mod inbox;
 mod outbox;
-mod revocations;
 mod snapshot;
+mod tellings;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,17 +18,18 @@ use inbox::Inbox;
 pub use inbox::{OpenRequest, Progress};
 use outbox::Outbox;
 pub use outbox::{Call, Peer, Unreceipted};
-use revocations::OwnRevocations;
-pub use revocations::{Delivery, OwnRevocation};
+use tellings::Tellings;
+pub use tellings::{Delivery, Stage, Telling};
 
-use crate::admission::{Judge, JudgeError, Policy};
+use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_totals};
 use crate::burst::{Arrival, Opened};
 use crate::clock::Clock;
 use crate::envelope::Kind;
-use crate::history::{History, HistoryError};
+use crate::history::{Fact, History, HistoryError};
 use crate::limits::CLOCK_TOLERANCE;
 use crate::record::{Entry, Event, Judgement, Logged, Loss, Received};
-use crate::{Code, Head, Identity, LogId, Position, Time, Verdict};
+use crate::revocation::Revoked;
+use crate::{Code, Head, Identity, LogId, Pattern, Position, Time, Verdict};
 
 /// Something to do, now that the entry behind it is durable.
 #[derive(Debug)]
@@ -90,7 +91,9 @@ pub struct Ledger {
     rolled_back: Option<Head>,
     inbox: Inbox,
     outbox: Outbox,
-    revocations: OwnRevocations,
+    tellings: Tellings,
+    /// When each root last lost a pattern. No two times are equal unless one entry gave them.
+    trust_removals: BTreeMap<Identity, Time>,
     effects: Effects,
 }
 
@@ -107,18 +110,20 @@ impl Ledger {
     }
 
     fn blank(identity: Identity, log: LogId) -> Self {
-        let (inbox, outbox, revocations, effects) = Default::default();
-        let policy = Policy::new(identity);
+        let mut policy = Policy::new(identity);
+        // Until an entry says otherwise.
+        policy.rules = 1;
         Self {
             policy,
             log,
             size: 0,
             durable: 0,
             rolled_back: None,
-            inbox,
-            outbox,
-            revocations,
-            effects,
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            tellings: Tellings::default(),
+            trust_removals: BTreeMap::new(),
+            effects: Effects::default(),
         }
     }
 
@@ -147,6 +152,49 @@ impl Ledger {
     /// judged, run or sent.
     pub fn rolled_back(&self) -> Option<&Head> {
         self.rolled_back.as_ref()
+    }
+
+    /// When each root last lost a pattern. A later removal has a later time, whatever the clock did.
+    pub fn trust_removals(&self) -> &BTreeMap<Identity, Time> {
+        &self.trust_removals
+    }
+
+    /// The entry that gives back what was charged to requests that have ended safe to retry.
+    pub fn decide_refund(&self, history: &impl History) -> Result<Option<Event>, HistoryError> {
+        let due = &self.inbox.refundable;
+        if due.is_empty() {
+            return Ok(None);
+        }
+        let totals = match refund_totals(due.values(), history) {
+            Ok(totals) => totals,
+            Err(JudgeError::History(error)) => return Err(error),
+            // Without their amounts, the charges stay.
+            Err(JudgeError::PayloadErased) => Vec::new(),
+        };
+        Ok(Some(Event::Refunded { requests: due.keys().copied().collect(), totals }))
+    }
+
+    fn recheck_refund(
+        &self,
+        requests: &[Position],
+        totals: &[(Fact, u64)],
+        history: &impl History,
+    ) -> Result<Recheck, HistoryError> {
+        let archived = history.archived()?;
+        if requests.iter().any(|request| request.entry() < archived) {
+            return Ok(Recheck::Erased);
+        }
+        let due: Option<Vec<_>> =
+            requests.iter().map(|request| self.inbox.refundable.get(request)).collect();
+        let Some(due) = due.filter(|_| requests.is_sorted_by(|a, b| a < b)) else {
+            return Ok(Recheck::Differs(0));
+        };
+        match refund_totals(due, history) {
+            Ok(expected) if expected == totals => Ok(Recheck::Follows),
+            Ok(_) => Ok(Recheck::Differs(0)),
+            Err(JudgeError::PayloadErased) => Ok(Recheck::Erased),
+            Err(JudgeError::History(error)) => Err(error),
+        }
     }
 
     /// The entry for bytes that `carrier`'s connection brought.
@@ -180,10 +228,16 @@ impl Ledger {
         Judge::new(self, history, now)
     }
 
-    /// Judges a logged burst again. `self` and `history` must end just before `entry`. Whether a
+    /// Judges a logged burst or refund again. `self` and `history` must end just before `entry`. Whether a
     /// `bad_signature` was deserved is not asked: the payloads that may have caused it were not kept.
     pub fn recheck(&self, entry: &Entry, history: &impl History) -> Result<Recheck, HistoryError> {
-        let Event::Received(received) = entry.event() else { return Ok(Recheck::Follows) };
+        let received = match entry.event() {
+            Event::Received(received) => received,
+            Event::Refunded { requests, totals } => {
+                return self.recheck_refund(requests, totals, history);
+            }
+            _ => return Ok(Recheck::Follows),
+        };
         let (burst, logged) = (&received.burst, &received.judgement);
         let expected = match logged.verdicts[0].code {
             Code::BadSignature => Ok(Judgement::all(burst, Code::BadSignature)),
@@ -226,21 +280,19 @@ impl Ledger {
                 self.policy.handlers = handlers.iter().map(|name| (name.clone(), ())).collect();
                 self.inbox.orphan_claims();
             }
-            Event::Trusted { roots } => self.policy.set_roots(roots),
+            Event::Trusted { roots } => self.trust(roots, entry.time()),
             Event::ClockStepped { from } => self.policy.clock.step(*from, entry.time()),
             Event::Received(received) => self.receive(number, entry, received),
             Event::Garbled { .. } => effects.push(Effect::Answer(number, entry.clone())),
             Event::Sent(sent) => {
                 self.inbox.note_replies(sent);
-                self.revocations.note_sent(sent);
+                self.tellings.note_sent(sent);
                 self.outbox.add(number, entry, sent);
                 effects.push(Effect::Transmit(number, entry.clone()));
             }
             Event::Addressed { peer, addresses } => self.outbox.address(*peer, addresses),
             Event::Linked { head } => {
-                if self.outbox.is_new_log(head) {
-                    self.revocations.note_new_log(&head.owner);
-                }
+                self.tellings.note_linked(&head.owner, self.outbox.is_new_log(head));
                 self.outbox.link(head);
                 effects.push(Effect::Resend(head.owner));
             }
@@ -249,7 +301,7 @@ impl Ledger {
                 for (burst, &number) in receipt.bursts.iter().zip(settles) {
                     let (peer, verdicts) = (&receipt.head.owner, &burst.leaf.verdicts);
                     if let Some(sent) = self.outbox.settle(peer, number, verdicts, effects) {
-                        self.revocations.note_settled(sent.sent(), Some(verdicts));
+                        self.tellings.note_settled(sent.sent(), Some(verdicts));
                     }
                 }
             }
@@ -258,16 +310,34 @@ impl Ledger {
                 effects.push(Effect::Run(requests.clone()));
             }
             Event::Finished { requests } => {
-                requests.iter().for_each(|&(request, _)| self.inbox.close(request));
+                requests.iter().for_each(|&(request, ending)| self.inbox.close(request, ending));
             }
             Event::Abandoned { peer, bursts, calls } => {
                 for sent in self.outbox.abandon(peer, bursts, calls, effects) {
-                    self.revocations.note_settled(sent.sent(), None);
+                    self.tellings.note_settled(sent.sent(), None);
                 }
             }
             Event::Revoked { target, standing, notify } => {
-                self.policy.revocations.insert(*target, self.policy.identity);
-                self.revocations.add(number, *target, standing.clone(), notify);
+                let revoked = Revoked { target: *target, signer: self.policy.identity };
+                self.policy.revocations.insert(revoked.target, revoked.signer);
+                self.tellings.add_version_1(number, revoked, standing.as_ref(), notify);
+            }
+            Event::Telling { revoked, recipients } => {
+                if revoked.signer == self.policy.identity {
+                    self.policy.revocations.insert(revoked.target, revoked.signer);
+                }
+                self.tellings.add(number, *revoked, recipients);
+            }
+            Event::PassedOn { peer, revoked } => self.tellings.note_passed_on(peer, revoked),
+            &Event::Rules { version } => self.upgrade(number, version),
+            &Event::Restored { keeps_grants } => {
+                self.policy.grants_since =
+                    if keeps_grants { Time::default() } else { entry.time() };
+            }
+            Event::Refunded { requests, .. } => {
+                for request in requests {
+                    self.inbox.refundable.remove(request);
+                }
             }
             Event::RolledBack { head, .. } => self.rolled_back = Some(**head),
             // If the node stops during a rerun, the request simply stays `interrupted`.
@@ -275,16 +345,42 @@ impl Ledger {
             Event::Summary(summary) => summary.peer.iter().for_each(|&it| _ = self.outbox.know(it)),
             Event::Forked { .. } | Event::StrangersDropped { .. } => {}
             Event::Erased { .. } | Event::Retained { .. } | Event::Archived { .. } => {}
-            Event::Set { .. } => {}
+            Event::Set { .. } | Event::Issued(_) | Event::Skipped(_) => {}
+        }
+        if self.policy.rules == 1 {
+            self.inbox.refundable.clear();
         }
         self.policy.clock.run_to(entry.time());
+    }
+
+    fn trust(&mut self, roots: &[(Identity, Pattern)], now: Time) {
+        let last = self.trust_removals.values().max();
+        let time = last.map_or(now, |last| now.max(Time(last.0.saturating_add(1))));
+        let before = self.policy.roots();
+        self.policy.set_roots(roots);
+        let after = self.policy.roots();
+        for pair in before {
+            if after.binary_search(&pair).is_err() {
+                self.trust_removals.insert(pair.0, time);
+            }
+        }
+    }
+
+    /// Rules never go back.
+    fn upgrade(&mut self, number: u64, version: u64) {
+        if self.policy.rules == 1 && version > 1 {
+            let mut senders: Vec<_> = self.peers().map(|(peer, _)| *peer).collect();
+            senders.sort_unstable();
+            self.policy.earlier_keys = EarlierKeys { until: number, senders };
+        }
+        self.policy.rules = self.policy.rules.max(version);
     }
 
     /// A new or recovered log runs and resends nothing inherited, but keeps its revocations.
     fn begin(&mut self, log: LogId, with_key: bool, now: Time) {
         (self.log, self.rolled_back, self.inbox) = (log, None, Inbox::default());
         self.outbox.clear();
-        self.revocations.note_outbox_cleared();
+        self.tellings.note_outbox_cleared();
         if !with_key {
             self.policy.counts_since = now + CLOCK_TOLERANCE;
         }
@@ -311,7 +407,21 @@ impl Ledger {
                     self.inbox.control(request, &logged);
                     self.effects.push(Effect::Control(request, logged));
                 }
-                (Kind::Revoke(target), _) => self.policy.revocations.insert(**target, route.sender),
+                (Kind::Revoke(_), _) => {
+                    let revoked = message.revoked().expect("it is a revocation");
+                    self.policy.revocations.insert(revoked.target, revoked.signer);
+                    if let Some(notice) = &message.envelope.extras().notice
+                        && notice.pass_on
+                        && revoked.signer != self.policy.identity
+                    {
+                        self.tellings.note_asked(
+                            logged.position(),
+                            revoked,
+                            notice.signature,
+                            route.sender,
+                        );
+                    }
+                }
                 _ => {}
             }
         }

@@ -14,6 +14,7 @@ pub mod constraint;
 #[warn(missing_docs)]
 mod digest;
 pub mod envelope;
+pub mod extension;
 pub mod grant;
 #[warn(missing_docs)]
 mod head;
@@ -50,7 +51,7 @@ pub use head::{Head, LogId};
 pub use identity::{Identity, Keypair, Signature};
 pub use payload::Payload;
 pub use position::Position;
-pub use task::TaskId;
+pub use task::{TaskId, check_name};
 pub use text::ParseError;
 pub use time::Time;
 pub use verdict::{Code, Ending, Outcome, Verdict};

@@ -2,8 +2,14 @@
 
 use std::time::Duration;
 
-/// The version of every signed statement and of the log's entries.
+/// What leads every signed statement. Extensions add to a format without changing it.
 pub const VERSION: u64 = 1;
+
+/// The rules by which this release judges. A log says where they begin to apply.
+pub const RULES: u64 = 2;
+
+/// Extensions of one record.
+pub const EXTENSIONS_MAX: usize = 32;
 
 /// A payload is held in memory whole while it is hashed, logged and handled.
 pub const PAYLOAD_BYTES_MAX: usize = 64 << 20;

@@ -133,6 +133,24 @@ impl<'a> PayloadRef<'a> {
         Digest::of(&[salt, &[self.kind as u8], self.data])
     }
 
+    /// Whether the two are the same bytes, or equal values: `100` equals `100.0`.
+    pub fn equals(self, other: PayloadRef<'_>) -> bool {
+        self == other || self.as_value().is_some_and(|value| Some(value) == other.as_value())
+    }
+
+    /// The commitment that all equal payloads share, which is what a grant signs.
+    pub fn normal_commitment(self, salt: &Salt) -> Digest {
+        match self.as_value().and_then(|_| value::normalize(self.data)) {
+            Some(data) => PayloadRef { kind: self.kind, data: &data }.commitment(salt),
+            None => self.commitment(salt),
+        }
+    }
+
+    /// Whether it is what a grant means by `exact`, with this salt.
+    pub fn opens(self, exact: &Digest, salt: &Salt) -> bool {
+        self.commitment(salt) == *exact || self.normal_commitment(salt) == *exact
+    }
+
     /// `None` for opaque bytes.
     pub fn as_value(self) -> Option<ValueRef<'a>> {
         (self.kind == PayloadType::Value).then(|| ValueRef::new(self.data))

@@ -1,23 +1,27 @@
 //! The entries of a log.
 
+mod issued;
 mod summary;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use issued::{Issued, Outflow};
 pub use summary::{Part, Summary};
 
 use crate::burst::{Burst, Message};
 use crate::cbor::{Malformed, Wire, put_array};
 use crate::envelope::Kind;
+use crate::extension::{Extensions, Present, Skipped};
 use crate::grant::bundle::LoneChain;
 use crate::history::Fact;
+use crate::limits::RULES;
 use crate::receipt::{Leaf, Receipt};
-use crate::revocation::Target;
+use crate::revocation::{Recipient, Revoked, Target};
 use crate::{
     Code, Digest, Ending, Head, Identity, LogId, Pattern, Position, Time, Verdict, wire_enum,
-    wire_struct,
+    wire_extensible, wire_struct,
 };
 
 /// One leaf of a log: something that happened, and when by the node's clock.
@@ -85,7 +89,7 @@ pub enum Event {
         bursts: Vec<(u64, Loss)>,
         calls: Vec<(Position, Digest)>,
     },
-    /// The node's own revocation, and who must be told.
+    /// The node's own revocation, and who must be told. Only version 1 writes it.
     Revoked {
         target: Target,
         standing: Option<LoneChain>,
@@ -129,6 +133,31 @@ pub enum Event {
         value: String,
         expires: Time,
     },
+    /// What follows is judged by the rules of this version.
+    Rules {
+        version: u64,
+    },
+    /// The log was restored, and may have lost revocations. Older grants are refused, unless kept.
+    Restored {
+        keeps_grants: bool,
+    },
+    /// These requests ended safe to retry. `totals` has all that each count has been given back.
+    Refunded {
+        requests: Vec<Position>,
+        totals: Vec<(Fact, u64)>,
+    },
+    /// Who must be told of a revocation, besides those in earlier entries. The node's own binds it.
+    Telling {
+        revoked: Revoked,
+        recipients: Vec<Recipient>,
+    },
+    /// A peer says that all to whom it had to pass a revocation on have it.
+    PassedOn {
+        peer: Identity,
+        revoked: Revoked,
+    },
+    Issued(Box<Issued>),
+    Skipped(Skipped),
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -154,6 +183,13 @@ wire_enum!(Event {
     20 => Archived { part, digest },
     21 => Summary(summary),
     22 => Set { name, value, expires },
+    23 => Rules { version },
+    24 => Restored { keeps_grants },
+    25 => Refunded { requests, totals },
+    26 => Telling { revoked, recipients },
+    27 => PassedOn { peer, revoked },
+    28 => Issued(issued),
+    29 => Skipped(extension),
 });
 
 crate::words!(
@@ -187,12 +223,20 @@ pub struct Judgement {
     pub counts: Vec<(Fact, u64)>,
     /// Whether any new envelope had a valid and current chain, or an open request, behind it.
     pub shows_standing: bool,
+    /// It binds keys, and those belong to their tasks. In version 1 each belonged to its sender too.
+    pub binds_task_keys: Option<Present>,
+    pub unknown: Extensions,
 }
-wire_struct!(Judgement { stale, verdicts, about, counts, shows_standing });
+wire_extensible!(Judgement {
+    stale, verdicts, about, counts, shows_standing
+} and { 1 => binds_task_keys });
 
 impl Received {
     fn check(&self) -> Result<(), Malformed> {
-        let Judgement { stale, verdicts, about, .. } = &self.judgement;
+        let Judgement { stale, verdicts, about, unknown, .. } = &self.judgement;
+        if unknown.has_critical() {
+            return Err(crate::UNSUPPORTED_VERSION);
+        }
         let count = self.burst.count();
         let fits = verdicts.len() == count && about.len() == count && usize::from(*stale) <= count;
         fits.then_some(()).ok_or(Malformed("the verdicts do not fit the burst"))
@@ -220,7 +264,7 @@ pub struct Sent {
     /// Whether a session was open, so that it may have reached the peer's current log.
     pub offered: bool,
     /// For each envelope: the request that it answers, cancels or renews, the received request that
-    /// caused it, or the `Revoked` entry that it carries.
+    /// caused it, or where the telling of the revocation that it carries began.
     pub about: Vec<Option<Position>>,
 }
 wire_struct!(Sent { burst, offered, about } where Sent::check);
@@ -272,6 +316,7 @@ impl Entry {
         match &mut event {
             Event::Received(received) => received.burst.set_payloads(payloads)?,
             Event::Sent(sent) => sent.burst.set_payloads(payloads)?,
+            Event::Rules { version } if *version > RULES => return Err(crate::UNSUPPORTED_VERSION),
             _ if payloads.is_empty() => {}
             _ => return Err(Malformed("payloads without a burst")),
         }

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use crate::capability::REVOKE;
 use crate::cbor::{Malformed, Reader, Wire};
 use crate::envelope::Scope;
+use crate::grant::bundle::LoneChain;
 use crate::grant::{Chain, Link};
-use crate::{Digest, Identity, TaskId, wire_enum};
+use crate::{Digest, Identity, Keypair, Signature, TaskId, Time, Verifier, wire_enum, wire_struct};
 
 /// What a revocation names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +34,91 @@ impl Target {
         let task = task.unwrap_or(TaskId { originator: signer, uuid: uuid::Uuid::nil() });
         Scope { task, capability: REVOKE.parse().expect("it is a capability"), chain: standing }
     }
+
+    /// Those that name a link: itself, its holder, its issuer, and the task that it binds.
+    #[inline]
+    pub fn naming(link: &Link) -> impl Iterator<Item = Self> + use<> {
+        let terms = link.terms();
+        let task = terms.task.filter(|_| link.binds_task()).map(Self::Task);
+        [Self::Grant(link.digest()), Self::Identity(terms.holder), Self::Identity(terms.issuer)]
+            .into_iter()
+            .chain(task)
+    }
 }
+
+/// One revocation, whoever brings it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Revoked {
+    pub target: Target,
+    pub signer: Identity,
+}
+wire_struct!(Revoked { target, signer });
+
+impl Revoked {
+    /// Whether it ends `chain` at every receiver, and not only at its signer.
+    pub fn ends(&self, chain: &Link) -> bool {
+        chain.ancestry().any(|link| {
+            Target::naming(link).any(|target| target == self.target) && link.is_under(&self.signer)
+        })
+    }
+
+    /// All that would end `chain`, with repeats.
+    pub fn ending(chain: &Link) -> impl Iterator<Item = Self> {
+        chain.ancestry().flat_map(|link| {
+            let by_issuers =
+                move |target| issuers(link).map(move |&signer| Self { target, signer });
+            Target::naming(link).flat_map(by_issuers)
+        })
+    }
+}
+
+/// A revocation's own signature, with which others can pass it on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub signer: Identity,
+    pub signature: Signature,
+    /// Asks the receiver to pass it on. Only the envelope's sender signs this.
+    pub pass_on: bool,
+}
+wire_struct!(Notice { signer, signature, pass_on });
+
+impl Notice {
+    pub fn sign(key: &Keypair, target: &Target, pass_on: bool) -> Self {
+        Self { signer: key.identity(), signature: key.sign(&Self::message(target)), pass_on }
+    }
+
+    pub(crate) fn is_signed(&self, target: &Target, verifier: &Verifier) -> bool {
+        verifier.is_signed(&self.signer, &Self::message(target), &self.signature)
+    }
+
+    fn message(target: &Target) -> Vec<u8> {
+        [&b"sealwire revocation 1\0"[..], &target.encode()].concat()
+    }
+}
+
+/// What is asked of one who is told of a revocation. Each asks more than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Duty {
+    /// Nothing: the revocation holds without it.
+    Hear,
+    /// To receipt it.
+    Enforce,
+    /// To receipt it, and to tell those where it used or delegated what is ended.
+    PassOn,
+}
+wire_enum!(Duty { 0 => Hear, 1 => Enforce, 2 => PassOn });
+
+/// One who is told of a revocation.
+#[derive(Clone, Debug)]
+pub struct Recipient {
+    pub peer: Identity,
+    pub duty: Duty,
+    /// What it is shown, so that it listens. A root of its own needs to show nothing.
+    pub standing: Option<LoneChain>,
+    /// By then, all that the revocation could end there has expired.
+    pub until: Time,
+}
+wire_struct!(Recipient { peer, duty, standing, until });
 
 /// Who has revoked what.
 #[derive(Clone, Debug, Default)]
@@ -69,17 +154,9 @@ impl Revocations {
 
     /// Whether any of `signers` has revoked the link, its task, its holder or its issuer.
     fn names<'a>(&self, link: &Link, signers: impl Iterator<Item = &'a Identity> + Clone) -> bool {
-        let terms = link.terms();
-        let task = terms.task.filter(|_| link.binds_task()).map(Target::Task);
-        [
-            Target::Grant(link.digest()),
-            Target::Identity(terms.holder),
-            Target::Identity(terms.issuer),
-        ]
-        .into_iter()
-        .chain(task)
-        .filter_map(|target| self.0.get(&target))
-        .any(|revokers| signers.clone().any(|signer| revokers.contains(signer)))
+        Target::naming(link)
+            .filter_map(|target| self.0.get(&target))
+            .any(|revokers| signers.clone().any(|signer| revokers.contains(signer)))
     }
 }
 

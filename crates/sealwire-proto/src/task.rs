@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use crate::cbor::{Malformed, Reader, Wire};
-use crate::{Digest, Identity};
+use crate::{Digest, Identity, ParseError};
 
 /// A task: the pair, so that nobody joins a task by guessing its UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,4 +37,12 @@ impl Wire for Uuid {
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.read().map(Self::from_bytes)
     }
+}
+
+/// An empty name or key is most likely a variable that was not set, and all such would be one.
+pub fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str, ParseError> {
+    if name.trim().is_empty() {
+        return Err(ParseError(format!("{what} is empty; give it some text, or leave it out")));
+    }
+    Ok(name)
 }

@@ -5,6 +5,7 @@
 mod decode;
 mod encode;
 mod json;
+mod normal;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ pub use decode::decode;
 pub use encode::encode;
 pub use json::from_json;
 pub(crate) use json::{Key, Quoted, is_bare_in_key, json_length};
+pub use normal::normalize;
 pub use set::Set;
 pub(crate) use view::is_key;
 pub use view::{Entries, Items, Number, ValueRef, View};

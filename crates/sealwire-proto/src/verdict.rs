@@ -16,7 +16,7 @@ words!(
     1 => Malformed "malformed",
     /// It is over one of the protocol's limits.
     2 => TooLarge "too_large",
-    /// The receiver does not know its version of the protocol.
+    /// The receiver does not know its version of the protocol, or an extension that it must.
     3 => UnsupportedVersion "unsupported_version",
     /// A seal is not its signer's, or a payload does not match its commitment.
     4 => BadSignature "bad_signature",
@@ -24,7 +24,7 @@ words!(
     5 => WrongReceiver "wrong_receiver",
     /// Authentic bytes, brought by someone other than their signer.
     6 => Replay "replay",
-    /// The signer sent this envelope or idempotency key before. The first verdict stands.
+    /// This envelope, or its task's idempotency key, came before. The first verdict stands.
     7 => Retry "retry",
     /// Its sequence number or idempotency key was used for something else.
     8 => Conflict "conflict",
@@ -56,7 +56,8 @@ words!(
     21 => ApprovalRequired "approval_required",
     /// A use count, a budget or an approval is spent.
     22 => Exhausted "exhausted",
-    /// The receiver's log is newer than a counted grant, so it cannot know what is left of that.
+    /// The receiver's log was restored or begun anew, so it cannot know what is left of an older
+    /// grant, or whether that was revoked.
     23 => LogReset "log_reset",
     /// It is authorized, but nothing at the receiver serves the capability.
     24 => NoHandler "no_handler",
@@ -83,7 +84,7 @@ words!(
 pub struct Ending {
     /// What the caller and auditors see.
     pub outcome: Outcome,
-    /// Nothing happened, so the idempotency key is free again.
+    /// Nothing happened, so the idempotency key is free again, and what was charged is given back.
     pub safe_to_retry: bool,
 }
 wire_struct!(Ending { outcome, safe_to_retry });

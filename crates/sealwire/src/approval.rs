@@ -3,10 +3,17 @@
 use std::{fmt, str::FromStr};
 
 use sealwire_proto::burst::Message;
-use sealwire_proto::grant::{Approvers, Draft, Grant, RuleDraft, decode_text, encode_text};
+use sealwire_proto::cbor::{Malformed, Wire};
+use sealwire_proto::extension::Extensions;
+use sealwire_proto::grant::{
+    Approvers, CountName, Draft, Grant, RuleDraft, decode_text, encode_text,
+};
 use sealwire_proto::payload::Salt;
-use sealwire_proto::{Capability, Identity, ParseError, Payload, TaskId, wire_struct};
+use sealwire_proto::{
+    Capability, Digest, Identity, ParseError, Payload, TaskId, UNSUPPORTED_VERSION, wire_extensible,
+};
 
+use crate::issuer::counts::Naming;
 use crate::{Error, Issuer, Result};
 
 const LABEL: &str = "sealwire-approval-request";
@@ -24,8 +31,14 @@ pub struct ApprovalRequest {
     /// Every approval of this call commits to the payload with this salt, and so must the call.
     salt: Salt,
     grant: Grant,
+    /// The refused envelope. A grant for an exact payload fixes the salt, and its calls would
+    /// otherwise all make the same request.
+    refused: Option<Digest>,
+    unknown: Extensions,
 }
-wire_struct!(ApprovalRequest { receiver, capability, payload, salt, grant });
+wire_extensible!(ApprovalRequest {
+    receiver, capability, payload, salt, grant
+} and { 0 => refused } where ApprovalRequest::check);
 
 impl ApprovalRequest {
     pub(crate) fn of(message: Message<'_>) -> Option<Self> {
@@ -35,7 +48,19 @@ impl ApprovalRequest {
             payload: message.payload()?,
             salt: message.burst.payloads().slot(message.index)?.0[0],
             grant: Grant::new(message.scope.chain.clone()?, Vec::new()),
+            refused: Some(message.digest()),
+            unknown: Extensions::NONE,
         })
+    }
+
+    fn check(&self) -> Result<(), Malformed> {
+        if self.unknown.has_critical() { Err(UNSUPPORTED_VERSION) } else { Ok(()) }
+    }
+
+    /// All approvals of one request share one use.
+    fn count_name(&self) -> CountName {
+        let parts: [&[u8]; 3] = [b"sealwire approval\0", &self.salt, &self.refused.encode()];
+        Digest::of(&parts).0.as_chunks().0[0]
     }
 
     /// Who wants to make the call.
@@ -79,32 +104,40 @@ impl ApprovalRequest {
 }
 
 impl Issuer {
-    /// Approves exactly this call, once. The approval lasts a day, or until the call's grant expires.
+    /// Approves exactly this call. One request is one call, however many approve it and however often.
+    /// The approval lasts a day, or until the call's grant expires.
     pub fn approve(&self, request: &ApprovalRequest) -> Result<Grant> {
+        self.check_approvable(request)?;
+        let rule = RuleDraft {
+            audience: Some(request.receiver),
+            uses: Some(1),
+            count: Some(request.count_name()),
+            payload: Some((request.payload.clone(), Some(request.salt))),
+            ..RuleDraft::new(request.capability.clone().into())
+        };
+        let draft = Draft {
+            task: request.task(),
+            ttl: Some(APPROVAL_TTL.min(request.grant.expires().since(self.now()))),
+            is_approval: true,
+            rules: vec![rule],
+            ..Draft::new(request.sender())
+        };
+        self.issue_one(draft, Naming::default())
+    }
+
+    /// Fails if [`approve`](Self::approve) would, so that nobody is asked in vain. It signs nothing.
+    pub fn check_approvable(&self, request: &ApprovalRequest) -> Result<()> {
         let approver = self.identity();
-        let remaining = request.grant.expires().since(self.now());
         let problem = if approver == request.sender() {
             "a sender cannot approve its own call"
         } else if !request.approvers().iter().any(|approvers| approvers.among.contains(&approver)) {
             "this identity is not among the grant's approvers"
         } else if request.grant.chain().check_links().is_err() || request.task().is_none() {
             "its grant is not a valid chain for a task"
-        } else if remaining.is_zero() {
+        } else if request.grant.expires() <= self.now() {
             "its grant has expired"
         } else {
-            let rule = RuleDraft {
-                audience: Some(request.receiver),
-                uses: Some(1),
-                payload: Some((request.payload.clone(), Some(request.salt))),
-                ..RuleDraft::new(request.capability.clone().into())
-            };
-            return self.issue_one(Draft {
-                task: request.task(),
-                ttl: Some(APPROVAL_TTL.min(remaining)),
-                is_approval: true,
-                rules: vec![rule],
-                ..Draft::new(request.sender())
-            });
+            return Ok(());
         };
         Err(Error::Invalid(format!("cannot approve this call: {problem}")))
     }

@@ -11,13 +11,14 @@ use sealwire_proto::{Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::clock::Clock;
+use crate::issuer::spool::Spool;
 use crate::limits::{HANDLERS_AT_ONCE, task_share};
 use crate::meters::Meters;
 use crate::monitor::Monitor;
 use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
-use crate::revocation::audiences::Audiences;
+use crate::revocation::record::{keep_logging_issued, keep_passing_on};
 use crate::runtime::{bind, blocking};
 use crate::writer::queue::Queue;
 use crate::writer::{Service, Setup, Writer, thread};
@@ -54,7 +55,7 @@ pub struct NodeBuilder {
     handlers_at_once: usize,
     handlers_per_task: Option<usize>,
     mistake: Option<String>,
-    audiences: Audiences,
+    pub(crate) spool: Arc<Spool>,
     /// For a node with no directory, what stands in for `sealwire.toml`.
     pub(crate) file: Config,
     pub(crate) queues: Option<Queues>,
@@ -68,7 +69,7 @@ impl NodeBuilder {
         let built_in = crate::built_in::handlers()
             .map(|(name, handler)| (name.parse().expect("a pattern"), handler));
         Self {
-            audiences: Audiences::new(directory.clone()),
+            spool: Arc::new(Spool::new(directory.clone())),
             directory,
             storage,
             is_storage_chosen: false,
@@ -248,6 +249,7 @@ impl NodeBuilder {
             None => None,
         };
         let (sessions, session_requests) = unbounded_channel();
+        let (forwards, asked_to_forward) = unbounded_channel();
         let (dispatchers, jobs): (_, Vec<_>) =
             (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
         let service = self.serves.then(|| Service {
@@ -267,6 +269,7 @@ impl NodeBuilder {
             meters,
             service,
             sessions,
+            forwards,
             is_draining: false,
             dispatchers,
         };
@@ -278,7 +281,7 @@ impl NodeBuilder {
         let writer = writer.await.inspect_err(|_| network.close())?;
 
         let handlers: Arc<PatternMap<Handler>> = Arc::new(self.handlers.iter().cloned().collect());
-        let issuer = Issuer::with(key, config.peers, clock, self.audiences.clone());
+        let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));
         tokio::spawn(network.clone().open_sessions(session_requests));
         let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
         crate::handler::start_dispatchers(&node, &handlers, jobs);
@@ -287,6 +290,11 @@ impl NodeBuilder {
         if node.core.builder.serves {
             let address = node.address().map(tracing::field::display);
             tracing::info!(identity = %node.identity(), address, "serving");
+        }
+        tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));
+        if !node.core.builder.is_command {
+            node.core.builder.spool.set_attended(true);
+            tokio::spawn(keep_logging_issued(node.borrowed()));
         }
         crate::audit::start_retention(&node).await;
         Ok(node)
@@ -297,7 +305,7 @@ impl NodeBuilder {
     pub fn issuer(&self) -> Result<Issuer> {
         self.check()?;
         let peers = self.overlay(self.read_file()?)?.peers;
-        Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), self.audiences.clone()))
+        Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), Some(self.spool.clone())))
     }
 
     fn check(&self) -> Result<()> {

@@ -39,7 +39,8 @@ macro_rules! request_builder {
             }
 
             /// Makes it a step that happens once. The same key in the same task, to the same peer,
-            /// gets the first outcome or joins the running call, also after either side restarts.
+            /// gets the first outcome or joins the running call, whoever sends it and also after
+            /// restarts. The task must have a name.
             pub fn key(self, key: impl Into<String>) -> Self {
                 self.set(|submission| submission.extras.key = Some(key.into()))
             }

@@ -8,6 +8,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
@@ -16,7 +17,7 @@ use sealwire_log::{Log, Storage};
 use sealwire_proto::Keypair;
 
 use crate::clock::Clock;
-use crate::revocation::audiences::Audiences;
+use crate::issuer::spool::Spool;
 use crate::writer::begin_log;
 use crate::{Config, Error, Issuer, NodeBuilder, PostgresUrl, Result};
 
@@ -175,8 +176,8 @@ impl Directory {
 
     /// Signs with its key, and knows its peers' names. It fails if there is no key.
     pub fn issuer(&self) -> Result<Issuer> {
-        let audiences = Audiences::new(Some(self.clone()));
-        Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), audiences))
+        let spool = Some(Arc::new(Spool::new(Some(self.clone()))));
+        Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), spool))
     }
 
     /// The defaults, if there is no `sealwire.toml`.
@@ -237,9 +238,10 @@ impl Directory {
         let storage = self.storage()?;
         copy.prepare()?;
         copy.keep_out_of_git()?;
+        self.copy_issued(copy)?;
         let entries = storage.backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
-        self.audiences()?.iter().try_for_each(|peer| copy.keep_audience(peer))?;
+
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
         Ok(entries)
     }
@@ -252,6 +254,10 @@ impl Directory {
     /// Creates the directory if need be, and makes concurrent changes wait their turn.
     fn lock(&self) -> Result<Lock> {
         self.prepare()?;
+        self.lock_existing()
+    }
+
+    fn lock_existing(&self) -> Result<Lock> {
         let locked = File::open(&self.path).and_then(|file| file.lock().map(|()| Lock(file)));
         locked.map_err(Error::io(format!("use {}", self.path.display())))
     }

@@ -1,14 +1,18 @@
 //! What can go wrong, sorted by whether anything ran and whose turn it is.
 
+mod handler;
+
 use std::fmt;
 
 use sealwire_log::LogError;
 use sealwire_proto::grant::IssueError;
 use sealwire_proto::value::ValueError;
-use sealwire_proto::{Code, ParseError, Payload};
+use sealwire_proto::{Code, ParseError};
+
+pub use handler::HandlerError;
 
 use crate::text::printable;
-use crate::{CallHandle, Refusal};
+use crate::{CallHandle, Refusal, Revocation};
 
 /// Fails with Sealwire's [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,6 +47,14 @@ pub enum Error {
         /// Waits for the outcome again, or cancels the request.
         call: CallHandle,
         /// Why no answer is here.
+        reason: String,
+    },
+    /// A revocation binds this node, but not all who must have it do. The telling goes on.
+    #[error("{reason}")]
+    RevocationIncomplete {
+        /// How far it has got.
+        revocation: Box<Revocation>,
+        /// Who lacks it, and what to do.
         reason: String,
     },
     /// A grant could not be issued.
@@ -81,6 +93,16 @@ impl Error {
         if let Self::Refused(refusal) = self { Some(refusal.code()) } else { None }
     }
 
+    /// Whether a handler that lets it out tells its caller nothing of this node's own.
+    #[doc(hidden)]
+    pub fn concerns_caller(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.is_delegated,
+            Self::Failed(failure) => failure.is_delegated,
+            _ => false,
+        }
+    }
+
     pub(crate) fn io(action: impl fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause }
     }
@@ -102,63 +124,5 @@ impl From<IssueError> for Error {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(Box::new(refusal))
-    }
-}
-
-/// A handler's failure, which its caller sees. Any error converts into one with `?`.
-#[derive(Clone, Debug)]
-pub struct HandlerError {
-    pub(crate) payload: Payload,
-    pub(crate) safe_to_retry: bool,
-}
-
-impl HandlerError {
-    /// The caller sees `message`, and both logs keep it, so keep secrets out.
-    pub fn new(message: impl fmt::Display) -> Self {
-        let message = message.to_string();
-        Self::with_payload(Payload::value(&message).unwrap_or(Payload::null()))
-    }
-
-    /// A failure that carries data in place of a message.
-    pub fn with_payload(payload: Payload) -> Self {
-        Self { payload, safe_to_retry: false }
-    }
-
-    /// Promises that the handler had no effect, so that its idempotency key may be used again.
-    pub fn safe_to_retry(self) -> Self {
-        Self { safe_to_retry: true, ..self }
-    }
-
-    /// Whether the handler promised that it had no effect.
-    pub fn is_safe_to_retry(&self) -> bool {
-        self.safe_to_retry
-    }
-
-    /// The message as a text value, or the data that the handler gave.
-    pub fn payload(&self) -> &Payload {
-        &self.payload
-    }
-
-    /// The handler's own words. [`Display`](fmt::Display) makes them safe to print.
-    pub fn message(&self) -> String {
-        match (self.payload.decode::<String>(), self.payload.view().as_value()) {
-            (Some(Ok(message)), _) => message,
-            (_, Some(value)) => value.to_string(),
-            _ => String::from_utf8_lossy(self.payload.data()).into(),
-        }
-    }
-}
-
-impl fmt::Display for HandlerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = self.message();
-        f.write_str(&message.trim_end().lines().map(printable).collect::<Vec<_>>().join("\n  "))
-    }
-}
-
-/// This is why `HandlerError` is not an `Error` itself: the two conversions would overlap.
-impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for HandlerError {
-    fn from(error: E) -> Self {
-        Self::new(error.into())
     }
 }

@@ -1,7 +1,7 @@
 //! Grants and approval requests in plain words, and what a receiver would say to a call. All text is
 //! safe to print on a terminal, and nothing is cut short.
 
-use sealwire_proto::admission::{Attempt, Policy, check_rules};
+use sealwire_proto::admission::Policy;
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::grant::{Link, Rule};
 use serde_json::{Value, json};
@@ -56,7 +56,8 @@ impl Explainer {
             ));
             for rule in &terms.rules {
                 lines.push(field("allows", &rule.pattern));
-                lines.extend(self.limits(rule).iter().map(|limit| field("", format!("  {limit}"))));
+                let limits = self.limits(rule).into_iter().chain(shared_count(rule, &terms.rules));
+                lines.extend(limits.map(|limit| field("", format!("  {limit}"))));
             }
         }
         if chain.index() > 0 {
@@ -74,6 +75,7 @@ impl Explainer {
                 "allow": rule.pattern,
                 "at": rule.audience,
                 "uses": rule.uses,
+                "count": rule.count.map(|name| format!("{:032x}", u128::from_be_bytes(name))),
                 "budget": rule.budget.as_ref().map(|all| json!({ all.field.to_string(): all.limit })),
                 "where": conditions.map(ToString::to_string).collect::<Vec<_>>(),
                 "other_arguments": arguments.is_none_or(|arguments| arguments.open),
@@ -150,12 +152,12 @@ impl Explainer {
             || chain.links().filter_map(|at| Some((at, at.terms().rule_for(capability)?.1)));
         let audience = rules().find_map(|(_, rule)| rule.audience);
         let receiver = &receiver.or(audience).unwrap_or(chain.root());
-        let commitment = &grant.commitment_for(capability, payload).unwrap_or_default();
+
         let stop = |code, link: &Link| Verdict::from(code).at_link(link.index());
         let judge = || {
             chain.check_links()?;
             Policy::new(*receiver).check_validity(chain, self.now)?;
-            check_rules(chain, Attempt { receiver, capability, payload, commitment })?;
+            grant.check_rules(receiver, capability, payload)?;
             // No approval helps a call that is over a whole budget, so that is said first.
             for (link, budget) in rules().filter_map(|(at, rule)| Some((at, rule.budget.as_ref()?)))
             {
@@ -222,6 +224,13 @@ impl Explainer {
             false => format!("{time:.0} ({} ago)", span(self.now.since(time))),
         }
     }
+}
+
+fn shared_count(rule: &Rule, all: &[Rule]) -> Option<String> {
+    let shares = |other: &&Rule| other.pattern != rule.pattern && other.count == rule.count;
+    let others: Vec<_> = all.iter().filter(shares).map(|other| other.pattern.as_str()).collect();
+    (rule.count.is_some() && !others.is_empty())
+        .then(|| format!("counted together with {}", others.join(", ")))
 }
 
 fn field(name: &str, value: impl std::fmt::Display) -> String {

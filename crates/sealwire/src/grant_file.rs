@@ -11,8 +11,9 @@ use crate::clock::Clock;
 use crate::text::{check_keys, parse_span, parse_time};
 use crate::{Error, GrantBuilder, Issuer, Result};
 
-const GRANT_KEYS: [&str; 7] = ["to", "ttl", "not_before", "task", "principal", "depth", "rule"];
-const RULE_KEYS: [&str; 9] = [
+const GRANT_KEYS: [&str; 8] =
+    ["to", "ttl", "not_before", "task", "principal", "depth", "key", "rule"];
+const RULE_KEYS: [&str; 10] = [
     "allow",
     "at",
     "uses",
@@ -22,6 +23,7 @@ const RULE_KEYS: [&str; 9] = [
     "payload",
     "approvers",
     "approvals",
+    "overrides",
 ];
 
 /// A grant that has not been issued, with its peers as they were named. Parse one from the TOML
@@ -41,10 +43,12 @@ pub struct GrantFile {
     #[doc(hidden)]
     pub depth: Option<u8>,
     #[doc(hidden)]
+    pub key: Option<String>,
+    #[doc(hidden)]
     pub rules: Vec<GrantFileRule>,
 }
 
-/// Patterns, and the limits that apply to each of them.
+/// Patterns, and the limits that they share.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[doc(hidden)]
 pub struct GrantFileRule {
@@ -58,6 +62,7 @@ pub struct GrantFileRule {
     pub approvers: Vec<String>,
     /// How many approvers each call needs. By default, all of them.
     pub approvals: Option<u8>,
+    pub overrides: bool,
 }
 
 impl GrantFile {
@@ -70,6 +75,9 @@ impl GrantFile {
         grant = self.task.as_deref().into_iter().fold(grant, GrantBuilder::task);
         grant = self.principal.iter().fold(grant, GrantBuilder::principal);
         grant = self.depth.into_iter().fold(grant, GrantBuilder::depth);
+        if let Some(key) = &self.key {
+            grant = grant.key(key);
+        }
         for (index, rule) in self.rules.iter().enumerate() {
             grant = rule.add_to(if index > 0 { grant.and() } else { grant })?;
         }
@@ -87,6 +95,9 @@ impl GrantFileRule {
         grant = self.payload.iter().fold(grant, |grant, payload| grant.payload(payload));
         if self.other_arguments {
             grant = grant.other_arguments();
+        }
+        if self.overrides {
+            grant = grant.overrides();
         }
         if self.approvers.is_empty() && self.approvals.is_none() {
             return Ok(grant);
@@ -120,6 +131,7 @@ impl GrantFileRule {
             payload: payload.transpose().map_err(in_key("payload"))?,
             approvers: keys.list("approvers")?,
             approvals: keys.take("approvals")?,
+            overrides: keys.take("overrides")?.unwrap_or(false),
         })
     }
 }
@@ -147,6 +159,7 @@ impl FromStr for GrantFile {
             task: keys.take("task")?,
             principal: keys.take("principal")?,
             depth: keys.take("depth")?,
+            key: keys.take("key")?,
             rules: Vec::new(),
         };
         let mut rules: Vec<Table> = keys.list("rule")?;

@@ -111,6 +111,10 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
     // What a stopped handler holds may panic as it is dropped, and its request must still end.
     drop(std::panic::catch_unwind(AssertUnwindSafe(|| work.set(None))));
     let failed = |error: HandlerError| {
+        if error.cause.is_some() {
+            let (capability, position) = (context.capability(), context.position());
+            tracing::error!(%capability, %position, %error, "a handler failed");
+        }
         (Ending { outcome: Outcome::Failed, safe_to_retry: error.safe_to_retry }, error.payload)
     };
     let (mut ending, payload) = match result {

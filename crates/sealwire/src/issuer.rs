@@ -1,18 +1,21 @@
 //! Issuing grants, which needs a key and a clock but no running node.
 
 mod builder;
+pub(crate) mod counts;
+pub(crate) mod spool;
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use sealwire_proto::grant::{Draft, Grant, issue};
 use sealwire_proto::{Identity, Keypair, Time};
 
 pub use builder::GrantBuilder;
+use counts::{Namer, Naming};
+use spool::Spool;
 
 use crate::clock::Clock;
-use crate::revocation::audiences::Audiences;
-use crate::revocation::standing::Held;
+
 use crate::{Aliases, Peer, Result, ToPeer};
 
 /// One identity's power to sign grants and approvals. Get one from a [`Node`](crate::Node) or a
@@ -24,20 +27,22 @@ struct Inner {
     key: Keypair,
     clock: Clock,
     aliases: RwLock<Aliases>,
-    audiences: Audiences,
-    /// What it has delegated from in this run, to show with a revocation.
-    held: Mutex<Held>,
+    spool: Option<Arc<Spool>>,
 }
 
 impl Issuer {
     /// For a key with no directory. Nothing of what it issues is kept for a later revocation.
     pub fn new(key: Keypair, aliases: Aliases) -> Self {
-        Self::with(key, aliases, Clock::system(), Audiences::new(None))
+        Self::with(key, aliases, Clock::system(), None)
     }
 
-    pub(crate) fn with(key: Keypair, aliases: Aliases, clock: Clock, audiences: Audiences) -> Self {
-        let held = Mutex::default();
-        Self(Arc::new(Inner { key, clock, aliases: aliases.into(), audiences, held }))
+    pub(crate) fn with(
+        key: Keypair,
+        aliases: Aliases,
+        clock: Clock,
+        spool: Option<Arc<Spool>>,
+    ) -> Self {
+        Self(Arc::new(Inner { key, clock, aliases: aliases.into(), spool }))
     }
 
     /// Whose signature its grants bear.
@@ -58,12 +63,13 @@ impl Issuer {
         peer.to_peer(&self.0.aliases.read())
     }
 
-    pub(crate) fn audiences(&self) -> &Audiences {
-        &self.0.audiences
-    }
-
-    pub(crate) fn held(&self) -> Held {
-        self.0.held.lock().clone()
+    /// Like [`resolve`](Self::resolve), and keeps the address for a later revocation.
+    fn resolve_party(&self, peer: impl ToPeer) -> Result<Identity> {
+        let peer = self.resolve(peer)?;
+        if let Some(spool) = &self.0.spool {
+            spool.note_address(&peer);
+        }
+        Ok(peer.identity())
     }
 
     /// Begins a grant to `holder`. With no task and no parent it is standing authority, which its
@@ -79,16 +85,24 @@ impl Issuer {
         self.sign(drafts)
     }
 
-    pub(crate) fn issue_one(&self, draft: Draft) -> Result<Grant> {
-        Ok(self.sign([draft])?.remove(0))
+    pub(crate) fn issue_one(&self, draft: Draft, naming: Naming) -> Result<Grant> {
+        Ok(self.sign([(draft, naming)])?.remove(0))
     }
 
-    fn sign(&self, drafts: impl IntoIterator<Item = Draft>) -> Result<Vec<Grant>> {
-        let grants = issue(&self.0.key, drafts, self.now(), &mut rand::random)?;
-        self.0.audiences.keep(&grants)?;
-        let (own, mut held) = (self.identity(), self.0.held.lock());
-        let parents = grants.iter().filter_map(|grant| grant.chain().parent());
-        parents.for_each(|parent| held.note(parent, &own));
-        Ok(grants)
+    fn sign(&self, drafts: impl IntoIterator<Item = (Draft, Naming)>) -> Result<Vec<Grant>> {
+        let mut namer = Namer::new(&self.0.key);
+        let named = drafts.into_iter().map(|(mut draft, naming)| {
+            namer.name(&mut draft, naming);
+            draft
+        });
+        let signed = issue(&self.0.key, named, self.now(), &mut rand::random);
+        let kept = signed.map_err(Into::into).and_then(|grants| {
+            self.0.spool.as_ref().map_or(Ok(()), |spool| spool.add(&grants))?;
+            Ok(grants)
+        });
+        if kept.is_err() {
+            namer.give_back();
+        }
+        kept
     }
 }

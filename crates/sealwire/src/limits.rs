@@ -125,3 +125,13 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The first and the longest wait between attempts to reach a peer.
 pub const REDIAL_FIRST: Duration = Duration::from_millis(20);
 pub const REDIAL_LONGEST: Duration = Duration::from_secs(2);
+
+/// How long an issued grant may take to leave with a call, before it gets an entry of its own.
+pub const SPOOL_DELAY: Duration = Duration::from_secs(1);
+
+/// How long the audiences of a grant that has expired are told of its revocation. They admit nothing
+/// more under it, but a handler may still be running.
+pub const EXPIRED_GRANT_TELLING: Duration = Duration::from_secs(60);
+
+/// The pause before a revocation that could not be planned is tried again.
+pub const FORWARD_RETRY: Duration = Duration::from_secs(5);

@@ -45,6 +45,8 @@ pub(crate) struct Core {
     file: tokio::sync::Mutex<Config>,
     /// Held by one erasure or archiving at a time.
     pub upkeep: tokio::sync::Mutex<()>,
+    /// Held while issued grants are moved to the log.
+    pub spooling: tokio::sync::Mutex<()>,
     issuer: Issuer,
     queue: Arc<Queue>,
     network: Arc<Network>,
@@ -81,6 +83,7 @@ impl Core {
             builder,
             file: file.into(),
             upkeep: Default::default(),
+            spooling: Default::default(),
             issuer,
             queue,
             network,
@@ -94,6 +97,7 @@ impl Core {
     /// Returns once the log's lock is free.
     fn close_log(&self) -> Result<()> {
         self.queue.close();
+        self.builder.spool.set_attended(false);
         let mut writer = self.writer.lock();
         // The writer itself may drop the last handle, inside a command.
         let writer =
@@ -183,12 +187,12 @@ impl Node {
     /// Begins a task in this identity's name. The same name is the same task, also after a restart,
     /// which is what lets idempotency keys find their first outcomes.
     pub fn task(&self, name: &str) -> TaskBuilder {
-        TaskBuilder::new(self.clone(), name, None)
+        TaskBuilder::new(self.clone(), Some(name), None)
     }
 
-    /// Begins a task that has no name, and is like no other.
+    /// Begins a task that has no name, and is like no other. Its calls can have no idempotency key.
     pub fn new_task(&self) -> TaskBuilder {
-        self.task(&uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string())
+        TaskBuilder::new(self.clone(), None, None)
     }
 
     /// Acts in someone's task, under a grant of that task.
@@ -240,7 +244,7 @@ impl Node {
     }
 
     /// Returns when `is_done`, or when `patience` has run out.
-    async fn wait_until(
+    pub(crate) async fn wait_until(
         &self,
         patience: Duration,
         is_done: impl Fn(&Writer) -> bool + Copy + Send + 'static,
@@ -265,6 +269,9 @@ impl Node {
         let drained = async {
             self.queue().ask(|writer| Ok(writer.drain())).await?;
             self.wait_until(grace, |writer| writer.running_handlers() == 0).await?;
+            if !self.core.builder.is_command {
+                self.log_issued_or_warn().await;
+            }
             self.wait_until(SHUTDOWN_LINGER, |writer| !writer.awaits_receipts()).await
         };
         // If the writer has stopped or failed, closing says so.

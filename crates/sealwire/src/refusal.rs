@@ -17,6 +17,8 @@ pub struct Refusal {
     reason: String,
     hint: String,
     pub(crate) approval_request: Option<ApprovalRequest>,
+    /// The call was under a grant that a handler's caller delegated.
+    pub(crate) is_delegated: bool,
 }
 
 impl Refusal {
@@ -37,7 +39,7 @@ impl Refusal {
         let words = Words { verdict: &verdict, scope, link, sender, receiver, names };
         let (reason, hint) = words.of(code);
         let headline = format!("{} refused {}: {code}", names.name(&receiver), scope.capability);
-        Self { verdict, headline, reason, hint, approval_request: None }
+        Self { verdict, headline, reason, hint, approval_request: None, is_delegated: false }
     }
 
     /// For an envelope that was sent twice, the code of its first verdict.
@@ -110,6 +112,14 @@ impl Words<'_> {
         }
     }
 
+    fn count_hint(&self) -> String {
+        if self.rule().is_some_and(|rule| rule.count.is_some()) {
+            let other = self.ask_for("one with a new key");
+            return format!("{other}. Issuing a grant or opening a task again continues its count");
+        }
+        self.ask_for("a new one")
+    }
+
     fn rule(&self) -> Option<&Rule> {
         Some(self.link?.terms().rule_for(&self.scope.capability)?.1)
     }
@@ -135,6 +145,12 @@ impl Words<'_> {
                     ),
                 )
             }
+            Code::BrokenChain if field == "approvers" => (
+                format!(
+                    "{grant} was issued by one of the chain's approvers, who could approve its own calls"
+                ),
+                "have it issued by someone who is not an approver".into(),
+            ),
             Code::BrokenChain => (
                 format!("{grant} does not follow from its parent ({field})"),
                 self.ask_for("a new one"),
@@ -210,14 +226,21 @@ impl Words<'_> {
             }
             Code::Exhausted if field == "approvals" => say(
                 "an approval has been used already",
-                "each one allows one call; ask for another",
+                "one request allows one call, however many approve it; make a new request",
             ),
             Code::Exhausted if field == "uses" => {
-                (format!("{grant} has no uses left"), self.ask_for("a new one"))
+                (format!("{grant} has no uses left"), self.count_hint())
             }
             Code::Exhausted => (
                 format!("{grant} has too little left of its budget for `{field}`"),
-                self.ask_for("a new one, or spend less"),
+                format!("spend less, or {}", self.count_hint()),
+            ),
+            Code::LogReset if field == "restored" => (
+                format!("its log was restored, so it cannot know whether {grant} was revoked"),
+                format!(
+                    "{}, or have its operator run `sealwire log recover --keep-grants`",
+                    self.ask_for("a new one")
+                ),
             ),
             Code::LogReset => (
                 format!(
@@ -230,7 +253,7 @@ impl Words<'_> {
                 "check the spelling, or list what it offers with `sealwire discover`".into(),
             ),
             Code::Conflict if field == "key" => say(
-                "this idempotency key was used for another capability or payload",
+                "this idempotency key was used in the task for another capability, payload, principal or kind of call",
                 "give each step of a task its own key",
             ),
             Code::Erased => say(
@@ -242,9 +265,10 @@ impl Words<'_> {
                 "its log may have been replaced; make a new call",
             ),
             Code::TooLarge => say("the payload is over 64 MiB", "send it in parts"),
-            Code::UnsupportedVersion => {
-                say("it does not speak this version of the protocol", "upgrade the older side")
-            }
+            Code::UnsupportedVersion => (
+                format!("it does not know all that the call or {grant} asks of it"),
+                format!("upgrade Sealwire on {receiver}"),
+            ),
             Code::BadSignature => say(
                 "a seal is not its signer's, or a payload was changed after it was sealed",
                 "sign with the sender's own key, and get the grant again from its issuer",
@@ -281,6 +305,8 @@ impl Words<'_> {
             format!("{grant} has a budget for `{field}`, which must be a whole number, 0 or more")
         } else if field == "(payload)" {
             format!("{grant} has constraints, so the payload must be a JSON object")
+        } else if rule.arguments.as_ref().is_none_or(|arguments| arguments.open) {
+            format!("{grant} limits an argument that `{field}` could be taken for")
         } else {
             format!("{grant} does not list the argument `{field}`")
         }

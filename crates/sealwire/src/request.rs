@@ -10,6 +10,7 @@ use sealwire_proto::record::Logged;
 use sealwire_proto::{Capability, Identity, Position, TaskId, Time};
 
 use crate::call::salted;
+use crate::issuer::counts::{Places, request_name};
 use crate::limits::EMIT_AHEAD_UNITS;
 use crate::task::Cause;
 use crate::writer::command::{Command, Emitted, Signal, Step};
@@ -54,7 +55,7 @@ impl Context {
 
     /// The user for whom the originator says that it acts.
     pub fn principal(&self) -> Option<&str> {
-        self.request.message().scope.chain.as_ref()?.principal()
+        self.request.message().scope.principal()
     }
 
     /// The task that the request is part of. For onward calls in it, see [`task`](Self::task).
@@ -73,7 +74,7 @@ impl Context {
         Grant::new(chain.expect("an admitted request has a chain"), Vec::new())
     }
 
-    /// The idempotency key.
+    /// The idempotency key. It belongs to the task, so a handler can build its onward keys from it.
     pub fn key(&self) -> Option<&str> {
         self.request.message().envelope.extras().key.as_deref()
     }
@@ -111,18 +112,22 @@ impl Context {
         let renewal = self.signal.renewal.lock().clone();
         let sources = renewal.iter().chain([&self.request]);
         let grants = sources.flat_map(|logged| logged.message().delegated_grants()).collect();
-        Task::new(self.node.clone(), self.task_id(), grants, Some(self.cause()))
+        let cause = self.cause();
+        let places = self.signal.places.get_or_init(|| Arc::new(Places::new(Some(cause.name))));
+        Task::delegated(self.node.clone(), self.task_id(), grants, cause, places.clone())
     }
 
     /// Begins a task in this node's own name and on its own authority, with this request as its cause.
     pub fn own_task(&self, name: &str) -> TaskBuilder {
-        TaskBuilder::new(self.node.clone(), name, Some(self.cause()))
+        TaskBuilder::new(self.node.clone(), Some(name), Some(self.cause()))
     }
 
     fn cause(&self) -> Cause {
+        let digest = self.request.message().digest();
         Cause {
             position: self.position(),
-            digest: self.request.message().digest(),
+            digest,
+            name: request_name(&self.task_id(), self.key(), &digest.0),
             deadline: self.deadline(),
             traceparent: self.traceparent().map(Into::into),
         }

@@ -1,191 +1,126 @@
-//! Taking authority back, and learning who has been told.
+//! Taking authority back. Every interface revokes through [`Revoke`].
 
-pub(crate) mod audiences;
-pub(crate) mod standing;
+pub(crate) mod plan;
+pub(crate) mod record;
+mod report;
+mod tasks;
 
-use std::collections::BTreeSet;
 use std::future::IntoFuture;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sealwire_proto::grant::{Chain, Grant};
-use sealwire_proto::ledger::{Delivery, Ledger};
-use sealwire_proto::revocation::Target;
-use sealwire_proto::{Code, Identity, TaskId};
-use serde::{Deserialize, Serialize};
+use sealwire_proto::grant::Grant;
+use sealwire_proto::revocation::{Revoked, Target};
+use sealwire_proto::{Identity, TaskId, check_name};
+use tokio::time::{Instant, sleep};
 
-use crate::runtime::blocking;
+use plan::Plan;
+pub use report::Revocation;
+
 use crate::{Error, Node, Peer, Result, Task, ToPeer};
-use standing::Seen;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A revocation that is about to be made. Awaiting it logs it, and waits for its receipts.
+/// A revocation that is about to be made. Awaiting it logs it, and waits until all who must have it
+/// do. Otherwise it fails as [`Error::RevocationIncomplete`].
 ///
-/// It binds this node at once. Each peer that must know is told again and again until it gives a
-/// receipt, also after restarts, and once more if its log is ever replaced.
+/// It binds this node at once. It goes to the audiences and holders of what it ends, and to the peers
+/// where this node used that, and holders pass it on. Each is told again and again, also after
+/// restarts, until it gives a receipt or all that the revocation could end there has expired.
 #[must_use = "nothing is revoked until this is awaited"]
 pub struct Revoke {
     node: Node,
-    plan: Result<Plan>,
+    subject: Result<Subject>,
+    standing: Option<Grant>,
+    also: Vec<Peer>,
     timeout: Duration,
 }
 
-struct Plan {
-    target: Target,
-    /// For a task or an identity, `None` has it searched for.
-    standing: Option<Chain>,
-    /// `None` for all known peers: those in the log, those with a name, and its grants' audiences.
-    audiences: Option<Vec<Identity>>,
-    also: Vec<Peer>,
-}
-
-/// How far a revocation has got.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Revocation {
-    /// Its entry in this node's log: the first, if it was made under several grants.
-    pub entry: u64,
-    /// What it names: `grant DIGEST`, `task UUID` or `identity ID`.
-    pub target: String,
-    /// Peers that have logged it.
-    pub receipted: Vec<Identity>,
-    /// Peers that have not answered yet, and may still admit what it names.
-    pub pending: Vec<Identity>,
-    /// Peers that saw no standing for it, such as a root that they trust.
-    pub refused: Vec<(Identity, Code)>,
+enum Subject {
+    Grant(Grant),
+    /// With a grant of it, if the caller has the task in hand.
+    Task(TaskId, Option<Grant>),
+    TaskNamed(String),
+    Identity(Identity),
 }
 
 impl Node {
     /// Revokes a grant that this identity issued, or that was delegated from one, with all below it.
-    /// Its audiences are told, or if a rule has none, all known peers.
+    /// Its audience may revoke it too, which binds only that node.
     pub fn revoke(&self, grant: &Grant) -> Revoke {
-        let chain = grant.chain();
-        let audiences = grant.terms().rules.iter().map(|rule| rule.audience).collect();
-        let plan = Plan {
-            target: Target::Grant(grant.digest()),
-            standing: Some(chain.clone()),
-            audiences,
-            also: vec![],
-        };
-        let is_above = chain.ancestry().any(|link| link.terms().issuer == self.identity());
-        let is_audience =
-            plan.audiences.as_ref().is_some_and(|all: &Vec<_>| all.contains(&self.identity()));
-        self.plan(match (is_above, is_audience) {
-            (true, _) => Ok(plan),
-            // A node's own revocations bind all that it receives, and nobody else.
-            (false, true) => Ok(Plan { standing: None, audiences: Some(Vec::new()), ..plan }),
-            (false, false) => Err(Error::Invalid(
-                "only a grant's issuer, an issuer above it or its audience can revoke it, and this identity is none of them".into(),
-            )),
-        })
+        let own = self.identity();
+        let is_audience = grant.terms().rules.iter().any(|rule| rule.audience == Some(own));
+        if grant.chain().is_under(&own) || is_audience {
+            return self.revoking(Ok(Subject::Grant(grant.clone())));
+        }
+        self.revoking(Err(Error::Invalid(
+            "only a grant's issuer, an issuer above it or its audience can revoke it, and this \
+             identity is none of them"
+                .into(),
+        )))
     }
 
-    /// Revokes a task wherever this identity originated it or stands above its originator.
+    /// Revokes a task for good, wherever this identity originated it or stands above its originator.
     pub fn revoke_task(&self, task: TaskId) -> Revoke {
-        self.plan(Ok(Plan {
-            target: Target::Task(task),
-            standing: None,
-            audiences: None,
-            also: vec![],
-        }))
+        self.revoking(Ok(Subject::Task(task, None)))
+    }
+
+    /// Like [`revoke_task`](Self::revoke_task), for the one task of this name or UUID that this node
+    /// has granted, sent or received. It is an error if there is none, or if there are two.
+    pub fn revoke_task_named(&self, name: &str) -> Revoke {
+        let name = check_name("a task's name", name).map_err(Error::from);
+        self.revoking(name.map(|name| Subject::TaskNamed(name.into())))
     }
 
     /// Revokes all that an identity holds from this one, directly or not, now and in future.
     pub fn revoke_identity(&self, identity: impl ToPeer) -> Revoke {
-        self.plan(self.resolve(identity).map(|peer| Plan {
-            target: Target::Identity(peer.identity()),
+        self.revoking(self.resolve(identity).map(|peer| Subject::Identity(peer.identity())))
+    }
+
+    fn revoking(&self, subject: Result<Subject>) -> Revoke {
+        Revoke {
+            node: self.clone(),
+            subject,
             standing: None,
-            audiences: None,
-            also: vec![],
-        }))
+            also: Vec::new(),
+            timeout: DEFAULT_WAIT,
+        }
     }
 
-    fn plan(&self, plan: Result<Plan>) -> Revoke {
-        Revoke { node: self.clone(), plan, timeout: DEFAULT_WAIT }
-    }
-
-    /// This node's revocations, oldest first, each with the peers that have yet to receipt it.
+    /// This node's revocations and those that it passes on, oldest first, with how far each has got.
     pub async fn revocations(&self) -> Result<Vec<Revocation>> {
-        self.revocations_in(0..=u64::MAX).await
-    }
-
-    async fn revocations_in(&self, entries: RangeInclusive<u64>) -> Result<Vec<Revocation>> {
-        self.queue().ask(move |writer| Ok(Revocation::all_in(writer.ledger(), entries))).await
-    }
-}
-
-impl Revocation {
-    pub(crate) fn all_in(ledger: &Ledger, entries: RangeInclusive<u64>) -> Vec<Self> {
-        let describe = |(&entry, own): (&u64, &sealwire_proto::ledger::OwnRevocation)| {
-            let target = match own.target {
-                Target::Grant(digest) => format!("grant {digest}"),
-                Target::Task(task) => format!("task {}", task.uuid),
-                Target::Identity(identity) => format!("identity {identity}"),
-            };
-            let mut all =
-                Revocation { entry, target, receipted: vec![], pending: vec![], refused: vec![] };
-            for (peer, delivery) in &own.deliveries {
-                match delivery {
-                    Delivery::Receipted(verdict) => match verdict.refusal() {
-                        None => all.receipted.push(*peer),
-                        Some(code) => all.refused.push((*peer, code)),
-                    },
-                    _ => all.pending.push(*peer),
-                }
-            }
-            all
-        };
-        ledger.own_revocations().range(entries).map(describe).collect()
-    }
-
-    /// A peer that took the revocation under one grant need not honour the others.
-    fn merge(mut self, other: Self) -> Self {
-        let union = |a: Vec<Identity>, b| Vec::from_iter(BTreeSet::from_iter([a, b].concat()));
-        self.receipted = union(self.receipted, other.receipted);
-        self.pending = union(self.pending, other.pending);
-        self.pending.retain(|peer| !self.receipted.contains(peer));
-        self.refused
-            .retain(|(peer, _)| !self.receipted.contains(peer) && !self.pending.contains(peer));
-        self
+        self.queue().ask(|writer| Ok(Revocation::all(writer.ledger(), writer.now()))).await
     }
 }
 
 impl Task {
-    /// Revokes this whole task, which only its originator or an issuer above can do.
+    /// Revokes this whole task for good, which only its originator or an issuer above can do.
     pub fn revoke(&self) -> Revoke {
-        let own = self.node().identity();
-        let stands_above = |grant: &&Grant| {
-            grant.chain().ancestry().any(|link| {
-                link.terms().issuer == own && (link.terms().task.is_none() || link.binds_task())
-            })
-        };
-        match self.grants().iter().find(stands_above) {
-            Some(grant) => self.node().revoke_task(self.id()).standing(grant),
-            None => self.node().plan(Err(Error::Invalid(
+        let revoked = Revoked { target: Target::Task(self.id()), signer: self.node().identity() };
+        self.node().revoking(match self.grants().iter().find(|grant| revoked.ends(grant.chain())) {
+            Some(grant) => Ok(Subject::Task(self.id(), Some(grant.clone()))),
+            None => Err(Error::Invalid(
                 "only a task's originator, or an issuer above it, can revoke it".into(),
-            ))),
-        }
+            )),
+        })
     }
 }
 
 impl Revoke {
-    /// Tells this peer too.
+    /// Tells this peer too, or gives the address of one that is told anyway.
     pub fn notify(mut self, peer: impl ToPeer) -> Self {
-        self.plan =
-            self.plan.and_then(|mut plan| Ok((plan.also.push(self.node.resolve(peer)?), plan).1));
+        match self.node.resolve(peer) {
+            Ok(peer) => self.also.push(peer),
+            Err(error) => self.subject = self.subject.and(Err(error)),
+        }
         self
     }
 
     /// Shows receivers a grant that this identity holds. They ask for one from anybody who is not a
-    /// root of theirs. By default they see the latest that this node has delegated from or logged.
-    pub fn standing(mut self, grant: &Grant) -> Self {
-        if let Ok(plan) = &mut self.plan {
-            plan.standing = Some(grant.chain().clone());
-        }
-        self
+    /// root of theirs. By default each sees the one that the revoked authority came from.
+    pub fn standing(self, grant: &Grant) -> Self {
+        Self { standing: Some(grant.clone()), ..self }
     }
 
     /// How long to wait for receipts: ten seconds by default. The telling goes on regardless.
@@ -194,44 +129,72 @@ impl Revoke {
     }
 
     async fn run(self) -> Result<Revocation> {
-        let (Plan { target, standing, audiences, also }, node) = (self.plan?, self.node);
-        let task = if let Target::Task(task) = target { Some(task.uuid) } else { None };
-        let found = match (&standing, target) {
-            (Some(_), _) | (_, Target::Grant(_)) => Vec::new(),
-            _ => Seen::search(&node, task).await?.held.for_target(&target),
-        };
-        let shown =
-            if found.is_empty() { vec![standing] } else { found.into_iter().map(Some).collect() };
-        let kept = node.issuer().audiences().clone();
-        let mut named = blocking(move || kept.all()).await?;
-        named.extend(node.aliases().iter().map(|(_, peer)| peer.clone()));
-        let entries = node.queue().ask(move |writer| {
-            let logged = writer.ledger().peers().map(|(peer, _)| *peer);
-            let known = logged.chain(named.iter().map(Peer::identity));
-            let mut notify: Vec<_> = audiences.unwrap_or_else(|| known.collect());
-            // Where it was last dialled wins over where a grant said that it is.
-            named.retain(|peer| {
-                let logged = writer.ledger().peer(&peer.identity());
-                logged.is_none_or(|logged| logged.addresses.is_empty())
-            });
-            named.iter().for_each(|peer| writer.address(peer.identity(), peer.addresses()));
-            notify.retain(|peer| target != Target::Identity(*peer));
+        let Self { node, subject, standing, also, timeout } = self;
+        let (mut plan, searched) = plan_for(&node, subject?, !also.is_empty()).await?;
+        also.iter().for_each(|peer| plan.notify(peer));
+        if let Some(standing) = standing {
+            plan.set_standing(standing.chain());
+        }
+        let revoked = plan.revoked();
+        let told = node.queue().ask(move |writer| {
             for peer in also {
-                writer.address(peer.identity(), peer.addresses());
-                notify.push(peer.identity());
+                writer.keep_address(peer.identity(), peer.addresses().to_vec());
             }
-            let revoke = |standing| writer.revoke(target, standing, notify.clone());
-            shown.into_iter().map(revoke).collect::<crate::writer::Result<Vec<_>>>()
+            writer.tell_of(plan, searched)
         });
-        let (entries, start) = (entries.await?, tokio::time::Instant::now());
+        told.await?;
+        let start = Instant::now();
         loop {
-            let all =
-                node.revocations_in(entries[0]..=entries[entries.len() - 1]).await?.into_iter();
-            let revocation = all.reduce(Revocation::merge).ok_or(Error::Stopped)?;
-            if revocation.pending.is_empty() || start.elapsed() >= self.timeout {
-                return Ok(revocation);
+            let report = node.queue().ask(move |writer| {
+                let telling = writer.ledger().telling(&revoked);
+                Ok(telling.map(|(place, telling)| Revocation::of(place, telling, writer.now())))
+            });
+            let revocation = report.await?.ok_or(Error::Stopped)?;
+            if revocation.pending.is_empty() || start.elapsed() >= timeout {
+                return revocation.check(&node.aliases());
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+/// Revoking a task that nothing here leads to would look like success, and stop nothing.
+async fn plan_for(node: &Node, subject: Subject, notifies: bool) -> Result<(Plan, u64)> {
+    let of = |target| Revoked { target, signer: node.identity() };
+    match subject {
+        Subject::Grant(grant) => node.plan(of(Target::Grant(grant.digest())), Some(grant)).await,
+        Subject::Identity(identity) => node.plan(of(Target::Identity(identity)), None).await,
+        Subject::Task(task, Some(grant)) => {
+            let (mut plan, searched) = node.plan(of(Target::Task(task)), None).await?;
+            plan.note_standing(grant.chain());
+            Ok((plan, searched))
+        }
+        Subject::Task(task, None) => {
+            let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;
+            let is_known = plan.has_match()
+                || notifies
+                || node.originators(task.uuid).await?.contains(&task.originator);
+            if is_known {
+                return Ok((plan, searched));
+            }
+            Err(Error::Invalid(format!(
+                "nothing that was granted, sent or received here leads to the task {} of {}; check its \
+                 name and its originator, or name the peers to notify",
+                task.uuid, task.originator
+            )))
+        }
+        Subject::TaskNamed(name) => {
+            let task = node.task_named(&name).await?;
+            let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;
+            if plan.has_match() || task.originator == node.identity() {
+                return Ok((plan, searched));
+            }
+            Err(Error::Invalid(format!(
+                "the task {name:?} that is known here was originated by {}, and only its originator or an \
+                 issuer above can revoke it elsewhere. Revoke a grant that you issued in it, or name its \
+                 originator to refuse it at this node alone",
+                task.originator
+            )))
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use sealwire_log::Log;
-use sealwire_proto::ledger::{Delivery, Ledger, Progress};
+use sealwire_proto::Time;
+use sealwire_proto::ledger::{Ledger, Progress, Telling};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Digest, Identity, LogId, words};
 use serde::{Deserialize, Serialize};
@@ -130,7 +131,7 @@ impl PeerStatus {
 
 impl Status {
     /// What the log shows by itself.
-    pub(crate) fn of(log: &Log, ledger: &Ledger) -> Self {
+    pub(crate) fn of(log: &Log, ledger: &Ledger, now: Time) -> Self {
         let (mut peers, mut backlog) = (BTreeMap::new(), Backlog::default());
         for (&identity, peer) in ledger.peers() {
             let head_size = peer.head.map(|head| head.size);
@@ -153,9 +154,9 @@ impl Status {
             }
         }
         ledger.calls().for_each(|(_, call)| add(call.peer, |it| &mut it.calls, 1));
-        for (peer, delivery) in ledger.own_revocations().values().flat_map(|it| &it.deliveries) {
-            let is_pending = !matches!(delivery, Delivery::Receipted(_));
-            add(*peer, |it| &mut it.revocations, is_pending.into());
+        for delivery in ledger.tellings().values().flat_map(Telling::deliveries) {
+            let is_pending = delivery.is_missing(now) && delivery.refusal().is_none();
+            add(delivery.recipient.peer, |it| &mut it.revocations, is_pending.into());
         }
         Self {
             identity: ledger.identity(),

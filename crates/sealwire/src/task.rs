@@ -1,7 +1,8 @@
 //! Tasks: whose work a message is part of, and the authority that it has.
 
+mod builder;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use sealwire_proto::admission::Remaining;
 use sealwire_proto::capability::{DISCOVER, REMAINING};
@@ -9,8 +10,10 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::payload::{FromPayload, ToPayload};
 use sealwire_proto::{Digest, Pattern, Position, TaskId, Time};
 
+pub use builder::TaskBuilder;
+
 use crate::call::{Call, Post, Send, Stream, Submission};
-use crate::limits::TASK_TTL;
+use crate::issuer::counts::Places;
 use crate::{Error, GrantBuilder, Node, Result, ToPeer};
 
 /// A piece of work, with the grants under which this node acts in it. Cheap to clone.
@@ -24,6 +27,30 @@ pub(crate) struct Inner {
     pub cause: Option<Cause>,
     /// It has `*` only because no pattern was named.
     is_unlimited: bool,
+    /// Nothing could open it again, so a key in it would never be found.
+    pub is_unnamed: bool,
+    /// Its grants are those that a handler's caller delegated.
+    pub is_delegated: bool,
+    /// For a task that is limited to one receiver: lets it hand a grant to that grant's holder.
+    pub handover: Option<Grant>,
+    places: Arc<Places>,
+}
+
+impl Inner {
+    fn new(node: Node, id: TaskId, grants: Arc<[Grant]>, cause: Option<Cause>) -> Self {
+        let places = Arc::new(Places::new(cause.as_ref().map(|cause| cause.name)));
+        Self {
+            node,
+            id,
+            grants,
+            cause,
+            is_unlimited: false,
+            is_unnamed: false,
+            is_delegated: false,
+            handover: None,
+            places,
+        }
+    }
 }
 
 /// The received request on whose account a task's messages are sent.
@@ -31,13 +58,30 @@ pub(crate) struct Inner {
 pub(crate) struct Cause {
     pub position: Position,
     pub digest: Digest,
+    /// The same whenever the request is handled again.
+    pub name: Digest,
     pub deadline: Time,
     pub traceparent: Option<String>,
 }
 
 impl Task {
     pub(crate) fn new(node: Node, id: TaskId, grants: Arc<[Grant]>, cause: Option<Cause>) -> Self {
-        Self(Arc::new(Inner { node, id, grants, cause, is_unlimited: false }))
+        Self(Arc::new(Inner::new(node, id, grants, cause)))
+    }
+
+    /// A handler's task. All that one run of a handler gets share their `places`.
+    pub(crate) fn delegated(
+        node: Node,
+        id: TaskId,
+        grants: Arc<[Grant]>,
+        cause: Cause,
+        places: Arc<Places>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            is_delegated: true,
+            places,
+            ..Inner::new(node, id, grants, Some(cause))
+        }))
     }
 
     /// Its originator and UUID, which every log knows it by.
@@ -105,6 +149,7 @@ impl Task {
         let mut builder = self.node().grant(holder);
         builder.parents = Some(self.0.grants.clone());
         builder.needs_pattern = self.0.is_unlimited;
+        builder.naming.places = Some(self.0.places.clone());
         builder
     }
 
@@ -138,65 +183,5 @@ impl Task {
 impl std::fmt::Debug for Task {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.id().fmt(f)
-    }
-}
-
-/// A task that this node is about to originate.
-#[must_use = "a task does not exist until `open`"]
-pub struct TaskBuilder {
-    node: Node,
-    grant: GrantBuilder,
-    cause: Option<Cause>,
-    parent: Option<Grant>,
-    has_patterns: bool,
-    has_ttl: bool,
-}
-
-impl TaskBuilder {
-    pub(crate) fn new(node: Node, name: &str, cause: Option<Cause>) -> Self {
-        let grant = node.grant(node.identity()).task(name);
-        Self { node, grant, cause, parent: None, has_patterns: false, has_ttl: false }
-    }
-
-    /// Limits the task to a pattern. By default it may do whatever this identity may.
-    pub fn allow(self, pattern: &str) -> Self {
-        Self { grant: self.grant.allow(pattern), has_patterns: true, ..self }
-    }
-
-    /// How long its authority lasts. The default is a day, or as long as the standing grant.
-    pub fn ttl(self, ttl: Duration) -> Self {
-        Self { grant: self.grant.ttl(ttl), has_ttl: true, ..self }
-    }
-
-    /// Names the user for whom it is done. This identity vouches for it.
-    pub fn principal(self, principal: impl Into<String>) -> Self {
-        Self { grant: self.grant.principal(principal), ..self }
-    }
-
-    /// Draws its authority from a standing grant, where this identity is not a root itself.
-    pub fn under(self, standing: &Grant) -> Self {
-        Self { grant: self.grant.from(standing), parent: Some(standing.clone()), ..self }
-    }
-
-    /// Signs the task's own grant. Opening a name again gives the same task with a new grant.
-    pub fn open(self) -> Result<Task> {
-        let mut grant = self.grant;
-        match &self.parent {
-            Some(parent) if parent.task().is_some() => {
-                return Err(Error::Invalid(
-                    "that grant is bound to a task already; use it with `node.join`".into(),
-                ));
-            }
-            Some(_) => {}
-            None => {
-                grant = if self.has_patterns { grant } else { grant.allow("*") };
-                grant = if self.has_ttl { grant } else { grant.ttl(TASK_TTL) };
-            }
-        }
-        let grant = grant.issue()?;
-        let id = grant.task().expect("it was bound to the task");
-        let is_unlimited = self.parent.is_none() && !self.has_patterns;
-        let (node, grants, cause) = (self.node, Arc::new([grant]), self.cause);
-        Ok(Task(Arc::new(Inner { node, id, grants, cause, is_unlimited })))
     }
 }

@@ -8,6 +8,7 @@ mod flows;
 mod following;
 mod links;
 mod pace;
+mod passing_on;
 pub mod queue;
 mod revoking;
 mod sealing;
@@ -27,7 +28,9 @@ use std::time::Duration;
 use sealwire_log::{Log, LogError, Storage};
 use sealwire_proto::capability::PatternMap;
 use sealwire_proto::ledger::{Effect, Ledger};
+use sealwire_proto::limits::RULES;
 use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Keypair, LogId, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -38,6 +41,7 @@ use crate::{Aliases, Config};
 use answering::Answering;
 use command::{Command, Job, Manner, SessionRequest};
 use links::Links;
+use passing_on::Askers;
 use serving::Serving;
 use upkeep::Upkeep;
 use waiting::Waiting;
@@ -55,6 +59,8 @@ pub struct Setup {
     /// `None` for a node that only calls, and leaves received requests to a later start.
     pub service: Option<Service>,
     pub sessions: UnboundedSender<SessionRequest>,
+    /// Revocations to pass on, once someone has searched the log for where to. See [`Writer::tell_of`].
+    pub forwards: UnboundedSender<Revoked>,
     /// Kept here, so that a shutdown outlasts the writer that it began with.
     pub is_draining: bool,
     /// Each starts its jobs in order. A task keeps to one.
@@ -92,6 +98,7 @@ pub struct Writer {
     waiting: Waiting,
     serving: Serving,
     answering: Answering,
+    askers: Askers,
     upkeep: Upkeep,
 }
 
@@ -107,7 +114,13 @@ pub fn begin_log(
     let born = Arc::new(Entry::new(now, born));
     log.push(born.clone());
     let ledger = match ledger {
-        Some(mut ledger) => (ledger.replay(&born), ledger).1,
+        Some(mut ledger) => {
+            let restored = Arc::new(Entry::new(now, Event::Restored { keeps_grants: false }));
+            log.push(restored.clone());
+            ledger.replay(&born);
+            ledger.replay(&restored);
+            ledger
+        }
         None => Ledger::new(&born)?,
     };
     // A crash before the mark is cleared only means one more new id.
@@ -127,6 +140,7 @@ impl Writer {
             waiting: Waiting::default(),
             serving: Serving::default(),
             answering: Answering::new(reading.wall),
+            askers: Askers::default(),
             upkeep: Upkeep::default(),
             now: ledger.time(),
             last_reading: Reading { wall: ledger.time(), ..reading },
@@ -144,6 +158,10 @@ impl Writer {
         // The time that the node was down counts as a step: its clock did not run through it.
         writer.read_clock();
         writer.inspect_log()?;
+        if writer.ledger.policy().rules() < RULES {
+            writer.record(Event::Rules { version: RULES });
+        }
+        writer.resume_passing_on();
         if let Some(service) = &writer.setup.service {
             writer.record(Event::Started { handlers: service.handlers.patterns() });
         }
@@ -175,15 +193,18 @@ impl Writer {
     }
 
     /// Begins a new log id. The writer then starts afresh, since all that it had in hand is void.
-    pub fn recover(&mut self) -> Result {
+    pub fn recover(&mut self, keeps_grants: bool) -> Result {
         self.seal_all();
+        self.refund()?;
         self.halt();
         self.record(Event::Born {
             identity: self.ledger.identity(),
             log: LogId(rand::random()),
             with_key: false,
         });
-        Ok(self.is_spent = true)
+        self.record(Event::Restored { keeps_grants });
+        self.is_spent = true;
+        Ok(())
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -263,6 +284,7 @@ impl Writer {
             self.claim()?;
             self.seal_due();
             self.answer_joined()?;
+            self.refund()?;
             let is_due = self.uncommitted_since.is_some_and(|since| since + RIDE_ALONG <= self.now);
             if !(self.must_commit
                 || is_due
@@ -270,6 +292,7 @@ impl Writer {
                 || !self.after_commit.is_empty())
             {
                 self.update_gates();
+                self.answer_askers();
                 return Ok(());
             }
             // A crash before this returns is harmless: nothing has left, and no handler has started.
@@ -288,6 +311,14 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// It shares a commit with the endings, so that nobody hears of one and finds its charge still there.
+    fn refund(&mut self) -> Result {
+        if let Some(refund) = self.ledger.decide_refund(&self.log)? {
+            self.record(refund);
+        }
+        Ok(())
     }
 
     fn act(&mut self, effect: Effect) -> Result {
@@ -338,6 +369,7 @@ impl Writer {
         self.sweep_outbox()?;
         self.sweep_links()?;
         self.sweep_requests()?;
+        self.sweep_tellings();
         self.sweep_strangers()
     }
 
@@ -347,6 +379,7 @@ impl Writer {
         self.summarize_strangers();
         // What was held for a receipt leaves at the next start.
         self.seal_all();
+        self.refund()?;
         self.log.commit(&self.ledger)?;
         self.keep_head()?;
         self.log.close(&self.ledger)

@@ -19,7 +19,8 @@ use crate::tail::OUT_OF_ORDER;
 pub use filter::Filter;
 pub use follow::Follower;
 pub use row::{Direction, EnvelopeKind, Row};
-pub(crate) use topic::Topic;
+#[doc(hidden)]
+pub use topic::Topic;
 
 /// Postings fetched at a time.
 const POSTINGS_BATCH: usize = 1024;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealwire::log::{Direction, EnvelopeKind, Filter};
-use sealwire::proto::admission::{Attempt, check_reach, check_rules};
+use sealwire::proto::admission::check_reach;
 use sealwire::{
     Capability, Code, Digest, GrantBuilder, Identity, Node, Outcome, Pattern, Payload, Peer,
     Result, Swap, Task, Time, Verdict, hours,
@@ -145,9 +145,7 @@ impl Authority {
 
     /// The verdict that its host would give on these arguments.
     pub fn check(&self, capability: &Capability, payload: &Payload) -> Result<(), Verdict> {
-        let (receiver, commitment) = (&self.host.identity(), &Digest::default());
-        let attempt = Attempt { receiver, capability, payload: payload.view(), commitment };
-        check_rules(self.task.grants()[0].chain(), attempt).map(drop)
+        self.task.grants()[0].check_rules(&self.host.identity(), capability, payload.view())
     }
 }
 

@@ -25,25 +25,29 @@ impl<'a, H: History> Counts<'a, H> {
         Self { policy, history, totals: HashMap::default(), charges: Vec::new() }
     }
 
-    /// Works out what a request costs. Nothing is charged until [`Self::charge`].
-    pub fn check(
+    /// Begins working out what a request costs. Nothing is charged until [`Self::charge`].
+    pub fn begin(&mut self) {
+        self.charges.clear();
+    }
+
+    pub fn check_limits(&mut self, chain: &Link, attempt: Attempt<'_>) -> Step {
+        chain.links().try_for_each(|link| self.check_link(link, attempt))
+    }
+
+    pub fn check_approvers(
         &mut self,
         message: Message<'_>,
         chain: &Link,
         attempt: Attempt<'_>,
         now: Time,
     ) -> Step {
-        self.charges.clear();
-        let rules = chain
-            .links()
-            .filter_map(|link| Some((link, link.terms().rule_for(attempt.capability)?.1)));
-        for (link, rule) in rules.clone() {
-            if let Some(approvers) = &rule.approvers {
+        for link in chain.links() {
+            let rule = link.terms().rule_for(attempt.capability);
+            if let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers.as_ref()) {
                 self.check_approvals(message, link, approvers, attempt, now)?;
             }
         }
-        let mut counted = rules.filter(|(_, rule)| rule.is_counted());
-        counted.try_for_each(|(link, _)| self.check_link(link, attempt))
+        Ok(())
     }
 
     pub fn charge(&mut self) {
@@ -62,7 +66,9 @@ impl<'a, H: History> Counts<'a, H> {
 
     fn check_link(&mut self, link: &Link, attempt: Attempt<'_>) -> Step {
         let refuse = |code| Verdict::from(code).at_link(link.index());
-        let Some((index, rule)) = link.terms().rule_for(attempt.capability) else { return Ok(()) };
+        let counted =
+            link.terms().rule_for(attempt.capability).filter(|(_, rule)| rule.is_counted());
+        let Some((index, rule)) = counted else { return Ok(()) };
         if let Some(uses) = rule.uses
             && !self.add(Fact::uses(link, index), 1, uses)?
         {
@@ -94,9 +100,13 @@ impl<'a, H: History> Counts<'a, H> {
                 total
             }
         };
-        let total = total.checked_add(amount).filter(|&total| total <= limit);
-        self.charges.extend(total.map(|total| (fact, total)));
-        Ok(total.is_some())
+        let Some(total) = total.checked_add(amount) else { return Ok(false) };
+        // Few counts have had a refund, so it is looked up only where it decides.
+        let fits = total <= limit || total.saturating_sub(refunded(self.history, fact)?) <= limit;
+        if fits {
+            self.charges.push((fact, total));
+        }
+        Ok(fits)
     }
 
     /// Every approval that counts is spent, also beyond those needed, so none is left to reuse.
@@ -112,9 +122,7 @@ impl<'a, H: History> Counts<'a, H> {
         let mut refusal = Verdict::from(Code::ApprovalRequired);
         for approval in message.approvals() {
             let approver = approval.terms().issuer;
-            if !approvers.among.contains(&approver)
-                || !approves(approval, message, attempt.receiver)
-            {
+            if !approvers.among.contains(&approver) || !approves(approval, message, attempt) {
                 continue;
             }
             match self.check_approval(approval, link, attempt, now) {
@@ -160,7 +168,7 @@ impl Policy {
                 continue;
             };
             let stands = |approval: &Link| {
-                approves(approval, request, &self.identity)
+                approves(approval, request, Attempt::of(request, self.rules))
                     && !self.revocations.is_approval_revoked(approval, link, &self.identity)
                     && now.is_none_or(|now| self.check_validity(approval, now).is_ok())
             };
@@ -180,19 +188,24 @@ impl Policy {
 }
 
 /// Whether `approval` is someone else's message-scoped approval of this very message.
-fn approves(approval: &Link, message: Message<'_>, receiver: &Identity) -> bool {
+fn approves(approval: &Link, message: Message<'_>, attempt: Attempt<'_>) -> bool {
     let (terms, sender) = (approval.terms(), message.burst.route.sender);
-    let rule = check_reach(approval, receiver, &message.scope.capability);
+    let rule = check_reach(approval, attempt.receiver, attempt.capability);
     terms.is_approval
+        && !terms.is_unsupported()
         && terms.parent.is_none()
         && terms.holder == sender
         && terms.issuer != sender
         && terms.task == Some(message.scope.task)
         && rule.is_ok_and(|rule| {
             rule.uses == Some(1)
-                && rule.payload == Some(message.envelope.commitment)
+                && rule.payload.is_some_and(|exact| attempt.is_exactly(&exact))
                 && rule.arguments.is_none()
         })
+}
+
+pub(super) fn refunded(history: &impl History, count: Fact) -> Result<u64, HistoryError> {
+    Ok(history.latest(Fact::refunded(count))?.unwrap_or(0))
 }
 
 /// What is left of one counted rule.
@@ -219,8 +232,11 @@ pub fn remaining(
     let mut all = Vec::new();
     for link in chain.links() {
         let left = |fact, limit: u64| {
-            let is_reset = link.terms().issued < policy.counts_since;
-            Ok(if is_reset { 0 } else { limit.saturating_sub(history.latest(fact)?.unwrap_or(0)) })
+            if link.terms().issued < policy.counts_since {
+                return Ok(0);
+            }
+            let charged = history.latest(fact)?.unwrap_or(0);
+            Ok(limit.saturating_sub(charged.saturating_sub(refunded(history, fact)?)))
         };
         for (index, rule) in link.terms().rules.iter().enumerate() {
             if !rule.is_counted() || rule.audience != Some(policy.identity) {

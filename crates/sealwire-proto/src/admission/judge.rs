@@ -3,13 +3,15 @@
 use foldhash::HashMap;
 
 use super::counts::Counts;
+use super::keys::Keys;
 use super::{Attempt, Policy, UNLISTED, check_rules};
 use crate::burst::{Burst, Message};
 use crate::envelope::{Kind, RequestId, Scope};
+use crate::extension::Present;
 use crate::grant::Link;
-use crate::history::{Fact, History, HistoryError, Numbers, Stories};
+use crate::history::{Fact, History, HistoryError, Numbers};
 use crate::ledger::Ledger;
-use crate::payload::PayloadRef;
+
 use crate::record::Judgement;
 use crate::{Capability, Code, Digest, Identity, Position, Time, Verdict};
 
@@ -70,9 +72,8 @@ pub(crate) struct Judge<'a, H> {
     history: &'a H,
     now: Time,
     numbers: Numbers<'a, H>,
-    stories: Stories,
+    keys: Keys<'a, H>,
     counts: Counts<'a, H>,
-    bound_keys: HashMap<Fact, usize>,
     /// The next part of each call that has had a reply here, or `None` after its last.
     next_parts: HashMap<Position, Option<u64>>,
 }
@@ -88,9 +89,8 @@ impl<'a, H: History> Judge<'a, H> {
             history,
             now,
             numbers: Numbers::new(history),
-            stories: Stories::default(),
+            keys: Keys::new(policy, history, ledger.size()),
             counts: Counts::new(policy, history),
-            bound_keys: HashMap::default(),
             next_parts: HashMap::default(),
         }
     }
@@ -120,6 +120,7 @@ impl<'a, H: History> Judge<'a, H> {
         Ok(Judgement {
             counts: self.counts.into_totals(),
             shows_standing: self.shows_standing,
+            binds_task_keys: self.keys.has_bound_for_tasks().then_some(Present),
             ..judgement
         })
     }
@@ -147,6 +148,9 @@ impl<'a, H: History> Judge<'a, H> {
     }
 
     fn fresh(&mut self, message: Message<'a>) -> Step<Option<Position>> {
+        if message.envelope.extras().unknown.has_critical() {
+            return Err(Verdict::from(Code::UnsupportedVersion).in_field("extensions").into());
+        }
         match &message.envelope.kind {
             Kind::Request { .. } => self.request(message).map(|()| None),
             Kind::Reply { request, part, ending } => {
@@ -159,9 +163,8 @@ impl<'a, H: History> Judge<'a, H> {
                 Ok(Some(request))
             }
             Kind::Revoke(_) => {
-                let standing = self.policy.check_standing(message)?;
-                let is_current = |link| self.policy.check_validity(link, self.now).is_ok();
-                self.shows_standing |= standing.is_none_or(is_current);
+                let revoked = message.revoked().expect("it is a revocation");
+                self.shows_standing |= self.policy.check_standing(message, revoked, self.now)?;
                 Ok(None)
             }
         }
@@ -186,62 +189,47 @@ impl<'a, H: History> Judge<'a, H> {
         policy.check_times(message, self.now)?;
         self.shows_standing = true;
 
-        let payload = match message.payload_ref() {
-            Some(payload) => payload,
-            // A logged request can be judged again without its payload, if no rule looks into it.
-            None if !reads_payload(chain, capability) => {
-                PayloadRef { kind: message.envelope.payload_type, data: &[] }
-            }
-            None => return Err(Stop::Error(JudgeError::PayloadErased)),
-        };
-        let commitment = &message.envelope.commitment;
-        let attempt = Attempt { receiver: &policy.identity, capability, payload, commitment };
+        // A logged request can be judged again without its payload, if no rule looks into it.
+        if message.payload_ref().is_none() && reads_payload(chain, message, policy.rules) {
+            return Err(Stop::Error(JudgeError::PayloadErased));
+        }
+        let attempt = Attempt::of(message, policy.rules);
         let needs_rule = !capability.needs_no_rule();
         if needs_rule {
             check_rules(chain, attempt)
                 .map_err(|verdict| without_payload_keys(verdict, chain, capability))?;
         }
         let key = message.envelope.extras().key.as_ref();
-        let key = key
-            .map(|key| Fact::received_key(&message.burst.route.sender, &message.scope.task, key));
+        let key = key.map(|key| self.keys.check(message, key)).transpose()?;
+        if needs_rule {
+            self.charge(message, chain, attempt)?;
+        } else {
+            self.check_handler(capability)?;
+        }
         if let Some(key) = key {
-            self.check_key(message, key)?;
+            self.keys.bind(key, message);
         }
-        if needs_rule {
-            self.counts.check(message, chain, attempt, self.now)?;
-        }
-        policy.handlers.get(capability).ok_or(Code::NoHandler)?;
-
-        if needs_rule {
-            self.counts.charge();
-        }
-        self.bound_keys.extend(key.map(|key| (key, message.index)));
         Ok(())
     }
 
-    /// Step 8.
-    fn check_key(&mut self, message: Message<'_>, key: Fact) -> Step {
-        let repeats = |first: Message<'_>, position| {
-            message.payload_ref().ok_or(Stop::Error(JudgeError::PayloadErased))?;
-            let verdict = match first.repeated_by(&message.scope.capability, message.payload_ref())
-            {
-                Code::Retry => Code::Retry.into(),
-                code => Verdict::from(code).in_field("key"),
-            };
-            Err(Stop::Verdict(verdict, Some(position)))
-        };
-        if let Some(first) = self.bound_keys.get(&key).and_then(|&at| message.burst.message(at)) {
-            return repeats(first, Position::new(self.ledger.size(), first.index));
+    /// Step 9.
+    fn charge(&mut self, message: Message<'_>, chain: &Link, attempt: Attempt<'_>) -> Step {
+        self.counts.begin();
+        if self.policy.rules == 1 {
+            self.counts.check_approvers(message, chain, attempt, self.now)?;
         }
-        let Some(position) = self.history.latest(key)?.map(Position) else { return Ok(()) };
-        if position.entry() < self.history.archived()? {
-            return Err(Stop::Verdict(Verdict::from(Code::Erased).in_field("key"), Some(position)));
+        self.counts.check_limits(chain, attempt)?;
+        self.check_handler(attempt.capability)?;
+        // Last, so that nobody is asked to approve a call that could not pass.
+        if self.policy.rules >= 2 {
+            self.counts.check_approvers(message, chain, attempt, self.now)?;
         }
-        let first = self.history.logged(position)?;
-        if self.stories.get(self.history, &first)?.frees_key() {
-            return Ok(());
-        }
-        repeats(first.message(), position)
+        self.counts.charge();
+        Ok(())
+    }
+
+    fn check_handler(&self, capability: &Capability) -> Step {
+        self.policy.handlers.get(capability).map(drop).ok_or(Code::NoHandler.into())
     }
 
     fn reply(
@@ -287,15 +275,25 @@ impl<'a, H: History> Judge<'a, H> {
     }
 }
 
-fn reads_payload(chain: &Link, capability: &Capability) -> bool {
-    let mut rules = chain.ancestry().filter_map(|link| link.terms().rule_for(capability));
-    rules.any(|(_, it)| it.arguments.is_some() || it.budget.is_some() || it.approvers.is_some())
+fn reads_payload(chain: &Link, request: Message<'_>, version: u64) -> bool {
+    let may_be_equal = |exact| version >= 2 && exact != request.envelope.commitment;
+    let mut rules =
+        chain.ancestry().filter_map(|link| link.terms().rule_for(&request.scope.capability));
+    rules.any(|(_, rule)| {
+        rule.arguments.is_some()
+            || rule.budget.is_some()
+            || rule.approvers.is_some()
+            || rule.payload.is_some_and(may_be_equal)
+    })
 }
 
 /// A key that the rule does not list is part of the payload. A verdict outlives erasure and is shown
 /// in its neighbours' proofs, so it names only what the rule names.
 #[cold]
 fn without_payload_keys(verdict: Verdict, chain: &Link, capability: &Capability) -> Verdict {
+    if verdict.code != Code::ConstraintFailed {
+        return verdict;
+    }
     let link = verdict.link().and_then(|index| chain.links().nth(index));
     let rule = link.and_then(|link| link.terms().rule_for(capability));
     let (Some((_, rule)), Some(field)) = (rule, verdict.field()) else { return verdict };
@@ -312,16 +310,5 @@ impl Judgement {
         let count = burst.count();
         let (verdicts, about) = (vec![code.into(); count], vec![None; count]);
         Self { stale: count as u16, verdicts, about, ..Self::default() }
-    }
-}
-
-impl Message<'_> {
-    /// What a later request with this one's idempotency key is: `retry`, `conflict` or `erased`.
-    pub fn repeated_by(self, capability: &Capability, payload: Option<PayloadRef<'_>>) -> Code {
-        match self.payload_ref() {
-            None => Code::Erased,
-            first if first == payload && self.scope.capability == *capability => Code::Retry,
-            Some(_) => Code::Conflict,
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::{ConstraintError, words};
 use crate::cbor::{self, Malformed, Reader, Wire};
 use crate::limits::FIELD_SEGMENTS_MAX;
-use crate::value::{Key, Quoted, ValueRef, is_bare_in_key};
+use crate::value::{Key, Number, Quoted, ValueRef, is_bare_in_key};
 
 /// An argument, perhaps nested: `options.mode`. A key that is not a plain word is quoted
 /// (`labels."app.kind"`), and `[]` stands for every item of a list (`files[].path`).
@@ -28,9 +28,12 @@ impl Field {
         })
     }
 
-    /// The unsigned integer here, to charge to a budget.
+    /// The whole number here, 0 or more, to charge to a budget.
     pub fn amount(&self, args: ValueRef) -> Option<u64> {
-        self.get(args)?.unsigned()
+        match self.get(args)?.number()?.normal() {
+            Number::Unsigned(amount) => Some(amount),
+            _ => None,
+        }
     }
 
     /// Whether the field has no `[]`, which a budget's field must not have.

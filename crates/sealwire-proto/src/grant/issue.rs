@@ -2,9 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Approvers, Body, Budget, Grant, Link, Rule, SealedTree, Terms};
+use super::shedding::check_shedding;
+use super::{Approvers, Body, Budget, CountName, Grant, Link, Rule, SealedTree, Terms};
 use crate::cbor::Wire;
 use crate::constraint::{Arguments, Condition, Constraint, Field};
+use crate::extension::Extensions;
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_BYTES_MAX, GRANT_SALTS_MAX, SEAL_GRANTS_MAX};
 use crate::merkle::{Tree, leaf_hash};
 use crate::payload::{PayloadRef, Salt};
@@ -23,7 +25,10 @@ pub struct IssueError {
     pub remedy: String,
 }
 
-fn fail<T>(problem: impl Into<String>, remedy: impl Into<String>) -> Result<T, IssueError> {
+pub(super) fn fail<T>(
+    problem: impl Into<String>,
+    remedy: impl Into<String>,
+) -> Result<T, IssueError> {
     Err(IssueError { problem: problem.into(), remedy: remedy.into() })
 }
 
@@ -55,6 +60,10 @@ pub struct RuleDraft {
     /// The one payload allowed, and the salt to commit to it with if that is already fixed.
     pub payload: Option<(Payload, Option<Salt>)>,
     pub approvers: Option<Approvers>,
+    /// Names its own uses and budget. It then inherits neither.
+    pub count: Option<CountName>,
+    /// It may leave out limits of a wider pattern in the same grant.
+    pub overrides: bool,
 }
 
 impl Draft {
@@ -83,7 +92,13 @@ impl RuleDraft {
             budget: None,
             payload: None,
             approvers: None,
+            count: None,
+            overrides: false,
         }
+    }
+
+    pub fn is_counted(&self) -> bool {
+        self.uses.is_some() || self.budget.is_some()
     }
 }
 
@@ -163,13 +178,19 @@ impl Draft {
         let mut rules = match above {
             Some(above) if self.rules.is_empty() => {
                 let mut rules = above.rules.clone();
-                rules.iter_mut().try_for_each(|rule| rule.check_satisfiable(self.holder))?;
+                for rule in &mut rules {
+                    // The parent's link is charged under that name already.
+                    rule.count = None;
+                    rule.unknown = Extensions::NONE;
+                    rule.check_satisfiable(self.holder)?;
+                }
                 rules
             }
             None if self.rules.is_empty() => {
                 return fail("this grant allows nothing", "name a pattern to allow");
             }
             _ => {
+                check_shedding(&self.rules)?;
                 // Collecting results would leave room for four rules in every grant.
                 let mut rules = Vec::with_capacity(self.rules.len());
                 for rule in self.rules {
@@ -183,6 +204,7 @@ impl Draft {
             let problem = format!("two rules have the pattern {}", pair[0].pattern);
             return fail(problem, "only one can apply, so merge them or issue two grants");
         }
+        check_one_keeper(&rules)?;
         // A rule cannot bind its own issuer, who could as well issue another.
         if depth > 0 && self.holder != issuer {
             check_no_self_approval(self.holder, &rules, parent.as_ref())?;
@@ -201,6 +223,7 @@ impl Draft {
             principal: self.principal,
             is_approval: self.is_approval,
             rules,
+            unknown: Extensions::NONE,
         });
         if let Err(malformed) = body.terms.check() {
             return fail(malformed.0, "see the limits in docs/protocol.md");
@@ -300,6 +323,23 @@ fn check_parent(parent: &Grant, issuer: Identity, now: Time) -> Result<(), Issue
     }
 }
 
+/// Patterns that share a count may inherit different audiences, each of which would count alone.
+fn check_one_keeper(rules: &[Rule]) -> Result<(), IssueError> {
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.count.is_some()) {
+        let is_apart = |other: &&Rule| other.count == rule.count && other.audience != rule.audience;
+        if let Some(other) = rules[..index].iter().find(is_apart) {
+            return fail(
+                format!(
+                    "{} and {} share a count, and hold at different receivers",
+                    other.pattern, rule.pattern
+                ),
+                "one receiver keeps a count, so give each a rule of its own",
+            );
+        }
+    }
+    Ok(())
+}
+
 /// An approver who may delegate could hand the grant to a second key, and approve that key's calls.
 fn check_no_self_approval(
     holder: Identity,
@@ -332,9 +372,19 @@ impl RuleDraft {
         salts: &mut Vec<Salt>,
         random: &mut impl FnMut() -> [u8; 16],
     ) -> Result<Rule, IssueError> {
-        let Self { pattern, arguments, audience, uses, budget, payload, approvers } = self;
-        let mut rule =
-            Rule { pattern, arguments, audience, uses, budget, payload: None, approvers };
+        let Self { pattern, arguments, audience, uses, budget, payload, approvers, count, .. } =
+            self;
+        let mut rule = Rule {
+            pattern,
+            arguments,
+            audience,
+            uses,
+            budget,
+            payload: None,
+            approvers,
+            count,
+            unknown: Extensions::NONE,
+        };
         if let Some(parent) = parent {
             let covering = parent.rules.iter().filter(|above| above.pattern.covers(&rule.pattern));
             let Some(above) = covering.max_by_key(|above| above.pattern.specificity()) else {
@@ -392,9 +442,13 @@ impl Rule {
             self.arguments = Some(narrow(self.arguments.take())?);
         }
         self.audience = self.audience.or(parent.audience);
-        self.uses = self.uses.or(parent.uses);
-        self.budget =
-            self.budget.take().or_else(|| parent.budget.as_ref().filter(|_| !is_exact).cloned());
+        // A named count outlives the parent, whose own limits bind it anyway.
+        if self.count.is_none() {
+            self.uses = self.uses.or(parent.uses);
+            if self.budget.is_none() && !is_exact {
+                self.budget = parent.budget.clone();
+            }
+        }
         self.approvers = self.approvers.take().or_else(|| parent.approvers.clone());
         self.payload = parent.payload;
         Ok(())
@@ -424,9 +478,9 @@ impl Rule {
         match self.payload {
             None => {
                 salts.push(salt);
-                Ok(payload.commitment(&salt))
+                Ok(payload.normal_commitment(&salt))
             }
-            Some(fixed) if salts.iter().any(|salt| payload.commitment(salt) == fixed) => Ok(fixed),
+            Some(fixed) if salts.iter().any(|salt| payload.opens(&fixed, salt)) => Ok(fixed),
             Some(_) => fail("the parent allows only another exact payload", STAY_WITHIN),
         }
     }

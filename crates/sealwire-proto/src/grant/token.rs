@@ -7,10 +7,13 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::bundle::LoneChain;
 use super::{Chain, Terms};
+use crate::admission::{Attempt, check_rules};
 use crate::cbor::{Malformed, Wire};
-use crate::limits::GRANT_SALTS_MAX;
+use crate::limits::{GRANT_SALTS_MAX, RULES};
 use crate::payload::{PayloadRef, Salt};
-use crate::{Capability, Digest, Identity, ParseError, TaskId, Time, Verifier, wire_struct};
+use crate::{
+    Capability, Digest, Identity, ParseError, TaskId, Time, Verdict, Verifier, wire_struct,
+};
 
 const LABEL: &str = "sealwire-grant";
 
@@ -23,7 +26,7 @@ pub struct Grant {
     /// They open the commitments of the chain's exact payloads, and are not signed.
     salts: Vec<Salt>,
 }
-wire_struct!(Grant { chain, salts } where Grant::check_salts);
+wire_struct!(Grant { chain, salts } where Grant::check);
 crate::serde_as_text!(Grant);
 
 impl Grant {
@@ -82,8 +85,14 @@ impl Grant {
         Ok(salts)
     }
 
-    fn check_salts(&self) -> Result<(), Malformed> {
-        if self.salts.len() > GRANT_SALTS_MAX { Err(Malformed("too many salts")) } else { Ok(()) }
+    fn check(&self) -> Result<(), Malformed> {
+        if self.salts.len() > GRANT_SALTS_MAX {
+            Err(Malformed("too many salts"))
+        } else if self.chain().ancestry().any(|link| link.terms().is_unsupported()) {
+            Err(crate::UNSUPPORTED_VERSION)
+        } else {
+            Ok(())
+        }
     }
 
     /// The salt that `payload` must be sent with, if this grant names an exact payload. It
@@ -95,17 +104,22 @@ impl Grant {
         if let [only] = self.salts[..] {
             return Some(only);
         }
-        self.salts.iter().copied().find(|salt| payload.commitment(salt) == exact)
+        self.salts.iter().copied().find(|salt| payload.opens(&exact, salt))
     }
 
-    /// What `payload` commits to with [that salt](Self::salt_for).
+    /// Whether every link's rule lets this call through. Time, counts and approvals are not asked.
     #[doc(hidden)]
-    pub fn commitment_for(
+    pub fn check_rules(
         &self,
+        receiver: &Identity,
         capability: &Capability,
         payload: PayloadRef<'_>,
-    ) -> Option<Digest> {
-        self.salt_for(capability, payload).map(|salt| payload.commitment(&salt))
+    ) -> Result<(), Verdict> {
+        let salt = self.salt_for(capability, payload);
+        let salt = salt.as_ref();
+        let attempt =
+            Attempt { receiver, capability, payload, commitment: None, salt, rules: RULES };
+        check_rules(self.chain(), attempt)
     }
 
     /// Fails unless each link bears its issuer's seal.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Ledger;
+use crate::admission::is_charged;
 use crate::burst::Message;
 use crate::envelope::Kind;
 use crate::record::{Entry, Logged, Received, Sent};
-use crate::{Position, wire_enum, wire_struct};
+use crate::{Ending, Position, wire_enum, wire_struct};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -39,7 +40,11 @@ struct OpenBurst {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Inbox(BTreeMap<u64, OpenBurst>);
+pub(super) struct Inbox {
+    bursts: BTreeMap<u64, OpenBurst>,
+    /// Requests that have ended safe to retry, and have not had their charges back yet.
+    pub refundable: BTreeMap<Position, Logged>,
+}
 
 impl Inbox {
     /// Whether the burst had any request to open.
@@ -65,17 +70,17 @@ impl Inbox {
     ) -> bool {
         let open = requests.iter().flatten().count();
         if open > 0 {
-            self.0.insert(number, OpenBurst { entry, requests, open });
+            self.bursts.insert(number, OpenBurst { entry, requests, open });
         }
         open > 0
     }
 
     pub fn bursts(&self) -> Vec<(u64, Vec<Option<OpenRequest>>)> {
-        self.0.iter().map(|(&number, burst)| (number, burst.requests.clone())).collect()
+        self.bursts.iter().map(|(&number, burst)| (number, burst.requests.clone())).collect()
     }
 
     fn change(&mut self, request: Position, change: impl FnOnce(&mut OpenRequest)) {
-        let burst = self.0.get_mut(&request.entry());
+        let burst = self.bursts.get_mut(&request.entry());
         if let Some(Some(open)) = burst.and_then(|burst| burst.requests.get_mut(request.index())) {
             change(open);
         }
@@ -92,19 +97,29 @@ impl Inbox {
         });
     }
 
-    pub fn close(&mut self, request: Position) {
-        let Some(burst) = self.0.get_mut(&request.entry()) else { return };
+    pub fn close(&mut self, request: Position, ending: Ending) {
+        let Some(burst) = self.bursts.get_mut(&request.entry()) else { return };
         let closed = burst.requests.get_mut(request.index()).and_then(Option::take);
         burst.open -= usize::from(closed.is_some());
+        // A joined request was charged nothing.
+        if ending.safe_to_retry
+            && closed.is_some_and(|open| !matches!(open.progress, Progress::Joined(_)))
+            && let Some(logged) = Logged::new(request, burst.entry.clone())
+            && is_charged(logged.message())
+        {
+            self.refundable.insert(request, logged);
+        }
         if burst.open == 0 {
-            self.0.remove(&request.entry());
+            self.bursts.remove(&request.entry());
         }
     }
 
     pub fn note_replies(&mut self, sent: &Sent) {
         for (message, about) in sent.messages() {
             match (&message.envelope.kind, about) {
-                (Kind::Reply { ending: Some(_), .. }, Some(request)) => self.close(request),
+                (Kind::Reply { ending: Some(ending), .. }, Some(request)) => {
+                    self.close(request, *ending)
+                }
                 (Kind::Reply { .. }, Some(request)) => self.change(request, |open| open.parts += 1),
                 _ => {}
             }
@@ -112,7 +127,8 @@ impl Inbox {
     }
 
     pub fn orphan_claims(&mut self) {
-        let requests = self.0.values_mut().flat_map(|burst| burst.requests.iter_mut().flatten());
+        let requests =
+            self.bursts.values_mut().flat_map(|burst| burst.requests.iter_mut().flatten());
         for request in requests.filter(|request| request.progress == Progress::Claimed) {
             request.progress = Progress::Orphaned;
         }
@@ -122,7 +138,7 @@ impl Inbox {
 impl Ledger {
     #[inline]
     pub fn open_request(&self, request: Position) -> Option<(Message<'_>, &OpenRequest)> {
-        let burst = self.inbox.0.get(&request.entry())?;
+        let burst = self.inbox.bursts.get(&request.entry())?;
         let open = burst.requests.get(request.index())?.as_ref()?;
         Some((burst.entry.burst()?.message(request.index())?, open))
     }
@@ -130,7 +146,7 @@ impl Ledger {
     /// An open request that may outlive the borrow of the ledger.
     #[inline]
     pub fn logged_request(&self, request: Position) -> Option<Logged> {
-        Logged::new(request, self.inbox.0.get(&request.entry())?.entry.clone())
+        Logged::new(request, self.inbox.bursts.get(&request.entry())?.entry.clone())
     }
 
     /// The open requests of entries from `first_entry` on, in the order in which they came.
@@ -138,7 +154,7 @@ impl Ledger {
         &self,
         first_entry: u64,
     ) -> impl Iterator<Item = (Position, Message<'_>, &OpenRequest)> {
-        self.inbox.0.range(first_entry..).flat_map(|(&number, burst)| {
+        self.inbox.bursts.range(first_entry..).flat_map(|(&number, burst)| {
             burst.requests.iter().enumerate().filter_map(move |(index, open)| {
                 let open = open.as_ref()?;
                 Some((Position::new(number, index), burst.entry.burst()?.message(index)?, open))

@@ -3,7 +3,8 @@
 
 use bytes::Bytes;
 
-use super::{Ledger, OpenRequest, OwnRevocation};
+use super::{Ledger, OpenRequest, Telling};
+use crate::admission::EarlierKeys;
 use crate::cbor::Wire;
 use crate::clock::Clock;
 use crate::history::{History, HistoryError};
@@ -20,7 +21,12 @@ struct Snapshot {
     roots: Vec<(Identity, Pattern)>,
     handlers: Vec<Pattern>,
     revocations: Revocations,
-    own_revocations: Vec<(u64, OwnRevocation)>,
+    tellings: Vec<(Position, Telling)>,
+    trust_removals: Vec<(Identity, Time)>,
+    rules: u64,
+    earlier_keys: EarlierKeys,
+    grants_since: Time,
+    refundable: Vec<Position>,
     clock: Clock,
     counts_since: Time,
     inbox: Vec<(u64, Vec<Option<OpenRequest>>)>,
@@ -37,7 +43,12 @@ wire_struct!(Snapshot {
     roots,
     handlers,
     revocations,
-    own_revocations,
+    tellings,
+    trust_removals,
+    rules,
+    earlier_keys,
+    grants_since,
+    refundable,
     clock,
     counts_since,
     inbox,
@@ -72,7 +83,12 @@ impl Ledger {
             roots: self.policy.roots(),
             handlers: self.policy.handlers.patterns(),
             revocations: self.policy.revocations.clone(),
-            own_revocations: self.revocations.0.clone().into_iter().collect(),
+            tellings: self.tellings.all.clone().into_iter().collect(),
+            trust_removals: self.trust_removals.clone().into_iter().collect(),
+            rules: self.policy.rules,
+            earlier_keys: self.policy.earlier_keys.clone(),
+            grants_since: self.policy.grants_since,
+            refundable: self.inbox.refundable.keys().copied().collect(),
             clock: self.policy.clock.clone(),
             counts_since: self.policy.counts_since,
             inbox: self.inbox.bursts(),
@@ -91,12 +107,21 @@ impl Ledger {
         let mut ledger = Self::blank(snapshot.identity, snapshot.log);
         (ledger.size, ledger.durable) = (snapshot.size, snapshot.size);
         ledger.rolled_back = snapshot.rolled_back;
-        ledger.revocations.0 = snapshot.own_revocations.into_iter().collect();
+        ledger.trust_removals = snapshot.trust_removals.into_iter().collect();
+        for (place, telling) in snapshot.tellings {
+            ledger.tellings.insert(place, telling);
+        }
+        for request in snapshot.refundable {
+            ledger.inbox.refundable.insert(request, history.logged(request)?);
+        }
         let policy = &mut ledger.policy;
         policy.set_roots(&snapshot.roots);
         policy.handlers = snapshot.handlers.into_iter().map(|pattern| (pattern, ())).collect();
         (policy.revocations, policy.clock) = (snapshot.revocations, snapshot.clock);
         policy.counts_since = snapshot.counts_since;
+        policy.grants_since = snapshot.grants_since;
+        policy.rules = snapshot.rules;
+        policy.earlier_keys = snapshot.earlier_keys;
 
         for (number, requests) in snapshot.inbox {
             ledger.inbox.insert(number, history.entry(number)?, requests);

@@ -8,7 +8,7 @@ use sealwire_proto::history::Row;
 use sealwire_proto::record::{Event, Loss, Part, Sent};
 use sealwire_proto::revocation::Target;
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{Code, Digest, Head, LogId, Outcome, Position, TaskId, Version};
+use sealwire_proto::{Code, Digest, Head, LogId, Outcome, Position, TaskId};
 use serde_json::json;
 
 use crate::forge::*;
@@ -148,7 +148,8 @@ fn keys_names_digests_and_frames() {
     let link = |link: &sealwire_proto::grant::Link| json!({"terms": hex(link.terms()), "digest": link.digest()});
 
     let proof = receipt(&long_log(), 3, &[3]);
-    let hellos = [None, Some(proof.head)].map(|held| hex(&Hello { version: Version, held }));
+    let hellos =
+        [None, Some(proof.head)].map(|held| hex(&Hello { features: None, ..Hello::new(held) }));
     let answers = [
         Answer::Receipt(proof.into()),
         Answer::Rejected(Code::BadSignature.into()),

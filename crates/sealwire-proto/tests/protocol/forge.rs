@@ -55,6 +55,8 @@ pub fn rule(pattern: &str) -> Rule {
         budget,
         payload,
         approvers,
+        count: None,
+        unknown: Default::default(),
     }
 }
 
@@ -92,6 +94,7 @@ pub fn link(
         principal: None,
         is_approval: false,
         rules: vec![rule("notes.*")],
+        unknown: Default::default(),
     };
     change(&mut terms);
     Grant::forge(issuer.key(), terms, parent.cloned())

@@ -6,7 +6,7 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::limits::{BURST_BYTES_MAX, SECTION_BYTES_MAX};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{Code, Head, Identity, Version};
+use sealwire_proto::{Code, Head, Identity};
 use serde_json::{Value, json};
 
 use crate::encodings::long_log;
@@ -90,7 +90,7 @@ fn hellos() -> Value {
         ("an empty head", "820180"),
         ("a byte after the end", "8201f600"),
     ];
-    let valid = hex(&Hello { version: Version, held: None });
+    let valid = hex(&Hello { features: None, ..Hello::new(None) });
     let cases = cases.map(|(name, input)| (name, input.into()));
     refused(|text| Hello::decode(&unhex(text)).is_ok(), &valid, &cases)
 }

@@ -16,7 +16,7 @@ fn described(ledger: &Ledger) -> Vec<String> {
         format!("{:?}", (policy.roots(), policy.handlers(), revoked, ledger.rolled_back())),
         format!("{:?}", (ledger.onward_calls(), ledger.decide_overdue(at(99 * DAY)))),
     ];
-    let revocations = ledger.own_revocations().iter();
+    let revocations = ledger.tellings().iter();
     lines.extend(revocations.map(|(number, own)| format!("{number} {:?}", own.encode())));
     lines.extend(
         ledger.open_requests(0).map(|(at, it, open)| format!("{at} {} {open:?}", it.digest())),

@@ -123,6 +123,7 @@ impl Node {
                 Ok(Some((part, digest, write_archive(&reader, &header, &to)?)))
             });
             let Some((part, digest, file)) = copied.await? else { return Ok(archived) };
+            self.keep_outflows(part).await?;
             // A crash before this commit leaves only a copy, which the next archiving replaces.
             let (answer, is_archived) = oneshot::channel();
             self.queue().push(Command::run(move |writer| {

@@ -20,11 +20,12 @@ pub struct CallHandle {
     pub(crate) node: Node,
     pub(crate) position: Position,
     pub(crate) timeout: Duration,
+    pub(crate) is_delegated: bool,
 }
 
 impl CallHandle {
     pub(crate) fn new(node: Node, position: Position) -> Self {
-        Self { node, position, timeout: CALL_TIMEOUT }
+        Self { node, position, timeout: CALL_TIMEOUT, is_delegated: false }
     }
 
     /// The request's place in this node's log.
@@ -81,7 +82,8 @@ impl CallHandle {
     ) -> Result<Payload> {
         let (waiter, report) = Waiter::once(self.node.issuer().now() + self.timeout);
         self.node.queue().push(Command::run(move |writer| act(writer, waiter)));
-        self.node.interpret(report.await.map_err(|_| self.node.queue().why_stopped())?, || None)
+        let report = report.await.map_err(|_| self.node.queue().why_stopped())?;
+        self.node.interpret(report, || None, self.is_delegated)
     }
 }
 

@@ -52,7 +52,7 @@ impl<R: FromPayload> Replies<R> {
         let Source::Live(reports, _) = &mut source else { unreachable!("it is live") };
         match reports.recv().await.ok_or_else(|| node.queue().why_stopped())? {
             Report::Logged(position) => {
-                Ok(Self { until, source, ..Self::from_log(node.call_at(position)) })
+                Ok(Self { until, source, ..Self::from_log(submission.handle(position)) })
             }
             report => Err(submission.interpret(report).err().unwrap_or(Error::Stopped)),
         }
@@ -93,7 +93,12 @@ impl<R: FromPayload> Replies<R> {
         if is_last {
             (self.source, self.from_log) = (Source::Ended, VecDeque::new());
         }
-        Some((report.and_then(|report| self.call.node.interpret(report, || None)), is_last))
+        Some((
+            report.and_then(|report| {
+                self.call.node.interpret(report, || None, self.call.is_delegated)
+            }),
+            is_last,
+        ))
     }
 
     /// As a `futures` stream.

@@ -3,6 +3,7 @@
 use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
 use sealwire_proto::burst::Message;
 use sealwire_proto::envelope::{Kind, Scope};
+use sealwire_proto::limits::RULES;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};
 
@@ -13,6 +14,22 @@ impl Node {
     /// What the writer's last word on a request means. `subject` gives its receiver and scope, for a
     /// report that does not name them.
     pub(crate) fn interpret(
+        &self,
+        report: Report,
+        subject: impl FnOnce() -> Option<(Identity, Scope)>,
+        is_delegated: bool,
+    ) -> Result<Payload> {
+        self.read_report(report, subject).map_err(|mut error| {
+            match &mut error {
+                Error::Refused(refusal) => refusal.is_delegated = is_delegated,
+                Error::Failed(failure) => failure.is_delegated = is_delegated,
+                _ => {}
+            }
+            error
+        })
+    }
+
+    fn read_report(
         &self,
         report: Report,
         subject: impl FnOnce() -> Option<(Identity, Scope)>,
@@ -70,7 +87,9 @@ impl Node {
         match ending.outcome {
             Outcome::Done => Ok(payload),
             Outcome::Failed => {
-                Err(Error::Failed(HandlerError { payload, safe_to_retry: ending.safe_to_retry }))
+                let mut failure = HandlerError::with_payload(payload);
+                failure.safe_to_retry = ending.safe_to_retry;
+                Err(Error::Failed(failure))
             }
             Outcome::Cancelled => Err(Error::Cancelled),
             Outcome::Interrupted => Err(Error::Interrupted),
@@ -80,8 +99,6 @@ impl Node {
 
 /// The receiver logs no key of the payload, so the caller finds the unlisted one itself.
 fn name_unlisted(verdict: &Verdict, message: Message<'_>) -> Option<Verdict> {
-    let payload = message.payload_ref().filter(|_| verdict.field() == Some(UNLISTED))?;
-    let (receiver, commitment) = (&message.burst.route.receiver, &message.envelope.commitment);
-    let attempt = Attempt { receiver, capability: &message.scope.capability, payload, commitment };
-    check_rules(message.scope.chain.as_ref()?, attempt).err()
+    message.payload_ref().filter(|_| verdict.field() == Some(UNLISTED))?;
+    check_rules(message.scope.chain.as_ref()?, Attempt::of(message, RULES)).err()
 }

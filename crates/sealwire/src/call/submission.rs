@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use sealwire_proto::admission::{Attempt, check_rules};
+use sealwire_proto::admission::check_reach;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::{Extras, Kind, Scope};
 use sealwire_proto::grant::Grant;
 use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
-use sealwire_proto::{Capability, Code, Payload, Time};
+use sealwire_proto::{Capability, Code, Payload, Position, Time, check_name};
 
 use crate::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
 use crate::text::is_traceparent;
@@ -107,7 +107,7 @@ impl Submission {
     /// Waits for this node's own log.
     pub async fn log(mut self: Box<Self>, mode: Mode) -> Result<CallHandle> {
         match self.report(mode).await? {
-            Report::Logged(position) => Ok(self.task.node().call_at(position)),
+            Report::Logged(position) => Ok(self.handle(position)),
             report => Err(self.interpret(report).err().unwrap_or(Error::Stopped)),
         }
     }
@@ -119,9 +119,21 @@ impl Submission {
     }
 
     pub fn interpret(&self, report: Report) -> Result<Payload> {
-        self.task
-            .node()
-            .interpret(report, || Some((self.peer.identity(), self.scope(self.authority()))))
+        let subject = || Some((self.peer.identity(), self.scope(self.authority())));
+        self.task.node().interpret(report, subject, self.is_delegated())
+    }
+
+    /// A handle to this request, once it is in the log.
+    pub fn handle(&self, position: Position) -> CallHandle {
+        CallHandle { is_delegated: self.is_delegated(), ..self.task.node().call_at(position) }
+    }
+
+    /// Whether it is sent under a grant that a handler's caller delegated.
+    fn is_delegated(&self) -> bool {
+        let is_the_tasks = |chosen: &Grant| {
+            self.task.grants().iter().any(|grant| grant.digest() == chosen.digest())
+        };
+        self.task.0.is_delegated && self.grant.as_ref().is_none_or(is_the_tasks)
     }
 
     /// Returns the time until which the caller waits.
@@ -133,8 +145,9 @@ impl Submission {
         let scope = self.scope(Some(grant));
         let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
         let opens = |approval: &&Grant| {
-            let commitment = approval.commitment_for(&self.capability, self.payload.view());
-            approval.terms().rules.iter().any(|rule| rule.payload == commitment)
+            let Some(salt) = salt_for(approval) else { return false };
+            let mut exact = approval.terms().rules.iter().filter_map(|rule| rule.payload);
+            exact.any(|exact| self.payload.view().opens(&exact, &salt))
         };
         let (granted, approved) =
             (salt_for(grant), self.approvals.iter().find(opens).and_then(salt_for));
@@ -188,10 +201,15 @@ impl Submission {
             extras.cause = Some(cause.digest);
             extras.traceparent = extras.traceparent.or_else(|| cause.traceparent.clone());
         }
-        if extras.key.as_deref() == Some("") {
-            return Err(Error::Invalid(
-                "an idempotency key is empty; name the step, or give no key".into(),
-            ));
+        if let Some(key) = &extras.key {
+            check_name("an idempotency key", key)?;
+            if self.task.0.is_unnamed {
+                return Err(Error::Invalid(
+                    "a key in a task with no name could never be found again, so the step would run \
+                     twice; name the task, or give no key"
+                        .into(),
+                ));
+            }
         }
         unsealed.extras = (extras != Extras::NONE).then(|| Box::new(extras));
         self.delegated.iter().for_each(|grant| unsealed.delegate(grant.chain()));
@@ -210,15 +228,19 @@ impl Submission {
     /// Of several grants, the first that allows this call. If none does, the receiver says why.
     fn authority(&self) -> Option<&Grant> {
         let grants = self.task.grants();
+        let receiver = &self.peer.identity();
+        if let (None, Some(handover)) = (&self.grant, &self.task.0.handover)
+            && !self.delegated.is_empty()
+            && check_reach(grants[0].chain(), receiver, &self.capability).is_err()
+        {
+            return Some(handover);
+        }
         if self.grant.is_some() || grants.len() < 2 {
             return self.grant.as_ref().or(grants.first());
         }
         let (now, payload) = (self.task.node().issuer().now(), self.payload.view());
         let allows = |grant: &&Grant| {
-            let commitment = grant.commitment_for(&self.capability, payload);
-            let (receiver, commitment) = (&self.peer.identity(), &commitment.unwrap_or_default());
-            let attempt = Attempt { receiver, capability: &self.capability, payload, commitment };
-            grant.expires() > now && check_rules(grant.chain(), attempt).is_ok()
+            grant.expires() > now && grant.check_rules(receiver, &self.capability, payload).is_ok()
         };
         let names_it = |grant: &&Grant| grant.terms().rule_for(&self.capability).is_some();
         grants.iter().find(allows).or_else(|| grants.iter().find(names_it)).or(grants.first())

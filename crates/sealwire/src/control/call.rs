@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sealwire_proto::admission::Policy;
+use sealwire_proto::check_name;
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use serde::{Deserialize, Serialize};
@@ -63,6 +64,9 @@ struct Purpose<'a> {
 impl Origin {
     fn open(self, node: &Node, purpose: Purpose<'_>) -> Result<Task> {
         let own = node.identity();
+        if let Some(name) = &self.task {
+            check_name("a task's name", name)?;
+        }
         let ended =
             || Error::Invalid("the request that this command was started for has ended".into());
         let request = self.request.filter(|(receiver, _)| *receiver == own);
@@ -90,7 +94,7 @@ impl Origin {
         let id = TaskId::named(own, &name);
         if let Some(standing) = self.grants.first() {
             check_standing(node, standing, id, &purpose)?;
-            return TaskBuilder::new(node.clone(), &name, cause).under(standing).open();
+            return TaskBuilder::new(node.clone(), Some(&name), cause).under(standing).open();
         }
         // It must still hold at a receiver whose clock is ahead.
         let grant = node.grant(own).task(&name).ttl(purpose.ttl.saturating_add(CLOCK_TOLERANCE));

@@ -46,6 +46,12 @@ impl From<Error> for Failure {
             Error::Interrupted => FailureKind::Interrupted,
             Error::Undelivered { .. } => FailureKind::Undelivered,
             Error::Unknown { call, .. } => FailureKind::Unknown(Some(call.position())),
+            Error::RevocationIncomplete { revocation, .. } => match revocation.refused.first() {
+                Some((_, code)) if revocation.pending.is_empty() => {
+                    FailureKind::Refused(*code, None)
+                }
+                _ => FailureKind::Undelivered,
+            },
             Error::Command(failure) => failure.kind.clone(),
             _ => FailureKind::Other,
         };

@@ -2,28 +2,28 @@
 
 use std::time::Duration;
 
+use sealwire_proto::check_name;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::revocation::standing::Seen;
-use crate::runtime::blocking;
-use crate::{Error, Grant, Identity, Node, Result, Revocation, TaskId};
+use crate::clock::Clock;
+use crate::{Error, Grant, Result, Revocation, TaskId};
 
 /// What a [`Revoke`] names. Identities may be aliases.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RevokeTarget {
     Grants(Vec<Grant>),
-    /// A task's name or UUID, and its originator unless that is this identity.
+    /// A task's name or UUID, and its originator if the name alone does not say.
     Task(String, Option<String>),
     Identity(String),
 }
 
-/// Revokes, waits for the receipts, and yields how far each revocation has got.
+/// Revokes, waits for the receipts, and yields how far each revocation has got, also if it fails.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Revoke {
     pub target: RevokeTarget,
-    /// Peers to tell besides the audiences, or the known peers.
+    /// Peers to tell besides those who can hold what it ends.
     pub notify: Vec<String>,
     pub timeout: Duration,
 }
@@ -37,12 +37,12 @@ impl Command for Revoke {
         let revokes = match &self.target {
             RevokeTarget::Grants(grants) => grants.iter().map(|grant| node.revoke(grant)).collect(),
             RevokeTarget::Identity(name) => vec![node.revoke_identity(name)],
-            RevokeTarget::Task(name, originator) => {
-                let originator = match originator {
-                    Some(originator) => node.resolve(originator)?.identity(),
-                    None => own_unless_anothers(&node, name).await?,
-                };
-                vec![node.revoke_task(TaskId::named(originator, name))]
+            RevokeTarget::Task(name, None) => vec![node.revoke_task_named(name)],
+            RevokeTarget::Task(name, Some(originator)) => {
+                let originator = node.resolve(originator)?.identity();
+                vec![
+                    node.revoke_task(TaskId::named(originator, check_name("a task's name", name)?)),
+                ]
             }
         };
         // Together, so that a peer that is away is waited for once, and one mistake stops no other.
@@ -53,38 +53,26 @@ impl Command for Revoke {
                 .timeout(self.timeout)
                 .into_future()
         });
-        let mut mistake = Ok(());
-        for revocation in futures_util::future::join_all(revokes).await {
-            match revocation {
+        let mut errors = Vec::new();
+        for result in futures_util::future::join_all(revokes).await {
+            match result {
                 Ok(revocation) => output.send(revocation).await?,
-                Err(error) => mistake = mistake.and(Err(error)),
+                Err(error) => {
+                    if let Error::RevocationIncomplete { revocation, .. } = &error {
+                        output.send((**revocation).clone()).await?;
+                    }
+                    errors.push(error);
+                }
             }
         }
-        mistake
-    }
-}
-
-/// Revoking its own task of another's name would look like success, and stop nothing.
-async fn own_unless_anothers(node: &Node, name: &str) -> Result<Identity> {
-    let (task, own) = (TaskId::uuid_of(name), node.identity());
-    let originators = Seen::search(node, Some(task)).await?.originators;
-    if let (true, Some(directory)) = (originators.is_empty(), node.core.builder.directory.clone()) {
-        return match blocking(move || directory.possible_originators(task, own)).await?[..] {
-            [] => Ok(own),
-            [only] => Ok(only),
-            _ => Err(Error::Invalid(format!(
-                "this identity has begun no task {name:?}, and several hold standing grants from it; \
-                 say whose task you mean with `--originator`"
-            ))),
+        // A mistake matters most, and then a peer that is away.
+        let rank = |error: &Error| match error {
+            Error::RevocationIncomplete { revocation, .. } => {
+                1 + u8::from(revocation.pending.is_empty())
+            }
+            _ => 0,
         };
-    }
-    match originators.first().filter(|_| !originators.contains(&node.identity())) {
-        None => Ok(node.identity()),
-        Some(other) => Err(Error::Invalid(format!(
-            "the task {name:?} that is known here was originated by {other}, and only its \
-             originator or an issuer above can revoke it elsewhere. Revoke a grant that you issued \
-             in it, or say whose task you mean with `--originator`"
-        ))),
+        errors.into_iter().min_by_key(rank).map_or(Ok(()), Err)
     }
 }
 
@@ -97,8 +85,7 @@ impl Command for Revocations {
     type Item = Vec<Revocation>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        output
-            .send(host.read(|_, ledger| Ok(Revocation::all_in(ledger, 0..=u64::MAX))).await?)
-            .await
+        let now = Clock::system().now();
+        output.send(host.read(move |_, ledger| Ok(Revocation::all(ledger, now))).await?).await
     }
 }

@@ -4,6 +4,7 @@ use sealwire_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
+use crate::clock::Clock;
 use crate::runtime::blocking;
 use crate::status::clock_reading;
 use crate::{Error, Result, Status};
@@ -47,7 +48,8 @@ impl ShowStatus {
         if let Some(node) = host.running() {
             return node.status().await;
         }
-        let mut status = host.read(|log, ledger| Ok(Status::of(log, ledger))).await?;
+        let mut status =
+            host.read(|log, ledger| Ok(Status::of(log, ledger, Clock::system().now()))).await?;
         status.name_peers(&host.directory().config()?.peers);
         let reader = host.reader().await?;
         blocking(move || {

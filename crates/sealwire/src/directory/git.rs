@@ -26,6 +26,8 @@ const OWN_FILES: &str = "\
 /log/sled/
 /log/moved
 /approval-requests/????????????????*
+/issued
+/issued.taken
 /audiences/z6Mk*
 /holders/z6Mk*
 /standing/z6Mk*

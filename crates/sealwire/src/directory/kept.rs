@@ -1,28 +1,29 @@
-//! What a directory keeps of grants and approvals, which are issued outside any log. Each is one
-//! line in a file of its own.
+//! What a directory keeps of grants and approvals, outside its log.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fs, io};
 
 use sealwire_proto::Digest;
+use sealwire_proto::grant::{decode_text, encode_text};
 use uuid::Uuid;
 
 use super::Directory;
-use crate::revocation::standing::rank;
-use crate::{ApprovalRequest, Error, Grant, Identity, Issuer, Peer, Result};
+use crate::issuer::spool::Batch;
+use crate::{ApprovalRequest, Error, Grant, Peer, Result};
 
 const APPROVAL_REQUESTS: &str = "approval-requests";
+/// Grants that are not in the log yet, a batch to a line, and those that a node is moving there.
+const SPOOL: &str = "issued";
+const SPOOL_TAKEN: &str = "issued.taken";
+const BATCH_LABEL: &str = "sealwire-issued";
+/// What version 1 kept of the grants that it issued, in a file for each. Nothing adds to these.
 const AUDIENCES: &str = "audiences";
-const HOLDERS: &str = "holders";
 const TASKS: &str = "tasks";
 const STANDING: &str = "standing";
-
-fn file_of(folder: &str, identity: &Identity) -> String {
-    format!("{folder}/{}", identity.to_string().trim_start_matches("did:key:"))
-}
 
 fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match read {
@@ -31,66 +32,83 @@ fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
     }
 }
 
-/// What cannot be understood is an error, so that it is never written over.
-fn read_line<T: FromStr<Err: Display>>(path: &Path) -> Result<Option<T>> {
-    let line = unless_absent(fs::read_to_string(path), path)?;
-    line.map(|line| line.trim().parse()).transpose().map_err(|error| {
-        Error::Invalid(format!(
-            "{}: {error}. If a newer release wrote the file, upgrade Sealwire; otherwise remove it",
-            path.display()
-        ))
-    })
+fn unreadable(path: &Path, error: impl Display) -> Error {
+    Error::Invalid(format!(
+        "{}: {error}. If a newer release wrote the file, upgrade Sealwire; otherwise remove it",
+        path.display()
+    ))
+}
+
+/// A crash may cut a line short, or leave zeros in it. Each begins on a line of its own all the same.
+fn read_batches(path: &Path) -> Result<Option<Vec<Batch>>> {
+    let Some(text) = unless_absent(fs::read_to_string(path), path)? else { return Ok(None) };
+    let whole =
+        text.lines().filter(|line| !line.contains('\0')).filter_map(|line| line.strip_suffix(';'));
+    let batches =
+        whole.map(|line| decode_text(BATCH_LABEL, line).map_err(|error| unreadable(path, error)));
+    batches.collect::<Result<_>>().map(Some)
 }
 
 impl Directory {
-    /// Keeps the best grant that this identity holds from each root, because receivers ask anybody
-    /// who is not a root to show one with a revocation.
-    #[doc(hidden)]
-    pub fn keep_standing(&self, held: &Grant) -> Result<()> {
-        let (root, holder) = (held.chain().root(), held.terms().holder);
-        let name = file_of(STANDING, &root);
-        let kept = self.saved::<Grant>(&name)?;
-        if root == holder || kept.is_some_and(|kept| rank(kept.chain()) >= rank(held.chain())) {
-            return Ok(());
-        }
-        // Without the salts, which would let exact payloads be guessed.
-        self.save(&name, &Grant::new(held.chain().clone(), Vec::new())).map(drop)
+    pub(crate) fn spool(&self, batches: &[Batch], syncs: bool) -> Result<()> {
+        let lines: Vec<_> =
+            batches.iter().map(|batch| format!("\n{};", encode_text(BATCH_LABEL, batch))).collect();
+        let path = self.path.join(SPOOL);
+        let append = || {
+            let mut file = File::options().append(true).create(true).mode(0o600).open(&path)?;
+            file.write_all(lines.concat().as_bytes())?;
+            if syncs {
+                file.sync_data()?;
+                File::open(&self.path)?.sync_all()?;
+            }
+            Ok(())
+        };
+        // Preparing the directory would cost more than all the rest, so only the first batch does.
+        let _lock = if path.exists() { self.lock_existing()? } else { self.lock()? };
+        append().map_err(Error::io(format!("write {}", path.display())))
     }
 
-    /// Keeps what a later revocation must know of these grants, to tell whose task a name means: who
-    /// has standing authority from them, and which tasks they begin.
-    #[doc(hidden)]
-    pub fn keep_issued(&self, issuer: &Issuer, grants: &[Grant]) -> Result<()> {
-        let own = issuer.identity();
-        let others = grants.iter().map(Grant::terms).filter(|terms| terms.holder != own);
-        let standing: BTreeSet<_> = others.filter(|t| t.task.is_none()).map(|t| t.holder).collect();
-        let tasks = grants.iter().filter(|grant| grant.chain().binds_task());
-        let tasks: BTreeSet<_> = tasks.filter_map(|grant| Some(grant.terms().task?.uuid)).collect();
-        standing.iter().try_for_each(|holder| self.save_once(&file_of(HOLDERS, holder), holder))?;
-        tasks.iter().try_for_each(|task| self.save_once(&format!("{TASKS}/{task}"), task))
+    /// Sets what is spooled aside and reads it, unless an earlier round has not been settled.
+    pub(crate) fn spooled(&self) -> Result<Option<Vec<Batch>>> {
+        let spool = self.path.join(SPOOL);
+        let taken = self.path.join(SPOOL_TAKEN);
+        if !taken.exists() && spool.exists() {
+            let _lock = self.lock()?;
+            fs::rename(&spool, &taken).map_err(Error::io(format!("write {}", taken.display())))?;
+        }
+        read_batches(&taken)
     }
 
-    /// An address replaces the one that was kept. With none, that one stays.
-    pub(crate) fn keep_audience(&self, peer: &Peer) -> Result<()> {
-        let name = file_of(AUDIENCES, &peer.identity());
-        match self.saved::<Peer>(&name)? {
-            Some(kept) if kept == *peer || peer.addresses().is_empty() => Ok(()),
-            _ => self.save(&name, peer).map(drop),
+    pub(crate) fn settle_spooled(&self) -> Result<()> {
+        let taken = self.path.join(SPOOL_TAKEN);
+        fs::remove_file(&taken).map_err(Error::io(format!("remove {}", taken.display())))
+    }
+
+    /// Call it before the log is copied, so that what moves there meanwhile is in one or the other.
+    pub(super) fn copy_issued(&self, copy: &Self) -> Result<()> {
+        for name in [SPOOL, SPOOL_TAKEN] {
+            if let Some(batches) = read_batches(&self.path.join(name))? {
+                copy.spool(&batches, true)?;
+            }
         }
+        for folder in [AUDIENCES, TASKS, STANDING] {
+            for path in self.files_in(folder)? {
+                let line = fs::read_to_string(&path)
+                    .map_err(Error::io(format!("read {}", path.display())))?;
+                let name = path.file_name().unwrap_or_default().display();
+                copy.save(&format!("{folder}/{name}"), &line.trim())?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn audiences(&self) -> Result<Vec<Peer>> {
         self.kept(AUDIENCES)
     }
 
-    /// Whose task one of this UUID must be, going by `keep_issued`: `own`, or else any of those that
-    /// were given standing authority.
-    pub(crate) fn possible_originators(&self, task: Uuid, own: Identity) -> Result<Vec<Identity>> {
-        if self.path.join(format!("{TASKS}/{task}")).exists() {
-            Ok(vec![own])
-        } else {
-            self.kept(HOLDERS)
-        }
+    /// Whether version 1 issued a grant that began this task.
+    pub(crate) fn has_task(&self, task: Uuid) -> bool {
+        self.path.join(format!("{TASKS}/{task}")).exists()
     }
 
     pub(crate) fn standing(&self) -> Result<Vec<Grant>> {
@@ -98,12 +116,22 @@ impl Directory {
     }
 
     fn kept<T: FromStr<Err: Display>>(&self, folder: &str) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for path in self.files_in(folder)? {
+            if let Some(line) = unless_absent(fs::read_to_string(&path), &path)? {
+                all.push(line.trim().parse().map_err(|error| unreadable(&path, error))?);
+            }
+        }
+        Ok(all)
+    }
+
+    fn files_in(&self, folder: &str) -> Result<Vec<PathBuf>> {
         let folder = self.path.join(folder);
         let paths =
             fs::read_dir(&folder).and_then(|files| files.map(|it| Ok(it?.path())).collect());
-        let paths: Vec<PathBuf> = unless_absent(paths, &folder)?.unwrap_or_default();
-        let whole = paths.iter().filter(|path| path.extension().is_none());
-        whole.filter_map(|path| read_line(path).transpose()).collect()
+        let mut paths: Vec<PathBuf> = unless_absent(paths, &folder)?.unwrap_or_default();
+        paths.retain(|path| path.extension().is_none());
+        Ok(paths)
     }
 
     /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
@@ -115,15 +143,6 @@ impl Directory {
 
     pub(crate) fn approval_requests(&self) -> PathBuf {
         self.path.join(APPROVAL_REQUESTS)
-    }
-
-    /// For a file whose name says all that is in it.
-    fn save_once<T: FromStr<Err: Display> + Display>(&self, name: &str, line: &T) -> Result<()> {
-        self.saved::<T>(name)?.map_or_else(|| self.save(name, line).map(drop), |_| Ok(()))
-    }
-
-    fn saved<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
-        read_line(&self.path.join(name))
     }
 
     fn save(&self, name: &str, line: &impl Display) -> Result<PathBuf> {

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealwire_proto::constraint::{Arguments, Condition};
-use sealwire_proto::grant::{Approvers, Budget, Draft, Grant, RuleDraft};
+use sealwire_proto::grant::{Approvers, Budget, Draft, Grant, Rule, RuleDraft};
 use sealwire_proto::payload::ToPayload;
-use sealwire_proto::{Identity, Pattern, TaskId, Time};
+use sealwire_proto::{Identity, Pattern, TaskId, Time, check_name};
 
 use super::Issuer;
+use super::counts::{Basis, Naming, request_name};
 use crate::{Error, Result, ToPeer};
 
 /// A grant that is being put together. A mistake in any step is reported when it is issued.
 ///
-/// Limits such as [`at`](Self::at) and [`uses`](Self::uses) apply to each pattern separately: to all
-/// that are allowed since the last [`and`](Self::and), or with none, to all of the parent's.
+/// A rule is the patterns that are allowed since the last [`and`](Self::and), or with none, all of
+/// the parent's. Limits such as [`at`](Self::at) and [`uses`](Self::uses) are the rule's, and its
+/// patterns share one count.
 #[must_use = "a grant is not signed until `issue` or `once`"]
 pub struct GrantBuilder {
     issuer: Issuer,
@@ -23,6 +25,7 @@ pub struct GrantBuilder {
     pub(crate) parents: Option<Arc<[Grant]>>,
     /// The parent is a `*` that nobody asked for, which is not to be handed on by an oversight.
     pub(crate) needs_pattern: bool,
+    pub(crate) naming: Naming,
     patterns: Vec<Pattern>,
     limits: Result<Box<Limits>>,
 }
@@ -41,12 +44,13 @@ impl Default for Limits {
 
 impl GrantBuilder {
     pub(super) fn new(issuer: Issuer, holder: impl ToPeer) -> Self {
-        let draft = issuer.resolve(holder).map(|holder| Box::new(Draft::new(holder.identity())));
+        let draft = issuer.resolve_party(holder).map(|holder| Box::new(Draft::new(holder)));
         Self {
             issuer,
             draft,
             parents: None,
             needs_pattern: false,
+            naming: Naming::default(),
             patterns: Vec::new(),
             limits: Ok(Box::default()),
         }
@@ -77,14 +81,22 @@ impl GrantBuilder {
         }
     }
 
-    /// Ends one group of patterns and limits, and begins another.
+    pub(crate) fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty() || self.draft.as_ref().is_ok_and(|draft| !draft.rules.is_empty())
+    }
+
+    pub(crate) fn has_audience(&self) -> bool {
+        self.limits.as_ref().is_ok_and(|limits| limits.0.audience.is_some())
+    }
+
+    /// Ends one rule, and begins another.
     pub fn and(mut self) -> Self {
         let mut patterns = std::mem::take(&mut self.patterns);
         let limits = std::mem::replace(&mut self.limits, Ok(Box::default()));
         let parents = self.parents.clone().map(|parents| (parents, self.issuer.now()));
         let lacks_pattern = self.needs_pattern && patterns.is_empty();
-        self.set(|draft| {
-            let Limits(limits, is_set) = *limits?;
+        let first = self.draft.as_ref().map_or(0, |draft| draft.rules.len());
+        let mut ended = self.set(|draft| { let Limits(limits, is_set) = *limits?;
             if lacks_pattern && draft.parent.is_none() {
                 return Err(invalid(
                     "neither the task nor the grant names a pattern, so it would hand over all that \
@@ -100,19 +112,49 @@ impl GrantBuilder {
                         "these limits apply to nothing; name a pattern to allow".into(),
                     ));
                 };
-                patterns.extend(parent.terms().rules.iter().map(|rule| rule.pattern.clone()));
+                patterns = inherited_patterns(parent, limits.audience);
             }
             draft.rules.reserve_exact(patterns.len());
             let rules = std::iter::repeat_n(limits, patterns.len()).zip(patterns);
             draft.rules.extend(rules.map(|(limits, pattern)| RuleDraft { pattern, ..limits }));
             Ok(())
+        });
+        if let Some(draft) = ended.draft.as_ref().ok().filter(|draft| draft.rules.len() > first) {
+            ended.naming.groups.push(first..draft.rules.len());
+        }
+        ended
+    }
+
+    /// Lets this rule leave out the approvers, counts or conditions of a wider pattern in the same
+    /// grant. Only the most specific rule applies to a call, so without this that is an error.
+    pub fn overrides(self) -> Self {
+        self.limit(|rule, _| {
+            rule.overrides = true;
+            Ok(())
         })
+    }
+
+    /// Names its counts. Every grant of this identity's with this key, in the same task or with none,
+    /// goes on with the same uses and budget, whatever its holder and limits.
+    ///
+    /// Without a key, a task-bound grant goes on with the count of the equal grant that was issued in
+    /// the same place when the task was last opened.
+    pub fn key(mut self, key: &str) -> Self {
+        self.naming.basis = Basis::Key(key.into());
+        self.set(|_| Ok(check_name("a grant's key", key).map(drop)?))
+    }
+
+    /// For a handler that runs as another process. `id` tells a request with no key from others.
+    #[doc(hidden)]
+    pub fn for_request(mut self, task: &TaskId, key: Option<&str>, id: &[u8]) -> Self {
+        self.naming.request = Some(request_name(task, key, id));
+        self
     }
 
     /// Names the one receiver at which it holds. Uses and budgets need one.
     pub fn at(self, audience: impl ToPeer) -> Self {
         self.limit(|rule, issuer| {
-            set_once("at", &mut rule.audience, issuer.audiences().note(issuer.resolve(audience)?))
+            set_once("at", &mut rule.audience, issuer.resolve_party(audience)?)
         })
     }
 
@@ -183,12 +225,18 @@ impl GrantBuilder {
     /// Binds it to a task of this identity's. Under a parent that has a task, it must name that one.
     pub fn task(self, name: &str) -> Self {
         let originator = self.issuer.identity();
-        self.set(|draft| Ok(draft.task = Some(TaskId::named(originator, name))))
+        self.set(|draft| {
+            draft.task = Some(TaskId::named(originator, check_name("a task's name", name)?));
+            Ok(())
+        })
     }
 
     /// Names the user for whom the task is done. The originator vouches for it.
     pub fn principal(self, principal: impl Into<String>) -> Self {
-        self.set(|draft| Ok(draft.principal = Some(principal.into())))
+        self.set(|draft| {
+            draft.principal = Some(check_name("a principal", &principal.into())?.into());
+            Ok(())
+        })
     }
 
     /// Makes it message-scoped: one use, at one receiver, with one exact payload.
@@ -220,18 +268,28 @@ impl GrantBuilder {
     /// Signs it. A grant that is wider than its parent, or that no call could satisfy, is an error.
     pub fn issue(self) -> Result<Grant> {
         let issuer = self.issuer.clone();
-        issuer.issue_one(self.into_draft()?)
+        let (draft, naming) = self.into_draft()?;
+        issuer.issue_one(draft, naming)
     }
 
-    pub(super) fn into_draft(self) -> Result<Draft> {
-        let mut draft = *self.and().draft?;
+    pub(super) fn into_draft(self) -> Result<(Draft, Naming)> {
+        let Self { draft, naming, .. } = self.and();
+        let mut draft = *draft?;
         // A task's name does not say whose it is, and only its originator can bind it.
         let inherited = draft.parent.as_ref().and_then(|parent| parent.task());
         draft.task = inherited
             .filter(|task| draft.task.is_some_and(|own| own.uuid == task.uuid))
             .or(draft.task);
-        Ok(draft)
+        Ok((draft, naming))
     }
+}
+
+/// Those that can hold at `audience`. If none can, all, of which issuing then says what is wrong.
+fn inherited_patterns(parent: &Grant, audience: Option<Identity>) -> Vec<Pattern> {
+    let rules = &parent.terms().rules;
+    let fits = |rule: &Rule| rule.audience.zip(audience).is_none_or(|(a, b)| a == b);
+    let any_fits = rules.iter().any(fits);
+    rules.iter().filter(|rule| fits(rule) || !any_fits).map(|rule| rule.pattern.clone()).collect()
 }
 
 fn invalid(error: impl ToString) -> Error {

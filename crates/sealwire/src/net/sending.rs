@@ -10,7 +10,7 @@ use quinn::Connection;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::record::Entry;
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{Head, Identity, Version};
+use sealwire_proto::{Head, Identity};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
@@ -148,7 +148,7 @@ async fn listen(
     };
     let (mut hello, mut answers) =
         connection.open_bi().await.map_err(|error| lost(error.into()))?;
-    frame::write_words(&mut hello, &Hello { version: Version, held }).await.map_err(lost)?;
+    frame::write_words(&mut hello, &Hello::new(held)).await.map_err(lost)?;
     let mut queued = 0;
     loop {
         // The writer's queue has no bound of its own, and a peer can answer without end.
@@ -168,6 +168,8 @@ async fn listen(
             }
             Answer::Pause(task) => LinkNews::Pause(task),
             Answer::Resume(task) => LinkNews::Resume(task),
+            Answer::PassedOn(revoked) => LinkNews::PassedOn(revoked),
+            Answer::Skipped(_) => continue,
             Answer::Rejected(verdict) => {
                 return Err(Trouble::lasting(format!("it rejected a burst as {}", verdict.code)));
             }

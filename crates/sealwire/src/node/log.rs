@@ -49,7 +49,7 @@ impl Node {
     /// Goes on under a new log id. Nothing that was open is run or resent, revocations stay, and
     /// counted grants from before are refused as `log_reset`.
     pub async fn recover(&self) -> Result<Head> {
-        self.queue().ask(|writer| writer.recover()).await?;
+        self.queue().ask(|writer| writer.recover(false)).await?;
         self.head().await
     }
 

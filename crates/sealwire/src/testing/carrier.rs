@@ -8,7 +8,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use sealwire_proto::burst::Burst;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{Keypair, Verdict, Verifier, Version};
+use sealwire_proto::{Keypair, Verdict, Verifier};
 
 use crate::limits::ANSWER_BYTES_MAX;
 use crate::net::socket::{Fabric, Sockets, udp};
@@ -57,7 +57,7 @@ impl Carrier {
             let dialled = dial(&sockets, to.identity(), to.addresses()).await;
             let connection = dialled.map_err(|trouble| io::Error::other(trouble.cause))?;
             let (mut hello, mut answers) = connection.open_bi().await?;
-            frame::write_words(&mut hello, &Hello { version: Version, held: None }).await?;
+            frame::write_words(&mut hello, &Hello::new(None)).await?;
             frame::read_words::<Answer>(&mut answers, ANSWER_BYTES_MAX).await?;
             Ok((connection, hello, answers))
         };

@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::command::{Arrived, Gate, Greeting, Room, SessionId};
+use super::passing_on::asked_to_pass_on;
 use super::strangers::Strangers;
 use super::{Result, Writer};
 use crate::limits::{NODE_BACKLOG, PEER_BACKLOG, PEER_CREDIT, RECEIPT_BURSTS_MAX};
@@ -59,7 +60,11 @@ impl Answering {
             .map_while(move |&(of, id)| (of == peer).then_some(id))
     }
 
-    fn say(&self, id: SessionId, answer: Answer, rooms: Vec<Room>) {
+    pub fn has_session(&self, id: SessionId) -> bool {
+        self.sessions.contains_key(&id)
+    }
+
+    pub fn say(&self, id: SessionId, answer: Answer, rooms: Vec<Room>) {
         if let Some(session) = self.sessions.get(&id) {
             drop(session.answers.send((answer, rooms)));
         }
@@ -172,14 +177,16 @@ impl Writer {
                     .accepted()
                     .any(|(message, _)| matches!(message.envelope.kind, Kind::Revoke(_)))
         });
+        let asked = received.map(|received| asked_to_pass_on(received)).unwrap_or_default();
         let number = self.record(event);
+        self.note_asked(session, carrier, asked);
         self.answering.unanswered.push_back((session, room));
         self.answering.unsettled.insert(session);
         self.schedule_from(number)?;
         if !was_known {
             self.note_connection(carrier)?;
         }
-        if revokes { self.recheck_requests() } else { Ok(()) }
+        if revokes { self.enforce_revocations() } else { Ok(()) }
     }
 
     pub(super) fn answer(&mut self, number: u64, entry: &Entry) {

@@ -1,7 +1,7 @@
 //! What callers, handlers and links say to the writer, and what it gives them back.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use sealwire_proto::burst::{Arrival, Unsealed};
@@ -9,6 +9,7 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::{Entry, Logged};
+use sealwire_proto::revocation::Revoked;
 use sealwire_proto::session::Answer;
 use sealwire_proto::{Ending, Head, Identity, Position, TaskId, Time, Verdict};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -16,6 +17,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
 use super::{Result, Writer};
 use crate::Peer;
+use crate::issuer::counts::Places;
 use crate::limits::EMIT_AHEAD_UNITS;
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
@@ -157,6 +159,8 @@ pub struct Signal {
     pub is_watched: AtomicBool,
     pub renewal: Mutex<Option<Logged>>,
     pub room: Semaphore,
+    /// Of the grants that this run has issued in its caller's task.
+    pub places: OnceLock<Arc<Places>>,
 }
 
 impl Signal {
@@ -167,6 +171,7 @@ impl Signal {
             is_watched: AtomicBool::new(false),
             renewal: Mutex::new(renewal),
             room: Semaphore::new(EMIT_AHEAD_UNITS as usize),
+            places: OnceLock::new(),
         }
     }
 
@@ -267,6 +272,7 @@ pub enum LinkNews {
     Receipt(Box<VerifiedReceipt>),
     Pause(TaskId),
     Resume(TaskId),
+    PassedOn(Revoked),
     /// An attempt failed, and the session tries again.
     Trouble(Trouble),
     Ended(Option<Trouble>),

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sealwire_proto::envelope::Stream;
-use sealwire_proto::ledger::{Ledger, Unreceipted};
+use sealwire_proto::ledger::{Ledger, Telling, Unreceipted};
 use sealwire_proto::limits::UNSETTLED_AGE_MAX;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::revocation::Target;
+use sealwire_proto::revocation::Duty;
 use sealwire_proto::{Identity, Position, Time};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -121,6 +121,24 @@ impl Writer {
         }
     }
 
+    /// Like [`address`](Self::address), for a peer that may first be dialled in a later run.
+    pub fn keep_address(&mut self, peer: Identity, addresses: Vec<String>) {
+        let is_logged = self.ledger.peer(&peer).is_some_and(|logged| logged.addresses == addresses);
+        if !is_logged && !addresses.is_empty() && peer != self.ledger.identity() {
+            self.record(Event::Addressed { peer, addresses: addresses.clone() });
+            self.address(peer, &addresses);
+        }
+    }
+
+    /// Whether `peer` has an address, or a session without one.
+    pub(super) fn can_reach(&self, peer: &Identity) -> bool {
+        self.links
+            .peers
+            .get(peer)
+            .is_some_and(|link| link.is_linked() || !link.addresses.is_empty())
+            || self.ledger.peer(peer).is_some_and(|logged| !logged.addresses.is_empty())
+    }
+
     pub(super) fn keep_peers(&mut self, peers: Vec<(Identity, Vec<String>, bool)>) {
         for (peer, addresses, is_pinned) in peers {
             self.address(peer, &addresses);
@@ -218,11 +236,11 @@ impl Writer {
     fn awaited_peers(&self) -> impl Iterator<Item = Identity> {
         let called = self.ledger.calls().filter(|(_, call)| call.deadline > self.now);
         // Only a session shows that a peer's log is new, and has forgotten a revocation.
-        let revocations = self.ledger.own_revocations().values().filter(|revocation| {
-            let is_grant = matches!(revocation.target, Target::Grant(_));
-            !(is_grant && revocation.standing().is_some_and(|chain| chain.expires() <= self.now))
-        });
-        let told = revocations.flat_map(|it| &it.deliveries).map(|(peer, _)| *peer);
+        let deliveries = self.ledger.tellings().values().flat_map(Telling::deliveries);
+        let recipients = deliveries.map(|delivery| &delivery.recipient);
+        let told = recipients
+            .filter(|one| one.duty != Duty::Hear && one.until > self.now)
+            .map(|one| one.peer);
         self.waiting.peers().chain(called.map(|(_, call)| call.peer)).chain(told)
     }
 
@@ -250,6 +268,10 @@ impl Writer {
             LinkNews::Resume(task) => {
                 link.flows.resume(&task);
                 self.unblock(peer)
+            }
+            LinkNews::PassedOn(revoked) => {
+                self.note_passed_on(peer, revoked);
+                Ok(())
             }
             LinkNews::Trouble(trouble) => self.note_trouble(peer, trouble),
             LinkNews::Ended(trouble) => self.end_session(peer, trouble),

@@ -66,20 +66,27 @@ impl Writer {
     #[inline]
     fn screen(&mut self, peer: Identity, outgoing: Outgoing) -> Result<Option<Outgoing>> {
         let unsealed = &outgoing.unsealed;
-        let (Kind::Request { .. }, Some(_)) = (&unsealed.kind, &unsealed.extras) else {
+        let (Kind::Request { .. }, Some(chain)) = (&unsealed.kind, &unsealed.scope.chain) else {
             return Ok(Some(outgoing));
         };
-        if let (Some(cause), Some(chain)) = (outgoing.about, &unsealed.scope.chain) {
-            if let Err(verdict) = self.ledger.policy().check_revocations(chain) {
-                return self
-                    .withhold(peer, outgoing, Report::Refused(verdict, None))
-                    .map(|()| None);
-            }
-            if self.serving.is_stopped(cause) {
-                let why = "the request that it was made for has been cancelled or revoked";
-                let report = Report::Undelivered(Some(why.into()));
-                return self.withhold(peer, outgoing, report).map(|()| None);
-            }
+        // Its receiver may be one that the revocation never reached.
+        if let Err(verdict) = self.ledger.policy().check_revocations(chain) {
+            return self.withhold(peer, outgoing, Report::Refused(verdict, None)).map(|()| None);
+        }
+        if unsealed.extras.is_none() {
+            return Ok(Some(outgoing));
+        }
+        let mut delegated = unsealed.attached.iter().filter(|chain| !chain.terms().is_approval);
+        if let Err(verdict) =
+            delegated.try_for_each(|chain| self.ledger.policy().check_revocations(chain))
+        {
+            let refused = Report::Refused(verdict.in_field("grants"), None);
+            return self.withhold(peer, outgoing, refused).map(|()| None);
+        }
+        if outgoing.about.is_some_and(|cause| self.serving.is_stopped(cause)) {
+            let why = "the request that it was made for has been cancelled or revoked";
+            let report = Report::Undelivered(Some(why.into()));
+            return self.withhold(peer, outgoing, report).map(|()| None);
         }
         self.screen_key(peer, outgoing)
     }
@@ -113,11 +120,10 @@ impl Writer {
         }
         self.links.get(peer).gathering.keys.remove(&key);
         let (message, unsealed) = (first.message(), &outgoing.unsealed);
-        let code =
-            match message.repeated_by(&unsealed.scope.capability, Some(unsealed.slot.payload())) {
-                Code::Retry if message.envelope.kind != unsealed.kind => Code::Conflict,
-                code => code,
-            };
+        let code = match message.repeated_by(&unsealed.scope, unsealed.slot.payload()) {
+            Code::Retry if message.envelope.kind != unsealed.kind => Code::Conflict,
+            code => code,
+        };
         if code != Code::Retry {
             outgoing.finish(Report::Refused(Verdict::from(code).in_field("key"), None));
         } else if let Then::Wait(mut waiter) = std::mem::replace(&mut outgoing.then, Then::Nothing)

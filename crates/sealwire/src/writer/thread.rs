@@ -89,9 +89,20 @@ mod tests {
         let reading = Arc::new(Mutex::new(Reading { wall, monotonic: Duration::ZERO }));
         let (clock, (sessions, _)) =
             (Clock::Fake(reading.clone()), tokio::sync::mpsc::unbounded_channel());
+        let (forwards, _) = tokio::sync::mpsc::unbounded_channel();
         let (meters, service, is_draining, dispatchers) = Default::default();
         (
-            Setup { key, storage, clock, meters, service, sessions, is_draining, dispatchers },
+            Setup {
+                key,
+                storage,
+                clock,
+                meters,
+                service,
+                sessions,
+                forwards,
+                is_draining,
+                dispatchers,
+            },
             reading,
         )
     }

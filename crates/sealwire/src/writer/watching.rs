@@ -23,7 +23,8 @@ impl Writer {
     }
 
     pub fn status(&self) -> Status {
-        let mut status = Status { state: self.state(), ..Status::of(&self.log, &self.ledger) };
+        let mut status =
+            Status { state: self.state(), ..Status::of(&self.log, &self.ledger, self.now) };
         // A peer that has merely gone away is no trouble.
         for peer in self.wanted_peers() {
             status.peer(peer).trouble = self.links.trouble(&peer);

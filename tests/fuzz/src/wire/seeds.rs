@@ -9,9 +9,7 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Loss};
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{
-    Code, Digest, Ending, Head, LogId, Outcome, Position, TaskId, Time, Verdict, Version,
-};
+use sealwire_proto::{Code, Digest, Ending, Head, LogId, Outcome, Position, TaskId, Time, Verdict};
 use serde_json::Value as Json;
 
 use super::{Player, kind, owner};
@@ -49,7 +47,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for answer in others.into_iter().chain([Answer::Pause(task), Answer::Resume(task)]) {
         recorder.put(kind::ANSWER, &answer.encode());
     }
-    recorder.put(kind::HELLO, &Hello { version: Version, held: Some(head(1)) }.encode());
+    recorder.put(kind::HELLO, &Hello::new(Some(head(1))).encode());
     seeds.push(recorder.script);
     seeds
 }

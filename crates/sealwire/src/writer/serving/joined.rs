@@ -25,15 +25,12 @@ impl Writer {
         let ended: Vec<_> = self.serving.joined.extract_if(.., has_ended).collect();
         let has_any = !ended.is_empty();
         for (first, mut joined) in ended {
-            // All have one sender, so the last stands for them, unless it has ended by itself.
-            while joined.pop_if(|request| !self.serving.active.contains_key(request)).is_some() {}
-            match joined.last() {
-                None => continue,
-                Some(request) if !self.takes_copies(request) => {
+            joined.retain(|request| self.serving.active.contains_key(request));
+            if !joined.iter().any(|request| self.takes_copies(request)) {
+                if !joined.is_empty() {
                     self.serving.joined.insert(first, joined);
-                    continue;
                 }
-                Some(_) => {}
+                continue;
             }
             let story = self.waiting.story(&self.log, &self.log.logged(first)?)?.clone();
             let mut parts = Some(Vec::new());

@@ -96,6 +96,7 @@ impl Member {
                 handlers_per_task: 2,
             }),
             sessions,
+            forwards: unbounded_channel().0,
             dispatchers: vec![dispatcher],
         };
         let Ok((mut log, ledger)) = Log::open(setup.storage.clone()).inspect_err(assert_injected)

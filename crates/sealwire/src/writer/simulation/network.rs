@@ -119,6 +119,8 @@ impl World {
                     }
                     Answer::Pause(task) => LinkNews::Pause(task),
                     Answer::Resume(task) => LinkNews::Resume(task),
+                    Answer::PassedOn(revoked) => LinkNews::PassedOn(revoked),
+                    Answer::Skipped(_) => unreachable!("this release sends none"),
                     Answer::Rejected(verdict) => {
                         assert_eq!(verdict.code, sealwire_proto::Code::Replay);
                         return true;

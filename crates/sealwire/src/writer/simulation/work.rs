@@ -99,8 +99,8 @@ impl Work {
 fn issue(members: &[Member]) -> (Vec<[Grant; 5]>, Grant) {
     let clock =
         Clock::Fake(std::sync::Arc::new(Reading { wall: START, monotonic: Duration::ZERO }.into()));
-    let audiences = crate::revocation::audiences::Audiences::new(None);
-    let issuer = |key| Issuer::with(key, Aliases::default(), clock.clone(), audiences.clone());
+
+    let issuer = |key| Issuer::with(key, Aliases::default(), clock.clone(), None);
     let (root, rogue) =
         (issuer(members[0].key.clone()), issuer(sealwire_proto::Keypair::from_seed(&[9; 32])));
     let task = |name| root.grant(root.identity()).task(name).allow("*").ttl(hours(24));
@@ -224,7 +224,14 @@ impl World {
             self.members.iter().map(Member::identity).collect::<Vec<Identity>>(),
         );
         self.members[0].push(Command::run(move |writer| {
-            writer.revoke(Target::Grant(grant.digest()), Some(grant.chain().clone()), all).map(drop)
+            let signer = writer.ledger().identity();
+            let revoked = sealwire_proto::revocation::Revoked {
+                target: Target::Grant(grant.digest()),
+                signer,
+            };
+            let mut plan = crate::revocation::plan::Plan::new(revoked, signer, writer.now());
+            all.into_iter().for_each(|peer| plan.notify(&peer.into()));
+            writer.tell_of(plan, writer.log().size())
         }));
     }
 

@@ -1,0 +1,256 @@
+//! The revocations that this node tells others of, its own and those that it passes on, and how far
+//! each has got.
+//!
+//! A delivery goes from `Due` over `Sent` to `Receipted`. It is due again if its burst is given up,
+//! if the peer's log is new, or if a session begins while the peer has yet to say that it has passed
+//! the revocation on.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::Ledger;
+use crate::envelope::{Kind, Stream};
+use crate::grant::bundle::LoneChain;
+use crate::record::Sent;
+use crate::revocation::{Duty, Recipient, Revoked, Target};
+use crate::{Code, Identity, Position, Signature, Time, Verdict, wire_enum, wire_struct};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Due,
+    Sent,
+    Receipted(Verdict),
+}
+wire_enum!(Stage { 0 => Due, 1 => Sent, 2 => Receipted(verdict) });
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub recipient: Recipient,
+    pub stage: Stage,
+    has_passed_on: bool,
+}
+wire_struct!(Delivery { recipient, stage, has_passed_on });
+
+impl Delivery {
+    pub fn refusal(&self) -> Option<Code> {
+        if let Stage::Receipted(verdict) = &self.stage { verdict.refusal() } else { None }
+    }
+
+    /// Whether the peer has logged the revocation, and obeys it.
+    pub fn is_accepted(&self) -> bool {
+        matches!(&self.stage, Stage::Receipted(verdict) if verdict.refusal().is_none())
+    }
+
+    /// Whether the peer is asked to pass the revocation on, and has not said that it has.
+    pub fn is_passing_on(&self) -> bool {
+        self.recipient.duty == Duty::PassOn && !self.has_passed_on
+    }
+
+    /// Whether the peer has done all that was asked of it.
+    pub fn is_done(&self) -> bool {
+        self.is_accepted() && !self.is_passing_on()
+    }
+
+    /// Whether something could still be admitted for want of it.
+    pub fn is_missing(&self, now: Time) -> bool {
+        self.recipient.duty != Duty::Hear && self.recipient.until > now && !self.is_done()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Telling {
+    pub revoked: Revoked,
+    /// For another's revocation: its signature, and who first asked this node to pass it on.
+    pub origin: Option<(Signature, Identity)>,
+    /// Whether the node has worked out whom to tell since it was last asked.
+    pub is_planned: bool,
+    /// In the order of their peers.
+    deliveries: Vec<Delivery>,
+}
+wire_struct!(Telling { revoked, origin, is_planned, deliveries });
+
+impl Telling {
+    fn new(revoked: Revoked) -> Self {
+        Self { revoked, origin: None, is_planned: false, deliveries: Vec::new() }
+    }
+
+    pub fn deliveries(&self) -> &[Delivery] {
+        &self.deliveries
+    }
+
+    pub fn delivery(&self, peer: &Identity) -> Option<&Delivery> {
+        self.find(peer).ok().map(|place| &self.deliveries[place])
+    }
+
+    pub fn is_complete(&self, now: Time) -> bool {
+        self.is_planned && !self.deliveries.iter().any(|delivery| delivery.is_missing(now))
+    }
+
+    fn find(&self, peer: &Identity) -> Result<usize, usize> {
+        self.deliveries.binary_search_by_key(peer, |delivery| delivery.recipient.peer)
+    }
+
+    fn delivery_mut(&mut self, peer: &Identity) -> Option<&mut Delivery> {
+        self.find(peer).ok().map(|place| &mut self.deliveries[place])
+    }
+
+    /// A peer is told again if it refused, or if there is more that it may have to pass on.
+    fn add(&mut self, recipient: Recipient) {
+        let place = match self.find(&recipient.peer) {
+            Ok(place) => place,
+            Err(place) => {
+                let delivery = Delivery { recipient, stage: Stage::Due, has_passed_on: false };
+                return self.deliveries.insert(place, delivery);
+            }
+        };
+        let known = &mut self.deliveries[place];
+        let is_more = recipient.duty == Duty::PassOn && known.recipient.duty != Duty::PassOn;
+        if is_more || known.refusal().is_some() {
+            known.stage = Stage::Due;
+        }
+        known.recipient.until = known.recipient.until.max(recipient.until);
+        if recipient.duty >= known.recipient.duty {
+            known.recipient.duty = recipient.duty;
+            known.recipient.standing = recipient.standing;
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tellings {
+    /// By where in the log each began.
+    pub all: BTreeMap<Position, Telling>,
+    places: HashMap<Revoked, Position>,
+    /// Rises whenever one may have become complete.
+    progress: u64,
+}
+
+impl Tellings {
+    pub fn insert(&mut self, place: Position, telling: Telling) {
+        self.places.insert(telling.revoked, place);
+        self.all.insert(place, telling);
+    }
+
+    fn get_or_begin(&mut self, place: Position, revoked: Revoked) -> &mut Telling {
+        let place = *self.places.entry(revoked).or_insert(place);
+        self.all.entry(place).or_insert_with(|| Telling::new(revoked))
+    }
+
+    pub fn add(&mut self, number: u64, revoked: Revoked, recipients: &[Recipient]) {
+        self.progress += 1;
+        let telling = self.get_or_begin(Position::new(number, 0), revoked);
+        telling.is_planned = true;
+        for recipient in recipients {
+            telling.add(recipient.clone());
+        }
+    }
+
+    /// Each of its entries is a telling of its own, which is how its envelopes name them.
+    pub fn add_version_1(
+        &mut self,
+        number: u64,
+        revoked: Revoked,
+        standing: Option<&LoneChain>,
+        notify: &[Identity],
+    ) {
+        let until = match (revoked.target, standing) {
+            (Target::Grant(_), Some(chain)) => chain.0.expires(),
+            _ => Time::NEVER,
+        };
+        let mut telling = Telling { is_planned: true, ..Telling::new(revoked) };
+        for &peer in notify {
+            telling.add(Recipient {
+                peer,
+                duty: Duty::Enforce,
+                standing: standing.cloned(),
+                until,
+            });
+        }
+        self.insert(Position::new(number, 0), telling);
+    }
+
+    pub fn note_asked(
+        &mut self,
+        place: Position,
+        revoked: Revoked,
+        signature: Signature,
+        by: Identity,
+    ) {
+        let telling = self.get_or_begin(place, revoked);
+        telling.origin.get_or_insert((signature, by));
+        telling.is_planned = false;
+    }
+
+    pub fn note_passed_on(&mut self, peer: &Identity, revoked: &Revoked) {
+        self.progress += 1;
+        let telling = self.places.get(revoked).and_then(|place| self.all.get_mut(place));
+        if let Some(delivery) = telling.and_then(|telling| telling.delivery_mut(peer)) {
+            delivery.has_passed_on = true;
+        }
+    }
+
+    pub fn note_sent(&mut self, sent: &Sent) {
+        self.set(sent, |_| Stage::Sent);
+    }
+
+    /// With no verdicts, the burst was abandoned.
+    pub fn note_settled(&mut self, sent: &Sent, verdicts: Option<&[Verdict]>) {
+        self.set(sent, |index| match verdicts.and_then(|verdicts| verdicts.get(index)) {
+            Some(verdict) => Stage::Receipted(verdict.clone()),
+            None => Stage::Due,
+        });
+    }
+
+    /// A peer says that it has passed a revocation on only in the session that asked it to.
+    pub fn note_linked(&mut self, peer: &Identity, is_new_log: bool) {
+        for delivery in self.all.values_mut().filter_map(|telling| telling.delivery_mut(peer)) {
+            delivery.has_passed_on &= !is_new_log;
+            let is_receipted = matches!(delivery.stage, Stage::Receipted(_));
+            if (is_receipted && is_new_log) || (delivery.is_accepted() && !delivery.is_done()) {
+                delivery.stage = Stage::Due;
+            }
+        }
+    }
+
+    pub fn note_outbox_cleared(&mut self) {
+        for delivery in self.all.values_mut().flat_map(|telling| &mut telling.deliveries) {
+            if delivery.stage == Stage::Sent {
+                delivery.stage = Stage::Due;
+            }
+        }
+    }
+
+    fn set(&mut self, sent: &Sent, stage: impl Fn(usize) -> Stage) {
+        if sent.burst.route.lane.stream != Stream::Control {
+            return;
+        }
+        self.progress += 1;
+        for (message, about) in sent.messages() {
+            let about = about.filter(|_| matches!(message.envelope.kind, Kind::Revoke(_)));
+            let telling = about.and_then(|place| self.all.get_mut(&place));
+            if let Some(delivery) =
+                telling.and_then(|it| it.delivery_mut(&sent.burst.route.receiver))
+            {
+                delivery.stage = stage(message.index);
+            }
+        }
+    }
+}
+
+impl Ledger {
+    /// The revocations that this node tells others of, by where in the log each began.
+    pub fn tellings(&self) -> &BTreeMap<Position, Telling> {
+        &self.tellings.all
+    }
+
+    pub fn telling(&self, revoked: &Revoked) -> Option<(Position, &Telling)> {
+        let place = *self.tellings.places.get(revoked)?;
+        Some((place, self.tellings.all.get(&place)?))
+    }
+
+    /// A number that changes whenever a telling may have become complete.
+    pub fn telling_progress(&self) -> u64 {
+        self.tellings.progress
+    }
+}
