@@ -1,9 +1,12 @@
 //! Files and arguments as people give them. `-` is stdin.
 
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::TypedValueParser;
+use sealwire::proto::check_name;
 use sealwire::proto::limits::PAYLOAD_BYTES_MAX;
 use sealwire::text::parse_grants;
 use sealwire::{Grant, Payload, Time};
@@ -81,5 +84,26 @@ pub fn time(text: &str) -> Result<Time, sealwire::proto::ParseError> {
     sealwire::text::parse_time(text, crate::setting::now())
 }
 
-/// A task's or a step's name. An empty one is most likely a shell variable that was not set.
-pub use clap::builder::NonEmptyStringValueParser as Name;
+/// Parses a name or a key. An empty one is most likely a shell variable that was not set.
+#[derive(Clone, Default)]
+pub struct Name;
+
+impl Name {
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl TypedValueParser for Name {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<String, clap::Error> {
+        let check = |text: &str| check_name("it", text).map(String::from);
+        check.parse_ref(command, argument, value)
+    }
+}

@@ -9,7 +9,7 @@ use sealwire::audit::{self, Local, Remote, Subject};
 use sealwire::{Aliases, Error, Payload, Result};
 use serde::Serialize;
 
-use crate::convert::PeerText;
+use crate::convert::{PeerText, TaskName};
 use crate::error::OrRaise;
 use crate::grant::AnyGrant;
 use crate::node::Node;
@@ -62,14 +62,14 @@ pub fn verify(sources: Vec<Py<Source>>) -> Operation {
 }
 
 #[pyfunction]
-pub fn trace(task: &str, sources: Vec<Py<Source>>) -> Operation {
-    let (task, sources) = (Subject::named(task), shared(&sources));
+pub fn trace(task: TaskName, sources: Vec<Py<Source>>) -> Operation {
+    let (task, sources) = (Subject::from(task.uuid()), shared(&sources));
     Operation::new(blocking(move || structured(&audit::trace(&sources, &task))))
 }
 
 #[pyfunction]
-pub fn gather(task: &str, sources: Vec<Py<Source>>, with_payloads: bool) -> Operation {
-    let (task, sources) = (Subject::named(task), shared(&sources));
+pub fn gather(task: TaskName, sources: Vec<Py<Source>>, with_payloads: bool) -> Operation {
+    let (task, sources) = (Subject::from(task.uuid()), shared(&sources));
     Operation::new(blocking(move || {
         audit::Evidence::gather(&sources, &task, with_payloads).map(Evidence)
     }))

@@ -8,8 +8,10 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyString};
+use sealwire::proto::check_name;
 use sealwire::text::{parse_span, parse_time};
-use sealwire::{Aliases, Peer, Time, ToPeer};
+use sealwire::{Aliases, Peer, TaskId, Time, ToPeer};
+use uuid::Uuid;
 
 use crate::error::invalid;
 
@@ -40,6 +42,29 @@ impl ToPeer for PeerText {
 
     fn to_text(&self) -> String {
         self.0.to_string()
+    }
+}
+
+/// A task's name, or its `UUID`.
+pub struct TaskName(pub String);
+
+impl TaskName {
+    pub fn uuid(&self) -> Uuid {
+        TaskId::uuid_of(&self.0)
+    }
+}
+
+impl FromPyObject<'_, '_> for TaskName {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if let Ok(text) = object.cast::<PyString>() {
+            let name = check_name("a task's name", text.to_str()?).map_err(invalid)?;
+            return Ok(Self(name.into()));
+        }
+        let uuid: Uuid =
+            object.extract().map_err(|_| expected("a task's name or UUID", &object))?;
+        Ok(Self(uuid.to_string()))
     }
 }
 

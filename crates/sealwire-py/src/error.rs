@@ -1,11 +1,17 @@
 //! Sealwire's errors as the exceptions of `sealwire._errors`.
 
+use std::io;
+
 use pyo3::prelude::*;
 use sealwire::Error;
 
 use crate::call::CallHandle;
 use crate::grant::ApprovalRequest;
+use crate::revocation::Revocation;
 use crate::value::Value;
+
+/// The attribute of an exception that holds what a handler's caller may learn of it.
+const FOR_CALLER: &str = "_sealwire_for_caller";
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -19,6 +25,16 @@ impl<T, E: Into<Error>> OrRaise<T> for Result<T, E> {
 
 pub fn invalid(problem: impl ToString) -> PyErr {
     raise(Error::Invalid(problem.to_string()))
+}
+
+/// That a path leads out of its grant's folders is the caller's mistake. What the system says is not.
+pub fn path_error(py: Python<'_>, error: io::Error) -> PyErr {
+    if error.kind() != io::ErrorKind::PermissionDenied || error.raw_os_error().is_some() {
+        return error.into();
+    }
+    let words = error.to_string();
+    let exception = PyErr::from(error);
+    exception.value(py).setattr(FOR_CALLER, words).err().unwrap_or(exception)
 }
 
 /// Only Python's own threads come here.
@@ -35,6 +51,7 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         Error::Interrupted => "Interrupted",
         Error::Undelivered { .. } => "Undelivered",
         Error::Unknown { .. } => "Unknown",
+        Error::RevocationIncomplete { .. } => "RevocationIncomplete",
         Error::Issue(_) => "IssueError",
         Error::Value(_) => "PayloadError",
         Error::Invalid(_) => "Invalid",
@@ -44,6 +61,9 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         _ => "Error",
     };
     let exception = py.import("sealwire._errors")?.call_method1(class, (error.to_string(),))?;
+    if error.concerns_caller() {
+        exception.setattr(FOR_CALLER, error.to_string())?;
+    }
     match error {
         Error::Refused(refusal) => {
             exception.setattr("code", refusal.code().as_str())?;
@@ -63,6 +83,9 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         Error::Unknown { call, .. } => {
             let call = py.import("sealwire")?.call_method1("CallHandle", (CallHandle(call),))?;
             exception.setattr("call", call)?;
+        }
+        Error::RevocationIncomplete { revocation, .. } => {
+            exception.setattr("revocation", Revocation(*revocation))?;
         }
         Error::Value(error) => exception.setattr("field", error.field())?,
         _ => {}

@@ -12,8 +12,8 @@ use sealwire::text::short;
 use uuid::Uuid;
 
 use crate::convert::{
-    Many, Moment, Number, PeerText, Span, datetime, expected, fold_keywords, given, now, parse,
-    texts, unexpected,
+    Many, Moment, Number, PeerText, Span, TaskName, datetime, expected, fold_keywords, given, now,
+    parse, texts, unexpected,
 };
 use crate::error::{OrRaise, invalid};
 use crate::value::Value;
@@ -231,7 +231,7 @@ impl Draft {
 }
 
 /// A list that was computed and came out empty must not come to mean everything.
-pub fn some_texts(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+fn some_texts(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
     match value.extract::<Option<Many<String>>>()? {
         Some(Many(none)) if none.is_empty() => {
             Err(invalid(format!("`{name}` is empty; for no limit, leave it out")))
@@ -241,15 +241,27 @@ pub fn some_texts(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Vec<String>>
 }
 
 fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<GrantBuilder> {
-    let builder = with_rule(builder, terms, |builder, name, value| match name {
+    with_rules(builder, terms, |builder, name, value| match name {
+        "key" => given(builder, value, |b, key: String| b.key(&key)),
         "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
         "not_before" => given(builder, value, |b, Moment(start)| b.not_before(start)),
         "depth" => given(builder, value, |b, Number(depth)| b.depth(depth)),
         "parent" => given(builder, value, |b, AnyGrant(parent)| b.from(&parent)),
-        "task" => given(builder, value, |b, name: String| b.task(&name)),
+        "task" => given(builder, value, |b, TaskName(name)| b.task(&name)),
         "principal" => given(builder, value, |b, name: String| b.principal(name)),
-        "rules" => Ok(builder),
         _ => Err(unexpected(name, "NodeTerms")),
+    })
+}
+
+/// Applies the rule that is among `terms`, and then those in `rules`. Other terms go to `otherwise`.
+pub fn with_rules<'py>(
+    builder: GrantBuilder,
+    terms: &Bound<'py, PyDict>,
+    otherwise: impl Fn(GrantBuilder, &str, &Bound<'py, PyAny>) -> PyResult<GrantBuilder>,
+) -> PyResult<GrantBuilder> {
+    let builder = with_rule(builder, terms, |builder, name, value| match name {
+        "rules" => Ok(builder),
+        _ => otherwise(builder, name, value),
     })?;
     let Some(rules) = terms.get_item("rules")? else { return Ok(builder) };
     let rules: Vec<Bound<'_, PyDict>> = rules.extract()?;
@@ -272,7 +284,8 @@ fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Gran
 }
 
 fn has_limits(terms: &Bound<'_, PyDict>) -> PyResult<bool> {
-    let limits = ["at", "uses", "budget", "where", "other_arguments", "payload", "approvers"];
+    let limits =
+        ["at", "uses", "budget", "where", "other_arguments", "payload", "approvers", "overrides"];
     limits.iter().try_fold(false, |found, name| Ok(found || terms.contains(name)?))
 }
 
@@ -293,6 +306,7 @@ fn with_rule<'py>(
         "other_arguments" => {
             given(builder, value, |b, is_open| if is_open { b.other_arguments() } else { b })
         }
+        "overrides" => given(builder, value, |b, does| if does { b.overrides() } else { b }),
         // `None` is a payload like any other.
         "payload" => Ok(builder.payload(&value.extract::<Value>()?.0)),
         "approvers" => {

@@ -12,7 +12,8 @@ use pyo3::types::PyDict;
 use sealwire::{Context, Handler, HandlerError, Payload, Request};
 use tokio::sync::oneshot;
 
-use crate::convert::datetime;
+use crate::convert::{TaskName, datetime};
+use crate::error::path_error;
 use crate::grant::Grant;
 use crate::operation::{Bell, Operation};
 use crate::task::Task;
@@ -178,15 +179,16 @@ impl Job {
         Task(self.context.task())
     }
 
-    fn own_task(&self, name: &str, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
-        Task::open(self.context.own_task(name), terms)
+    fn own_task(&self, name: TaskName, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
+        Task::open(self.context.node(), self.context.own_task(&name.0), terms)
     }
 
     /// The descriptor is the caller's to close.
-    fn open(&self, py: Python<'_>, path: PathBuf, to_write: bool) -> std::io::Result<RawFd> {
-        py.detach(|| {
+    fn open(&self, py: Python<'_>, path: PathBuf, to_write: bool) -> PyResult<RawFd> {
+        let opened = py.detach(|| {
             let path = self.context.checked_path(path)?;
             Ok(if to_write { path.create() } else { path.open() }?.into_raw_fd())
-        })
+        });
+        opened.map_err(|error| path_error(py, error))
     }
 }

@@ -15,6 +15,7 @@ mod node;
 mod operation;
 mod process;
 mod query;
+mod revocation;
 mod task;
 mod testing;
 mod value;

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::log::Erasure;
-use sealwire::{NodeBuilder, Position, Revocation, Revoke, TaskId, ToPeer};
+use sealwire::{NodeBuilder, Position, TaskId, ToPeer};
 use tokio::sync::{Mutex, oneshot};
 
 use crate::call::CallHandle;
 use crate::convert::{
-    Many, Moment, Number, PeerText, Span, fold_keywords, given, texts, unexpected,
+    Many, Moment, Number, PeerText, Span, TaskName, fold_keywords, given, texts, unexpected,
 };
 use crate::error::OrRaise;
 use crate::grant::{AnyGrant, Issuer};
 use crate::inbox::Inbox;
 use crate::operation::{Operation, to_the_end};
 use crate::process::{has_lost_threads, runtime};
+use crate::revocation::{Revocation, revoke};
 use crate::task::Task;
 
 /// Each method gives a new one.
@@ -154,8 +155,9 @@ impl Node {
         self.0.address().map(|address| address.to_string())
     }
 
-    fn task(&self, name: Option<&str>, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
-        Task::open(name.map_or_else(|| self.0.new_task(), |name| self.0.task(name)), terms)
+    fn task(&self, name: Option<TaskName>, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
+        let builder = name.map_or_else(|| self.0.new_task(), |name| self.0.task(&name.0));
+        Task::open(&self.0, builder, terms)
     }
 
     fn join(&self, grant: AnyGrant) -> PyResult<Task> {
@@ -197,12 +199,15 @@ impl Node {
 
     fn revoke_task(
         &self,
-        name: &str,
-        originator: PeerText,
+        name: TaskName,
+        originator: Option<PeerText>,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<Operation> {
+        let Some(originator) = originator else {
+            return revoke(self.0.revoke_task_named(&name.0), options);
+        };
         let originator = self.0.resolve(originator).or_raise()?.identity();
-        revoke(self.0.revoke_task(TaskId::named(originator, name)), options)
+        revoke(self.0.revoke_task(TaskId::named(originator, &name.0)), options)
     }
 
     fn revoke_identity(
@@ -216,7 +221,7 @@ impl Node {
     fn revocations(&self) -> Operation {
         let node = self.0.clone();
         Operation::new(async move {
-            Ok(Vec::from_iter(node.revocations().await?.into_iter().map(fields)))
+            Ok(Vec::from_iter(node.revocations().await?.into_iter().map(Revocation)))
         })
     }
 
@@ -227,11 +232,11 @@ impl Node {
 
     fn erase(
         &self,
-        task: Option<&str>,
+        task: Option<TaskName>,
         originator: Option<PeerText>,
         before: Option<Moment>,
     ) -> PyResult<Operation> {
-        let (node, task) = (self.0.clone(), task.map(TaskId::uuid_of));
+        let (node, task) = (self.0.clone(), task.map(|name| name.uuid()));
         let originator =
             originator.map(|peer| peer.to_peer(&node.aliases())).transpose().or_raise()?;
         let originator = originator.map(|peer| peer.identity());
@@ -262,24 +267,4 @@ impl Node {
             }
         }))
     }
-}
-
-pub fn revoke(revoke: Revoke, options: &Bound<'_, PyDict>) -> PyResult<Operation> {
-    let revoke = fold_keywords(options, revoke, |revoke, name, value| match name {
-        "notify" => {
-            given(revoke, value, |r, Many::<PeerText>(peers)| peers.iter().fold(r, Revoke::notify))
-        }
-        "standing" => given(revoke, value, |r, AnyGrant(grant)| r.standing(&grant)),
-        "timeout" => given(revoke, value, |r, Span(timeout)| r.timeout(timeout)),
-        _ => Err(unexpected(name, "RevokeOptions")),
-    })?;
-    Ok(Operation::new(async move { revoke.await.map(fields) }))
-}
-
-/// Those of Python's `Revocation`, in order.
-type Fields = (String, Vec<String>, Vec<String>, std::collections::BTreeMap<String, &'static str>);
-
-fn fields(revocation: Revocation) -> Fields {
-    let refused = revocation.refused.iter().map(|(peer, code)| (peer.to_string(), code.as_str()));
-    (revocation.target, texts(revocation.receipted), texts(revocation.pending), refused.collect())
 }

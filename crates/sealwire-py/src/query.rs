@@ -7,9 +7,12 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use sealwire::log::{Filter, Row};
-use sealwire::{Aliases, Position, TaskId, ToPeer};
+use sealwire::proto::check_name;
+use sealwire::{Aliases, Position, ToPeer};
 
-use crate::convert::{Moment, Number, PeerText, datetime, fold_keywords, parse, unexpected};
+use crate::convert::{
+    Moment, Number, PeerText, TaskName, datetime, fold_keywords, parse, unexpected,
+};
 use crate::error::OrRaise;
 use crate::grant::Grant;
 
@@ -29,9 +32,9 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
             };
         }
         set! {
-            task = TaskId::uuid_of(&text()?),
+            task = value.extract::<TaskName>()?.uuid(),
             originator = identity()?,
-            principal = value.extract()?,
+            principal = check_name("a principal", value.extract()?).or_raise()?.into(),
             sender = identity()?,
             receiver = identity()?,
             capability = parse(&text()?)?,

@@ -4,13 +4,13 @@ use std::future::IntoFuture;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sealwire::{Payload, TaskBuilder};
+use sealwire::{Node, Payload, TaskBuilder};
 use uuid::Uuid;
 
 use crate::call::{CallHandle, Replies};
 use crate::convert::{Many, PeerText, Span, fold_keywords, given, texts, unexpected};
 use crate::error::OrRaise;
-use crate::grant::{AnyGrant, Draft, Grant, some_texts};
+use crate::grant::{AnyGrant, Draft, Grant, with_rules};
 use crate::operation::Operation;
 use crate::value::Value;
 
@@ -19,16 +19,18 @@ pub struct Task(pub sealwire::Task);
 
 impl Task {
     /// `terms` are the keyword arguments of `Node.task`.
-    pub fn open(builder: TaskBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let builder = fold_keywords(terms, builder, |builder, name, value| match name {
-            "allow" => {
-                Ok(some_texts(name, value)?.iter().fold(builder, |b, pattern| b.allow(pattern)))
-            }
-            "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
-            "principal" => given(builder, value, |b, name: String| b.principal(name)),
-            "under" => given(builder, value, |b, AnyGrant(standing)| b.under(&standing)),
+    pub fn open(node: &Node, builder: TaskBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let rules = with_rules(node.grant(node.identity()), terms, |rules, name, _| match name {
+            "ttl" | "principal" | "under" => Ok(rules),
             _ => Err(unexpected(name, "TaskTerms")),
         })?;
+        let builder =
+            fold_keywords(terms, builder.limit(|_| rules), |builder, name, value| match name {
+                "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
+                "principal" => given(builder, value, |b, name: String| b.principal(name)),
+                "under" => given(builder, value, |b, AnyGrant(standing)| b.under(&standing)),
+                _ => Ok(builder),
+            })?;
         builder.open().map(Self).or_raise()
     }
 }
@@ -153,6 +155,6 @@ impl Task {
     }
 
     fn revoke(&self, options: Options) -> PyResult<Operation> {
-        crate::node::revoke(self.0.revoke(), options)
+        crate::revocation::revoke(self.0.revoke(), options)
     }
 }

@@ -1,9 +1,10 @@
 //! Registers: short named values in the log, changed only by compare-and-set, which lapse.
 //!
-//! An idempotency key or a one-use grant is one sender's. A register decides between senders.
+//! An idempotency key or a count is one task's. A register decides between tasks.
 
 use std::time::Duration;
 
+use sealwire_proto::check_name;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::limits::NAME_BYTES_MAX;
 use sealwire_proto::record::Event;
@@ -41,12 +42,22 @@ impl Change {
         let ttl_ms = ttl.as_millis().try_into().unwrap_or(u64::MAX);
         Self { name: name.into(), expected: expected.map(Into::into), value: value.into(), ttl_ms }
     }
+
+    fn check(&self) -> Result<()> {
+        check_name("a register's name", &self.name)?;
+        if self.name.len().max(self.value.len()) > NAME_BYTES_MAX {
+            return Err(Error::Invalid(format!(
+                "a register's name and value have at most {NAME_BYTES_MAX} bytes; store a digest"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Node {
     /// A register's value, unless it was never set or has lapsed.
     pub async fn register(&self, name: &str) -> Result<Option<String>> {
-        let name = name.to_owned();
+        let name = check_name("a register's name", name)?.to_owned();
         self.queue().ask(move |writer| read(writer, &name)).await
     }
 
@@ -59,15 +70,12 @@ impl Node {
         value: &str,
         ttl: Duration,
     ) -> Result<Swap> {
-        self.change(Change::new(name, expected, value, ttl)).await
+        let change = Change::new(name, expected, value, ttl);
+        change.check()?;
+        self.change(change).await
     }
 
     async fn change(&self, Change { name, expected, value, ttl_ms }: Change) -> Result<Swap> {
-        if name.len().max(value.len()) > NAME_BYTES_MAX {
-            return Err(Error::Invalid(format!(
-                "a register's name and value have at most {NAME_BYTES_MAX} bytes; store a digest"
-            )));
-        }
         let swap = self.queue().ask(move |writer| {
             if writer.is_halted() {
                 return Ok(None);
@@ -101,6 +109,7 @@ impl Task {
 }
 
 pub(crate) async fn serve(request: Request<Change>) -> Result<Swap, HandlerError> {
+    request.args.check().map_err(|error| HandlerError::new(error).safe_to_retry())?;
     Ok(request.context.node().change(request.args).await?)
 }
 

@@ -33,13 +33,13 @@ pub struct Query {
 #[derive(clap::Args)]
 pub struct Conditions {
     /// The task's name or UUID
-    #[arg(long, value_name = "NAME|UUID")]
+    #[arg(long, value_name = "NAME|UUID", value_parser = input::Name::new())]
     task: Option<String>,
     /// Who asked for the task: an identity, or a peer's name
     #[arg(long, value_name = "ID")]
     originator: Option<String>,
     /// The user for whom the task was done
-    #[arg(long, value_name = "LOGIN")]
+    #[arg(long, value_name = "LOGIN", value_parser = input::Name::new())]
     principal: Option<String>,
     /// Who sent it
     #[arg(long, value_name = "ID")]

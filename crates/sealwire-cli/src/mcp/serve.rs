@@ -10,7 +10,7 @@ use sealwire_mcp::config::LOCAL;
 use tokio::net::TcpListener;
 
 use super::attach::{Hello, NOTICE, attach};
-use crate::{Setting, exit, output};
+use crate::{Setting, exit, input, output};
 
 /// Be the one MCP server that a client needs, on stdio or over HTTP
 ///
@@ -28,7 +28,7 @@ pub struct Serve {
     #[arg(long, requires = "http")]
     no_token: bool,
     /// Who the stdio client is, or each HTTP caller without a token [default: local]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = input::Name::new())]
     principal: Option<String>,
 }
 

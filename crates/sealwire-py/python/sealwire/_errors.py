@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._calls import CallHandle
     from ._native import ApprovalRequest
+    from ._records import Revocation
 
 
 class Error(Exception):
@@ -41,7 +42,7 @@ class Failed(Error):
     detail: Any
     """The message or data that the handler gave."""
     safe_to_retry: bool
-    """Whether it had no effect, so that its idempotency key is free again."""
+    """Whether it had no effect, so that its key, uses, budget and approvals are free again."""
 
 
 class Cancelled(Error):
@@ -64,6 +65,16 @@ class Unknown(Error):
     def __reduce__(self) -> tuple[type[Unknown], tuple[Any, ...]]:
         # The handle is of no use in another process.
         return type(self), self.args
+
+
+class RevocationIncomplete(Error):
+    """A revocation binds this node, but not all who must have it do.
+
+    The node goes on telling them while it runs, also after a restart.
+    """
+
+    revocation: Revocation
+    """How far it has got."""
 
 
 class Invalid(Error, ValueError):
@@ -96,7 +107,11 @@ class IoError(Error, OSError):
 class HandlerError(Exception):
     """Raise it in a handler to give the caller `detail`: a message, or any payload.
 
-    `safe_to_retry` promises that the handler had no effect, which frees its idempotency key.
+    Of other exceptions the caller learns only the class's name, unless one is the refusal or
+    failure of a call under a grant that the caller delegated.
+
+    `safe_to_retry` promises that the handler had no effect, which frees its idempotency key and
+    gives back its uses, budget and approvals.
     """
 
     def __init__(self, detail: Any, *, safe_to_retry: bool = False) -> None:

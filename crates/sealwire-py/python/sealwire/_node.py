@@ -236,11 +236,14 @@ class Node:
     def __exit__(self, *_: object) -> None:
         self.close().wait()
 
-    def task(self, name: str | None = None, **terms: Unpack[TaskTerms]) -> Task:
-        """Open a task in this identity's name, limited by `allow` and `ttl`.
+    def task(self, name: str | UUID | None = None, **terms: Unpack[TaskTerms]) -> Task:
+        """Open a task in this identity's name.
 
-        The same name is the same task, also after a restart, which is what lets idempotency keys
-        find their first outcomes. With no name it is like no other.
+        It takes the limits of a `Rule`, such as `at=bank, budget={"cents": 20_000}`, which bound
+        its own calls and all that is issued under it.
+
+        The same name is the same task, also after a restart: its keys find their first outcomes,
+        and its uses and budgets go on. With no name it is like no other, and can have no keys.
         """
         return Task(self._node.task(name, terms))
 
@@ -265,35 +268,39 @@ class Node:
         return self._issuer.issue_all(drafts)
 
     def approve(self, request: ApprovalRequest | str) -> Grant:
-        """Approve exactly this call, once."""
+        """Approve exactly this call, once, however often the request is approved."""
         return self._issuer.approve(
             ApprovalRequest(request) if isinstance(request, str) else request
         )
 
     def revoke(self, grant: AnyGrant, **options: Unpack[RevokeOptions]) -> Pending[Revocation]:
-        """Revoke a grant with all below it, and wait for the receipts of those who must know."""
-        return Pending("Node.revoke", perform(self._node.revoke(grant, options), Revocation._make))
+        """Revoke a grant with all below it, and wait for the receipts of those who must know.
+
+        If one is missing after `timeout`, or one refuses, it raises `RevocationIncomplete`.
+        """
+        return Pending("Node.revoke", perform(self._node.revoke(grant, options)))
 
     def revoke_task(
         self, task: str | UUID, originator: Peer | None = None, **options: Unpack[RevokeOptions]
     ) -> Pending[Revocation]:
-        """Revoke a task of this identity's, or of an `originator` that it stands above."""
-        revoke = self._node.revoke_task(
-            str(task), self if originator is None else originator, options
-        )
-        return Pending("Node.revoke_task", perform(revoke, Revocation._make))
+        """Revoke a task that this identity originated or stands above. See `revoke`.
+
+        A task that this node has not granted, sent or received is `Invalid`. If several identities
+        have a task of that name, `originator` must say whose.
+        """
+        revoke = self._node.revoke_task(task, originator, options)
+        return Pending("Node.revoke_task", perform(revoke))
 
     def revoke_identity(
         self, identity: Peer, **options: Unpack[RevokeOptions]
     ) -> Pending[Revocation]:
         """Revoke all that an identity holds from this one, directly or not, now and in future."""
         revoke = self._node.revoke_identity(identity, options)
-        return Pending("Node.revoke_identity", perform(revoke, Revocation._make))
+        return Pending("Node.revoke_identity", perform(revoke))
 
     def revocations(self) -> Pending[list[Revocation]]:
-        """Its revocations, oldest first, each with the peers that have yet to receipt it."""
-        listing = perform(self._node.revocations(), lambda each: [*map(Revocation._make, each)])
-        return Pending("Node.revocations", listing)
+        """Its revocations and those that it passes on, oldest first, with how far each has got."""
+        return Pending("Node.revocations", perform(self._node.revocations()))
 
     def trust(self, root: Peer, pattern: str) -> Pending[None]:
         """Trust `root` to grant what `pattern` covers. It is kept in `sealwire.toml`."""
@@ -332,7 +339,7 @@ class Node:
         A task that the log does not know is `Invalid`. If several identities have a task of that
         name, `originator` must say whose.
         """
-        erasing = self._node.erase(None if task is None else str(task), originator, before)
+        erasing = self._node.erase(task, originator, before)
         return Pending("Node.erase", perform(erasing, lambda fields: Erased(*fields)))
 
     def head(self) -> Pending[str]:

@@ -30,7 +30,8 @@ Patterns: TypeAlias = str | Iterable[str]
 
 class CallOptions(TypedDict, total=False):
     key: str | None
-    """Makes it a step that happens once: the same key in the same task gets the first outcome."""
+    """Makes it a step that happens once: the same key in the same task gets the first outcome,
+    whoever sends it. The task must have a name."""
     timeout: Span | None
     """How long to wait: five minutes by default. It is also the deadline, unless that is given."""
     deadline: Span | None
@@ -46,7 +47,7 @@ class CallOptions(TypedDict, total=False):
 
 
 class Rule(TypedDict, total=False):
-    """Patterns, and the limits that apply to each of them separately."""
+    """Patterns and their limits. The patterns of one rule share its uses and budget."""
 
     allow: Patterns | None
     """A capability, `notes.*` or `*`. By default, what its parent or task names."""
@@ -65,9 +66,14 @@ class Rule(TypedDict, total=False):
     approvers: Peer | Iterable[Peer] | None
     """Has each call approved by all of these, or by `approvals_needed` of them."""
     approvals_needed: int
+    overrides: bool
+    """Lets it leave out the approvers, counts or conditions of a wider pattern beside it."""
 
 
-class Validity(TypedDict, total=False):
+class GrantOptions(TypedDict, total=False):
+    key: str | None
+    """Names its counts: this identity's grants with one key, in one task, share uses and budget.
+    Without it, a task-bound grant continues the equal one from when the task was last opened."""
     ttl: Span | None
     """How long it lasts. A child lasts as long as its parent by default, and never longer."""
     not_before: Moment | None
@@ -75,23 +81,27 @@ class Validity(TypedDict, total=False):
     """How many more times it may be delegated. The default is none."""
 
 
-class Terms(Rule, Validity, total=False):
+class Rules(Rule, total=False):
     rules: Sequence[Rule]
     """Further patterns, each with limits of its own."""
+
+
+class Terms(Rules, GrantOptions, total=False):
+    """What a grant in a task takes."""
 
 
 class NodeTerms(Terms, total=False):
     parent: AnyGrant | None
     """Delegates from a grant that this identity holds."""
-    task: str | None
+    task: str | UUID | None
     """Binds it to a task of this identity's. With none, it is standing authority."""
     principal: str | None
     """The user for whom the task is done."""
 
 
-class TaskTerms(TypedDict, total=False):
-    allow: Patterns | None
-    """Limits the task. By default it may do whatever this identity may."""
+class TaskTerms(Rules, total=False):
+    """With no rule, a task may do whatever this identity may."""
+
     ttl: Span | None
     """How long its authority lasts: a day by default."""
     principal: str | None
@@ -102,7 +112,7 @@ class TaskTerms(TypedDict, total=False):
 
 class RevokeOptions(TypedDict, total=False):
     notify: Peer | Iterable[Peer] | None
-    """Peers to tell, besides the audiences or all known peers."""
+    """Peers to tell, besides audiences, holders and those that this node sent it to."""
     standing: AnyGrant | None
     """A grant that shows receivers why they should listen."""
     timeout: Span | None

@@ -46,16 +46,45 @@ class Row(NamedTuple):
     payload_bytes: int | None
 
 
-class Revocation(NamedTuple):
-    """How far a revocation has got."""
-
+class _RevocationFields(NamedTuple):
     target: str
     receipted: list[str]
-    """Peers that have logged it."""
+    """Peers that have logged it, and passed it on if they had to."""
     pending: list[str]
-    """Peers that have not answered yet, and may still admit what it names."""
+    """Peers that may still admit what it names, or have yet to reach one that may."""
     refused: dict[str, str]
     """Peers that saw no standing for it, each with its verdict."""
+
+
+class Revocation(_RevocationFields):
+    """How far a revocation has got. It unpacks as `target, receipted, pending, refused`."""
+
+    signer: str
+    """Whose it is. A node also lists those that it passes on."""
+    passing_on: list[str]
+    """Those of `pending` that have logged it, and are passing it on."""
+    may_hold_elsewhere: bool
+    """It ends a grant with no audience, which a holder that lies can use at receivers unknown."""
+
+    def __new__(
+        cls,
+        target: str,
+        receipted: list[str],
+        pending: list[str],
+        refused: dict[str, str],
+        signer: str = "",
+        passing_on: Iterable[str] = (),
+        may_hold_elsewhere: bool = False,
+    ) -> "Revocation":
+        revocation = super().__new__(cls, target, receipted, pending, refused)
+        revocation.signer = signer
+        revocation.passing_on = list(passing_on)
+        revocation.may_hold_elsewhere = may_hold_elsewhere
+        return revocation
+
+    def __repr__(self) -> str:
+        fields = self._asdict() | vars(self)
+        return f"Revocation({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
 class Remaining(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 from datetime import datetime
 from typing import IO, TYPE_CHECKING, Any, Generic, Literal, Unpack
+from uuid import UUID
 
 from ._errors import Invalid
 from ._native import Grant, Job
@@ -35,8 +36,11 @@ class Request(Generic[A]):
         """The caller's task, for onward calls. It has only the grants that the caller delegated."""
         return Task(self._job.task())
 
-    def own_task(self, name: str, **terms: Unpack[TaskTerms]) -> Task:
-        """Open a task on this node's own authority, with this request as its cause."""
+    def own_task(self, name: str | UUID, **terms: Unpack[TaskTerms]) -> Task:
+        """Open a task on this node's own authority, with this request as its cause.
+
+        It takes what `Node.task` does. The caller learns nothing of the errors of its calls.
+        """
         return Task(self._job.own_task(name, terms))
 
     @property
@@ -66,7 +70,7 @@ class Request(Generic[A]):
 
     @property
     def key(self) -> str | None:
-        """Its idempotency key."""
+        """Its idempotency key, from which a handler can build the keys of its onward calls."""
         return self._job.key()
 
     @property
@@ -104,7 +108,10 @@ class Request(Generic[A]):
     def open(
         self, path: str | os.PathLike[str], mode: Literal["r", "rb", "w", "wb"] = "r"
     ) -> IO[Any]:
-        """Open a path that the grant keeps `under` a folder, with no way out by a symbolic link."""
+        """Open a path that the grant keeps `under` a folder, with no way out by a symbolic link.
+
+        Any other path is a `PermissionError`, whose words the caller learns.
+        """
         if mode not in ("r", "rb", "w", "wb"):
             raise Invalid(f"the mode is r, rb, w or wb, not {mode!r}")
         descriptor = self._job.open(path, "w" in mode)

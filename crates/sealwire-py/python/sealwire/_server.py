@@ -13,7 +13,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from ._errors import Error, HandlerError, PayloadError
+from ._errors import HandlerError, PayloadError
 from ._handler import Handler
 from ._native import Inbox, Job, Latch
 from ._pending import Handover, Pending, awaiting_loop, perform, waiters_of
@@ -231,4 +231,6 @@ def _fail(job: Job, error: BaseException) -> None:
 
 
 def _words(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else f"it raised {type(error).__name__}"
+    # The extension marks the errors that concern the caller.
+    words: str | None = vars(error).get("_sealwire_for_caller")
+    return words or f"it raised {type(error).__name__}"

@@ -6,7 +6,7 @@ from uuid import UUID
 from . import _native
 from ._calls import CallHandle, Replies
 from ._native import Draft, Grant
-from ._options import AnyGrant, CallOptions, Peer, RevokeOptions, Terms, Validity
+from ._options import AnyGrant, CallOptions, GrantOptions, Peer, RevokeOptions, Terms
 from ._pending import Pending, perform
 from ._records import Remaining, Revocation
 from ._tracing import traced
@@ -20,7 +20,7 @@ class Task:
 
     Get one from `Node.task`, `Node.join` or `Request.task`. Its requests take these options:
 
-    - `key`: the same key in the same task gets the first outcome, also after restarts.
+    - `key`: the same key in the same task gets the first outcome, whoever sends it and whenever.
     - `timeout`, `deadline`: how long to wait, and how long the handler may take.
     - `delegate`: grants for the handler's onward calls.
     - `grant`, `approvals`, `traceparent`.
@@ -145,10 +145,15 @@ class Task:
         return self._native.draft(holder, terms)
 
     def grant_once(
-        self, holder: Peer, at: Peer, capability: str, args: Any = None, **terms: Unpack[Validity]
+        self,
+        holder: Peer,
+        at: Peer,
+        capability: str,
+        args: Any = None,
+        **terms: Unpack[GrantOptions],
     ) -> Grant:
         """Issue a message-scoped grant: `holder` may make this very call to `at`, once."""
-        for name in terms.keys() - Validity.__optional_keys__:
+        for name in terms.keys() - GrantOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {name!r}")
         return self._native.once(holder, at, capability, args, terms).issue()
 
@@ -162,8 +167,8 @@ class Task:
         return Pending("Task.remaining", perform(left, lambda left: [*map(Remaining._make, left)]))
 
     def revoke(self, **options: Unpack[RevokeOptions]) -> Pending[Revocation]:
-        """Revoke this whole task, which only its originator or an issuer above can do."""
-        return Pending("Task.revoke", perform(self._native.revoke(options), Revocation._make))
+        """Revoke this whole task, as its originator or an issuer above. See `Node.revoke`."""
+        return Pending("Task.revoke", perform(self._native.revoke(options)))
 
     def __repr__(self) -> str:
         return f"<Task {self.uuid} of {self.originator}>"

@@ -158,7 +158,7 @@ def verify(*logs: AnyLog) -> Pending[Report]:
 
 def trace(task: str | UUID, *logs: AnyLog) -> Pending[Trace]:
     """Trace a task, by its name or UUID, with the requests that caused it or that it caused."""
-    return Pending("trace", perform(_native.trace(str(task), _sources(logs)), _trace))
+    return Pending("trace", perform(_native.trace(task, _sources(logs)), _trace))
 
 
 def evidence(task: str | UUID, *logs: AnyLog, with_payloads: bool = False) -> Pending[Evidence]:
@@ -169,7 +169,7 @@ def evidence(task: str | UUID, *logs: AnyLog, with_payloads: bool = False) -> Pe
         gathered._native = native
         return gathered
 
-    gathering = _native.gather(str(task), _sources(logs), with_payloads)
+    gathering = _native.gather(task, _sources(logs), with_payloads)
     return Pending("evidence", perform(gathering, wrap))
 
 

@@ -9,7 +9,7 @@ use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Follower, LogError, Reade
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::{Identity, LogId, Payload, TaskId};
+use sealwire_proto::{Identity, LogId, Payload, check_name};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
@@ -116,13 +116,16 @@ fn check_originator_is_limited(context: &Context, task: &Subject) -> Answer {
 /// A filter whose `task` may be a name.
 fn filter(context: &Context, mut args: Map<String, Value>) -> Answer<Filter> {
     if let Some(Value::String(task)) = args.get_mut("task") {
-        *task = TaskId::uuid_of(task).to_string();
+        *task = subject(task, None)?.uuid.to_string();
+    }
+    if let Some(Value::String(principal)) = args.get("principal") {
+        check_name("a principal", principal).map_err(HandlerError::new)?;
     }
     // To a constraint null is a value, and to a filter it would be no condition.
     if let Some((name, _)) = args.iter().find(|(_, value)| value.is_null()) {
         return Err(format!("the argument {name:?} is null; leave it out").into());
     }
-    let filter: Filter = serde_json::from_value(args.into())?;
+    let filter: Filter = serde_json::from_value(args.into()).map_err(HandlerError::new)?;
     if let Some(uuid) = filter.task {
         check_originator_is_limited(context, &Subject { uuid, originator: filter.originator })?;
     }
@@ -138,7 +141,8 @@ async fn query(request: Request<Option<Map<String, Value>>>) -> Answer {
 
 async fn follow(request: Request<Option<Map<String, Value>>>) -> Answer {
     let mut args = request.args.unwrap_or_default();
-    let from = args.remove("from").map(serde_json::from_value).transpose()?;
+    let from = args.remove("from").map(serde_json::from_value).transpose();
+    let from = from.map_err(|error| format!("the argument \"from\" does not fit: {error}"))?;
     let mut follower = Follower::new(filter(&request.context, args)?, from.unwrap_or(0));
     let reader = request.context.node().reader().await?;
     loop {
@@ -161,22 +165,26 @@ async fn grow(reader: &Reader, size: u64) {
     }
 }
 
-impl OfTask {
-    fn subject(&self) -> Subject {
-        Subject { originator: self.originator, ..Subject::named(&self.task) }
-    }
+fn subject(name: &str, originator: Option<Identity>) -> Answer<Subject> {
+    let name = check_name("a task's name", name).map_err(HandlerError::new)?;
+    Ok(Subject { originator, ..Subject::named(name) })
 }
 
 async fn task(request: Request<OfTask>, with_payloads: bool) -> Answer {
-    check_originator_is_limited(&request.context, &request.args.subject())?;
+    let task = subject(&request.args.task, request.args.originator)?;
+    check_originator_is_limited(&request.context, &task)?;
     let size = request.node().head().await?.size;
-    let (reader, task) = (request.node().reader().await?, request.args.subject());
+    let reader = request.node().reader().await?;
     let mut out = Emitter::new(&request.context);
-    Ok(blocking(move || {
+    let sent = blocking(move || {
         let excerpt = excerpt::of_task(&reader, &task, with_payloads, size)?;
         out.write_all(&excerpt.encode()).map_err(|_| Error::Cancelled)
-    })
-    .await?)
+    });
+    match sent.await {
+        // Such as a task that is too large, which the auditor can ask for in another way.
+        Err(Error::Invalid(problem)) => Err(HandlerError::new(problem)),
+        sent => Ok(sent?),
+    }
 }
 
 /// Its argument is not called `task`, since it tells of other tasks.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use sealwire::audit::{self, Source, Step, Subject};
 use sealwire::log::{EnvelopeKind, Filter};
+use sealwire::proto::check_name;
 use sealwire::{Aliases, Code, Identity, Outcome, Position, TaskId, Time};
 use serde_json::{Value, json};
 
@@ -87,9 +88,9 @@ impl Api {
     fn search(&self, asked: &Parameters) -> Result<Search> {
         let is_refused = asked.text("verdict") == Some("refused");
         let filter = Filter {
-            task: asked.text("task").map(TaskId::uuid_of),
+            task: asked.name("task")?.map(TaskId::uuid_of),
             originator: self.identity(asked, "originator")?,
-            principal: asked.text("principal").map(String::from),
+            principal: asked.name("principal")?.map(String::from),
             sender: self.identity(asked, "sender")?,
             receiver: self.identity(asked, "receiver")?,
             capability: asked.parsed("capability")?,
@@ -111,7 +112,7 @@ impl Api {
         let source = &self.log(asked)?.source;
         let position = Position(asked.parsed("position")?.context("position: none is given")?);
         // A grant for one task answers only queries that name it.
-        let filter = Filter { task: asked.text("task").map(TaskId::uuid_of), ..Filter::default() };
+        let filter = Filter { task: asked.name("task")?.map(TaskId::uuid_of), ..Filter::default() };
         let row = source.rows(&filter.within(position..Position(position.0.saturating_add(1))))?;
         let row = row.last().context("the log has no envelope at that position")??;
         let proof = source.as_local().and_then(|local| local.prove(position, false).ok());
@@ -128,7 +129,7 @@ impl Api {
     }
 
     fn trace(&self, asked: &Parameters) -> Result<Value> {
-        let task = Subject::named(asked.text("task").context("task: none is given")?);
+        let task = Subject::named(asked.name("task")?.context("task: none is given")?);
         let task = Subject { originator: self.identity(asked, "originator")?, ..task };
         let trace = audit::trace(&self.sources(), &task);
         let steps: &[Step] = &trace.steps[..trace.steps.len().min(TRACE_STEPS_MAX)];
@@ -147,6 +148,11 @@ impl Parameters {
 
     fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    fn name(&self, parameter: &str) -> Result<Option<&str>> {
+        let name = self.text(parameter).map(|text| check_name("it", text));
+        name.transpose().with_context(|| parameter.to_owned())
     }
 
     fn read<T, E: Into<anyhow::Error>>(
