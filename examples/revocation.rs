@@ -35,8 +35,9 @@ async fn main() -> anyhow::Result<()> {
     crawling.notified().await;
 
     // `plan.revoke()` would end the whole task, and `planner.revoke_identity(..)` all of a worker's.
+    // It is an error unless every receiver that could admit the grant has a receipt.
     let revocation = planner.revoke(&grant).await?;
-    println!("receipted by {:?}; still to be told: {:?}", revocation.receipted, revocation.pending);
+    println!("receipted by {:?}", revocation.receipted);
 
     assert!(matches!(running.reply::<()>().await, Err(Error::Cancelled)));
     let refused = task.call::<()>(&tools, "web.crawl", "example.org").await.unwrap_err();

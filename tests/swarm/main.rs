@@ -5,10 +5,13 @@
 
 mod audit;
 mod calls;
+mod counts;
 mod crashes;
 mod delegation;
+mod failures;
 mod grants;
 mod guarantees;
+mod keys;
 mod load;
 mod monitoring;
 mod paths;

@@ -58,7 +58,9 @@ async fn each_refusal_says_what_failed_and_what_to_do_and_runs_nothing() -> Outc
     let terms = Terms { issuer: own, parent: Some(parent.digest()), ..parent.terms().clone() };
     let too_deep = Grant::forge(&w.swarm.key(&worker), terms, Some(parent.clone()));
     expect(too_deep, json!(null), Code::BrokenChain, "its parent (depth)", "a new one").await;
-    w.alice.revoke(&parent).notify(&w.tools).await?;
+    // The receiver's own, of which the worker hears nothing.
+    let parent = grant().at(&w.tools).issue()?;
+    w.tools.revoke(&parent).await?;
     expect(parent, json!(null), Code::Revoked, "has been revoked", "ask alice").await;
     let brief = grant().ttl(minutes(1)).issue()?;
     w.swarm.advance(minutes(3));

@@ -10,6 +10,7 @@ use sealwire_proto::constraint::Constraint;
 use sealwire_proto::grant::Link;
 
 use crate::Context;
+use crate::error::Unconfined;
 
 /// A path that cannot lead out of the folders that its request's grant names. A `path under`
 /// constraint reads only the path's text, so it cannot see a symbolic link; this can.
@@ -24,10 +25,7 @@ impl Context {
     /// if a link's folders do not hold it, or if no link has any, since nothing would then confine it.
     pub fn checked_path(&self, path: impl AsRef<Path>) -> io::Result<CheckedPath> {
         let (path, grant) = (path.as_ref(), self.grant());
-        let unconfined = || {
-            let why = "the request's grant does not keep this path under any folder";
-            io::Error::new(io::ErrorKind::PermissionDenied, why)
-        };
+        let unconfined = || io::Error::new(io::ErrorKind::PermissionDenied, Unconfined);
         let mut folders = Vec::new();
         for link in grant.chain().links() {
             let named = named_folders(link, self.capability());

@@ -10,6 +10,7 @@ use sealwire_proto::value::ValueError;
 use sealwire_proto::{Code, ParseError};
 
 pub use handler::HandlerError;
+pub(crate) use handler::Unconfined;
 
 use crate::text::printable;
 use crate::{CallHandle, Refusal, Revocation};

@@ -292,7 +292,7 @@ async fn it_follows_a_node_that_is_recovered_restored_or_begun_anew_and_repeats_
         // A new caller each time, since one that holds a head would halt a restored node.
         let caller = f.swarm.node().start().await.unwrap();
         f.chain.tools.trust(&caller, "notes.*").await.unwrap();
-        let task = caller.new_task().open().unwrap();
+        let task = caller.task("notes").open().unwrap();
         task.call::<Value>(&f.chain.tools, "notes.add", &1).key(key).await.unwrap();
         caller.shutdown().await.unwrap();
         eventually(async || f.sql(calls) == expected).await;
@@ -420,7 +420,7 @@ async fn collectors_that_race_through_a_restart_of_the_database_leave_one_whole_
     assert!(report.is_sound() && report.logs.len() == 3, "{report:?}");
     assert_eq!(f.findings(), "");
 
-    f.sql("INSERT INTO versions VALUES (2)");
-    assert_says(Collection::create(&f.server.url()).await.err().unwrap(), "format version 2");
+    f.sql("INSERT INTO versions VALUES (3)");
+    assert_says(Collection::create(&f.server.url()).await.err().unwrap(), "format version 3");
     Ok(())
 }

@@ -58,12 +58,14 @@ fn keeps_its_digits(number: &str) -> bool {
     let Ok(float) = number.parse::<f64>() else { return false };
     match number.split_once(['e', 'E']) {
         Some((digits, exponent)) => exponent.parse::<i32>().is_ok_and(|exponent| {
-            format!("{float:e}") == format!("{}e{exponent}", without_point_zero(digits))
+            format!("{float:e}") == format!("{}e{exponent}", without_trailing_zeros(digits))
         }),
-        None => float.to_string() == without_point_zero(number),
+        None => float.to_string() == without_trailing_zeros(number),
     }
 }
 
-fn without_point_zero(digits: &str) -> &str {
-    digits.strip_suffix(".0").unwrap_or(digits)
+/// Within JSON, `12.50` is the number 12.5. Otherwise `printf '%.2f'` would give an object for some
+/// amounts and text for others.
+fn without_trailing_zeros(digits: &str) -> &str {
+    if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits }
 }

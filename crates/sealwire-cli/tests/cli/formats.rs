@@ -270,22 +270,30 @@ fn newer_texts_are_refused() {
 }
 
 #[test]
-fn newer_kept_files_are_not_written_over() {
-    let delegate =
-        "-d worker grant --from standing.grant --to tools --task onward --allow notes.read";
-    let grant = "-d alice grant --to worker --allow notes.read --at tools --ttl 1h";
+fn newer_kept_files_are_not_passed_over() {
     for (folder, command) in [
-        ("worker/standing", delegate),
-        ("alice/audiences", grant),
-        ("alice/holders", grant),
-        ("worker/tasks", delegate),
+        ("worker/standing", "-d worker revoke --identity tools"),
+        ("alice/audiences", "-d alice revoke --identity worker"),
     ] {
         let world = copy();
-        let is_grant = folder.ends_with("standing");
-        let newer = if is_grant { newer_grant(&world) } else { "version 2".into() };
+        let newer =
+            if folder.ends_with("standing") { newer_grant(&world) } else { "version 2".into() };
         fs::write(walk(&world.path(folder)).pop().unwrap(), newer).unwrap();
-        assert_refused(&world, &[command]);
+        world.fails(command, 1, "upgrade Sealwire");
     }
+}
+
+#[test]
+fn a_task_that_version_1_granted_is_revoked_at_its_audiences() {
+    let world = copy();
+    let _tools = world.serve("tools", "--exec 'notes.*=echo 2'");
+    let task = world.json("inspect counted.grant --json")[0]["task"].as_str().unwrap().to_owned();
+    assert!(world.ok(&format!("-d alice revoke --task {task}")).contains("receipted: tools"));
+    world.fails(
+        r#"-d worker call tools notes.read '{"path": "/srv/a/2"}' --grant counted.grant"#,
+        3,
+        "revoked",
+    );
 }
 
 #[test]

@@ -47,13 +47,15 @@ fn output_is_json_only_if_no_number_changes() {
         world.write("reply", format!("{stdout}\n"));
         world.json("-d alice call tools file").remove(0)
     };
-    for number in ["8412e17", "3.10", "12345678901234567.89", "007", "-0", "1e-400", "1e999"] {
+    for number in ["8412e17", "12345678901234567.89", "007", "-0", "1e-400", "1e999"] {
         for text in [number.into(), format!(r#"{{"a\"": [1, {number}]}}"#)] {
             assert_eq!(reply(&text), format!("{text}\n"));
         }
     }
-    assert_eq!(reply("1e5"), "1e5\n");
-    let floats = "[0.1,1.0,-2.5,1e-07,1.5E+20,1.0E10,0.0000001]";
+    for lone in ["1e5", "3.10"] {
+        assert_eq!(reply(lone), format!("{lone}\n"));
+    }
+    let floats = "[0.1,1.0,12.50,100.00,-2.5,1e-07,1.5E+20,1.0E10,0.0000001]";
     for json in ["2", "  -7", "0.25", "true", r#"{"v": "3.10 \" 007", "n": 0}"#, floats] {
         assert_eq!(reply(json), serde_json::from_str::<serde_json::Value>(json).unwrap());
     }

@@ -4,6 +4,7 @@ mod audit;
 mod calls;
 mod collecting;
 mod control;
+mod counts;
 mod first_use;
 mod formats;
 mod git;

@@ -12,7 +12,10 @@ fn a_planner_that_is_no_root_revokes_a_grant_a_task_and_an_identity() {
     let worker = world.ok("-d worker id");
     world.ok("-d planner peer remove worker");
     for (task, target) in [("a", "g"), ("b", "--task b"), ("c", &format!("--identity {worker}"))] {
-        world.save("g", &format!("-d planner grant --from standing --to {worker} --task {task}"));
+        world.save(
+            "g",
+            &format!("-d planner grant --from standing --to {worker} --task {task} --at tools"),
+        );
         world.ok("-d worker call tools echo --grant g");
         world.fails("-d worker revoke g", 1, "only a grant's issuer");
         world.fails(&format!("-d worker revoke --task {task}"), 1, "originated by");
@@ -26,12 +29,12 @@ fn a_planner_that_is_no_root_revokes_a_grant_a_task_and_an_identity() {
 fn standing_is_found_in_the_log_and_a_stranger_has_none() {
     let (world, _tools) = World::with_tools(&["bob"], ECHO);
     world.ok("-d bob peer remove alice");
-    world.fails("-d bob revoke --task other", 3, "untrusted_root");
+    world.fails("-d bob revoke --task other --originator bob --notify tools", 3, "untrusted_root");
     world.save("standing", "-d alice grant --to bob --allow echo --ttl 1h");
     world.ok("-d bob call tools echo --grant standing --task t");
     world.ok("-d bob revoke --task t");
     world.fails("-d bob call tools echo --grant standing --task t", 3, "revoked");
-    world.ok("-d bob revoke --task never-used");
+    world.fails("-d bob revoke --task T", 1, "no task named");
 }
 
 #[test]
@@ -63,7 +66,7 @@ async fn a_program_that_is_no_root_shows_its_standing_unasked() -> sealwire::Res
     let (tools, worker) = (planner.resolve("tools")?.identity(), world.ok("-d worker id"));
     for target in ["task", "identity"] {
         let task = planner.task(target).under(&standing).open()?;
-        world.write("g", task.grant(&worker).issue()?.to_string());
+        world.write("g", task.grant(&worker).at("tools").issue()?.to_string());
         world.ok("-d worker call tools echo --grant g");
         let revoke = match target {
             "task" => planner.revoke_task(task.id()),
@@ -107,15 +110,12 @@ fn a_root_revokes_its_planners_task_at_an_audience_that_it_only_named() {
         "standing",
         &format!("-d alice grant --to planner --allow echo --at {tools} --ttl 1h"),
     );
-    world.ok("-d alice peer remove planner");
-    world.ok("-d alice peer remove other");
     world.ok("-d planner call tools echo --grant standing --task t");
-    world.ok("-d alice revoke --task t");
+    world.fails("-d alice revoke --task t", 1, "name its originator");
+    world.fails("-d alice revoke --task t --originator other", 1, "nothing that was granted");
+    world.ok("-d planner call tools echo --grant standing --task t");
+    world.ok("-d alice revoke --task t --originator planner");
     world.fails("-d planner call tools echo --grant standing --task t", 3, "revoked");
-
-    let other = world.ok("-d other id");
-    world.ok(&format!("-d alice grant --to {other} --allow echo --ttl 1h"));
-    world.fails("-d alice revoke --task u", 1, "--originator");
 }
 
 #[test]
@@ -164,8 +164,51 @@ async fn a_program_remembers_its_grants_audiences_after_a_restart_and_in_a_backu
 #[test]
 fn no_grant_is_issued_whose_audience_cannot_be_remembered() {
     let world = World::new(&["alice", "tools", "bob"]);
-    world.write("alice/audiences", "not a folder");
+    std::fs::create_dir(world.path("alice/issued")).unwrap();
     let issuer = sealwire::Node::builder(world.path("alice")).issuer().unwrap();
     let grant = issuer.grant("bob").allow("echo").at("tools").ttl(sealwire::hours(1)).issue();
-    assert!(grant.is_err_and(|error| error.to_string().contains("audiences")));
+    assert!(grant.is_err_and(|error| error.to_string().contains("alice/issued")));
+}
+
+#[test]
+fn a_revocation_follows_grants_with_no_audience_to_a_receiver_that_was_offline() {
+    let (world, tools) = World::with_tools(&["planner", "worker"], ECHO);
+    let _holders = ["planner", "worker"].map(|name| world.serve(name, ""));
+    world.ok("-d alice peer remove tools");
+    world.ok("-d alice peer remove worker");
+    world.save("standing", "-d alice grant --to planner --allow echo --ttl 1h --depth 1");
+    world.save("step", "-d planner grant --from standing --to worker --task report");
+    world.ok("-d worker call tools echo --grant step");
+    drop(tools);
+
+    world.fails("-d alice revoke standing --timeout 200ms", 4, "receivers unknown");
+    eventually(|| world.ok("-d worker revocations --pending").contains("pending: tools"));
+    let _tools = world.serve("tools", ECHO);
+    let revoked = world.run("-d alice revoke standing --timeout 80s");
+    assert!(revoked.stderr.contains("receivers unknown"), "{revoked:?}");
+    assert!(revoked.ok().contains("receipted: planner"));
+    assert_eq!(world.json("-d tools log query --kind revoke --verdict admitted --json").len(), 1);
+    world.fails("-d worker call tools echo --grant step", 3, "revoked");
+}
+
+#[test]
+fn a_receiver_that_shuts_an_identity_out_waits_for_no_past_caller() {
+    let (world, _tools) = World::with_tools(&["bob"], ECHO);
+    world.ok("-d alice call tools echo");
+    world.save("g", "-d alice grant --to bob --allow echo --task t --ttl 1h");
+    world.ok("-d tools revoke --identity bob");
+    world.fails("-d bob call tools echo --grant g", 3, "revoked");
+}
+
+#[test]
+fn a_record_of_grants_that_a_crash_cut_short_loses_only_that_grant() {
+    let (world, _tools) = World::with_tools(&["bob"], ECHO);
+    let grant =
+        |task| format!("-d alice grant --to bob --allow echo --at tools --task {task} --ttl 1h");
+    world.ok(&grant("cut"));
+    let spooled = world.read("alice/issued");
+    world.write("alice/issued", &spooled[..spooled.len() / 2]);
+    world.save("g", &grant("whole"));
+    world.ok("-d alice revoke --task whole");
+    world.fails("-d bob call tools echo --grant g", 3, "revoked");
 }

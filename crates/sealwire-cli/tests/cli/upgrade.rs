@@ -45,11 +45,13 @@ fn assert_promises_hold(world: &World, at: &str) {
     // Now only the receiver's log knows the key.
     fs::remove_dir_all(world.path("first/log")).unwrap();
     world.ok("-d first init --new-log");
-    let again = pay("first", 50) + " --key step-1";
-    if at == "bank" {
-        world.fails(&again, 3, "erased");
-    } else {
-        assert_eq!(world.ok(&again), "1");
+    for worker in ["first", "second"] {
+        let again = pay(worker, 50) + " --key step-1";
+        if at == "bank" {
+            world.fails(&again, 3, "erased");
+        } else {
+            assert_eq!(world.ok(&again), "1");
+        }
     }
     world.fails(&format!("-d first call {at} notes.read --grant {at}-revoked.grant"), 3, "revoked");
     world.fails(&pay("first", 51), 3, "exhausted");

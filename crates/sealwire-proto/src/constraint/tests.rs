@@ -181,11 +181,14 @@ fn every_item_of_a_list_is_judged() {
 }
 
 #[test]
-fn a_budget_counts_unsigned_integers_and_lists_its_field() {
+fn a_budget_counts_whole_numbers_and_lists_its_field() {
     let field: Field = "cost.cents".parse().unwrap();
     let args = |cents: Value| value::encode(&json!({"cost": {"cents": cents}})).unwrap();
     assert_eq!(field.amount(ValueRef::new(&args(json!(u64::MAX)))), Some(u64::MAX));
-    for cents in [json!(-1), json!(1.5), json!(1.0), json!("1"), json!(null), json!([1])] {
+    assert_eq!(field.amount(ValueRef::new(&args(json!(1.0)))), Some(1));
+    for cents in
+        [json!(-1), json!(1.5), json!(-1.0), json!(1e20), json!("1"), json!(null), json!([1])]
+    {
         assert_eq!(field.amount(ValueRef::new(&args(cents))), None);
     }
     let bytes = args(json!(5));

@@ -73,9 +73,7 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for HandlerError
     fn from(error: E) -> Self {
         let texts = [type_name::<&str>(), type_name::<String>(), type_name::<Cow<'_, str>>()];
         let error = error.into();
-        if texts.contains(&type_name::<E>())
-            || error.downcast_ref().is_some_and(Error::concerns_caller)
-        {
+        if texts.contains(&type_name::<E>()) || concerns_caller(&*error) {
             return Self::new(error);
         }
         let chain =
@@ -86,4 +84,15 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for HandlerError
             ..Self::new("it failed, and its operator can see why")
         }
     }
+}
+
+/// It is about the caller's own grant, so the caller is told.
+#[derive(Debug, thiserror::Error)]
+#[error("the request's grant does not keep this path under any folder")]
+pub(crate) struct Unconfined;
+
+fn concerns_caller(error: &(dyn std::error::Error + 'static)) -> bool {
+    let inner = error.downcast_ref().and_then(std::io::Error::get_ref);
+    inner.is_some_and(|inner| inner.is::<Unconfined>())
+        || error.downcast_ref().is_some_and(Error::concerns_caller)
 }
