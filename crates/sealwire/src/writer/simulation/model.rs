@@ -8,7 +8,7 @@ use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{History, Stories};
 use sealwire_proto::receipt::Receipt;
 use sealwire_proto::record::{Entry, Event, Logged, Received};
-use sealwire_proto::{Code, Digest, Identity, Outcome, Time, Verdict};
+use sealwire_proto::{Code, Digest, Identity, Outcome, Position, Time, Verdict};
 
 use super::World;
 use super::member::Member;
@@ -169,6 +169,8 @@ impl Model {
 struct Tab {
     uses: u64,
     spent: u64,
+    /// The amount of each counted request that has not been given back.
+    charges: BTreeMap<Position, u64>,
     expired: BTreeSet<Digest>,
     /// The last number of each sender's run in each task.
     numbers: BTreeMap<([u8; 16], uuid::Uuid), u64>,
@@ -193,13 +195,19 @@ impl World {
                     !matches!(entry.event(), Event::Forked { .. } | Event::RolledBack { .. }),
                     "a false alarm"
                 );
+                if let Event::Refunded { requests, .. } = entry.event() {
+                    for request in requests {
+                        tab.spent -= tab.charges.remove(request).expect("it was charged");
+                        tab.uses -= 1;
+                    }
+                }
                 if let Event::Received(received) = entry.event() {
                     logged.insert((
                         received.burst.seal().root,
                         sealwire_proto::cbor::Wire::encode(&received.judgement.verdicts),
                     ));
                     received.burst.messages().for_each(|message| {
-                        self.check_verdict(received, message, entry.time(), &mut tab)
+                        self.check_verdict(received, message, number, entry.time(), &mut tab)
                     });
                 }
             }
@@ -223,6 +231,7 @@ impl World {
         &mut self,
         received: &Received,
         message: Message<'_>,
+        number: u64,
         time: Time,
         tab: &mut Tab,
     ) {
@@ -253,7 +262,10 @@ impl World {
         let is_deserved = match verdict.code {
             Code::Admitted => {
                 if is_counted {
-                    (tab.uses, tab.spent) = (tab.uses + 1, tab.spent + order.unwrap().amount);
+                    let amount = order.unwrap().amount;
+                    tab.uses += 1;
+                    tab.spent += amount;
+                    tab.charges.insert(Position::new(number, message.index), amount);
                 }
                 tab.uses <= USES && tab.spent <= BUDGET && !tab.expired.contains(&chain.digest())
             }
