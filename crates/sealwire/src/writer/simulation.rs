@@ -3,10 +3,12 @@
 //! `SEALWIRE_SEEDS=0..100000 cargo test --release -p sealwire simulation` runs more seeds, and a
 //! range of one replays a failure.
 
+mod grants;
 mod holding;
 mod member;
 mod model;
 mod network;
+mod revoking;
 mod work;
 
 use std::collections::BTreeMap;
@@ -17,20 +19,36 @@ use rand::{RngExt, SeedableRng};
 use sealwire_log::Fault;
 use sealwire_proto::{Identity, Time};
 
+use grants::Authority;
 use member::Member;
 use model::Model;
 use network::Network;
+use revoking::Delegations;
 use work::Work;
 
 const QUICK_SEEDS: &str = "0..300";
-const STEPS: usize = 220;
+const STEPS_PER_MEMBER: usize = 90;
 const START: Time = Time(1_800_000_000_000_000);
+
+/// Each seed works under one of these sets, so that its few calls meet on the same counts and chains.
+const MIXES: [&[Authority]; 5] = {
+    use Authority::*;
+    [
+        &[Plain, Plain, Plain, Shared, Shared, Brief, Rogue, Revocable, Revocable],
+        &[Shared, Keyed, Keyed, Looped(0), Looped(0), Looped(1)],
+        &[Approved(1), Approved(1), Approved(2)],
+        &[Revocable],
+        &[Revocable, Revocable, Plain],
+    ]
+};
 
 struct World {
     random: SmallRng,
     members: Vec<Member>,
     network: Network,
+    authorities: &'static [Authority],
     work: Work,
+    delegations: Delegations,
     model: Model,
     faults: Faults,
 }
@@ -55,11 +73,36 @@ impl World {
             clock_steps: draw(0.3),
             disasters: draw(0.15),
         };
+        let authorities = MIXES[random.random_range(0..MIXES.len())];
+        // A revocation needs room to branch and meet again.
+        let size =
+            if authorities[0] == Authority::Revocable { random.random_range(4..=5) } else { 3 };
         let mut members: Vec<_> =
-            (0..3).map(|index| Member::new(index, random.random_range(1..4))).collect();
-        let (work, root) = (Work::new(&members), members[0].identity());
+            (0..size).map(|index| Member::new(index, random.random_range(1..4))).collect();
+        let root = members[0].identity();
         members.iter_mut().for_each(|member| member.start(root));
-        Self { random, members, network: Network::default(), work, model: Model::default(), faults }
+        Self {
+            random,
+            members,
+            network: Network::default(),
+            authorities,
+            work: Work::default(),
+            delegations: Delegations::new(),
+            model: Model::default(),
+            faults,
+        }
+    }
+
+    fn run(&mut self) {
+        if self.delegates() {
+            (0..self.pick(6)).for_each(|_| self.delegate(false));
+        }
+        (0..STEPS_PER_MEMBER * self.members.len()).for_each(|_| self.step());
+        self.settle();
+    }
+
+    fn delegates(&self) -> bool {
+        self.authorities.contains(&Authority::Revocable)
     }
 
     fn index(&self, identity: &Identity) -> usize {
@@ -73,12 +116,17 @@ impl World {
         self.random.random_range(0..count)
     }
 
+    fn pick_other(&mut self, member: usize) -> usize {
+        let count = self.members.len();
+        (member + 1 + self.pick(count - 1)) % count
+    }
+
     fn step(&mut self) {
         let (member, faults) = (self.pick(self.members.len()), self.faults);
-        match self.pick(200) {
-            0..18 => self.submit(member),
+        match self.pick(240) {
+            0..18 => self.submit(),
             18..20 => self.cancel(),
-            20 => self.revoke(),
+            20 if self.delegates() => self.revoke(),
             21..24 if faults.network => self.break_session(),
             24..27 if faults.network => self.duplicate(),
             27 if faults.network => self.toggle_partition(member),
@@ -108,6 +156,11 @@ impl World {
             }
             34..55 => drop(self.advance_handler(member)),
             55..130 => drop(self.carry()),
+            130..142 => self.approve(),
+            142..145 if self.delegates() => self.delegate(false),
+            145..148 if self.delegates() => self.delegate(true),
+            148..154 => self.log_issued(member),
+            154..170 => drop(self.advance_revocation(member)),
             _ => self.turn(member),
         }
         self.pass(Duration::from_millis(3));
@@ -135,6 +188,7 @@ impl World {
         if process.is_some_and(|process| process.writer.links.held_until != Time::NEVER) {
             self.model.count("held");
         }
+        self.watch_revocations();
         self.start_handlers(index);
         self.collect_reports();
     }
@@ -156,7 +210,8 @@ impl World {
             let mut is_busy = false;
             for member in 0..self.members.len() {
                 self.turn(member);
-                while self.advance_handler(member) {
+                self.log_issued(member);
+                while self.advance_handler(member) || self.advance_revocation(member) {
                     is_busy = true;
                 }
             }
@@ -165,6 +220,9 @@ impl World {
             }
             if is_busy || self.members.iter().any(Member::has_commands) {
                 continue;
+            }
+            if !self.faults.disasters {
+                self.assert_revocations_complete();
             }
             match self.unsettled() {
                 None => return,
@@ -201,8 +259,7 @@ fn promises_hold_under_faults() {
     for seed in seeds.clone() {
         let run = std::panic::catch_unwind(|| {
             let mut world = World::new(seed);
-            (0..STEPS).for_each(|_| world.step());
-            world.settle();
+            world.run();
             world.check_logs(seed % 8 == 0)
         });
         let tally =

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use sealwire_proto::Digest;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::history::History;
+use sealwire_proto::revocation::{Revoked, Target};
 
 use super::{START, World};
 use crate::limits::{BURST_WORTHWHILE, GATHER_MAX};
+use crate::revocation::plan::Plan;
+use crate::writer::command::Command;
 
 impl World {
     /// Member 0 has logged three requests for member 1, the last without a receipt, and holds one.
@@ -95,7 +99,11 @@ fn a_held_request_is_logged_when_its_session_ends() {
 #[test]
 fn a_held_request_stays_behind_no_revocation() {
     let mut world = World::holding();
-    world.revoke();
+    let signer = world.members[0].identity();
+    let revoked = Revoked { target: Target::Grant(Digest::of(&[b"another grant"])), signer };
+    world.members[0].push(Command::run(move |writer| {
+        writer.tell_of(Plan::new(revoked, signer, writer.now()), writer.log().size())
+    }));
     world.turn(0);
     assert_eq!(world.durable_bursts(), [1; 4]);
 }

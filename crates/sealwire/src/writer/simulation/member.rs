@@ -1,10 +1,13 @@
 //! One simulated machine: a disk, a clock, and a writer while its process lives.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sealwire_log::{Log, LogError, MemoryDisk, Storage};
+use sealwire_proto::grant::Chain;
+use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Keypair, Time};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -12,6 +15,7 @@ use super::START;
 use super::work::Handling;
 use crate::Config;
 use crate::clock::{Clock, Reading};
+use crate::revocation::plan::Plan;
 use crate::writer::command::{Command, Job, Manner, SessionRequest};
 use crate::writer::{Service, Setup, Writer, begin_log};
 
@@ -24,6 +28,8 @@ pub const HANDLERS: [(&str, Manner); 3] = [
 pub struct Member {
     pub key: Keypair,
     pub disk: MemoryDisk,
+    /// What it has issued and not logged yet. Like the file, it outlasts a crash.
+    pub spool: Arc<Mutex<Vec<Chain>>>,
     clock: Arc<Mutex<Reading>>,
     handlers_at_once: usize,
     has_had_log: bool,
@@ -38,6 +44,13 @@ pub struct Process {
     pub sessions: UnboundedReceiver<SessionRequest>,
     pub jobs: UnboundedReceiver<Vec<Job>>,
     pub handling: Vec<Handling>,
+    pub forwards: UnboundedReceiver<Revoked>,
+    /// Each with the number of entries that were searched for it.
+    pub plans: Arc<Mutex<VecDeque<(Plan, u64)>>>,
+}
+
+pub fn key(index: usize) -> Keypair {
+    Keypair::from_seed(&[index as u8; 32])
 }
 
 fn assert_injected(error: &LogError) {
@@ -45,10 +58,11 @@ fn assert_injected(error: &LogError) {
 }
 
 impl Member {
-    pub fn new(index: u8, handlers_at_once: usize) -> Self {
+    pub fn new(index: usize, handlers_at_once: usize) -> Self {
         Self {
-            key: Keypair::from_seed(&[index; 32]),
+            key: key(index),
             disk: MemoryDisk::default(),
+            spool: Arc::default(),
             clock: Arc::new(Mutex::new(Reading {
                 wall: START + Duration::from_secs(1),
                 monotonic: Duration::ZERO,
@@ -82,6 +96,7 @@ impl Member {
         self.life += 1;
         let ((sessions, session_requests), (dispatcher, jobs)) =
             (unbounded_channel(), unbounded_channel());
+        let (forward, forwards) = unbounded_channel();
         let handlers =
             HANDLERS.iter().map(|(name, manner)| (name.parse().unwrap(), *manner)).collect();
         let setup = Setup {
@@ -96,7 +111,7 @@ impl Member {
                 handlers_per_task: 2,
             }),
             sessions,
-            forwards: unbounded_channel().0,
+            forwards: forward,
             dispatchers: vec![dispatcher],
         };
         let Ok((mut log, ledger)) = Log::open(setup.storage.clone()).inspect_err(assert_injected)
@@ -114,6 +129,8 @@ impl Member {
                 sessions: session_requests,
                 jobs,
                 handling: Vec::new(),
+                forwards,
+                plans: Arc::default(),
             });
     }
 
@@ -122,7 +139,9 @@ impl Member {
     }
 
     pub fn lose_disk(&mut self) {
-        (self.process, self.disk) = (None, MemoryDisk::default());
+        self.process = None;
+        self.disk = MemoryDisk::default();
+        self.spool.lock().clear();
     }
 
     pub fn is_alive(&self, life: u32) -> bool {

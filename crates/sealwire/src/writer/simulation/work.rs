@@ -1,39 +1,24 @@
-//! What the simulated agents do: call, cancel, revoke, and handle requests a step at a time.
+//! What the simulated agents do: call, approve, cancel, and handle requests a step at a time.
 
 use std::time::Duration;
 
-use sealwire_proto::burst::Unsealed;
+use sealwire_proto::burst::{Message, Unsealed};
 use sealwire_proto::envelope::{Kind, Scope};
-use sealwire_proto::grant::Grant;
+use sealwire_proto::grant::{Grant, Link};
 use sealwire_proto::payload::Slot;
-use sealwire_proto::revocation::Target;
-use sealwire_proto::{Ending, Identity, Outcome, Payload, Position};
+use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::member::{HANDLERS, Member};
-use super::{START, World};
-use crate::clock::{Clock, Reading};
+use super::World;
+use super::grants::{APPROVERS, Authority, BANK, Issue, issuer};
+use super::member::{HANDLERS, key};
+use crate::ApprovalRequest;
 use crate::limits::LARGE_PAYLOAD_BYTES;
 use crate::writer::command::{
     Command, Emitted, Job, Listener, Outgoing, Report, Step, Then, Waiter,
 };
-use crate::{Aliases, Issuer, hours};
-
-pub const USES: u64 = 3;
-pub const BUDGET: u64 = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Authority {
-    Plain,
-    /// Under one parent that member 1 counts for both other members.
-    Counted,
-    Brief,
-    Revocable,
-    /// From a root that nobody trusts.
-    Rogue,
-}
 
 /// A request's payload, which tells the model and the handler all about it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,19 +32,42 @@ pub struct Order {
     padding: String,
 }
 
-/// An order with how it is sent. A keyed one may be sent many times.
+impl Order {
+    pub fn of(request: Message<'_>) -> Self {
+        request.payload().unwrap().decode().unwrap().unwrap()
+    }
+}
+
+/// A reply's payload, which says whom it was made for.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    order: usize,
+    principal: Option<String>,
+    part: u64,
+}
+
+impl Answer {
+    pub fn new(order: &Order, chain: &Link, part: u64) -> Self {
+        Self { order: order.id, principal: chain.principal().map(Into::into), part }
+    }
+}
+
+/// An order with how it is sent. A keyed one may be sent many times, by anyone.
 #[derive(Clone)]
-struct Plan {
-    order: Order,
-    from: usize,
+pub struct Call {
+    pub order: Order,
+    /// Its holder is the sender.
+    pub grant: Grant,
     to: usize,
     capability: &'static str,
     wants_reply: bool,
     is_keyed: bool,
+    delegated: Option<Grant>,
+    approvals: Vec<Grant>,
 }
 
 pub struct Caller {
-    pub order: Order,
+    pub call: Call,
     from: usize,
     pub position: Option<Position>,
     pub parts_heard: u64,
@@ -73,58 +81,37 @@ pub struct Handling {
     callback: Option<usize>,
 }
 
+/// A call that was refused for want of approval. It may be approved many times.
+#[derive(Clone)]
+struct Unapproved {
+    call: Call,
+    refused: Digest,
+    request: ApprovalRequest,
+}
+
+impl Unapproved {
+    fn of(call: &Call, report: &Report) -> Option<Self> {
+        let Report::Refused(verdict, Some(sent)) = report else { return None };
+        (verdict.refusal() == Some(Code::ApprovalRequired)).then(|| Self {
+            call: call.clone(),
+            refused: sent.message().digest(),
+            request: ApprovalRequest::of(sent.message()).unwrap(),
+        })
+    }
+}
+
+#[derive(Default)]
 pub struct Work {
-    /// By member, and then in the order of [`Authority`].
-    grants: Vec<[Grant; 5]>,
-    pub revocable: Grant,
-    plans: Vec<Plan>,
+    orders: usize,
+    keyed: Vec<Call>,
+    unapproved: Vec<Unapproved>,
     callers: Vec<Caller>,
 }
 
 impl Work {
-    pub fn new(members: &[Member]) -> Self {
-        thread_local! {
-            static GRANTS: std::cell::OnceCell<(Vec<[Grant; 5]>, Grant)> = const { std::cell::OnceCell::new() };
-        }
-        let (grants, revocable) =
-            GRANTS.with(|grants| grants.get_or_init(|| issue(members)).clone());
-        Self { grants, revocable, plans: Vec::new(), callers: Vec::new() }
-    }
-
     pub fn has_waiters(&self) -> bool {
         !self.callers.is_empty()
     }
-}
-
-fn issue(members: &[Member]) -> (Vec<[Grant; 5]>, Grant) {
-    let clock =
-        Clock::Fake(std::sync::Arc::new(Reading { wall: START, monotonic: Duration::ZERO }.into()));
-
-    let issuer = |key| Issuer::with(key, Aliases::default(), clock.clone(), None);
-    let (root, rogue) =
-        (issuer(members[0].key.clone()), issuer(sealwire_proto::Keypair::from_seed(&[9; 32])));
-    let task = |name| root.grant(root.identity()).task(name).allow("*").ttl(hours(24));
-    let plain = task("plain").issue().unwrap();
-    let counted = task("counted")
-        .at(members[1].identity())
-        .uses(USES)
-        .budget("amount", BUDGET)
-        .issue()
-        .unwrap();
-    let revocable = task("plain").issue().unwrap();
-    let for_member = |member: &Member| {
-        let child = |parent| root.grant(member.identity()).from(parent);
-        let rogue = rogue.grant(member.identity()).task("rogue").allow("*").ttl(hours(24));
-        [
-            child(&plain),
-            child(&counted),
-            child(&plain).ttl(Duration::from_secs(20)),
-            child(&revocable),
-            rogue,
-        ]
-        .map(|grant| grant.issue().unwrap())
-    };
-    (members.iter().map(for_member).collect(), revocable)
 }
 
 fn slot(value: &impl Serialize) -> Slot {
@@ -132,63 +119,136 @@ fn slot(value: &impl Serialize) -> Slot {
 }
 
 impl World {
-    pub(super) fn submit(&mut self, from: usize) {
-        let keyed: Vec<_> = self.work.plans.iter().filter(|plan| plan.is_keyed).cloned().collect();
-        let plan = match keyed.is_empty() || self.pick(4) > 0 {
-            true => self.plan(from, None),
-            false => keyed[self.pick(keyed.len())].clone(),
-        };
-        self.send(&plan, None);
+    pub(super) fn submit(&mut self) {
+        if !self.work.keyed.is_empty() && self.pick(4) == 0 {
+            return self.repeat_key();
+        }
+        let authority = self.authorities[self.pick(self.authorities.len())];
+        let is_counted = authority.limit().is_some();
+        let from = if is_counted { self.pick_other(BANK) } else { self.pick(self.members.len()) };
+        let grant = self.pick_grant(from, authority);
+        let to = if is_counted { BANK } else { self.pick_other(self.index(&grant.holder())) };
+        let call = Call { is_keyed: self.pick(3) == 0, ..self.call(authority, grant, to) };
+        if call.is_keyed {
+            self.work.keyed.push(call.clone());
+        }
+        self.send(call, None);
+    }
+
+    /// Under the same grant, or one that may have another holder or principal.
+    fn repeat_key(&mut self) {
+        let index = self.pick(self.work.keyed.len());
+        let mut call = self.work.keyed[index].clone();
+        let from = self.pick_other(call.to);
+        let other = self.pick_grant(from, call.order.authority);
+        if self.index(&other.holder()) != call.to && self.pick(4) > 0 {
+            call.grant = other;
+        }
+        self.send(call, None);
+    }
+
+    /// A revocable grant is any member's that has one.
+    fn pick_grant(&mut self, holder: usize, authority: Authority) -> Grant {
+        if authority == Authority::Revocable {
+            return self.pick_held();
+        }
+        let holder = self.members[holder].identity();
+        let principal = [Some("ada"), Some("ada"), Some("ada"), Some("bob"), None][self.pick(5)];
+        Issue { holder, authority, principal, edition: self.pick(2) }.grant()
+    }
+
+    /// One approver or both say yes, whoever has before, and the call is made again.
+    pub(super) fn approve(&mut self) {
+        let count = self.work.unapproved.len();
+        if count == 0 {
+            return;
+        }
+        let index = self.pick(count);
+        let Unapproved { mut call, refused, request } = self.work.unapproved[index].clone();
+        let approvers = [&APPROVERS[..1], &APPROVERS[1..], &APPROVERS[..]][self.pick(3)];
+        let approve = |approver: &usize| issuer(key(*approver)).approve(&request).unwrap();
+        call.approvals = approvers.iter().map(approve).collect();
+        for approval in &call.approvals {
+            self.model.note_approval(approval.digest(), refused);
+        }
+        self.send(call, None);
+    }
+
+    pub(super) fn send_delegating(&mut self, parent: Grant, child: Grant) {
+        let call = self.call(Authority::Revocable, parent, self.index(&child.holder()));
+        self.send(Call { delegated: Some(child), ..call }, None);
     }
 
     /// A plain request that wants no reply.
     pub(super) fn send_small(&mut self, from: usize, to: usize) {
-        let mut plan = self.plan(from, Some(to));
-        plan.order = Order { parts: 0, calls_back: false, padding: String::new(), ..plan.order };
-        self.send(&Plan { wants_reply: false, ..plan }, None);
+        let grant = self.pick_grant(from, Authority::Plain);
+        let mut call = self.call(Authority::Plain, grant, to);
+        call.order = Order { parts: 0, calls_back: false, padding: String::new(), ..call.order };
+        self.send(Call { wants_reply: false, ..call }, None);
     }
 
-    fn plan(&mut self, from: usize, calls_back: Option<usize>) -> Plan {
-        use Authority::*;
-        let mut authority =
-            [Plain, Plain, Plain, Counted, Counted, Counted, Brief, Revocable, Revocable, Rogue]
-                [self.pick(10)];
-        let to = match (calls_back, authority) {
-            (Some(caller), _) => (authority = Plain, caller).1,
-            (None, Counted) if from != 1 => 1,
-            _ => (from + 1 + self.pick(2)) % 3,
-        };
-        let wants_reply = calls_back.is_some() || self.pick(3) > 0;
+    /// Returns the id of its order.
+    fn call_back(&mut self, from: usize, cause: &Job) -> usize {
+        let to = self.index(&cause.request.message().burst.route.sender);
+        let grant = self.pick_grant(from, Authority::Plain);
+        let call = self.call(Authority::Plain, grant, to);
+        let id = call.order.id;
+        let capability = self.pick_handler(true);
+        self.send(Call { capability, wants_reply: true, ..call }, Some(cause));
+        id
+    }
+
+    fn call(&mut self, authority: Authority, grant: Grant, to: usize) -> Call {
+        let wants_reply = self.pick(3) > 0;
+        self.work.orders += 1;
         let order = Order {
-            id: self.work.plans.len(),
-            authority: if authority == Counted && to != 1 { Plain } else { authority },
+            id: self.work.orders,
+            authority,
             amount: self.pick(6) as u64,
             parts: if wants_reply { self.pick(5).saturating_sub(2) as u64 } else { 0 },
             calls_back: wants_reply && self.pick(5) == 0,
             padding: " ".repeat(if self.pick(150) == 0 { LARGE_PAYLOAD_BYTES } else { 0 }),
         };
-        // Serial handlers that wait on each other across nodes can deadlock, as any two locks can.
-        let handlers = if calls_back.is_some() || order.calls_back { 2 } else { HANDLERS.len() };
-        let (capability, is_keyed) =
-            (HANDLERS[self.pick(handlers)].0, calls_back.is_none() && self.pick(3) == 0);
-        self.work.plans.push(Plan { order, from, to, capability, wants_reply, is_keyed });
-        self.work.plans[self.work.plans.len() - 1].clone()
+        Call {
+            capability: self.pick_handler(order.calls_back),
+            order,
+            grant,
+            to,
+            wants_reply,
+            is_keyed: false,
+            delegated: None,
+            approvals: Vec::new(),
+        }
     }
 
-    fn send(&mut self, plan: &Plan, cause: Option<&Job>) {
-        let chain = self.work.grants[plan.from][plan.order.authority as usize].chain().clone();
+    /// Serial handlers that wait on each other across nodes can deadlock, as any two locks can.
+    fn pick_handler(&mut self, is_in_callback: bool) -> &'static str {
+        HANDLERS[self.pick(if is_in_callback { 2 } else { HANDLERS.len() })].0
+    }
+
+    fn send(&mut self, call: Call, cause: Option<&Job>) {
+        let from = self.index(&call.grant.holder());
+        let peer = self.members[call.to].identity();
+        self.model.note_use(call.grant.holder(), peer, call.grant.chain(), false);
         let scope = Scope {
-            task: chain.terms().task.unwrap(),
-            capability: plan.capability.parse().unwrap(),
-            chain: Some(chain),
+            task: call.grant.task().unwrap(),
+            capability: call.capability.parse().unwrap(),
+            chain: Some(call.grant.chain().clone()),
         };
+        let payload = Payload::value(&call.order).unwrap();
+        let approved = call.approvals.first().map(|approval| approval.salts()[0]);
+        let slot = Slot::new(payload.view(), &approved.unwrap_or_else(rand::random), &[]);
         let patience = Duration::from_secs([15, 600, 600][self.pick(3)]);
-        let deadline = self.members[plan.from].wall() + patience;
-        let kind = Kind::Request { wants_reply: plan.wants_reply };
-        let mut unsealed = Unsealed::new(scope, kind, deadline, slot(&plan.order));
-        if plan.is_keyed {
-            unsealed.extras_mut().key = Some(plan.order.id.to_string());
+        let deadline = self.members[from].wall() + patience;
+        let kind = Kind::Request { wants_reply: call.wants_reply };
+        let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
+        if call.is_keyed {
+            unsealed.extras_mut().key = Some(call.order.id.to_string());
         }
+        if let Some(child) = &call.delegated {
+            unsealed.delegate(child.chain());
+        }
+        call.approvals.iter().for_each(|approval| unsealed.attach_approval(approval.chain()));
         if let Some(cause) = cause {
             unsealed.extras_mut().cause = Some(cause.request.message().digest());
         }
@@ -196,15 +256,8 @@ impl World {
         let then = Then::Wait(Waiter::new(Listener::Stream(sender, Default::default()), deadline));
         let outgoing =
             Outgoing { unsealed, about: cause.map(|cause| cause.request.position()), then };
-        let peer = self.members[plan.to].identity().into();
-        self.members[plan.from].push(Command::Submit(peer, outgoing));
-        self.work.callers.push(Caller {
-            order: plan.order.clone(),
-            from: plan.from,
-            position: None,
-            parts_heard: 0,
-            reports,
-        });
+        self.members[from].push(Command::Submit(peer.into(), outgoing));
+        self.work.callers.push(Caller { call, from, position: None, parts_heard: 0, reports });
     }
 
     pub(super) fn cancel(&mut self) {
@@ -216,23 +269,6 @@ impl World {
                 }));
             }
         }
-    }
-
-    pub(super) fn revoke(&mut self) {
-        let (grant, all) = (
-            self.work.revocable.clone(),
-            self.members.iter().map(Member::identity).collect::<Vec<Identity>>(),
-        );
-        self.members[0].push(Command::run(move |writer| {
-            let signer = writer.ledger().identity();
-            let revoked = sealwire_proto::revocation::Revoked {
-                target: Target::Grant(grant.digest()),
-                signer,
-            };
-            let mut plan = crate::revocation::plan::Plan::new(revoked, signer, writer.now());
-            all.into_iter().for_each(|peer| plan.notify(&peer.into()));
-            writer.tell_of(plan, writer.log().size())
-        }));
     }
 
     pub(super) fn collect_reports(&mut self) {
@@ -256,7 +292,10 @@ impl World {
                             }))
                         }));
                     }
-                    Ok(report) => model.note_report(caller, &members[caller.from], report),
+                    Ok(report) => {
+                        work.unapproved.extend(Unapproved::of(&caller.call, &report));
+                        model.note_report(caller, &members[caller.from], report);
+                    }
                 }
             }
         });
@@ -268,8 +307,11 @@ impl World {
         let Some(process) = &mut member.process else { return };
         while let Ok(jobs) = process.jobs.try_recv() {
             for job in jobs {
-                let order: Order =
-                    job.request.message().payload().unwrap().decode().unwrap().unwrap();
+                let order = Order::of(job.request.message());
+                for grant in job.request.message().delegated_grants() {
+                    self.model.count("grant left with a call");
+                    self.delegations.held.push(grant);
+                }
                 let beside = process.handling.iter().map(|other| &other.job.request);
                 self.model.note_run(&job.request, &order, wall, beside);
                 process.handling.push(Handling { job, order, parts_emitted: 0, callback: None });
@@ -281,7 +323,7 @@ impl World {
     pub(super) fn advance_handler(&mut self, member: usize) -> bool {
         let Some(process) = &self.members[member].process else { return false };
         let can_move = |handling: &Handling| {
-            let is_awaited = |caller: &Caller| Some(caller.order.id) == handling.callback;
+            let is_awaited = |caller: &Caller| Some(caller.call.order.id) == handling.callback;
             handling.job.signal.is_stopped() || !self.work.callers.iter().any(is_awaited)
         };
         let movable: Vec<_> =
@@ -298,12 +340,19 @@ impl World {
             self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));
             return true;
         }
-        let answer = Some(slot(&(handling.order.id, handling.parts_emitted)));
+        let has_begun = handling.parts_emitted > 0 || handling.callback.is_some();
+        if !has_begun && self.pick(4) == 0 {
+            let ending = Ending { outcome: Outcome::Failed, safe_to_retry: self.pick(4) > 0 };
+            if ending.safe_to_retry {
+                self.model.note_no_effect(&handling.job.request);
+            }
+            self.members[member].push(emitted(None, Step::End(ending)));
+            return true;
+        }
+        let chain = handling.job.request.message().scope.chain.as_ref().unwrap();
+        let answer = Some(slot(&Answer::new(&handling.order, chain, handling.parts_emitted)));
         if handling.order.calls_back && handling.callback.is_none() {
-            let plan = self
-                .plan(member, Some(self.index(&handling.job.request.message().burst.route.sender)));
-            handling.callback = Some(plan.order.id);
-            self.send(&plan, Some(&handling.job));
+            handling.callback = Some(self.call_back(member, &handling.job));
         } else if handling.parts_emitted < handling.order.parts {
             handling.parts_emitted += 1;
             self.members[member].push(emitted(answer, Step::Part(0)));
