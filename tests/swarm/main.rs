@@ -15,6 +15,7 @@ mod keys;
 mod load;
 mod monitoring;
 mod paths;
+mod planners;
 mod postgres;
 mod processes;
 mod registers;
