@@ -1,16 +1,20 @@
 //! `mcp.toml`: the servers, who may use them, and how often.
 
+mod allow;
 mod edit;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sealwire::proto::check_name;
 use sealwire::proto::constraint::Condition;
 use sealwire::text::{check_keys, parse_span};
 use sealwire::{Digest, Pattern, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use allow::Allow;
 
 use crate::files::Versioned;
 use crate::hide::Hide;
@@ -71,56 +75,6 @@ pub struct Principal {
     pub allow: Vec<Allow>,
     /// The SHA-256 of its bearer token.
     pub token_sha256: Option<Digest>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, try_from = "toml::Value")]
-pub enum Allow {
-    Any(Pattern),
-    Only {
-        tools: Pattern,
-        #[serde(rename = "where")]
-        conditions: Vec<String>,
-        other_arguments: bool,
-    },
-}
-
-/// Deriving this would say only that no variant fits, and not which key is wrong.
-impl TryFrom<toml::Value> for Allow {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        #[serde(
-            expecting = "a pattern such as \"notes.*\", or { tools = PATTERN, where = [CONDITION] }"
-        )]
-        struct Only {
-            tools: Pattern,
-            r#where: Vec<String>,
-            #[serde(default)]
-            other_arguments: bool,
-        }
-        let only = |Only { tools, r#where, other_arguments }| Self::Only {
-            tools,
-            conditions: r#where,
-            other_arguments,
-        };
-        let read = if value.is_str() {
-            value.try_into().map(Self::Any)
-        } else {
-            value.try_into().map(only)
-        };
-        read.map_err(|error| error.message().into())
-    }
-}
-
-impl Allow {
-    pub fn pattern(&self) -> &Pattern {
-        match self {
-            Self::Any(pattern) | Self::Only { tools: pattern, .. } => pattern,
-        }
-    }
 }
 
 /// At most `calls` in any span of `per`, for each principal and each tool or resource.
@@ -204,8 +158,10 @@ impl Config {
         }
         let mut tokens = std::collections::BTreeSet::new();
         for (name, principal) in &self.principals {
-            if name.is_empty() || name.len() > 128 {
-                return Err(format!("{name:?} is not a principal's name: use 1 to 128 bytes"));
+            if check_name("a principal", name).is_err() || name.len() > 128 {
+                return Err(format!(
+                    "{name:?} is not a principal's name: use 1 to 128 bytes, not all blank"
+                ));
             }
             if principal.allow.is_empty() {
                 return Err(format!("principal {name:?} needs `allow`, such as [\"notes.*\"]"));
@@ -218,9 +174,13 @@ impl Config {
                 if !patterns.insert(allow.pattern()) {
                     return Err(format!("principal {name:?} lists {} twice", allow.pattern()));
                 }
-                let Allow::Only { conditions, .. } = allow else { continue };
+                let Allow::Only { conditions: Some(conditions), .. } = allow else { continue };
                 let parse = |text: &String| text.parse::<Condition>().map(drop);
                 let checked = conditions.iter().try_for_each(parse);
+                checked.map_err(|error| format!("principal {name:?}: {error}"))?;
+            }
+            for server in self.servers.keys() {
+                let checked = allow::check_rules(&principal.allow, server);
                 checked.map_err(|error| format!("principal {name:?}: {error}"))?;
             }
         }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use sealwire::proto::limits::NAME_BYTES_MAX;
 use sealwire::{
     Context, Digest, FromPayload, HandlerError, Node, NodeBuilder, Payload, Request, Swap,
 };
@@ -87,7 +88,9 @@ impl Host {
             return Err("the host is stopping".into());
         }
         if *seen != now {
-            let mut settings = self.0.files.config()?.servers;
+            // The error may quote the file, which holds the servers' secrets.
+            let config = self.0.files.config().inspect_err(|error| tracing::error!("{error}"));
+            let mut settings = config.map_err(|_| "its host cannot read its mcp.toml")?.servers;
             settings.retain(|_, settings| settings.host.is_none());
             let is_stale = |name: &String, server: &mut Arc<Server>| {
                 settings.get(name) != Some(&server.settings)
@@ -106,7 +109,8 @@ impl Host {
 }
 
 fn decode<T: FromPayload>(payload: Payload) -> Result<T, HandlerError> {
-    Ok(T::from_payload(payload).ok_or("the payload is not a structured value")??)
+    let decoded = T::from_payload(payload).ok_or("the payload is not a structured value")?;
+    decoded.map_err(HandlerError::new)
 }
 
 /// Emits an empty name once it is watching, and then the name of each list that changes.
@@ -132,7 +136,11 @@ async fn watch_changes(server: &Server, context: &Context) -> Result<Payload, Ha
 
 /// The boundary of execution. All gateways reach a server through one host, whose log decides.
 async fn claim(node: &Node, nonce: &str, fate: &str) -> Result<(), HandlerError> {
-    match node.compare_and_set(&format!("mcp/nonce/{nonce}"), None, fate, NONCE_TTL).await? {
+    let name = format!("mcp/nonce/{nonce}");
+    if name.len() > NAME_BYTES_MAX {
+        return Err(HandlerError::new("the confirmation's nonce is too long"));
+    }
+    match node.compare_and_set(&name, None, fate, NONCE_TTL).await? {
         Swap::Set => Ok(()),
         Swap::Found(fate) => Err(Stopped::because(format!(
             "this confirmation was already {}",

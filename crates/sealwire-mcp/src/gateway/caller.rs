@@ -8,14 +8,14 @@ use std::time::Duration;
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::proto::admission::check_reach;
 use sealwire::{
-    Capability, Code, Digest, GrantBuilder, Identity, Node, Outcome, Pattern, Payload, Peer,
-    Result, Swap, Task, Time, Verdict, hours,
+    Capability, Code, Digest, Identity, Node, Outcome, Pattern, Payload, Peer, Result, Swap, Task,
+    Time, Verdict, hours,
 };
 use tokio::sync::Mutex;
 
 use super::Gateway;
 use super::view::{Entry, Settings};
-use crate::binding::{CARRIED, DESCRIBE, Decision};
+use crate::binding::{DESCRIBE, Decision};
 use crate::config::{Allow, LOCAL, Quota};
 use crate::limits::CALL_TIMEOUT;
 use crate::{Kind, Labels, invalid};
@@ -175,7 +175,7 @@ impl Caller {
             grant = grant.allow(&format!("{server}.{DESCRIBE}"));
         }
         for (pattern, allow) in rules {
-            grant = constrain(grant.allow(pattern.as_str()), &allow).and();
+            grant = allow.add_to(grant, &pattern);
         }
         self.node.join(&grant.issue()?)
     }
@@ -271,11 +271,4 @@ impl Record {
             self.calls.get_mut(bucket).and_then(VecDeque::pop_back);
         }
     }
-}
-
-fn constrain(grant: GrantBuilder, allow: &Allow) -> GrantBuilder {
-    let Allow::Only { conditions, other_arguments, .. } = allow else { return grant };
-    let grant = conditions.iter().fold(grant, |grant, condition| grant.when(condition));
-    let grant = grant.when(&format!("{CARRIED} any"));
-    if *other_arguments { grant.other_arguments() } else { grant }
 }

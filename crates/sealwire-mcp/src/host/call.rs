@@ -20,7 +20,8 @@ pub async fn serve(
     mut arguments: Object,
 ) -> Result<Payload, HandlerError> {
     let carried = arguments.remove(CARRIED).ok_or("the payload is not an MCP call")?;
-    let (carried, arguments): (Carried, _) = (serde_json::from_value(carried)?, arguments.into());
+    let carried: Carried = serde_json::from_value(carried).map_err(HandlerError::new)?;
+    let arguments = Value::from(arguments);
     let capability = carried.kind.capability(&server.name, &carried.name);
     if capability != context.capability().as_str() || !names_its_descriptor(&carried, &arguments) {
         return Err(Stopped::because("the body does not agree with the envelope's capability"));

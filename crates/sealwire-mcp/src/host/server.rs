@@ -175,7 +175,9 @@ impl Server {
             .ok_or("that question is no longer open")?;
         // Written anew, so that an answer cannot carry a second message.
         let answer = match reply.answer {
-            Ok(result) => Ok(serde_json::from_str::<Value>(&result)?.to_string()),
+            Ok(result) => {
+                Ok(serde_json::from_str::<Value>(&result).map_err(HandlerError::new)?.to_string())
+            }
             fault => fault,
         };
         Ok(question.0.tell(rpc::response(&reply.id, &answer)).await?)
