@@ -1,4 +1,4 @@
-"""A worker may spend 500 in all, on two kinds of goods. This one uses no asyncio."""
+"""A task may spend 500 in all, also if its planner restarts. This one uses no asyncio."""
 
 import tempfile
 
@@ -13,18 +13,22 @@ def main(folder: str) -> None:
     def buy(request: sealwire.Request) -> str:
         return f"bought {request.args['item']}"
 
-    with planner, worker, shop:
-        grant = planner.task("restock").grant(
-            worker, allow="shop.buy", at=shop, budget={"amount": 500}, where="item in ink, paper"
-        )
-        # A grant is one line of text, and of no use to anyone but its holder.
-        task = worker.join(str(grant))
-        for item, amount in [("ink", 300), ("yacht", 1), ("paper", 300), ("paper", 150)]:
-            try:
-                print(task.call(shop, "shop.buy", {"item": item, "amount": amount}).wait())
-            except sealwire.Refused as refusal:
-                print(f"no {item}: {refusal.code}, as {refusal.reason}")
-        print("left:", task.remaining(shop, grant).wait()[0].budget)
+    def run_planner(orders: list[tuple[str, int]]) -> None:
+        with planner:
+            task = planner.task("restock", at=shop, budget={"amount": 500})
+            grant = task.grant(worker, allow="shop.buy", where="item in ink, paper")
+            # A grant is one line of text, and of no use to anyone but its holder.
+            work = worker.join(str(grant))
+            for item, amount in orders:
+                try:
+                    print(work.call(shop, "shop.buy", {"item": item, "amount": amount}).wait())
+                except sealwire.Refused as refusal:
+                    print(f"no {item}: {refusal.code}, as {refusal.reason}")
+            print("left:", task.remaining(shop, grant).wait()[0].budget)
+
+    with worker, shop:
+        run_planner([("ink", 300), ("yacht", 1)])
+        run_planner([("paper", 300), ("paper", 150)])
 
 
 with tempfile.TemporaryDirectory() as folder:

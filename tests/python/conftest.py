@@ -36,6 +36,19 @@ def world():
 
 
 @pytest.fixture
+def paid(world):
+    """Has `world.tools` serve `pay.*`, and lists the arguments of each call that it has run."""
+    ran = []
+
+    @world.tools.handle("pay.*")
+    async def pay(request):
+        ran.append(request.args)
+        return len(ran)
+
+    return ran
+
+
+@pytest.fixture
 def spawn(tmp_path):
     """Starts a program in the test's folder. It is killed at the test's end."""
     processes = []

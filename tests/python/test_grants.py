@@ -178,7 +178,9 @@ async def test_revocation(world, target):
         "identity": (alice.revoke_identity, world.worker),
     }[target]
     revocation = await revoke(what, notify=tools)
-    assert revocation.target.startswith(target) and revocation[1:] == ([tools.identity], [], {})
+    named, receipted, pending, refused = revocation
+    assert named.startswith(target) and (pending, refused) == ([], {})
+    assert sorted(receipted) == sorted([tools.identity, world.worker.identity])
     assert await alice.revocations() == [revocation]
     assert (await refusal(work.call(tools, "pay.list"))).code == "revoked"
 
@@ -207,7 +209,7 @@ async def test_a_checked_path_stays_in_its_folder(world, tmp_path):
     grant = (await world.start()).grant(world.worker, where=f"path under {tmp_path}/open")
     work = world.worker.join(grant)
     assert await work.call(world.tools, "file.read", {"path": f"{tmp_path}/open/note"}) == "é"
-    with pytest.raises(sealwire.Failed, match="PermissionError"):
+    with pytest.raises(sealwire.Failed, match="led outside"):
         await work.call(world.tools, "file.read", {"path": f"{tmp_path}/open/link"})
 
 

@@ -191,7 +191,7 @@ def test_each_handler_has_a_task_of_its_own(world, new_loop):
 def test_a_task_that_ends_the_loop_loses_no_other_tasks_reply(world):
     world.tools.handle("echo")(lambda request: request.args)
     world.swarm.start().wait()
-    task, loop = world.alice.task(), asyncio.new_event_loop()
+    task, loop = world.alice.task("test"), asyncio.new_event_loop()
 
     async def call(key):
         await task.call(world.tools, "echo", key=key)

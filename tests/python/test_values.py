@@ -97,10 +97,14 @@ async def test_what_cannot_be_carried_is_an_error_naming_the_field(world, value,
     assert await world.alice.query() == []
 
 
-async def test_a_reply_that_cannot_be_carried_fails_the_call(world):
-    world.tools.handle("bad")(lambda request: {"tags": {"a"}})
-    with pytest.raises(sealwire.Failed, match="field `tags`: a set"):
+async def test_a_reply_that_cannot_be_carried_fails_the_call(world, caplog):
+    @world.tools.handle("bad")
+    async def bad(request):
+        return {"tags": {"a"}}
+
+    with pytest.raises(sealwire.Failed, match="it raised PayloadError"):
         await (await world.start()).call(world.tools, "bad")
+    assert "field `tags`: a set" in caplog.text
 
 
 async def test_ctrl_c_while_converting_stays_ctrl_c(world):
