@@ -1,4 +1,4 @@
-"""Verifies an evidence file, and lists the envelopes that it proves."""
+"""Verifies an export, or an evidence file, whose envelopes it lists."""
 
 import argparse
 import sys
@@ -8,7 +8,9 @@ from uuid import UUID
 from .codec import Invalid, from_text
 from .crypto import did_key
 from .evidence import Proven, verify
+from .exports import read_export, verify_export
 from .grants import find_break
+from .heads import Head
 
 KINDS = ["request", "reply", "cancel", "renew", "revoke"]
 
@@ -31,18 +33,33 @@ def describe(proven: Proven) -> str:
     return "\n    ".join(lines)
 
 
+def describe_log(head: Head) -> str:
+    return f"log {head.log_id.hex()} of {did_key(head.owner)}, with {head.size} entries"
+
+
+def check(data: bytes) -> list[str]:
+    if data.startswith(b"sealwire export "):
+        export = read_export(data)
+        lines = [describe_log(verify_export(export))]
+        if export.has_archived_entries:
+            lines.append("  its verdicts are not judged again, since a part of it is archived")
+        return lines
+    lines = []
+    for head, envelopes in verify(from_text("sealwire-evidence", data.decode())):
+        lines += [describe_log(head), *map(describe, envelopes)]
+    return lines
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.verifier", description=__doc__)
-    parser.add_argument("file", type=Path, help="from `sealwire audit evidence` or `log prove`")
+    source = "from `sealwire audit evidence`, `log prove` or `log export`"
+    parser.add_argument("file", type=Path, help=source)
     file = parser.parse_args().file
     try:
-        logs = verify(from_text("sealwire-evidence", file.read_text(encoding="utf-8")))
+        lines = check(file.read_bytes())
     except (OSError, UnicodeDecodeError, Invalid) as error:
         sys.exit(f"{file} is not verified: {error}")
-    for head, envelopes in logs:
-        print(f"log {head.log_id.hex()} of {did_key(head.owner)}, with {head.size} entries")
-        for proven in envelopes:
-            print(describe(proven))
+    print(*lines, sep="\n")
     print("verified")
 
 

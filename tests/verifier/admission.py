@@ -4,30 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from .authority import DESCRIPTIVE, Authority
-from .basics import Task, Verdict, matches
+from .authority import Authority
+from .basics import Verdict, matches
 from .clock import TOLERANCE, Clock
-from .codec import Invalid
-from .constraints import field_name, select
-from .envelopes import Follower, Frame, Header, Lane, Payload, Reply, Request, Revoke
-from .grants import Bundle, Rule, Terms
+from .codec import Invalid, is_rising, require
+from .counts import SPENT, Counts, amount_of, cost, count_key
+from .envelopes import Follower, Frame, Header, Lane, Reply, Request, Revoke
+from .grants import Bundle, Terms
+from .requests import ADMITTED, Keys, Received
 
-ADMITTED = Verdict("admitted")
-# A link's digest, a rule's pattern, and "uses" or "spent".
-Totals = Counter[tuple[bytes, str, str]]
-
-
-@dataclass
-class Received:
-    header: Header
-    payload: Payload | None
-    verdict: Verdict = ADMITTED
-    ended_safe_to_retry: bool = False
+Charges = dict[bytes, int]
+Totals = list[tuple[bytes, int]]
 
 
 @dataclass
 class Call:
     header: Header
+    position: int
     parts: int = 0
     ended_in_entry: int | None = None
 
@@ -36,40 +29,119 @@ class Receiver:
     def __init__(self, authority: Authority, handlers: Sequence[str], born: int) -> None:
         self.authority, self.handlers, self.clock = authority, handlers, Clock(born)
         self.identity = authority.node
+        self.rules = 1
         self.at_position: dict[int, Received] = {}
-        self._counts_known_from = 0
         self._last_numbers: dict[tuple[bytes, Lane], int] = {}
         self._numbered: dict[tuple[bytes, Lane, int], Received] = {}
-        self._keys: dict[tuple[bytes, Task, str | None], Received] = {}
         self._calls: dict[bytes, Call] = {}
-        self._totals = Totals()
+        self._keys, self._counts = Keys(), Counts()
+        self._charged_in_entry: dict[int, set[bytes]] = {}
 
-    def send(self, frame: Frame) -> None:
-        for header in frame.headers:
+    def adopt_rules(self, version: int) -> None:
+        if self.rules < version:
+            peers = {each.header.route.sender for each in self.at_position.values()}
+            known = (peer for peer in peers if not self.authority.has_revoked(peer))
+            self._keys.peers_at_upgrade = sorted(known)
+        self.rules = version
+
+    def send(self, entry: int, frame: Frame) -> None:
+        for position, header in enumerate(frame.headers, entry * 1000):
             if isinstance(header.own.kind, Request) and header.own.kind.wants_reply:
-                self._calls[header.digest] = Call(header)
+                self._calls[header.digest] = Call(header, position)
+
+    def give_up(self, entry: int, index: int | None = None) -> None:
+        """Closes one call of a sent burst, or all."""
+        for digest, call in list(self._calls.items()):
+            if call.position // 1000 == entry and index in (None, call.position % 1000):
+                del self._calls[digest]
 
     def recover(self) -> None:
-        self._counts_known_from = self.clock.now + TOLERANCE
+        self._counts.known_from = self.clock.now + TOLERANCE
         self._calls.clear()
+
+    def finish(self, position: int, is_safe_to_retry: bool) -> None:
+        require(position in self.at_position, f"there is no request {position}")
+        self.at_position[position].ended_safe_to_retry = is_safe_to_retry
+
+    def totals_charged(self, entry: int) -> Totals:
+        """The `counts` of the entry that was judged last."""
+        keys = sorted(self._charged_in_entry.get(entry, ()))
+        return [(key, self._counts.totals[key]) for key in keys]
+
+    def believe_totals(self, entry: int, totals: Totals) -> None:
+        """For a burst whose payloads are gone."""
+        self._counts.totals |= Counter(dict(totals))
+        self._charged_in_entry[entry] = {key for key, _ in totals}
+
+    def refund(self, positions: Sequence[int], totals: Totals) -> None:
+        """Applies a `refunded` entry, or raises and changes nothing."""
+        require(self.rules >= 2, "a refund under the rules of version 1")
+        require(is_rising(positions), "refunded requests are out of order")
+        require(is_rising(key for key, _ in totals), "refunded counts are out of order")
+        due, uncertain = Counter[bytes](), set[bytes]()
+        for position in positions:
+            due.update(self._refund_of(position, uncertain))
+        claimed, counts = dict(totals), self._counts
+        require(claimed.keys() == due.keys(), "a refund is to other counts")
+        for key, total in totals:
+            least = counts.refunded[key] + due[key]
+            most = counts.totals[key] if key in uncertain else least
+            require(least <= total <= most, "a refund has a false total")
+        counts.refunded |= Counter(claimed)
+        for position in positions:
+            self.at_position[position].is_refunded = True
+
+    def _refund_of(self, position: int, uncertain: set[bytes]) -> Charges:
+        """It adds to `uncertain` each budget whose amount went with the payload."""
+        request = self.at_position.get(position)
+        if not request or request.verdict != ADMITTED or not request.ended_safe_to_retry:
+            raise Invalid(f"{position} is no admitted request that ended safe to retry")
+        require(not request.is_refunded, f"{position} is refunded twice")
+        refund = Charges()
+        for _, link in request.ruling:
+            if rule := request.rule_in(link):
+                amount = amount_of(rule, request.arguments, self.rules) if request.payload else 0
+                refund |= cost(link, rule, amount or 0)
+                if rule.budget and not request.payload:
+                    uncertain.add(count_key(link, rule, SPENT))
+        entry = position // 1000
+        approvals = request.approval_counts & self._charged_in_entry.get(entry, set())
+        for other in map(self.at_position.get, range(entry * 1000, entry * 1000 + 1000)):
+            if other and other is not request and other.verdict == ADMITTED:
+                approvals -= other.approval_counts
+        return refund | dict.fromkeys(approvals, 1)
 
     def receive(self, entry: int, carrier: bytes, burst: bytes, section: bytes) -> list[Verdict]:
         try:
             frame = Frame(burst, section)
         except Invalid as error:
             return [Verdict(error.code)]
+        return self.judge(entry, carrier, frame)
+
+    def judge(
+        self, entry: int, carrier: bytes, frame: Frame, logged: Sequence[Verdict] = ()
+    ) -> list[Verdict]:
+        """Steps 2 to 9. A `logged` verdict is believed where it rests on a payload that is gone."""
+        size, forged = len(frame.headers), Verdict("bad_signature")
         try:
             frame.check_seals()
-        except Invalid as error:
-            return [Verdict(error.code)] * len(frame.headers)
+        except Invalid:
+            return [forged] * size
+        if not frame.is_whole and forged in logged:
+            return [forged] * size
         if frame.burst.route.receiver != self.identity:
-            return [Verdict("wrong_receiver")] * len(frame.headers)
+            return [Verdict("wrong_receiver")] * size
         if frame.burst.route.sender != carrier:
-            return [Verdict("replay")] * len(frame.headers)
-        return [self._judge_number(frame, entry, index) for index in range(len(frame.headers))]
+            return [Verdict("replay")] * size
+        return [
+            self._judge_number(frame, entry, index, logged[index] if logged else None)
+            for index in range(size)
+        ]
 
-    def _judge_number(self, frame: Frame, entry: int, index: int) -> Verdict:
-        header, payload = frame.headers[index], frame.payloads[index]
+    def _judge_number(
+        self, frame: Frame, entry: int, index: int, logged: Verdict | None
+    ) -> Verdict:
+        header = frame.headers[index]
         lane = header.route.sender, header.route.lane
         if header.sequence <= self._last_numbers.get(lane, -1):
             earlier = self._numbered.get((*lane, header.sequence))
@@ -79,18 +151,25 @@ class Receiver:
             kept = earlier.verdict.first if first in ("admitted", "retry") else first
             return earlier.verdict._replace(code="retry", first=kept)
 
-        received = Received(header, payload)
+        received = Received(header, frame.bundle, frame.payloads[index])
+        refusal: Verdict | None
         match kind := header.own.kind:
+            case _ if not header.extras.is_understood:
+                refusal = Verdict("unsupported_version", field="extensions")
             case Request():
-                refusal = self._admit_request(received, payload, frame.bundle)
+                refusal = self._judge_authority(received)
+                if not refusal:
+                    refusal = self._admit(received, entry, logged) if frame.is_whole else logged
+                if refusal in (None, ADMITTED):
+                    self._keys.bind(received, self.rules)
             case Reply():
                 refusal = self._admit_reply(header, kind, entry)
             case Follower():
                 refusal = self._judge_follower(header, kind, frame.bundle)
             case Revoke():
-                refusal = self.authority.judge_standing(header, frame.bundle)
+                refusal = self.authority.judge_standing(header, frame.bundle, self.rules)
                 if not refusal:
-                    self.authority.revocations.add((header.route.sender, kind.target))
+                    self.authority.revocations.add((header.signer, kind.target))
         received.verdict = refusal or ADMITTED
         self._last_numbers[lane] = header.sequence
         self._numbered[*lane, header.sequence] = self.at_position[entry * 1000 + index] = received
@@ -121,67 +200,53 @@ class Receiver:
             return Verdict("wrong_task", field="task")
         return self.authority.judge_delegated(header, bundle)
 
-    def _admit_request(self, request: Received, payload: Payload, bundle: Bundle) -> Verdict | None:
-        """Steps 5 to 9."""
-        header = request.header
-        chain, capability = bundle.chain(header.scope.chain), header.scope.capability
-        ruling = [] if capability in DESCRIPTIVE else list(enumerate(chain))
-        key = header.route.sender, header.scope.task, header.extras.key
-        charges = Totals()
-        refusal = (
-            self.authority.judge_request(header, bundle)
-            or _first(self.clock.judge_link(link, n) for n, link in enumerate(chain))
-            or self.clock.judge_envelope(header)
-            or _first(self._judge_rule(link, n, header, payload) for n, link in ruling)
-            or _judge_key(self._keys.get(key), header, payload)
-            or _first(self._judge_approvals(n, header, payload, bundle, charges) for n, _ in ruling)
-            or _first(self._judge_counts(link, n, header, payload, charges) for n, link in ruling)
+    def _judge_authority(self, request: Received) -> Verdict | None:
+        """Steps 5 and 6."""
+        return (
+            self.authority.judge_request(request.header, request.bundle)
+            or _first(self.clock.judge_link(link, n) for n, link in enumerate(request.chain))
+            or self.clock.judge_envelope(request.header)
         )
-        if refusal:
+
+    def _admit(self, request: Received, entry: int, logged: Verdict | None) -> Verdict | None:
+        """Steps 7 to 9."""
+        ruling, charges = request.ruling, Charges()
+        if refusal := _first(request.judge_rule(link, n, self.rules) for n, link in ruling):
             return refusal
-        if not any(matches(pattern, capability) for pattern in self.handlers):
-            return Verdict("no_handler")
-        self._totals += charges
-        if header.extras.key is not None:
-            self._keys[key] = request
-        return None
+        if bound := self._keys.holder(request.header):
+            # The payload may have been erased after this was judged.
+            if not bound.payload and logged in (Verdict("retry"), Verdict("conflict", None, "key")):
+                return logged
+            return request.judge_repeat(bound, self.rules)
 
-    def _judge_rule(
-        self, link: Terms, number: int, header: Header, payload: Payload
-    ) -> Verdict | None:
-        rule = link.rule_for(header.scope.capability)
-        if not rule:
-            return Verdict("not_granted", number)
-        if rule.audience not in (None, self.identity):
-            return Verdict("wrong_audience", number)
-        if rule.exact_payload not in (None, header.own.commitment):
-            return Verdict("constraint_failed", number, "payload")
-        budget = rule.budget[0] if rule.budget else None
-        if rule.constraints and (
-            field := rule.constraints.failing_field(payload.read(header), budget)
-        ):
-            return Verdict("constraint_failed", number, field)
-        if budget and _amount(rule, header, payload) is None:
-            return Verdict("constraint_failed", number, field_name(budget))
-        return None
+        counts = (self._judge_counts(request, link, n, charges) for n, link in ruling)
+        approvals = (self._judge_approvals(request, n, charges) for n, _ in ruling)
+        is_served = any(matches(each, request.header.scope.capability) for each in self.handlers)
+        handler = None if is_served else Verdict("no_handler")
+        if self.rules >= 2:
+            refusal = _first(counts) or handler or _first(approvals)
+        else:
+            refusal = _first(approvals) or _first(counts) or handler
+        if not refusal:
+            self._counts.totals.update(charges)
+            self._charged_in_entry.setdefault(entry, set()).update(charges)
+        return refusal
 
-    def _judge_approvals(
-        self, number: int, header: Header, payload: Payload, bundle: Bundle, charges: Totals
-    ) -> Verdict | None:
-        above = bundle.chain(header.scope.chain)[: number + 1]
-        asking = above[-1].rule_for(header.scope.capability)
+    def _judge_approvals(self, request: Received, number: int, charges: Charges) -> Verdict | None:
+        above = request.chain[: number + 1]
+        asking = request.rule_in(above[-1])
         if not asking or not asking.approvers:
             return None
         needed, among = asking.approvers
         approved, verdict = set(), Verdict("approval_required", number)
-        for approval in (bundle.links[digest] for digest in header.extras.approvals):
-            if approval.issuer not in among or not _is_approval_of(approval, header):
+        for approval in request.approvals:
+            if approval.issuer not in among or not request.is_approved_by(approval, self.rules):
                 continue
             if refusal := (
                 Verdict("revoked", number)
                 if self.authority.is_revoked(approval, True, above)
                 else self.clock.judge_link(approval, number)
-                or self._judge_counts(approval, number, header, payload, charges)
+                or self._judge_counts(request, approval, number, charges)
             ):
                 verdict = refusal._replace(field="approvals")
             else:
@@ -189,50 +254,16 @@ class Receiver:
         return None if len(approved) >= needed else verdict
 
     def _judge_counts(
-        self, link: Terms, number: int, header: Header, payload: Payload, charges: Totals
+        self, request: Received, link: Terms, number: int, charges: Charges
     ) -> Verdict | None:
-        """Step 9.2. It also notes what admission would cost in `charges`."""
-        rule = link.rule_for(header.scope.capability)
+        """It also notes what admission would cost in `charges`."""
+        rule = request.rule_in(link)
         if not rule or not rule.is_counted:
             return None
-        uses, spent = (link.digest, rule.pattern, "uses"), (link.digest, rule.pattern, "spent")
-        charges[uses], charges[spent] = 1, _amount(rule, header, payload) or 0
-        if rule.uses is not None and self._totals[uses] + 1 > rule.uses:
-            return Verdict("exhausted", number, "uses")
-        if rule.budget and self._totals[spent] + charges[spent] > rule.budget[1]:
-            return Verdict("exhausted", number, field_name(rule.budget[0]))
-        if link.issued < self._counts_known_from:
-            return Verdict("log_reset", number, gap=self._counts_known_from - link.issued)
-        return None
+        amount = amount_of(rule, request.arguments, self.rules) or 0
+        charges.update(cost(link, rule, amount))
+        return self._counts.judge(link, rule, number, amount)
 
 
 def _first(refusals: Iterable[Verdict | None]) -> Verdict | None:
     return next(filter(None, refusals), None)
-
-
-def _amount(rule: Rule, header: Header, payload: Payload) -> int | None:
-    amount = next(select(payload.read(header), rule.budget[0])) if rule.budget else None
-    return amount if type(amount) is int and amount >= 0 else None
-
-
-def _judge_key(bound: Received | None, header: Header, payload: Payload) -> Verdict | None:
-    if not bound or bound.ended_safe_to_retry:
-        return None
-    if not bound.payload:
-        return Verdict("erased", field="key")
-    before = bound.header.scope.capability, bound.header.own.payload_type, bound.payload.data
-    is_same = before == (header.scope.capability, header.own.payload_type, payload.data)
-    return Verdict("retry") if is_same else Verdict("conflict", field="key")
-
-
-def _is_approval_of(approval: Terms, header: Header) -> bool:
-    rule = approval.rule_for(header.scope.capability)
-    return (
-        approval.is_approval
-        and approval.parent is None
-        and approval.issuer != approval.holder == header.route.sender
-        and approval.task == header.scope.task
-        and rule is not None
-        and (rule.audience, rule.uses, rule.constraints) == (header.route.receiver, 1, None)
-        and rule.exact_payload == header.own.commitment
-    )

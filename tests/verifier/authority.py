@@ -35,11 +35,14 @@ class Authority:
                 return refusal._replace(field="grants")
         return None
 
-    def judge_standing(self, header: Header, bundle: Bundle) -> Verdict | None:
-        chain, signer = bundle.chain(header.scope.chain), header.route.sender
-        if (self.node, (2, signer)) in self.revocations:
+    def judge_standing(self, header: Header, bundle: Bundle, rules: int) -> Verdict | None:
+        chain, signer = bundle.chain(header.scope.chain), header.signer
+        if self.has_revoked(signer):
             return Verdict("revoked")
         if self._trusts(signer, None):
+            return None
+        is_held = chain and not find_break(chain) and chain[-1].holder == self.node
+        if rules >= 2 and is_held and any(link.issuer == signer for link in chain):
             return None
         if refusal := self._judge_root(chain, None) or find_break(chain):
             return refusal
@@ -47,6 +50,9 @@ class Authority:
         if signer not in holders:
             return Verdict("wrong_holder")
         return self._find_revoked(chain[: holders.index(signer) + 1])
+
+    def has_revoked(self, identity: bytes) -> bool:
+        return (self.node, (2, identity)) in self.revocations
 
     def is_revoked(self, link: Terms, binds: bool, above: Collection[Terms]) -> bool:
         targets: list[Target] = [(0, link.digest), (2, link.holder), (2, link.issuer)]

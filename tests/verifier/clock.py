@@ -13,6 +13,10 @@ class Clock:
         self.now = self._start = self._end = born
         self._closed: list[tuple[int, int]] = []
         self._steps_back: list[tuple[int, int]] = []
+        self._restored = 0
+
+    def restore(self, keeps_grants: bool) -> None:
+        self._restored = 0 if keeps_grants else self.now
 
     def run(self, to: int) -> None:
         self.now, self._end = to, max(self._end, to)
@@ -29,6 +33,8 @@ class Clock:
             return Verdict("expired", number, gap=max(0, self.now - link.expires))
         if link.not_before > self.now + TOLERANCE:
             return Verdict("not_yet_valid", number, gap=link.not_before - self.now)
+        if link.issued < self._restored:
+            return Verdict("log_reset", number, "restored", self._restored - link.issued)
         return None
 
     def judge_envelope(self, header: Header) -> Verdict | None:

@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import cache
 from itertools import pairwise
 from types import UnionType
@@ -42,7 +42,7 @@ def is_rising(items: Iterable[Any]) -> bool:
 
 
 def encode(item: object) -> bytes:
-    return cbor2.dumps(item, canonical=True)
+    return cbor2.dumps(_trimmed(item), canonical=True)
 
 
 def decode(kind: type[T], data: bytes) -> T:
@@ -70,6 +70,16 @@ def decode_value(data: bytes) -> Value:
     return cast(Value, value)
 
 
+def normal_form(value: Value) -> Value:
+    if isinstance(value, list):
+        return list(map(normal_form, value))
+    if isinstance(value, dict):
+        return {key: normal_form(item) for key, item in value.items()}
+    if isinstance(value, float) and value.is_integer() and -(2**63) <= value <= U64_MAX:
+        return int(value)
+    return value
+
+
 def from_text(label: str, text: str) -> bytes:
     """The bytes of `label:base64url`."""
     found, _, body = re.sub(r"[\s\ufeff]", "", text).partition(":")
@@ -78,6 +88,13 @@ def from_text(label: str, text: str) -> bytes:
     data = base64.urlsafe_b64decode(body + "==")
     require(base64.urlsafe_b64encode(data).decode().rstrip("=") == body, "not base64url")
     return data
+
+
+def _trimmed(item: object) -> object:
+    """A record with no extensions has no item for them."""
+    if not isinstance(item, list | tuple):
+        return item
+    return list(map(_trimmed, item if getattr(item, "extensions", True) else item[:-1]))
 
 
 def _parse(data: bytes) -> object:
@@ -122,7 +139,7 @@ def _read(kind: Any, item: Any, name: str) -> Any:
             except Invalid:
                 continue
         raise Invalid(f"{name} is none of its variants")
-    elif origin is list:
+    elif origin in (list, Sequence):
         require(type(item) is list, f"{name} is not an array")
         return [_read(arguments[0], each, name) for each in item]
     elif origin is tuple:
@@ -130,7 +147,8 @@ def _read(kind: Any, item: Any, name: str) -> Any:
         return tuple(_read(*field, name) for field in zip(arguments, item, strict=True))
     elif issubclass(kind, tuple):
         fields = kind.__annotations__
-        require(type(item) is list and len(item) == len(fields), f"{name} has other fields")
+        lengths = len(fields), len(fields) - ("extensions" in fields)
+        require(type(item) is list and len(item) in lengths, f"{name} has other fields")
         return kind(*map(_read, fields.values(), item, fields))
     else:
         require(type(item) is kind, f"{name} has the wrong type")

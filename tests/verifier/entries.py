@@ -5,13 +5,15 @@ from typing import Annotated, Literal, NamedTuple
 from .basics import Bytes16, Digest, EncodedVerdict, Identity, Name, Pattern
 from .codec import encode, sized
 from .crypto import sha256
-from .envelopes import Burst, Ending, Target
-from .grants import LoneChain
+from .envelopes import Burst, Ending, Revocation, Target
+from .extensions import Extensions, Skipped, critical_only, known
+from .grants import Group, LoneChain
 from .heads import Head, Leaf, Receipt
 
 About = Annotated[list[int | None], sized(1)]
 Part = tuple[int, int]
 Latest = list[tuple[Bytes16, int]]
+Recipient = tuple[Identity, Literal[0, 1, 2], LoneChain | None, int]
 
 
 class Judgement(NamedTuple):
@@ -20,6 +22,11 @@ class Judgement(NamedTuple):
     about: About
     counts: Latest
     shows_standing: bool
+    extensions: Annotated[Extensions, known(1, Annotated[bool, bool]), critical_only(1)] = ()
+
+    @property
+    def binds_task_keys(self) -> bool:
+        return 1 in dict(self.extensions)
 
 
 class Received(NamedTuple):
@@ -64,6 +71,13 @@ Event = (
     | tuple[Literal[20], Part, Digest]  # archived
     | tuple[Literal[21], Summary]
     | tuple[Literal[22], Name, Name, int]  # set
+    | tuple[Literal[23], Literal[1, 2]]  # rules
+    | tuple[Literal[24], bool]  # restored
+    | tuple[Literal[25], list[int], Latest]  # refunded
+    | tuple[Literal[26], Revocation, list[Recipient]]  # telling
+    | tuple[Literal[27], Identity, Revocation]  # passed-on
+    | tuple[Literal[28], tuple[list[Group], list[tuple[Identity, Digest]]]]  # issued
+    | tuple[Literal[29], Skipped]
 )
 
 

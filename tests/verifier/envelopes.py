@@ -5,11 +5,14 @@ from typing import Annotated, Literal, NamedTuple
 from .basics import Bytes16, Capability, Digest, Identity, Name, Signature, Task
 from .codec import U64_MAX, Value, check_version, decode, decode_value, encode, require, sized
 from .crypto import is_signed, leaf_hash, sealed_bytes, sha256, tree_root
-from .grants import Bundle, Group
+from .extensions import Extensions, critical_only, find, has_unknown_critical, known
+from .grants import Bundle, Grant, Group
 
+NOTICE = 1
 Lane = tuple[Bytes16, Literal[0, 1, 2, 3, 4]]
 Ending = tuple[Literal[0, 1, 2, 3], bool]
 Target = tuple[Literal[0, 2], Digest] | tuple[Literal[1], Task]
+Revocation = tuple[Target, Identity]
 Chains = Annotated[list[Digest], sized(0, 64)]
 
 
@@ -51,12 +54,27 @@ class Revoke(NamedTuple):
     target: Target
 
 
+class Notice(NamedTuple):
+    signer: Identity
+    signature: Signature
+    pass_on: bool
+
+
 class Extras(NamedTuple):
     key: Name | None
     cause: Digest | None
     traceparent: Name | None
     grants: Chains
     approvals: Chains
+    extensions: Annotated[Extensions, known(NOTICE, Notice)] = ()
+
+    @property
+    def notice(self) -> Notice | None:
+        return find(self.extensions, NOTICE, Notice)
+
+    @property
+    def is_understood(self) -> bool:
+        return not has_unknown_critical(self.extensions, [NOTICE])
 
 
 NO_EXTRAS = Extras(None, None, None, [], [])
@@ -89,13 +107,26 @@ class Header(NamedTuple):
         own = [self.scope.chain] if self.scope.chain else []
         return own + self.extras.grants + self.extras.approvals
 
+    @property
+    def signer(self) -> bytes:
+        """Of a revocation."""
+        notice = self.extras.notice
+        return notice.signer if notice else self.route.sender
+
+    def check_notice(self) -> None:
+        if isinstance(self.own.kind, Revoke) and (notice := self.extras.notice):
+            signed = b"sealwire revocation 1\0" + encode(self.own.kind.target)
+            holds = is_signed(notice.signer, notice.signature, signed)
+            require(holds, "a notice lacks its signer's signature", "bad_signature")
+
     def check_fields_of_kind(self, bundle: Bundle) -> None:
         kind, stream, scope = self.own.kind, self.route.lane[1], self.scope
         require(stream in {0: (0, 1), 1: (2, 3)}.get(kind.tag, (4,)), "a kind on the wrong stream")
+        require(isinstance(kind, Revoke) or not self.extras.notice, "a notice of no revocation")
         if isinstance(kind, Request):
             return
         allowed = NO_EXTRAS._replace(grants=self.extras.grants) if kind.tag == 3 else NO_EXTRAS
-        require(self.extras == allowed, "extras that this kind does not have")
+        require(self.extras[:-1] == allowed[:-1], "extras that this kind does not have")
         require(kind.tag != 3 or allowed.grants, "a renewal has no grants")
         if not isinstance(kind, Revoke):
             require(scope.chain is None, "a chain that this kind does not have")
@@ -121,6 +152,20 @@ class Payload(NamedTuple):
     def check_commitment(self, header: Header) -> None:
         holds = self.commitment(header.own.payload_type) == header.own.commitment
         require(holds, "a payload does not give its commitment", "bad_signature")
+
+
+class ApprovalRequest(NamedTuple):
+    receiver: Identity
+    capability: Capability
+    payload: tuple[Literal[0, 1], bytes]
+    salt: Bytes16
+    grant: Grant
+    extensions: Annotated[Extensions, known(0, Digest), critical_only()] = ()
+
+    @property
+    def count_name(self) -> bytes:
+        refused = find(self.extensions, 0, bytes)
+        return sha256(b"sealwire approval\0", self.salt, encode(refused))[:16]
 
 
 class Burst(NamedTuple):
@@ -161,9 +206,9 @@ def split_section(section: bytes) -> list[tuple[int, Payload]]:
 
 
 class Frame:
-    """A burst and payload section that have passed step 1."""
+    """A burst and payload section that have passed step 1. In a log, payloads may be gone."""
 
-    def __init__(self, burst: bytes, section: bytes) -> None:
+    def __init__(self, burst: bytes, section: bytes, is_logged: bool = False) -> None:
         require(len(burst) <= 4 << 20, "a burst is over 4 MiB", "too_large")
         require(len(section) <= 66 << 20, "a section is over 66 MiB", "too_large")
         check_version(burst, depth=2)
@@ -175,10 +220,15 @@ class Frame:
         require(matchers <= 1024, "a burst has over 1,024 regexes and globs")
 
         slots = split_section(section)
+        if is_logged and not section:
+            slots = [(0, Payload(b"", b""))] * len(self.headers)
         require(len(slots) == len(self.headers), "there is not one slot for each envelope")
-        self.payloads = [payload for _, payload in slots]
+        self.payloads = [payload if salts else None for salts, payload in slots]
+        self.is_whole = all(self.payloads)
         for header, (salts, payload) in zip(self.headers, slots, strict=True):
             header.check_fields_of_kind(self.bundle)
+            if is_logged and not salts and not any(payload.data):
+                continue
             require(1 <= salts <= (257 if header.extras.grants else 1), "a wrong number of salts")
             is_null = payload.read(header) is None
             require(is_null or isinstance(header.own.kind, Request | Reply), "a needless payload")
@@ -187,5 +237,11 @@ class Frame:
         burst = self.burst
         check_seal(burst.route.sender, burst.signature, len(self.headers), burst.root())
         self.bundle.check_seals()
+        for header in self.headers:
+            header.check_notice()
+        self.check_commitments()
+
+    def check_commitments(self) -> None:
         for header, payload in zip(self.headers, self.payloads, strict=True):
-            payload.check_commitment(header)
+            if payload:
+                payload.check_commitment(header)

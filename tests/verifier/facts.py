@@ -46,6 +46,13 @@ class Facts:
                 self.postings.update(summary.postings)
             case (22, register, _, _):
                 self.latest[_fact(b"R", register.encode())] = number
+            case (25, _, totals):
+                self.latest.update((_fact(b"B", count), total) for count, total in totals)
+            case (28, (groups, _)):
+                links = Bundle(groups).links
+                self.postings.update(digest[:16] for digest in links)
+                tasks = (link.task for link in links.values() if link.task)
+                self.postings.update(_fact(b"T", task.uuid) for task in tasks)
 
     def _add_received(self, received: Received, number: int) -> None:
         burst, judgement = received.burst, received.judgement
@@ -53,11 +60,12 @@ class Facts:
         self.latest.update(judgement.counts)
         run, stream = burst.route.lane
         lane = burst.route.sender + run + bytes([stream])
+        keyed_by = b"K" if judgement.binds_task_keys else b"I" + burst.route.sender
         for index, header in list(enumerate(burst.headers()))[judgement.stale :]:
             self.latest[_fact(b"L", lane)] = header.sequence
             self.postings.add(_fact(b"N", lane, (header.sequence // 4096).to_bytes(8)))
             if Verdict.of(judgement.verdicts[index]).code == "admitted":
-                self._add_key(b"I" + burst.route.sender, header, number * 1000 + index)
+                self._add_key(keyed_by, header, number * 1000 + index)
 
     def _add_sent(self, sent: Sent, number: int) -> None:
         self._add_burst(sent.burst, sent.about)

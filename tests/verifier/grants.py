@@ -18,6 +18,9 @@ from .basics import (
 from .codec import between, check_version, decode, encode, is_rising, require, sized
 from .constraints import Arguments, Field, Matcher
 from .crypto import is_signed, leaf_hash, proven_root, sealed_bytes
+from .extensions import Extensions, find, has_unknown_critical, known
+
+COUNT_NAME = 1
 
 
 class Rule(NamedTuple):
@@ -28,6 +31,11 @@ class Rule(NamedTuple):
     budget: tuple[Annotated[Field, lambda field: None not in field], int] | None
     exact_payload: Digest | None
     approvers: tuple[Byte, Annotated[list[Identity], sized(0, 256)]] | None
+    extensions: Annotated[Extensions, known(COUNT_NAME, Bytes16)] = ()
+
+    @property
+    def count_name(self) -> bytes | None:
+        return find(self.extensions, COUNT_NAME, bytes)
 
     @property
     def is_counted(self) -> bool:
@@ -48,6 +56,12 @@ class Terms(NamedTuple):
     is_approval: bool
     rules: Annotated[list[Rule], sized(1, 256)]
     nonce: Bytes16
+    extensions: Extensions = ()
+
+    @property
+    def is_understood(self) -> bool:
+        in_rules = (has_unknown_critical(rule.extensions, [COUNT_NAME]) for rule in self.rules)
+        return not has_unknown_critical(self.extensions) and not any(in_rules)
 
     @property
     def digest(self) -> bytes:
@@ -132,6 +146,7 @@ def _decode_terms(encoding: bytes) -> Terms:
     require(is_rising(rule.pattern for rule in terms.rules), "patterns are out of order")
     for rule in terms.rules:
         require(rule.audience or not rule.is_counted, "a counted rule has no audience")
+        require(rule.is_counted or not rule.count_name, "a rule with no count names one")
     return terms
 
 
@@ -143,6 +158,8 @@ def find_break(chain: Sequence[Terms]) -> Verdict | None:
     for number, link in enumerate(chain):
         parent, binds = chain[number - 1] if number else None, binds_task(chain, number)
         is_free = binds and link.holder == link.issuer
+        if not link.is_understood:
+            return Verdict("unsupported_version", number, "extensions")
         if link.is_approval:
             return Verdict("broken_chain", number, "is_approval")
         if parent and link.issuer != parent.holder:

@@ -3,12 +3,13 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from .basics import Bytes16, Digest, EncodedVerdict, Identity, Signature, Task, Verdict
 from .codec import Invalid, encode, require
 from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, parse_did_key, sha256
-from .envelopes import Burst
+from .envelopes import Burst, Revocation
+from .extensions import Extensions, Skipped, critical_only, known
 
 
 class Leaf(NamedTuple):
@@ -100,10 +101,17 @@ class Receipt(NamedTuple):
         return "settled" if settled else "nothing", settled
 
 
-Hello = tuple[Literal[1], Head | None]
+class Hello(NamedTuple):
+    version: Literal[1]
+    held: Head | None
+    extensions: Annotated[Extensions, known(0, list[str]), critical_only()] = ()
+
+
 Answer = (
     tuple[Literal[0], Receipt]
     | tuple[Literal[1], EncodedVerdict]
     | tuple[Literal[2, 3], Task]
     | Literal[4]
+    | tuple[Literal[5], Revocation]
+    | tuple[Literal[6], Skipped]
 )

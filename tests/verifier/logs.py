@@ -1,0 +1,83 @@
+"""Judges a whole log again, each part by the rules that were in force."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .admission import Receiver
+from .authority import Authority
+from .basics import Verdict
+from .codec import Invalid, encode, require
+from .entries import Entry, Received, Sent
+from .envelopes import Frame, Reply
+
+
+def judge_again(entries: Sequence[tuple[Entry, bytes]]) -> None:
+    """`entries` start at 0, and each has its payload section. None may be archived."""
+    born: tuple[Any, ...] = entries[0][0].event
+    node = Receiver(Authority(born[1], []), [], entries[0][0].time)
+    for number, (entry, section) in enumerate(entries):
+        try:
+            _apply(node, number, entry, section)
+        except Invalid as error:
+            raise Invalid(f"entry {number}: {error}") from error
+
+
+def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
+    event: tuple[Any, ...] = entry.event
+    if event[0] == 3:
+        node.clock.step(event[1], entry.time)
+    node.clock.run(entry.time)
+    match event:
+        case (0, _, _, False):
+            node.recover()
+        case (1, handlers):
+            node.handlers = handlers
+        case (2, roots):
+            node.authority.trust = roots
+        case (4, Received() as received):
+            _check_judgement(node, number, received, section)
+        case (6, Sent() as sent):
+            frame = Frame(encode(sent.burst), section, is_logged=True)
+            node.send(number, frame)
+            for header, about in zip(frame.headers, sent.about, strict=True):
+                kind = header.own.kind
+                if isinstance(kind, Reply) and kind.ending and about is not None:
+                    node.finish(about, kind.ending[1])
+        case (9, receipt, settles):
+            for settled, inclusion in zip(settles, receipt.bursts, strict=True):
+                for index, verdict in enumerate(inclusion.leaf.verdicts):
+                    if not Verdict.of(verdict).is_accepted:
+                        node.give_up(settled, index)
+        case (11, requests):
+            for position, (_, is_safe_to_retry) in requests:
+                node.finish(position, is_safe_to_retry)
+        case (12, _, bursts, calls):
+            for settled, _ in bursts:
+                node.give_up(settled)
+            for position, _ in calls:
+                node.give_up(*divmod(position, 1000))
+        case (13, target, _, _):
+            node.authority.revocations.add((node.identity, target))
+        case (23, version):
+            node.adopt_rules(version)
+        case (24, keeps_grants):
+            node.clock.restore(keeps_grants)
+        case (25, requests, totals):
+            node.refund(requests, totals)
+        case (26, (target, signer), _) if signer == node.identity:
+            node.authority.revocations.add((signer, target))
+
+
+def _check_judgement(node: Receiver, number: int, received: Received, section: bytes) -> None:
+    frame, judgement = Frame(encode(received.burst), section, is_logged=True), received.judgement
+    logged = list(map(Verdict.of, judgement.verdicts))
+    require(len(logged) == len(frame.headers), "there is not one verdict for each envelope")
+    verdicts = node.judge(number, received.carrier, frame, logged)
+    require(verdicts == logged, f"it has the verdicts {logged}, and should have {verdicts}")
+    if frame.is_whole:
+        require(judgement.counts == node.totals_charged(number), "its counts are false")
+    else:
+        node.believe_totals(number, judgement.counts)
+    judged = zip(frame.headers, logged, strict=True)
+    binds = any(h.extras.key is not None and verdict.code == "admitted" for h, verdict in judged)
+    require(judgement.binds_task_keys == (binds and node.rules >= 2), "its keys are misfiled")
