@@ -15,7 +15,7 @@ fn exercise(name: &str, seeds: &[Vec<u8>], run: fn(&[u8]) -> bool) -> usize {
         }
     }
     let mut random = SmallRng::seed_from_u64(1);
-    for seed in seeds.iter().cycle().take(400) {
+    for seed in seeds.iter().cycle().take(seeds.len().max(400)) {
         let mut input = seed.clone();
         input[random.random_range(..seed.len())] ^= 1 << random.random_range(..8_u8);
         run(&input);

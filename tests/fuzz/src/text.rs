@@ -50,6 +50,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         add(3, &[&arguments[0][..], &arguments[1], &value].concat());
     }
     add(1, "\u{feff} [null,true,-0,1E+300,\"\\ud83d\\ude00\",18446744073709551615]".as_bytes());
+    for json in [
+        r#"{"a":[100.0,-0.0,-3e0,1.5,"2.0"],"b":{"c":65536.0}}"#,
+        "[-9223372036854775808.0,-1e19,18446744073709549568.0,18446744073709551616.0]",
+    ] {
+        add(0, &value::from_json(json).unwrap());
+        add(1, json.as_bytes());
+    }
 
     let entries = crate::wire::story();
     let message = entries.iter().find_map(|entry| entry.burst()?.message(0)).unwrap();
@@ -61,6 +68,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
     add(4, &request);
     add(5, grant.to_string().as_bytes());
     add(5, ApprovalRequest::decode(&request.into()).unwrap().to_string().as_bytes());
+    let valid = crate::wire::version_2("invalid");
+    let [grant_text, request_text] =
+        ["grants", "approval_requests"].map(|kind| valid[kind]["valid"].as_str().unwrap());
+    add(4, &grant_text.parse::<Grant>().unwrap().encode());
+    add(4, &request_text.parse::<ApprovalRequest>().unwrap().encode());
+    add(5, grant_text.as_bytes());
+    add(5, request_text.as_bytes());
 
     let alice = Who::Alice.id();
     let peer = format!("{alice}@localhost:7401,[::1]:1");
@@ -103,6 +117,7 @@ fn cbor_value(bytes: &[u8]) -> Option<()> {
     let _ = (
         view.get("a"),
         view.number(),
+        value::normalize(bytes),
         view == ValueRef::new(bytes),
         value::decode::<(u8, Option<char>, Vec<f32>)>(bytes),
     );
@@ -115,7 +130,29 @@ fn cbor_value(bytes: &[u8]) -> Option<()> {
         assert_eq!(decoded, ciborium::from_reader::<Value, _>(bytes).unwrap());
         assert_eq!(value::encode(&decoded).unwrap(), bytes);
     }
+    check_normal_form(bytes);
     Some(())
+}
+
+fn check_normal_form(bytes: &[u8]) {
+    let normal = value::normalize(bytes);
+    assert_ne!(normal.as_deref(), Some(bytes));
+    let normal = normal.as_deref().unwrap_or(bytes);
+    value::check(normal).unwrap();
+    assert_eq!(ValueRef::new(normal), ValueRef::new(bytes));
+    assert_eq!(value::normalize(normal), None);
+    assert!(!has_whole_float(&ciborium::from_reader(normal).unwrap()));
+}
+
+/// Whether it has a float that an integer could stand for.
+fn has_whole_float(value: &ciborium::Value) -> bool {
+    const INTEGERS: std::ops::Range<f64> = i64::MIN as f64..u64::MAX as f64;
+    match value {
+        ciborium::Value::Float(float) => float.fract() == 0.0 && INTEGERS.contains(float),
+        ciborium::Value::Array(items) => items.iter().any(has_whole_float),
+        ciborium::Value::Map(entries) => entries.iter().any(|(_, item)| has_whole_float(item)),
+        _ => false,
+    }
 }
 
 fn json_value(bytes: &[u8]) -> Option<()> {

@@ -13,7 +13,7 @@ use sealwire_proto::cbor::{Wire, put_array};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Terms;
 use sealwire_proto::history::{Story, replies_after};
-use sealwire_proto::ledger::Ledger;
+use sealwire_proto::ledger::{Ledger, Recheck};
 use sealwire_proto::merkle::{self, Tree};
 use sealwire_proto::receipt::{Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Logged, Sent};
@@ -25,7 +25,7 @@ use crate::canonical;
 use crate::node::{Frame, Node, Who, seal_message};
 use crate::script::{self, Words};
 pub use seeds::seeds;
-pub(crate) use seeds::story;
+pub(crate) use seeds::{story, version_2};
 
 /// The kinds of record.
 mod kind {
@@ -117,8 +117,10 @@ impl Player {
             },
             kind::ENTRY => {
                 let entry = Entry::decode(bytes, std::mem::take(&mut self.section).into()).ok()?;
-                self.is_forged |= !is_a_nodes_choice(entry.event());
-                drop(self.node.ledger.recheck(&entry, &self.node.history));
+                let recheck = self.node.ledger.recheck(&entry, &self.node.history);
+                let is_true_refund = matches!(entry.event(), Event::Refunded { .. })
+                    && matches!(recheck, Ok(Recheck::Follows));
+                self.is_forged |= !is_true_refund && !is_a_nodes_choice(entry.event());
                 self.node.apply(&entry);
             }
             kind::SNAPSHOT => {
@@ -247,6 +249,7 @@ impl Player {
         ledger.handle_durable(ledger.size());
         while ledger.poll_effect().is_some() {}
         drop(ledger.decide_overdue(Time::NEVER));
+        drop(ledger.decide_refund(history));
         for (number, entry) in (0..).zip(&history.entries) {
             assert_eq!(canonical::<Leaf>(&entry.leaf().encode()), Some(entry.leaf()));
             for (index, story) in
@@ -275,5 +278,11 @@ fn is_a_nodes_choice(event: &Event) -> bool {
             | Event::Finished { .. }
             | Event::Claimed { .. }
             | Event::Erased { .. }
+            | Event::Rules { .. }
+            | Event::Restored { .. }
+            | Event::Telling { .. }
+            | Event::PassedOn { .. }
+            | Event::Issued(_)
+            | Event::Skipped(_)
     )
 }

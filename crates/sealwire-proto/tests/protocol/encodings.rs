@@ -9,7 +9,7 @@ use sealwire_proto::record::{Event, Loss, Part, Sent};
 use sealwire_proto::revocation::Target;
 use sealwire_proto::session::{Answer, Hello};
 use sealwire_proto::{Code, Digest, Head, LogId, Outcome, Position, TaskId};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::forge::*;
 use crate::node::Who::{self, *};
@@ -100,7 +100,10 @@ pub fn long_log() -> Node {
 
 #[test]
 fn a_log_with_its_facts_and_its_head() {
-    let node = long_log();
+    publish("log", &log_vectors(&long_log()));
+}
+
+pub fn log_vectors(node: &Node) -> Value {
     let entries = (0..).zip(&node.history.entries).map(|(number, entry)| {
         let (mut latest, mut postings) = (json!({}), std::collections::BTreeSet::new());
         entry.rows(number, |row| match row {
@@ -116,12 +119,12 @@ fn a_log_with_its_facts_and_its_head() {
             "postings": postings,
         })
     });
-    let head = receipt(&node, 0, &[]).head;
+    let head = receipt(node, 0, &[]).head;
     let note = head.note();
     let (checkpoint, _) = note.split_at(note.find("\n\n").unwrap() + 1);
     let key = VerifyingKey::from_bytes(&Tools.id().0).unwrap();
     key.verify_strict(checkpoint.as_bytes(), &head.signature.into()).unwrap();
-    publish("log", &json!({"entries": Vec::from_iter(entries), "head": hex(&head), "note": note}));
+    json!({"entries": Vec::from_iter(entries), "head": hex(&head), "note": note})
 }
 
 #[test]

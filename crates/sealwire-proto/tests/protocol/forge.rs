@@ -9,10 +9,11 @@ use sealwire_proto::capability::REVOKE;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Arguments;
 use sealwire_proto::envelope::{Kind, Lane, RequestId, Scope, Stream};
+use sealwire_proto::extension::Extensions;
 use sealwire_proto::grant::{Approvers, Budget, Grant, Rule, Terms};
 use sealwire_proto::payload::{Salt, Slot};
 use sealwire_proto::record::Event;
-use sealwire_proto::revocation::Target;
+use sealwire_proto::revocation::{Notice, Target};
 use sealwire_proto::seal::Statements;
 use sealwire_proto::{Digest, Ending, Payload, TaskId, Time, Verdict, Version};
 
@@ -73,6 +74,15 @@ pub fn approvers(needed: u8, among: &[Who]) -> Option<Approvers> {
     Some(Approvers { needed, among: among.iter().map(|who| who.id()).collect() })
 }
 
+/// Extensions with these numbers, each of which holds the number 7.
+pub fn extensions(numbers: impl IntoIterator<Item = u64>) -> Extensions {
+    let mut all = Extensions::NONE;
+    for number in numbers {
+        all.insert(number, &7_u64);
+    }
+    all
+}
+
 /// A link that is valid from a minute before the node's birth to an hour after it, until changed.
 pub fn link(
     issuer: Who,
@@ -115,6 +125,14 @@ pub fn at_tools(change: impl FnOnce(&mut Rule)) -> impl FnOnce(&mut Terms) {
     }
 }
 
+pub fn uses(uses: u64) -> impl FnOnce(&mut Terms) {
+    at_tools(move |it| it.uses = Some(uses))
+}
+
+pub fn amounts(letter: &Letter, amounts: &[&str]) -> Vec<Letter> {
+    amounts.iter().map(|amount| letter.carrying(&format!(r#"{{"amount":{amount}}}"#))).collect()
+}
+
 /// An approval of exactly `letter`, until changed.
 pub fn approval(approver: Who, letter: &Letter, change: impl FnOnce(&mut Terms)) -> Grant {
     link(approver, letter.sender, None, |terms| {
@@ -147,6 +165,8 @@ pub struct Letter {
     pub key: Option<&'static str>,
     pub delegated: Vec<Grant>,
     pub approvals: Vec<Grant>,
+    pub notice: Option<Notice>,
+    pub unknown: Extensions,
 }
 
 impl Letter {
@@ -169,6 +189,8 @@ impl Letter {
             key: None,
             delegated: Vec::new(),
             approvals: Vec::new(),
+            notice: None,
+            unknown: Extensions::NONE,
         }
     }
 
@@ -183,6 +205,12 @@ impl Letter {
             (letter.capability, letter.deadline) = (REVOKE, Time::NEVER);
             letter.task = target.scope(sender.id(), standing.map(|it| it.chain().clone())).task;
         })
+    }
+
+    /// The revocation of `signer`, as `sender` passes it on.
+    pub fn notice(sender: Who, signer: Who, target: Target, standing: Option<&Grant>) -> Self {
+        let notice = Some(Notice::sign(signer.key(), &target, false));
+        Self { notice, ..Self::revocation(sender, target, standing) }
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -201,6 +229,10 @@ impl Letter {
 
     pub fn calling(&self, capability: &'static str) -> Self {
         self.with(|letter| letter.capability = capability)
+    }
+
+    pub fn approved(&self, approvals: &[&Grant]) -> Self {
+        self.with(|letter| letter.approvals = approvals.iter().copied().cloned().collect())
     }
 
     fn following(&self, kind: Kind) -> Self {
@@ -249,6 +281,12 @@ impl Letter {
         let mut unsealed = Unsealed::new(scope, self.kind.clone(), self.deadline, slot);
         if let Some(key) = self.key {
             unsealed.extras_mut().key = Some(key.into());
+        }
+        if let Some(notice) = self.notice {
+            unsealed.extras_mut().notice = Some(notice.into());
+        }
+        if !self.unknown.is_empty() {
+            unsealed.extras_mut().unknown = self.unknown.clone();
         }
         self.delegated.iter().for_each(|grant| unsealed.delegate(grant.chain()));
         self.approvals.iter().for_each(|grant| unsealed.attach_approval(grant.chain()));

@@ -17,7 +17,7 @@ use crate::receipts::receipt;
 use crate::vectors::{hex, publish};
 
 /// `valid` is read, and each of the cases, which are near it, is not.
-fn refused(reads: impl Fn(&str) -> bool, valid: &str, cases: &[(&str, String)]) -> Value {
+pub fn refused(reads: impl Fn(&str) -> bool, valid: &str, cases: &[(&str, String)]) -> Value {
     assert!(reads(valid), "{valid}");
     let cases = cases.iter().map(|(name, input)| {
         assert!(!reads(input), "{name}");
@@ -26,7 +26,7 @@ fn refused(reads: impl Fn(&str) -> bool, valid: &str, cases: &[(&str, String)]) 
     json!({"valid": valid, "invalid": Vec::from_iter(cases)})
 }
 
-fn unhex(text: &str) -> Bytes {
+pub fn unhex(text: &str) -> Bytes {
     hex::decode(text).unwrap().into()
 }
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use sealwire_proto::constraint::Condition;
 use sealwire_proto::grant::{Draft, Grant, IssueError, RuleDraft, issue};
+use sealwire_proto::record::Event;
 
 use crate::forge::*;
 use crate::node::Who::{self, *};
-use crate::node::{Node, START};
+use crate::node::{Frame, Node, START};
 use crate::vectors::in_words;
 
 type Change = fn(&mut Draft);
+type RuleChange = fn(&mut RuleDraft);
 
 fn allow(pattern: &str) -> RuleDraft {
     RuleDraft::new(pattern.parse().unwrap())
@@ -22,15 +24,18 @@ fn issued(issuer: Who, mut draft: Draft, change: Change) -> Result<Grant, IssueE
 }
 
 /// Alice's grant of `notes.*` at the tools to the planner, for an hour and one delegation.
-fn root(change: Change) -> Result<Grant, IssueError> {
-    let draft = Draft {
+fn root_draft() -> Draft {
+    Draft {
         task: Some(task(Alice)),
         ttl: Some(Duration::from_secs(HOUR)),
         depth: Some(1),
         rules: vec![RuleDraft { audience: Some(Tools.id()), ..allow("notes.*") }],
         ..Draft::new(Planner.id())
-    };
-    issued(Alice, draft, change)
+    }
+}
+
+fn root(change: Change) -> Result<Grant, IssueError> {
+    issued(Alice, root_draft(), change)
 }
 
 /// The planner's grant of `notes.add` to the worker.
@@ -167,6 +172,117 @@ fn an_approver_is_not_given_a_grant_that_it_could_delegate() {
     assert_fails(child(watched, others), problem, remedy);
 }
 
+/// Adds a rule for `notes.add` that starts as a copy of the one for `notes.*`.
+fn narrower(draft: &mut Draft) -> &mut RuleDraft {
+    let rule = RuleDraft { pattern: "notes.add".parse().unwrap(), ..only(draft).clone() };
+    draft.rules.push(rule);
+    draft.rules.last_mut().unwrap()
+}
+
+/// A grant whose rule for `notes.*` has `limit`, beside a copy for `notes.add` that has `change`.
+fn nested(limit: RuleChange, change: RuleChange) -> Draft {
+    let mut draft = root_draft();
+    limit(only(&mut draft));
+    change(narrower(&mut draft));
+    draft
+}
+
+#[test]
+fn a_narrower_rule_sheds_no_limit_unless_it_overrides() {
+    let two_of_two: RuleChange = |it| it.approvers = approvers(2, &[Bob, Carol]);
+    let ranged: RuleChange = |it| it.arguments = conditions(&["amount <= 9"]);
+    let exact: RuleChange = |it| it.payload = Some((json("1"), None));
+    let named: RuleChange = |it| (it.uses, it.count) = (Some(5), Some([1; 16]));
+    let shedding: [(RuleChange, RuleChange, &str); 12] = [
+        (two_of_two, |it| it.approvers = None, "approvers"),
+        (two_of_two, |it| it.approvers = approvers(1, &[Bob, Carol]), "approvers"),
+        (two_of_two, |it| it.approvers = approvers(2, &[Bob, Mallory]), "approvers"),
+        (|it| it.uses = Some(5), keep, "uses"),
+        (named, |it| it.count = Some([2; 16]), "uses"),
+        (|it| it.budget = budget("amount", 50), keep, "budget"),
+        (ranged, |it| it.arguments = None, "conditions"),
+        (ranged, |it| it.arguments = conditions(&["amount <= 10"]), "conditions"),
+        (ranged, |it| (it.arguments, it.payload) = (None, Some((json("{}"), None))), "conditions"),
+        (exact, |it| it.payload = None, "exact payload"),
+        (exact, |it| it.payload = Some((json("2"), None)), "exact payload"),
+        (keep, |it| it.audience = None, "receiver"),
+    ];
+    for (limit, change, shed) in shedding {
+        let problem = format!("notes.add would escape the {shed} of notes.*");
+        assert_fails(issued(Alice, nested(limit, change), keep), &problem, "`overrides`");
+        issued(Alice, nested(limit, change), |it| it.rules[1].overrides = true).unwrap();
+    }
+    let keeping: [(RuleChange, RuleChange); 5] = [
+        (|it| it.approvers = approvers(1, &[Bob, Carol]), |it| it.approvers = approvers(1, &[Bob])),
+        (ranged, |it| it.arguments = conditions(&["amount <= 3"])),
+        (exact, |it| it.payload = Some((json("1.0"), None))),
+        (named, keep),
+        (keep, |it| it.uses = Some(1)),
+    ];
+    for (limit, change) in keeping {
+        issued(Alice, nested(limit, change), keep).unwrap();
+    }
+}
+
+#[test]
+fn a_rule_is_held_to_the_nearest_wider_one() {
+    let three_deep: Change = |it| {
+        narrower(it).approvers = None;
+        only(it).approvers = approvers(1, &[Bob]);
+        it.rules.push(allow("*"));
+    };
+    assert_fails(root(three_deep), "notes.add would escape the approvers of notes.*", "parent");
+}
+
+fn judged_by_version_2(letters: &[Letter]) -> Vec<String> {
+    let mut node = Node::new(Tools);
+    node.record(Event::Rules { version: 2 });
+    let decided = node.decide(letters[0].sender, &Frame::of(&together(letters)));
+    verdicts(&decided).iter().map(in_words).collect()
+}
+
+#[test]
+fn patterns_with_one_count_name_share_their_uses() {
+    let named: RuleChange = |it| (it.uses, it.count) = (Some(2), Some([1; 16]));
+    let add = Letter::request(&issued(Alice, nested(named, keep), keep).unwrap());
+    let letters = [add.clone(), add.calling("notes.list"), add];
+    assert_eq!(judged_by_version_2(&letters), ["admitted", "admitted", "exhausted @0 uses"]);
+}
+
+#[test]
+fn patterns_that_share_a_count_have_one_receiver() {
+    let named: RuleChange = |it| (it.uses, it.count) = (Some(2), Some([1; 16]));
+    let apart = nested(named, |it| it.audience = Some(Bob.id()));
+    assert_fails(issued(Alice, apart, keep), "share a count", "a rule of its own");
+}
+
+#[test]
+fn a_named_count_is_not_inherited_and_inherits_nothing() {
+    let parent: Change = |it| {
+        (only(it).uses, only(it).budget) = (Some(5), budget("amount", 50));
+        only(it).count = Some([1; 16]);
+    };
+    let whole: Change = |it| it.rules.clear();
+    for change in [keep, whole] {
+        let grant = child(parent, change).unwrap();
+        assert_eq!((grant.terms().rules[0].uses, grant.terms().rules[0].count), (Some(5), None));
+    }
+    let named = child(parent, |it| (only(it).uses, only(it).count) = (Some(2), Some([2; 16])));
+    let named = named.unwrap();
+    assert_eq!(named.terms().rules[0].budget, None);
+    let letters = amounts(&Letter::request(&named), &["51", "1", "1", "1"]);
+    let expected = ["exhausted @0 amount", "admitted", "admitted", "exhausted @1 uses"];
+    assert_eq!(judged_by_version_2(&letters), expected);
+}
+
+#[test]
+fn an_issuer_commits_to_the_normal_form() {
+    let grant = root(|it| only(it).payload = Some((json("[1.0]"), None))).unwrap();
+    let letters = ["[1]", "[1.0]", "[1.5]"].map(|text| Letter::request(&grant).carrying(text));
+    let expected = ["admitted", "admitted", "constraint_failed @0 payload"];
+    assert_eq!(judged_by_version_2(&letters), expected);
+}
+
 #[test]
 fn a_misspelt_constraint_is_an_error() {
     let error = "path undr /srv/a".parse::<Condition>().unwrap_err().to_string();
@@ -219,7 +335,7 @@ fn a_thousand_message_scoped_grants_share_one_seal_and_each_works_alone_once() {
 
     let letter = Letter::request(&grants[777].to_string().parse().unwrap());
     let letters = ["778", "777", "777"].map(|text| letter.carrying(text));
-    let decided = Node::new(Tools).decide(Worker, &crate::node::Frame::of(&together(&letters)));
+    let decided = Node::new(Tools).decide(Worker, &Frame::of(&together(&letters)));
     let verdicts: Vec<_> = verdicts(&decided).iter().map(in_words).collect();
     assert_eq!(verdicts, ["constraint_failed @1 payload", "admitted", "exhausted @1 uses"]);
 }

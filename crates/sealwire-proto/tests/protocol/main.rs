@@ -11,3 +11,4 @@ mod receipts;
 mod snapshots;
 mod tampering;
 mod vectors;
+mod version_2;

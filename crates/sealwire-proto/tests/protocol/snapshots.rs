@@ -1,11 +1,15 @@
 //! A snapshot restores the whole ledger. The cases of admission also each go on from one.
 
+use sealwire_proto::Verifier;
+use sealwire_proto::burst::Arrival;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::ledger::Ledger;
 
 use crate::encodings::long_log;
 use crate::forge::*;
-use crate::node::Who::Tools;
+use crate::node::Who::{Alice, Planner, Tools};
+use crate::node::{Frame, NaiveHistory, Node};
+use crate::version_2::encodings::upgraded_log;
 
 /// All that a ledger shows, without going through its snapshot.
 fn described(ledger: &Ledger) -> Vec<String> {
@@ -15,9 +19,15 @@ fn described(ledger: &Ledger) -> Vec<String> {
         format!("{:?}", (ledger.identity(), ledger.log(), ledger.size(), ledger.time())),
         format!("{:?}", (policy.roots(), policy.handlers(), revoked, ledger.rolled_back())),
         format!("{:?}", (ledger.onward_calls(), ledger.decide_overdue(at(99 * DAY)))),
+        format!("{:?}", ledger.trust_removals()),
     ];
     let revocations = ledger.tellings().iter();
     lines.extend(revocations.map(|(number, own)| format!("{number} {:?}", own.encode())));
+    lines.extend(
+        ledger.tellings().values().map(|telling| {
+            format!("{:?}", ledger.telling(&telling.revoked).map(|(place, _)| place))
+        }),
+    );
     lines.extend(
         ledger.open_requests(0).map(|(at, it, open)| format!("{at} {} {open:?}", it.digest())),
     );
@@ -30,15 +40,31 @@ fn described(ledger: &Ledger) -> Vec<String> {
     lines
 }
 
-#[test]
-fn a_snapshot_at_any_entry_and_the_tail_after_it_give_the_same_ledger() {
-    let node = long_log();
-    let entries = &node.history.entries;
+/// What it would log now: its refunds, and its verdicts on calls that show its rules, the keys from
+/// before them, and the time of its last restore.
+fn decided(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
+    let exact = chain(keep, at_tools(|it| it.payload = Some(Letter::plain().commitment())));
+    let whole_float = Letter::request(&exact).carrying(r#"{"amount":5.0}"#);
+    let planners = Letter::request(&link(Alice, Planner, None, keep));
+    let mut lines = vec![format!("{:?}", ledger.decide_refund(history))];
+    for letter in [whole_float, planners.with(|it| it.key = Some("step-1"))] {
+        let Frame { burst, payloads } = letter.with(|it| it.run = 7).frame();
+        let arrival = Arrival::open(&burst.into(), payloads.into(), &Verifier::default());
+        let event = ledger.decide_arrival(letter.sender.id(), arrival, history, ledger.time());
+        lines.push(format!("{:?}", verdicts(&event.unwrap())));
+    }
+    lines
+}
+
+fn assert_any_snapshot_will_do(node: &Node) {
+    let (entries, history) = (&node.history.entries, &node.history);
     let mut replayed = Ledger::new(&entries[0]).unwrap();
     let mut followers = Vec::new();
     for entry in &entries[1..] {
-        followers.push(Ledger::restore(&replayed.snapshot().into(), &node.history).unwrap());
-        assert_eq!(described(followers.last().unwrap()), described(&replayed));
+        let restored = Ledger::restore(&replayed.snapshot().into(), history).unwrap();
+        assert_eq!(described(&restored), described(&replayed));
+        assert_eq!(decided(&restored, history), decided(&replayed, history));
+        followers.push(restored);
         replayed.replay(entry);
         for follower in &mut followers {
             follower.replay(entry);
@@ -50,8 +76,14 @@ fn a_snapshot_at_any_entry_and_the_tail_after_it_give_the_same_ledger() {
 }
 
 #[test]
+fn a_snapshot_at_any_entry_and_the_tail_after_it_give_the_same_ledger() {
+    assert_any_snapshot_will_do(&long_log());
+    assert_any_snapshot_will_do(&upgraded_log());
+}
+
+#[test]
 fn a_snapshot_that_is_cut_short_or_names_a_missing_entry_is_an_error() {
-    let mut node = crate::node::Node::new(Tools);
+    let mut node = Node::new(Tools);
     node.receive(Letter::plain().sender, &Letter::plain().frame());
     let snapshot = bytes::Bytes::from(node.ledger.snapshot());
     assert!(Ledger::restore(&snapshot, &node.history).is_ok());

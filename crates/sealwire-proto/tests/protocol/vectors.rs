@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use sealwire_proto::burst::Burst;
 use sealwire_proto::cbor::Wire;
+use sealwire_proto::history::Fact;
+use sealwire_proto::ledger::Recheck;
 use sealwire_proto::record::{Entry, Event, Sent};
 use sealwire_proto::revocation::Target;
-use sealwire_proto::{Code, Ending, LogId, Position, Time, Verdict};
+use sealwire_proto::{Code, Ending, LogId, Outcome, Position, Time, Verdict};
 use serde_json::{Value, json};
 
 use crate::forge::{Letter, together, verdicts};
 use crate::node::{Frame, Node, Who};
+use crate::version_2::changed;
 
 /// Fails unless the committed file holds `content`. With `UPDATE_VECTORS` set, it is written first.
 pub fn publish(name: &str, content: &Value) {
@@ -35,14 +38,36 @@ pub fn hex(wire: &impl Wire) -> String {
 }
 
 /// The cases of one file.
-#[derive(Default)]
-pub struct Suite(Vec<Value>);
+pub struct Suite {
+    version: u64,
+    cases: Vec<Value>,
+}
 
 impl Suite {
-    /// Runs a case on a new node of the tools.
+    /// Each of its cases is also run under the rules of version 2.
+    pub fn version_1() -> Self {
+        Self { version: 1, cases: Vec::new() }
+    }
+
+    pub fn version_2() -> Self {
+        Self { version: 2, cases: Vec::new() }
+    }
+
+    /// Runs a case on a new node of the tools, under the suite's rules.
     pub fn case(&mut self, name: &str, run: impl FnOnce(&mut Case)) {
+        let version = self.version;
+        self.case_from_version_1(name, |case| {
+            if version == 2 {
+                case.upgrade();
+            }
+            run(case);
+        });
+    }
+
+    pub fn case_from_version_1(&mut self, name: &str, run: impl FnOnce(&mut Case)) {
         println!("{name}");
-        let mut case = Case { node: Node::new(Who::Tools), steps: Vec::new() };
+        let node = Node::new(Who::Tools);
+        let mut case = Case { node, steps: Vec::new(), shows_counts: self.version == 2 };
         let policy = case.node.ledger.policy();
         let mut vector = json!({
             "name": name,
@@ -52,8 +77,11 @@ impl Suite {
             "born": case.node.now.0,
         });
         run(&mut case);
+        if self.version == 1 {
+            changed::run_again(name, &case.node.history.entries, &case.steps);
+        }
         vector["steps"] = case.steps.into();
-        self.0.push(vector);
+        self.cases.push(vector);
     }
 
     /// A case of one envelope, brought by its sender.
@@ -69,13 +97,15 @@ impl Suite {
     }
 
     pub fn publish(self, name: &str) {
-        publish(&format!("admission/{name}"), &self.0.into());
+        let folder = if self.version == 1 { "admission" } else { "v2/admission" };
+        publish(&format!("{folder}/{name}"), &self.cases.into());
     }
 }
 
 pub struct Case {
     pub node: Node,
     steps: Vec<Value>,
+    shows_counts: bool,
 }
 
 impl Case {
@@ -85,14 +115,20 @@ impl Case {
         let entry = self.node.receive(carrier, frame);
         let verdicts = verdicts(entry.event());
         assert_eq!(verdicts.iter().map(in_words).collect::<Vec<_>>(), expected);
-        self.step(json!({
+        let mut step = json!({
             "do": "receive",
             "carrier": carrier.id(),
             "burst": hex::encode(&frame.burst),
             "payloads": hex::encode(&frame.payloads),
             "digests": entry.burst().map(Burst::digests).unwrap_or_default(),
             "verdicts": verdicts.iter().map(in_json).collect::<Vec<_>>(),
-        }));
+        });
+        if self.shows_counts
+            && let Event::Received(received) = entry.event()
+        {
+            step["counts"] = totals_in_json(&received.judgement.counts);
+        }
+        self.step(step);
         entry
     }
 
@@ -151,6 +187,55 @@ impl Case {
         self.log(born, json!({"do": "recover"}));
     }
 
+    pub fn upgrade(&mut self) {
+        self.log(Event::Rules { version: 2 }, json!({"do": "rules", "version": 2}));
+    }
+
+    pub fn restore(&mut self, keeps_grants: bool) {
+        self.recover();
+        let step = json!({"do": "restore", "keeps_grants": keeps_grants});
+        self.log(Event::Restored { keeps_grants }, step);
+    }
+
+    pub fn fail_safely(&mut self, request: Position) {
+        self.finish(request, Ending { outcome: Outcome::Failed, safe_to_retry: true });
+    }
+
+    /// The refund that the node would log now.
+    pub fn due(&self) -> Option<(Vec<Position>, Vec<(Fact, u64)>)> {
+        match self.node.ledger.decide_refund(&self.node.history).unwrap()? {
+            Event::Refunded { requests, totals } => Some((requests, totals)),
+            other => panic!("{other:?} is no refund"),
+        }
+    }
+
+    /// Logs the refund that is due. `expected` is what each of its counts has had back, least first.
+    #[track_caller]
+    pub fn refund(&mut self, expected: &[u64]) {
+        let (requests, totals) = self.due().expect("no refund is due");
+        let mut amounts: Vec<_> = totals.iter().map(|(_, total)| *total).collect();
+        amounts.sort_unstable();
+        assert_eq!(amounts, expected);
+        let step = json!({"do": "refund", "requests": requests, "totals": totals_in_json(&totals)});
+        let event = Event::Refunded { requests, totals };
+        assert_eq!(self.recheck(&Entry::new(self.node.now, event)), Recheck::Follows);
+        let event = self.node.ledger.decide_refund(&self.node.history).unwrap().unwrap();
+        self.log(event, step);
+    }
+
+    /// An auditor would object to this entry. It is not logged.
+    #[track_caller]
+    pub fn false_refund(&mut self, requests: &[Position], totals: &[(Fact, u64)]) {
+        let event = Event::Refunded { requests: requests.into(), totals: totals.into() };
+        assert_eq!(self.recheck(&Entry::new(self.node.now, event)), Recheck::Differs(0));
+        let totals = totals_in_json(totals);
+        self.step(json!({"do": "false_refund", "requests": requests, "totals": totals}));
+    }
+
+    fn recheck(&self, entry: &Entry) -> Recheck {
+        self.node.ledger.recheck(entry, &self.node.history).unwrap()
+    }
+
     fn log(&mut self, event: Event, step: Value) {
         self.node.record(event);
         self.step(step);
@@ -163,6 +248,10 @@ impl Case {
         self.steps.push(step);
         self.node.ledger = self.node.restored();
     }
+}
+
+fn totals_in_json(totals: &[(Fact, u64)]) -> Value {
+    totals.iter().map(|(fact, total)| json!([hex::encode(fact.0), total])).collect()
 }
 
 /// The reason in a `malformed` verdict is for people, and no part of the protocol.

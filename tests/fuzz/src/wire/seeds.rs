@@ -1,11 +1,13 @@
 //! Scripts made from the test vectors, so that fuzzing starts from every verdict.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use ciborium::Value;
 use sealwire_proto::burst::Burst;
 use sealwire_proto::cbor::Wire;
+use sealwire_proto::history::Fact;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Loss};
 use sealwire_proto::session::{Answer, Hello};
@@ -49,6 +51,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     }
     recorder.put(kind::HELLO, &Hello::new(Some(head(1))).encode());
     seeds.push(recorder.script);
+    seeds.extend(formats_of_version_2());
     seeds
 }
 
@@ -80,13 +83,45 @@ pub(crate) fn story() -> Vec<Arc<Entry>> {
     recorder.player.node.history.entries
 }
 
+const VECTORS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../vectors");
+
+fn read(path: PathBuf) -> Json {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// A file of `tests/vectors/v2`.
+pub(crate) fn version_2(name: &str) -> Json {
+    read(format!("{VECTORS}/v2/{name}.json").into())
+}
+
 fn cases() -> Vec<Json> {
-    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../vectors/admission");
-    let mut paths: Vec<_> =
-        std::fs::read_dir(directory).unwrap().map(|it| it.unwrap().path()).collect();
+    let folders = ["admission", "v2/admission"].map(|folder| format!("{VECTORS}/{folder}"));
+    let files = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
     paths.sort();
-    let read = |path| serde_json::from_slice::<Vec<Json>>(&std::fs::read(path).unwrap()).unwrap();
-    paths.into_iter().flat_map(read).collect()
+    paths.into_iter().flat_map(|path| read(path).as_array().unwrap().clone()).collect()
+}
+
+/// Each start of the log of version 2 with its snapshot, and the new messages of a session.
+fn formats_of_version_2() -> Vec<Vec<u8>> {
+    let mut seeds = Vec::new();
+    let mut recorder = Recorder::new();
+    let (log, born) = (version_2("log"), recorder.player.node.history.entries.len());
+    for entry in &log["entries"].as_array().unwrap()[born..] {
+        recorder.put(kind::SECTION, &unhex(&entry["payloads"]));
+        recorder.put(kind::ENTRY, &unhex(&entry["entry"]));
+        let snapshot = recorder.player.node.ledger.snapshot();
+        let snapshot = recorder.player.words.record(kind::SNAPSHOT, &snapshot);
+        seeds.push([&recorder.script[..], &snapshot].concat());
+    }
+    let (mut recorder, encodings) = (Recorder::new(), version_2("encodings"));
+    for (kind, field) in [(kind::HELLO, "hellos"), (kind::ANSWER, "answers")] {
+        for message in encodings[field].as_array().unwrap() {
+            recorder.put(kind, &unhex(message));
+        }
+    }
+    seeds.push(recorder.script);
+    seeds
 }
 
 fn case(name: &str) -> Json {
@@ -162,6 +197,17 @@ impl Recorder {
             }
             "recover" => {
                 Event::Born { identity: Who::Tools.id(), log: LogId([2; 16]), with_key: false }
+            }
+            "rules" => Event::Rules { version: number("version") },
+            "restore" => Event::Restored { keeps_grants: step["keeps_grants"] == true },
+            "refund" | "false_refund" => {
+                let total = |pair: &Json| {
+                    (Fact(unhex(&pair[0])[..].try_into().unwrap()), pair[1].as_u64().unwrap())
+                };
+                Event::Refunded {
+                    requests: serde_json::from_value(step["requests"].clone()).unwrap(),
+                    totals: step["totals"].as_array().unwrap().iter().map(total).collect(),
+                }
             }
             other => panic!("an unknown step: {other}"),
         };

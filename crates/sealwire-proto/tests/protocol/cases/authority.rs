@@ -26,7 +26,7 @@ fn everything(terms: &mut Terms) {
 
 #[test]
 fn chains() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let in_own_name = |grant: Grant| Letter::request(&grant).with(|it| it.task = task(it.sender));
     let in_planners = |letter: Letter| letter.with(|it| it.task = task(Planner));
@@ -137,7 +137,7 @@ fn chains() {
 
 #[test]
 fn time() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let (starts, limit) = (at(30), at(30 * DAY));
     for (name, letter, expected) in [
@@ -197,7 +197,7 @@ fn time() {
 
 #[test]
 fn rules() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let only = |pattern| move |it: &mut Terms| it.rules = vec![rule(pattern)];
     let elsewhere = |pattern| Rule { audience: Some(Bob.id()), ..rule(pattern) };

@@ -1,6 +1,6 @@
 //! Step 9: approvals, uses and budgets.
 
-use sealwire_proto::grant::{Grant, Rule, Terms};
+use sealwire_proto::grant::{Rule, Terms};
 use sealwire_proto::revocation::Target;
 
 use crate::forge::*;
@@ -8,17 +8,9 @@ use crate::node::START;
 use crate::node::Who::{self, *};
 use crate::vectors::Suite;
 
-fn uses(uses: u64) -> impl FnOnce(&mut Terms) {
-    at_tools(move |it| it.uses = Some(uses))
-}
-
-fn amounts(letter: &Letter, amounts: &[&str]) -> Vec<Letter> {
-    amounts.iter().map(|amount| letter.carrying(&format!(r#"{{"amount":{amount}}}"#))).collect()
-}
-
 #[test]
 fn uses_and_budgets() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let limit = |limit| at_tools(move |it| it.budget = budget("amount", limit));
     suite.case("uses are charged within a burst and across bursts", |case| {
         let letter = Letter::request(&chain(keep, uses(3)));
@@ -74,14 +66,12 @@ fn uses_and_budgets() {
 
 #[test]
 fn approvals() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let needing =
         |needed, among: &'static [Who]| at_tools(move |it| it.approvers = approvers(needed, among));
     let one = Letter::request(&chain(needing(1, &[Bob, Carol, Worker]), keep));
     let two = Letter::request(&chain(keep, needing(2, &[Bob, Carol])));
-    let with = |letter: &Letter, all: &[&Grant]| {
-        letter.with(|it| it.approvals = all.iter().copied().cloned().collect())
-    };
+    let with = Letter::approved;
     let (bobs, carols) = (approval(Bob, &one, keep), approval(Carol, &one, keep));
     suite.case("an approved call goes through once", |case| {
         case.post(&one, "approval_required @0");

@@ -11,7 +11,7 @@ use crate::vectors::Suite;
 
 #[test]
 fn replies_cancels_and_renewals() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let call = Letter::request(&link(Alice, Tools, None, keep)).with(|it| it.receiver = Worker);
     let (part, last) =
         (|part| call.reply(part, None), |part| call.reply(part, Some(Outcome::Done.into())));
@@ -67,7 +67,7 @@ fn replies_cancels_and_renewals() {
 
 #[test]
 fn revocations() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let planners = link(Alice, Planner, None, keep);
     let to = |holder| link(Planner, holder, Some(&planners), keep);
     let (workers, bobs) = (to(Worker), to(Bob));

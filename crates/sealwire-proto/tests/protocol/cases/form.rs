@@ -44,7 +44,7 @@ pub fn siblings() -> Vec<Grant> {
 
 #[test]
 fn valid_forms() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     suite.letter("one request under a chain of two links", plain.clone(), "admitted");
     let opaque = plain.with(|it| it.payload = Payload::bytes(&b"\xff\x00"[..]));
@@ -84,7 +84,7 @@ fn valid_forms() {
 
 #[test]
 fn malformed_bursts() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let good = plain.frame();
     let two = Frame::of(&together(&[plain.clone(), plain.calling("notes.list")]));
@@ -243,7 +243,7 @@ fn from_key(key: [u8; 32], secret: Scalar, mut nonces: std::ops::Range<u8>) -> F
 
 #[test]
 fn seals_and_keys() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let (good, burst) = (plain.frame(), plain.burst());
     let (size, root) = (burst.seal().size, burst.seal().root);

@@ -82,7 +82,7 @@ fn faulty(faults: &[(&str, Fault)]) -> (Who, Frame) {
 
 #[test]
 fn each_fault_hides_all_later_ones() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     suite.case("a request with every fault, mended one at a time", |case| {
         case.post(&Letter::plain().with(|it| it.key = Some("taken")), "admitted");
         case.revoke(Target::Identity(Carol.id()));

@@ -9,7 +9,7 @@ use crate::vectors::Suite;
 
 #[test]
 fn lanes() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let plain = Letter::plain();
     let other = plain.carrying("1");
     let refused = plain.calling("work.export");
@@ -71,7 +71,7 @@ fn lanes() {
 
 #[test]
 fn keys() {
-    let mut suite = Suite::default();
+    let mut suite = Suite::version_1();
     let keyed = |letter: Letter| {
         letter.with(|it| (it.key, it.kind) = (Some("step-1"), Kind::Request { wants_reply: false }))
     };

@@ -57,7 +57,13 @@ impl Dice {
 
     fn args(&mut self) -> Args {
         let amount = self.below(4) as i64;
-        Args { amount: self.mostly(Some(amount), 12, &[None, Some(-1)]), has_note: self.one_in(12) }
+        let amount = self.mostly(Some(amount), 12, &[None, Some(-1)]);
+        let is_float = amount.is_some() && self.one_in(6);
+        Args { amount, is_float, other: self.mostly(None, 8, &[Some("note"), Some("Amount")]) }
+    }
+
+    fn extension(&mut self) -> Option<u64> {
+        self.mostly(None, 30, &[Some(8), Some(8), Some(9)])
     }
 
     fn rule(&mut self, pattern: &'static str) -> Rule {
@@ -65,7 +71,7 @@ impl Dice {
         let budget = self.one_in(4).then(|| self.below(9));
         let has_audience = uses.or(budget).is_some() || self.one_in(4);
         let approvers =
-            (1 + self.below(2) as u8, self.mostly(vec![Bob, Carol], 4, &[vec![Bob, Worker]]));
+            (1 + self.below(2) as u8, self.mostly(vec![Bob, Carol], 3, &[vec![Bob, Worker]]));
         Rule {
             pattern,
             audience: has_audience.then(|| self.mostly(Tools, 16, &[Bob])),
@@ -74,6 +80,7 @@ impl Dice {
             at_most: self.one_in(6).then(|| (1 + self.below(3) as i64, self.one_in(2))),
             exact: self.one_in(30).then(|| self.args()),
             approvers: self.one_in(8).then_some(approvers),
+            count: uses.or(budget).and(self.pick(&[None, Some(0), Some(0), Some(1)])),
         }
     }
 
@@ -90,6 +97,7 @@ impl Dice {
         let (broad, other) = (self.mostly(broad, 12, &PATTERNS), self.pick(&PATTERNS));
         let other = self.mostly(broad, 2, &[other]);
         let patterns = PATTERNS.into_iter().filter(|pattern| [broad, other].contains(pattern));
+        let principal_odds = if parent.is_none() { 6 } else { 60 };
         Link {
             nonce: self.next(),
             issuer,
@@ -99,7 +107,8 @@ impl Dice {
             ends: self.mostly(now + 9999, 12, &[now, now + 1, now + 99]),
             depth: self.mostly(depth, 10, &[0, depth + 1]),
             task: self.mostly(task, 30, &[None, Some(odd_task)]),
-            has_principal: self.one_in(if parent.is_none() { 12 } else { 60 }),
+            principal: self.mostly(None, principal_odds, &[Some("ada"), Some("eve")]),
+            extension: self.extension(),
             is_approval: self.one_in(80),
             rules: patterns.map(|pattern| self.rule(pattern)).collect(),
         }
@@ -112,6 +121,16 @@ impl Dice {
         chain.push(self.link(&chain));
         self.chains.push(chain.clone());
         chain
+    }
+
+    /// Issues a chain's last link again, for the same holder or another.
+    pub fn reissue(&mut self) {
+        let mut chain = self.chain();
+        let last = chain.last_mut().unwrap();
+        last.nonce = self.next();
+        last.issued = self.now;
+        last.holder = self.mostly(last.holder, 2, &[Planner, Worker, Bob]);
+        self.chains.push(chain);
     }
 
     pub fn chain(&mut self) -> Vec<Link> {
@@ -131,6 +150,7 @@ impl Dice {
             audience: Some(self.mostly(Tools, 20, &[Bob])),
             uses: Some(self.mostly(1, 20, &[2])),
             exact: if self.one_in(20) { Some(self.args()) } else { Some(request.args) },
+            count: self.pick(&[None, None, Some(0), Some(1)]),
             ..Rule::default()
         };
         let approval = Link {
@@ -152,6 +172,7 @@ impl Dice {
             task: self.mostly(task, 40, &[any_task]),
             capability: self.mostly("notes.add", 3, &CAPABILITIES),
             deadline: self.mostly(now + 300, 20, &[now, now + 1, now + 2_592_000, now + 2_592_001]),
+            wants_reply: !self.one_in(4),
             args: self.args(),
             key: self.mostly(None, 3, &[Some("a"), Some("b")]),
             delegated: self.one_in(10).then(|| {
@@ -193,6 +214,7 @@ impl Dice {
             receiver: self.mostly(Tools, 60, &[Bob]),
             sequence: self.next(),
             time,
+            extension: self.extension(),
             body,
         }
     }

@@ -1,4 +1,5 @@
 //! Admission against a naive model, over random chains and calls. `MODEL_SEEDS` sets how many worlds.
+//! A third keep the rules of version 1, a third begin with those of version 2, and the rest change.
 
 mod dice;
 mod naive;
@@ -25,6 +26,7 @@ struct World {
     /// Where the node logged each envelope that the model has seen.
     positions: Vec<Position>,
     tally: BTreeMap<Code, usize>,
+    refunds: usize,
 }
 
 fn worlds(seeds: u64) -> impl Iterator<Item = World> {
@@ -32,29 +34,58 @@ fn worlds(seeds: u64) -> impl Iterator<Item = World> {
     (0..seeds).map(|seed| {
         let (signer, model, positions, tally) = Default::default();
         let (dice, node) = (Dice::new(seed), Node::new(Tools));
-        let mut world = World { seed, dice, signer, node, model, positions, tally };
+        let mut world = World { seed, dice, signer, node, model, positions, tally, refunds: 0 };
         (0..4).for_each(|_| drop(world.dice.grow()));
+        if seed % 3 == 1 {
+            world.upgrade();
+        }
         world
     })
 }
 
 impl World {
+    fn upgrade(&mut self) {
+        self.model.has_version_2 = true;
+        self.node.record(Event::Rules { version: 2 });
+    }
+
+    fn recover(&mut self) {
+        self.model.recover();
+        self.node.record(Event::Born {
+            identity: Tools.id(),
+            log: LogId([9; 16]),
+            with_key: false,
+        });
+        if self.model.has_version_2 {
+            let keeps_grants = self.dice.one_in(2);
+            self.model.restored_at = (!keeps_grants).then_some(self.dice.now);
+            self.node.record(Event::Restored { keeps_grants });
+        }
+    }
+
+    fn fail_safely(&mut self, place: usize) {
+        self.model.fail_safely(place);
+        let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
+        self.node.record(Event::Finished { requests: vec![(self.positions[place], ending)] });
+        if let Some(refund) = self.node.ledger.decide_refund(&self.node.history).unwrap() {
+            self.node.record(refund);
+            self.refunds += 1;
+        }
+    }
+
     fn step(&mut self) {
+        if self.seed % 3 == 2 && !self.model.has_version_2 && self.dice.one_in(25) {
+            self.upgrade();
+        }
         match self.dice.below(100) {
-            0..10 => drop(self.dice.grow()),
+            0..7 => drop(self.dice.grow()),
+            7..10 => self.dice.reissue(),
             10..16 => {
                 self.dice.now += self.dice.pick(&[1, 29, 30, 99]);
                 (self.model.now, self.node.now) = (self.dice.now, at(self.dice.now));
             }
             16..22 => self.revoke(),
-            22 if self.dice.one_in(2) => {
-                self.model.recovered_at = Some(self.dice.now);
-                self.node.record(Event::Born {
-                    identity: Tools.id(),
-                    log: LogId([9; 16]),
-                    with_key: false,
-                });
-            }
+            22 if self.dice.one_in(2) => self.recover(),
             22..25 => self.damage(),
             25..55 if !self.model.seen.is_empty() => self.follow_up(),
             _ => {
@@ -82,7 +113,7 @@ impl World {
     }
 
     fn revoke(&mut self) {
-        let (target, standing) = (self.dice.target(), self.dice.chain());
+        let (target, mut standing) = (self.dice.target(), self.dice.chain());
         if let naive::Target::Grant(nonce) = target {
             let chain = self.dice.chain_of(nonce);
             self.signer.grant(&chain);
@@ -97,9 +128,14 @@ impl World {
             }));
         }
         let signer = self.dice.mostly(standing.last().unwrap().issuer, 2, &Who::ALL);
+        if self.dice.one_in(4) {
+            standing.push(naive::Link { holder: Tools, ..self.dice.link(&standing) });
+        }
         let standing = self.dice.mostly(standing, 8, &[Vec::new()]);
-        let envelope = self.dice.envelope(signer, Body::Revoke(target, standing));
-        self.deliver(signer, &[envelope]);
+        let notice = self.dice.one_in(2).then_some(signer);
+        let sender = if notice.is_some() { self.dice.pick(&Who::ALL) } else { signer };
+        let envelope = self.dice.envelope(sender, Body::Revoke { target, standing, notice });
+        self.deliver(sender, &[envelope]);
     }
 
     /// Something about an earlier envelope.
@@ -107,7 +143,8 @@ impl World {
         let place = self.dice.below(self.model.seen.len() as u64) as usize;
         let (seen, position) = (&mut self.model.seen[place], self.positions[place]);
         let (earlier, is_admitted) = (seen.envelope.clone(), seen.code == Code::Admitted);
-        let envelope = match (self.dice.below(8), earlier.request()) {
+        let is_joined = seen.code == Code::Retry;
+        let envelope = match (self.dice.below(10), earlier.request()) {
             (0, _) => earlier,
             (1, _) => Envelope { time: earlier.time + 1, ..earlier },
             (2, Some(_)) => {
@@ -120,11 +157,18 @@ impl World {
                 self.node.record(Event::Erased { payloads });
                 self.dice.envelope(earlier.sender, earlier.body)
             }
-            (4, Some(_)) if is_admitted => {
-                seen.frees_key = true;
-                let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
-                self.node.record(Event::Finished { requests: vec![(position, ending)] });
+            (4..7, Some(_)) if is_admitted || is_joined => {
+                self.fail_safely(place);
                 self.dice.envelope(earlier.sender, earlier.body)
+            }
+            // The same step under another chain, and perhaps in other words.
+            (7 | 8, Some(request)) => {
+                let chain = self.dice.chain();
+                let sender = chain.last().unwrap().holder;
+                let is_float = request.args.amount.is_some() && self.dice.one_in(2);
+                let args = naive::Args { is_float, ..request.args };
+                let again = Request { chain, args, ..request.clone() };
+                self.dice.envelope(sender, Body::Request(again))
             }
             _ => self.dice.envelope(earlier.sender, earlier.body),
         };
@@ -159,7 +203,7 @@ impl World {
         assert_eq!(verdicts(entry.event()).len(), burst.len());
         for (index, (envelope, verdict)) in burst.iter().zip(verdicts(entry.event())).enumerate() {
             let link = verdict.link().filter(|_| verdict.code != Code::Retry);
-            let expected = self.model.receive(carrier, envelope);
+            let expected = self.model.receive(carrier, number, envelope);
             assert_eq!((verdict.code, link), expected, "seed {}: {envelope:#?}", self.seed);
             self.positions.resize(self.model.seen.len(), Position::new(number, index));
             *self.tally.entry(verdict.code).or_default() += 1;
@@ -169,7 +213,8 @@ impl World {
     /// The verdict on a request that is sent now, which changes nothing.
     fn probe(&mut self, sender: Who, request: Request) -> Code {
         let (sequence, time, body) = (self.dice.next(), self.dice.now, Body::Request(request));
-        let frame = self.frame(&[Envelope { sender, receiver: Tools, sequence, time, body }]);
+        let envelope = Envelope { sender, receiver: Tools, sequence, time, extension: None, body };
+        let frame = self.frame(&[envelope]);
         verdicts(&self.node.decide(sender, &frame))[0].code
     }
 }
@@ -177,12 +222,15 @@ impl World {
 #[test]
 fn admission_agrees_with_a_naive_model() {
     let mut tally = BTreeMap::<Code, usize>::new();
-    for mut world in worlds(100) {
+    let mut refunds = 0;
+    for mut world in worlds(300) {
         (0..60).for_each(|_| world.step());
         world.node.restored();
+        refunds += world.refunds;
         world.tally.iter().for_each(|(code, count)| *tally.entry(*code).or_default() += count);
     }
-    println!("{tally:?}");
+    println!("{tally:?}, and {refunds} refunds");
+    assert!(refunds >= 20, "the generator seldom reaches a refund");
     for code in Code::ALL {
         assert!(tally.get(code) >= Some(&5), "the generator seldom reaches {code}: {tally:?}");
     }
@@ -214,7 +262,7 @@ fn adding_a_link_never_admits_a_call_that_the_shorter_chain_refuses() {
                     nonce: world.dice.next(),
                     issuer: parent.holder,
                     task: Some(request.task),
-                    has_principal: false,
+                    principal: None,
                     rules: rules.into(),
                     ..parent.clone()
                 });

@@ -20,8 +20,10 @@ pub struct Link {
     pub ends: u64,
     pub depth: u8,
     pub task: Option<Task>,
-    pub has_principal: bool,
+    pub principal: Option<&'static str>,
     pub is_approval: bool,
+    /// The number of an extension that no reader knows.
+    pub extension: Option<u64>,
     pub rules: Vec<Rule>,
 }
 
@@ -36,12 +38,23 @@ pub struct Rule {
     pub at_most: Option<(i64, bool)>,
     pub exact: Option<Args>,
     pub approvers: Option<(u8, Vec<Who>)>,
+    pub count: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Args {
     pub amount: Option<i64>,
-    pub has_note: bool,
+    /// Whether the amount is written as a float.
+    pub is_float: bool,
+    /// The name of a second argument.
+    pub other: Option<&'static str>,
+}
+
+/// Whose uses or budget a rule draws on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Count {
+    Own { nonce: u64, pattern: &'static str },
+    Named { is_approval: bool, owner: Who, name: u8, task: Option<Task> },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +62,7 @@ pub struct Request {
     pub task: Task,
     pub capability: &'static str,
     pub deadline: u64,
+    pub wants_reply: bool,
     pub args: Args,
     pub key: Option<&'static str>,
     pub chain: Vec<Link>,
@@ -67,7 +81,7 @@ pub enum Target {
 pub enum Body {
     Request(Request),
     Cancel(Box<Envelope>),
-    Revoke(Target, Vec<Link>),
+    Revoke { target: Target, standing: Vec<Link>, notice: Option<Who> },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +90,7 @@ pub struct Envelope {
     pub receiver: Who,
     pub sequence: u64,
     pub time: u64,
+    pub extension: Option<u64>,
     pub body: Body,
 }
 
@@ -88,7 +103,10 @@ impl Envelope {
 #[derive(Default)]
 pub struct Model {
     pub now: u64,
+    pub has_version_2: bool,
     pub recovered_at: Option<u64>,
+    /// When the log was last restored, unless that kept its grants.
+    pub restored_at: Option<u64>,
     pub revocations: Vec<(Who, Target)>,
     /// All that moved a lane.
     pub seen: Vec<Seen>,
@@ -98,8 +116,11 @@ pub struct Seen {
     pub envelope: Envelope,
     pub code: Code,
     pub is_erased: bool,
-    pub frees_key: bool,
-    spent_approvals: Vec<u64>,
+    frees_key: bool,
+    burst: u64,
+    is_open: bool,
+    is_refunded: bool,
+    spent_approvals: Vec<Count>,
 }
 
 fn require(holds: bool, code: Code, link: impl Into<Option<usize>>) -> Result<(), Ruling> {
@@ -121,6 +142,41 @@ fn rule_of<'a>(link: &'a Link, capability: &str) -> Option<&'a Rule> {
     matching.max_by_key(|rule| rule.pattern.split('.').filter(|segment| *segment != "*").count())
 }
 
+fn count_of(link: &Link, rule: &Rule) -> Count {
+    let Link { nonce, is_approval, task, .. } = *link;
+    let owner = if is_approval { link.holder } else { link.issuer };
+    match rule.count {
+        Some(name) => Count::Named { is_approval, owner, name, task },
+        None => Count::Own { nonce, pattern: rule.pattern },
+    }
+}
+
+fn is_critical(extension: Option<u64>) -> bool {
+    extension.is_some_and(|number| number % 2 == 1)
+}
+
+impl Args {
+    fn normal(self) -> Self {
+        Self { is_float: false, ..self }
+    }
+}
+
+impl Request {
+    fn rules(&self) -> impl Iterator<Item = (&Link, &Rule)> {
+        let links = self.chain.iter().filter(|_| self.capability != "sealwire.discover");
+        links.filter_map(|link| Some((link, rule_of(link, self.capability)?)))
+    }
+
+    fn brings(&self, count: Count) -> bool {
+        let mut approvals = self.approvals.iter().filter(|link| link.is_approval);
+        approvals.any(|it| rule_of(it, self.capability).is_some_and(|r| count_of(it, r) == count))
+    }
+
+    fn principal(&self) -> Option<&str> {
+        self.chain.iter().find_map(|link| link.principal)
+    }
+}
+
 fn is_trusted(root: Who, capability: Option<&str>) -> bool {
     let is_alices = |name| matches("notes.*", name) || matches("work.*", name);
     root == Tools || (root == Alice && capability.is_none_or(is_alices))
@@ -133,6 +189,7 @@ fn first_naming_task(chain: &[Link]) -> Option<usize> {
 fn check_links(chain: &[Link]) -> Result<(), Ruling> {
     for (at, link) in chain.iter().enumerate() {
         let binds = first_naming_task(chain) == Some(at);
+        require(!is_critical(link.extension), UnsupportedVersion, at)?;
         require(!link.is_approval, BrokenChain, at)?;
         if let Some(parent) = chain[..at].last() {
             let cost = if binds && link.issuer == link.holder { 0 } else { 1 };
@@ -144,7 +201,7 @@ fn check_links(chain: &[Link]) -> Result<(), Ruling> {
             require(parent.task.is_none() || parent.task == link.task, WrongTask, at)?;
         }
         require(!binds || link.task.unwrap().0 == link.issuer, WrongTask, at)?;
-        require(binds || !link.has_principal, BrokenChain, at)?;
+        require(binds || link.principal.is_none(), BrokenChain, at)?;
     }
     Ok(())
 }
@@ -157,7 +214,7 @@ fn check_end(chain: &[Link], holder: Who, task: Task) -> Result<(), Ruling> {
 }
 
 impl Model {
-    pub fn receive(&mut self, carrier: Who, envelope: &Envelope) -> Ruling {
+    pub fn receive(&mut self, carrier: Who, burst: u64, envelope: &Envelope) -> Ruling {
         let is_request = envelope.request().is_some();
         let lane = self.seen.iter().map(|seen| &seen.envelope);
         let mut lane =
@@ -173,6 +230,7 @@ impl Model {
         }
         let mut spent_approvals = Vec::new();
         let judged = match &envelope.body {
+            _ if is_critical(envelope.extension) => Err((UnsupportedVersion, None)),
             Body::Request(request) => self.request(envelope, request, &mut spent_approvals),
             Body::Cancel(request) => {
                 let is_it =
@@ -183,9 +241,10 @@ impl Model {
                     None,
                 )
             }
-            Body::Revoke(target, standing) => self.standing(envelope.sender, standing).map(|()| {
-                self.revocations.push((envelope.sender, *target));
-            }),
+            Body::Revoke { target, standing, notice } => {
+                let signer = notice.unwrap_or(envelope.sender);
+                self.standing(signer, standing).map(|()| self.revocations.push((signer, *target)))
+            }
         };
         let (code, link) = judged.err().unwrap_or((Admitted, None));
         let envelope = envelope.clone();
@@ -194,14 +253,45 @@ impl Model {
             code,
             is_erased: false,
             frees_key: false,
+            burst,
+            is_open: true,
+            is_refunded: false,
             spent_approvals,
         });
         (code, link)
     }
 
+    pub fn recover(&mut self) {
+        self.recovered_at = Some(self.now);
+        self.seen.iter_mut().for_each(|seen| seen.is_open = false);
+    }
+
+    /// The request at this place in `seen` ends safe to retry.
+    pub fn fail_safely(&mut self, place: usize) {
+        let seen = &self.seen[place];
+        let has_budget =
+            seen.envelope.request().unwrap().rules().any(|(_, it)| it.budget.is_some());
+        let is_refunded = self.has_version_2 && seen.is_open && !(seen.is_erased && has_budget);
+        let mut kept = seen.spent_approvals.clone();
+        let is_neighbour = |other: &Seen| other.burst == seen.burst && !std::ptr::eq(other, seen);
+        kept.retain(|&count| {
+            !is_refunded
+                || self.admitted().any(|(other, it)| is_neighbour(other) && it.brings(count))
+        });
+        let seen = &mut self.seen[place];
+        seen.is_refunded |= is_refunded;
+        seen.spent_approvals = kept;
+        seen.frees_key = true;
+        seen.is_open = false;
+    }
+
     fn standing(&self, signer: Who, chain: &[Link]) -> Result<(), Ruling> {
         require(!self.revocations.contains(&(Tools, Target::Identity(signer))), Revoked, None)?;
-        if is_trusted(signer, None) {
+        let is_held_below = self.has_version_2
+            && chain.last().is_some_and(|link| link.holder == Tools)
+            && chain.iter().any(|link| link.issuer == signer)
+            && check_links(chain).is_ok();
+        if is_trusted(signer, None) || is_held_below {
             return Ok(());
         }
         require(!chain.is_empty(), UntrustedRoot, None)?;
@@ -236,7 +326,8 @@ impl Model {
 
     fn check_validity(&self, link: &Link, at: usize) -> Result<(), Ruling> {
         require(self.now < link.ends, Expired, at)?;
-        require(link.starts <= self.now + 30, NotYetValid, at)
+        require(link.starts <= self.now + 30, NotYetValid, at)?;
+        require(self.restored_at.is_none_or(|time| link.issued >= time), LogReset, at)
     }
 
     fn check_age(&self, link: &Link, at: usize) -> Result<(), Ruling> {
@@ -252,7 +343,7 @@ impl Model {
         &self,
         envelope: &Envelope,
         request: &Request,
-        spent: &mut Vec<u64>,
+        spent: &mut Vec<Count>,
     ) -> Result<(), Ruling> {
         let Request { chain, capability, args, .. } = request;
         let is_discovery = *capability == "sealwire.discover";
@@ -275,64 +366,114 @@ impl Model {
         require(envelope.time <= self.now + 30, NotYetValid, None)?;
         require(request.deadline <= self.now + 30 * 86_400, DeadlineTooFar, None)?;
 
-        let mut rules = Vec::new();
-        for (at, link) in chain.iter().enumerate().filter(|_| !is_discovery) {
+        let ruling = chain.iter().enumerate().filter(|_| !is_discovery);
+        for (at, link) in ruling {
             let rule = rule_of(link, capability).ok_or((NotGranted, Some(at)))?;
             require(rule.audience.is_none_or(|audience| audience == Tools), WrongAudience, at)?;
-            let fits = |(most, is_open): (i64, bool)| {
-                args.amount.is_some_and(|amount| amount <= most) && (is_open || !args.has_note)
-            };
-            let passes = rule.exact.is_none_or(|exact| exact == *args)
-                && rule.at_most.is_none_or(fits)
-                && (rule.budget.is_none() || args.amount.is_some_and(|amount| amount >= 0));
-            require(passes, ConstraintFailed, at)?;
-            rules.push((at, link, rule));
-        }
-
-        for (seen, first) in self.admitted().filter(|(seen, _)| !seen.frees_key) {
-            let scope = (envelope.sender, request.task, request.key);
-            if request.key.is_some() && (seen.envelope.sender, first.task, first.key) == scope {
-                require(!seen.is_erased, Erased, None)?;
-                require((first.capability, first.args) == (capability, *args), Conflict, None)?;
-                return Err((Retry, None));
-            }
-        }
-
-        for &(at, _, rule) in &rules {
-            if let Some((needed, among)) = &rule.approvers {
-                let (mut agreed, mut refusal) =
-                    (std::collections::BTreeSet::new(), ApprovalRequired);
-                for approval in request.approvals.iter().filter(|it| among.contains(&it.issuer)) {
-                    match self.approval(envelope.sender, request, approval, at) {
-                        Ok(()) => _ = (agreed.insert(approval.issuer), spent.push(approval.nonce)),
-                        Err((ApprovalRequired, _)) => {}
-                        Err((code, _)) => refusal = code,
-                    }
+            require(self.allows(rule, *args), ConstraintFailed, at)?;
+            if let Some((_, among)) = rule.approvers.as_ref().filter(|_| self.has_version_2) {
+                for (below, later) in chain.iter().enumerate().skip(at + 1) {
+                    let hands_on = later.issuer != later.holder && later.issuer != link.issuer;
+                    require(!(hands_on && among.contains(&later.issuer)), BrokenChain, below)?;
                 }
-                require(agreed.len() >= usize::from(*needed), refusal, at)?;
             }
         }
-        for &(at, link, rule) in rules.iter().filter(|(_, _, it)| it.uses.or(it.budget).is_some()) {
-            let charged = self.admitted().map(|(_, earlier)| earlier).filter(|earlier| {
-                earlier.capability != "sealwire.discover"
-                    && earlier.chain.contains(link)
-                    && rule_of(link, earlier.capability) == Some(rule)
-            });
-            let amounts: Vec<_> =
-                charged.chain([request]).map(|it| it.args.amount.unwrap_or(0)).collect();
-            require(rule.uses.is_none_or(|uses| amounts.len() as u64 <= uses), Exhausted, at)?;
-            require(
-                rule.budget.is_none_or(|most| amounts.iter().sum::<i64>() <= most as i64),
-                Exhausted,
-                at,
-            )?;
+        self.check_key(envelope.sender, request)?;
+
+        let approvals = self.check_approvals(envelope.sender, request, spent);
+        let counts = self.check_counts(request);
+        let is_served = is_discovery || matches("notes.*", capability) || *capability == "pay.send";
+        let handler = require(is_served, NoHandler, None);
+        if self.has_version_2 {
+            counts.and(handler).and(approvals)
+        } else {
+            approvals.and(counts).and(handler)
+        }
+    }
+
+    fn is_exactly(&self, exact: Args, args: Args) -> bool {
+        exact == args || (self.has_version_2 && exact == args.normal())
+    }
+
+    fn allows(&self, rule: &Rule, args: Args) -> bool {
+        let has_look_alike = args.other == Some("Amount");
+        let fits = |(most, is_open): (i64, bool)| {
+            args.amount.is_some_and(|amount| amount <= most)
+                && (args.other.is_none() || (is_open && !has_look_alike))
+        };
+        let is_countable = args.amount.is_some_and(|amount| amount >= 0)
+            && if self.has_version_2 { !has_look_alike } else { !args.is_float };
+        rule.exact.is_none_or(|exact| self.is_exactly(exact, args))
+            && rule.at_most.is_none_or(fits)
+            && (rule.budget.is_none() || is_countable)
+    }
+
+    fn check_key(&self, sender: Who, request: &Request) -> Result<(), Ruling> {
+        let holders = self.admitted().filter(|(seen, first)| {
+            request.key.is_some()
+                && (first.task, first.key) == (request.task, request.key)
+                && (self.has_version_2 || seen.envelope.sender == sender)
+                && !seen.frees_key
+        });
+        // Only version 1 can have left several.
+        let order = |who: Who| (who != sender, who.id().0);
+        let Some((seen, first)) = holders.min_by_key(|(seen, _)| order(seen.envelope.sender))
+        else {
+            return Ok(());
+        };
+        require(!seen.is_erased, Erased, None)?;
+        let is_same = if self.has_version_2 {
+            first.args.normal() == request.args.normal()
+                && first.principal() == request.principal()
+                && (first.wants_reply || !request.wants_reply)
+        } else {
+            first.args == request.args
+        };
+        require(is_same && first.capability == request.capability, Conflict, None)?;
+        Err((Retry, None))
+    }
+
+    fn check_counts(&self, request: &Request) -> Result<(), Ruling> {
+        for (at, (link, rule)) in request.rules().enumerate() {
+            if rule.uses.or(rule.budget).is_none() {
+                continue;
+            }
+            let count = count_of(link, rule);
+            let charged = |has_limit: fn(&Rule) -> bool| {
+                let unrefunded = self.admitted().filter(|(seen, _)| !seen.is_refunded);
+                unrefunded.map(|(_, earlier)| earlier).chain([request]).filter(move |each| {
+                    each.rules().any(|(link, it)| has_limit(it) && count_of(link, it) == count)
+                })
+            };
+            let uses = charged(|it| it.uses.is_some()).count() as u64;
+            let spent: i64 =
+                charged(|it| it.budget.is_some()).filter_map(|it| it.args.amount).sum();
+            require(rule.uses.is_none_or(|most| uses <= most), Exhausted, at)?;
+            require(rule.budget.is_none_or(|most| spent <= most as i64), Exhausted, at)?;
             self.check_age(link, at)?;
         }
-        require(
-            is_discovery || matches("notes.*", capability) || *capability == "pay.send",
-            NoHandler,
-            None,
-        )
+        Ok(())
+    }
+
+    fn check_approvals(
+        &self,
+        sender: Who,
+        request: &Request,
+        spent: &mut Vec<Count>,
+    ) -> Result<(), Ruling> {
+        for (at, (_, rule)) in request.rules().enumerate() {
+            let Some((needed, among)) = &rule.approvers else { continue };
+            let (mut agreed, mut refusal) = (std::collections::BTreeSet::new(), ApprovalRequired);
+            for approval in request.approvals.iter().filter(|it| among.contains(&it.issuer)) {
+                match self.approval(sender, request, approval, at, spent) {
+                    Ok(()) => _ = agreed.insert(approval.issuer),
+                    Err((ApprovalRequired, _)) => {}
+                    Err((code, _)) => refusal = code,
+                }
+            }
+            require(agreed.len() >= usize::from(*needed), refusal, at)?;
+        }
+        Ok(())
     }
 
     fn approval(
@@ -341,21 +482,23 @@ impl Model {
         request: &Request,
         approval: &Link,
         at: usize,
+        spent: &mut Vec<Count>,
     ) -> Result<(), Ruling> {
-        let is_exact = |rule: &Rule| {
-            (rule.uses, rule.audience, rule.exact) == (Some(1), Some(Tools), Some(request.args))
-        };
+        let rule = rule_of(approval, request.capability).ok_or((ApprovalRequired, Some(at)))?;
         let is_of_this = approval.is_approval
+            && !is_critical(approval.extension)
             && (approval.holder, approval.task) == (sender, Some(request.task))
             && approval.issuer != sender
-            && rule_of(approval, request.capability).is_some_and(is_exact);
+            && (rule.uses, rule.audience) == (Some(1), Some(Tools))
+            && rule.exact.is_some_and(|exact| self.is_exactly(exact, request.args));
         require(is_of_this, ApprovalRequired, at)?;
         let above = [&request.chain[..=at], std::slice::from_ref(approval)].concat();
         require(!self.is_revoked(approval, true, &above), Revoked, at)?;
         self.check_validity(approval, at)?;
-        let is_spent =
-            self.admitted().any(|(seen, _)| seen.spent_approvals.contains(&approval.nonce));
+        let count = count_of(approval, rule);
+        let is_spent = self.admitted().any(|(seen, _)| seen.spent_approvals.contains(&count));
         require(!is_spent, Exhausted, at)?;
+        spent.push(count);
         self.check_age(approval, at)
     }
 }

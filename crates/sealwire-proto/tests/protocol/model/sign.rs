@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use sealwire_proto::constraint::Arguments;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Grant, Rule};
-use sealwire_proto::revocation::Target;
+use sealwire_proto::revocation::{Notice, Target};
 use sealwire_proto::{Payload, TaskId};
 
 use super::naive::{self, Args, Body, Envelope, Link};
@@ -20,9 +20,10 @@ fn task_id((originator, number): naive::Task) -> TaskId {
 }
 
 fn payload(args: Args) -> Payload {
-    let fields = [("amount", args.amount), ("note", args.has_note.then_some(0))];
-    let present = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    Payload::value(&HashMap::<_, _>::from_iter(present)).unwrap()
+    let point = if args.is_float { ".0" } else { "" };
+    let amount = args.amount.map(|amount| format!(r#""amount":{amount}{point}"#));
+    let other = args.other.map(|name| format!(r#""{name}":0"#));
+    json(&format!("{{{}}}", Vec::from_iter(amount.into_iter().chain(other)).join(",")))
 }
 
 fn real_rule(plain: &naive::Rule) -> Rule {
@@ -35,6 +36,7 @@ fn real_rule(plain: &naive::Rule) -> Rule {
         arguments: plain.at_most.and_then(arguments),
         payload: plain.exact.map(|args| payload(args).view().commitment(&SALT)),
         approvers: plain.approvers.as_ref().and_then(|(needed, among)| approvers(*needed, among)),
+        count: plain.count.map(|name| [name; 16]),
         ..rule(plain.pattern)
     }
 }
@@ -50,7 +52,8 @@ impl Signer {
                     [last.issued, last.starts, last.ends].map(at);
                 (terms.depth, terms.is_approval) = (last.depth, last.is_approval);
                 terms.task = last.task.map(task_id);
-                terms.principal = last.has_principal.then(|| "ada".into());
+                terms.principal = last.principal.map(String::from);
+                terms.unknown = extensions(last.extension);
                 terms.rules = last.rules.iter().map(real_rule).collect();
             })
         };
@@ -69,7 +72,7 @@ impl Signer {
         static PLAIN: std::sync::LazyLock<Letter> = std::sync::LazyLock::new(Letter::plain);
         let letter = match &envelope.body {
             Body::Request(request) => Letter {
-                kind: Kind::Request { wants_reply: false },
+                kind: Kind::Request { wants_reply: request.wants_reply },
                 task: task_id(request.task),
                 capability: request.capability,
                 deadline: at(request.deadline),
@@ -81,12 +84,22 @@ impl Signer {
                 ..PLAIN.clone()
             },
             Body::Cancel(request) => self.letter(request).cancel(),
-            Body::Revoke(target, standing) => {
-                let standing = self.grant(standing);
-                Letter::revocation(envelope.sender, self.target(*target), standing.as_ref())
+            Body::Revoke { target, standing, notice } => {
+                let (standing, target) = (self.grant(standing), self.target(*target));
+                Letter {
+                    notice: notice.map(|signer| Notice::sign(signer.key(), &target, false)),
+                    ..Letter::revocation(envelope.sender, target, standing.as_ref())
+                }
             }
         };
         let &Envelope { sender, receiver, sequence, time, .. } = envelope;
-        Letter { sender, receiver, sequence, time: at(time), ..letter }
+        Letter {
+            sender,
+            receiver,
+            sequence,
+            time: at(time),
+            unknown: extensions(envelope.extension),
+            ..letter
+        }
     }
 }

@@ -1,0 +1,9 @@
+//! What version 2 adds or decides otherwise. Each test also writes a file of `tests/vectors/v2`.
+
+mod authority;
+pub mod changed;
+mod counts;
+pub mod encodings;
+mod extensions;
+mod keys;
+mod refunds;
