@@ -1,7 +1,8 @@
-"""The verifier, which knows only the docs, checks evidence that the command has just made."""
+"""The verifier, which knows only the docs, checks fresh evidence and exports."""
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,7 +13,10 @@ import pytest
 import sealwire
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from verifier.codec import Invalid, decode, encode, from_text
+from verifier.envelopes import ApprovalRequest
 from verifier.evidence import Evidence, verify
+from verifier.exports import read_export, verify_export
+from verifier.grants import read_grant
 
 COMMAND = Path(sys.executable).with_name("sealwire")
 ROOT = Path(__file__).parents[2]
@@ -165,6 +169,106 @@ def test_nobody_else_can_vouch_for_a_burst_or_its_receipt(evidence):
     assert_refused(copied(head), [sent], reason="not from the log's owner")
     receipt = copied(sent.receipt[0]), sent.receipt[1]
     assert_refused(head, [sent._replace(receipt=receipt)], reason="not the receiver's")
+
+
+def export(folder, node, *options):
+    arguments = [COMMAND, "-d", node, "log", "export", *options]
+    return subprocess.run(arguments, cwd=folder, capture_output=True, check=True).stdout
+
+
+def kinds(export):
+    return {entry.event[0] for entry, _ in export.entries}
+
+
+@pytest.mark.parametrize("options", [(), ("--payloads",)])
+@pytest.mark.parametrize("node", NODES)
+def test_it_judges_a_whole_log_again(demo, node, options):
+    data = export(demo, node, *options)
+    assert data.startswith(b"sealwire export 2\n")
+    verify_export(read_export(data))
+
+
+def test_an_export_cannot_be_changed_or_cut(demo):
+    data = export(demo, "tools", "--payloads")
+    whole = read_export(data)
+    for number in range(whole.header.head.size):
+        entries = whole.entries.copy()
+        entry, section = entries[number]
+        entries[number] = entry._replace(time=entry.time + 1), section
+        with pytest.raises(Invalid, match="do not give the head's root"):
+            verify_export(whole._replace(entries=entries))
+    number, (entry, section) = next(each for each in enumerate(whole.entries) if each[1][1])
+    whole.entries[number] = entry, section[:6] + bytes([section[6] ^ 1]) + section[7:]
+    with pytest.raises(Invalid, match="commitment"):
+        verify_export(whole)
+    for changed in (data[:-1], data + bytes(4), data.replace(b"export 2", b"export 3", 1)):
+        with pytest.raises(Invalid):
+            read_export(changed)
+
+
+@pytest.mark.parametrize("name", ["tools.export", "report.evidence"])
+def test_what_version_1_wrote_is_verified(name):
+    done = run_verifier(ROOT / "tests/fixtures/v1" / name)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "verified")
+
+
+async def test_a_log_of_version_1_that_version_2_went_on_with(tmp_path):
+    for name in ("tools", "worker"):
+        shutil.copytree(ROOT / "tests/fixtures/v1" / name, tmp_path / name)
+    grant = sealwire.Grant((ROOT / "tests/fixtures/v1/standing.grant").read_text())
+    tools = sealwire.Node(tmp_path / "tools", listen="127.0.0.1:0")
+    tools.handle("notes.add")(lambda request: None)
+    async with tools, sealwire.Node(tmp_path / "worker") as worker:
+        await worker.task("upgrade", under=grant).call(tools.peer, "notes.add", key="step-1")
+    upgraded = read_export(export(tmp_path, "tools", "--payloads"))
+    verify_export(upgraded)
+    bursts = [entry.event[1] for entry, _ in upgraded.entries if entry.event[0] == 4]
+    assert (bursts[0].judgement.binds_task_keys, bursts[-1].judgement.binds_task_keys) == (
+        False,
+        True,
+    )
+
+
+async def test_a_refund_an_approval_and_a_notice_of_running_nodes(tmp_path):
+    alice, bob = sealwire.Node(tmp_path / "alice"), sealwire.Node(tmp_path / "bob")
+    worker = sealwire.Node(tmp_path / "worker", listen="127.0.0.1:0")
+    tools = sealwire.Node(tmp_path / "tools", listen="127.0.0.1:0", trust={alice: "*"})
+    other = sealwire.Node(tmp_path / "other", listen="127.0.0.1:0", trust={alice: "*"})
+    other.handle("note")(lambda request: None)
+    failures = [sealwire.HandlerError("busy", safe_to_retry=True)]
+
+    @tools.handle("pay")
+    def pay(request):
+        if failures:
+            raise failures.pop()
+
+    async with alice, worker, tools, other:
+        task = alice.task("pay")
+        rule = sealwire.Rule(allow="pay", at=tools.peer, budget={"amount": 5}, approvers=bob)
+        # A rule with no receiver makes the worker pass a revocation on.
+        work = worker.join(task.grant(worker.peer, rules=[rule, {"allow": "note"}], ttl=600))
+        await work.call(other.peer, "note")
+        with pytest.raises(sealwire.ApprovalRequired) as refusal:
+            await work.call(tools.peer, "pay", {"amount": 5.0})
+        request = refusal.value.request
+        approval = bob.approve(request)
+        with pytest.raises(sealwire.Failed):
+            await work.call(tools.peer, "pay", {"amount": 5.0}, approvals=[approval])
+        await work.call(tools.peer, "pay", {"amount": 5}, approvals=[approval])
+        await task.revoke()
+
+    asked = decode(ApprovalRequest, from_text("sealwire-approval-request", str(request)))
+    assert read_grant(str(approval))[0].rules[0].count_name == asked.count_name
+    found = set()
+    for node in ("alice", "worker", "tools", "other"):
+        for options in [(), ("--payloads",)]:
+            log = read_export(export(tmp_path, node, *options))
+            verify_export(log)
+            found |= kinds(log)
+    assert {23, 25, 26, 27, 28} <= found
+    file = tmp_path / "pay.evidence"
+    file.write_text(command(tmp_path, "audit", "evidence", "pay", "other"))
+    assert f"signed by {alice.identity}" in run_verifier(file).stdout
 
 
 def test_a_user_verifies_a_file_as_an_editor_saved_it(text, tmp_path):

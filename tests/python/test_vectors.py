@@ -4,17 +4,28 @@ import json
 from pathlib import Path
 
 import pytest
+import sealwire
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from verifier.admission import Receiver
 from verifier.authority import Authority
-from verifier.basics import task_uuid
+from verifier.basics import Verdict, task_uuid
 from verifier.codec import Invalid, decode, encode, from_text
-from verifier.crypto import did_key, leaf_hash, parse_did_key, sealed_bytes, tree_root
+from verifier.crypto import did_key, is_signed, leaf_hash, parse_did_key, sealed_bytes, tree_root
 from verifier.entries import Entry
-from verifier.envelopes import Burst, Frame, Payload, Target, check_seal, split_section
+from verifier.envelopes import (
+    ApprovalRequest,
+    Burst,
+    Frame,
+    Notice,
+    Payload,
+    Target,
+    check_seal,
+    split_section,
+)
 from verifier.facts import Facts
-from verifier.grants import Bundle, Grant
+from verifier.grants import read_grant
 from verifier.heads import Answer, Head, Hello, Receipt
+from verifier.logs import judge_again
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 unhex = bytes.fromhex
@@ -31,6 +42,9 @@ def named(cases):
 ENCODINGS, LOG, RECEIPTS = map(load, ["encodings.json", "log.json", "receipts.json"])
 INVALID = load("invalid.json")
 ADMISSION = [case for path in sorted(VECTORS.glob("admission/*")) for case in load(path)]
+ENCODINGS_2, LOG_2, INVALID_2 = map(load, ["v2/encodings.json", "v2/log.json", "v2/invalid.json"])
+ADMISSION_2 = [case for path in sorted(VECTORS.glob("v2/admission/*")) for case in load(path)]
+CHANGED = {(each["case"], each["entry"]): each["verdicts"] for each in load("v2/changed.json")}
 
 
 def test_no_vector_is_left_out():
@@ -41,15 +55,38 @@ def test_no_vector_is_left_out():
         "invalid.json",
         "log.json",
         "receipts.json",
+        "v2",
     }
     assert {path.name for path in VECTORS.iterdir()} == files
     assert set(ENCODINGS) == {"answers", "burst", "commitment", "grant", "hellos", "keys", "tasks"}
-    assert set(INVALID) == {*READERS, "sizes"}
+    assert {*INVALID, *INVALID_2} == {*READERS, "sizes"}
     assert ADMISSION
+    files = {"admission", "changed.json", "encodings.json", "invalid.json", "log.json"}
+    assert {path.name for path in (VECTORS / "v2").iterdir()} == files
+    assert set(ENCODINGS_2) == {"answers", "approval_request", "hellos", "notice"}
+    assert ADMISSION_2
+
+
+@named(ADMISSION + ADMISSION_2)
+def test_admission(case):
+    take_steps(case)
 
 
 @named(ADMISSION)
-def test_admission(case):
+def test_a_case_of_version_1_under_the_rules_of_version_2(case):
+    steps = [{"do": "rules", "version": 2, "time": case["born"]}]
+    for step in case["steps"]:
+        changed = CHANGED.get((case["name"], step["entry"]))
+        steps.append({**step, "verdicts": changed} if changed else step)
+    take_steps({**case, "steps": steps})
+
+
+def test_each_changed_verdict_is_a_change():
+    steps = {(case["name"], step["entry"]): step for case in ADMISSION for step in case["steps"]}
+    assert all(steps[key]["verdicts"] != verdicts for key, verdicts in CHANGED.items())
+
+
+def take_steps(case):
     trust = [(parse_did_key(root), pattern) for root, pattern in case["trust"]]
     node = Receiver(Authority(parse_did_key(case["node"]), trust), case["handlers"], case["born"])
     for step in case["steps"]:
@@ -61,18 +98,31 @@ def test_admission(case):
             case "receive":
                 receive(node, step)
             case "send":
-                node.send(Frame(unhex(step["burst"]), unhex(step["payloads"])))
+                node.send(step["entry"], Frame(unhex(step["burst"]), unhex(step["payloads"])))
             case "revoke":
                 target = decode(Target, unhex(step["target"]))
                 node.authority.revocations.add((node.identity, target))
             case "finish":
-                node.at_position[step["position"]].ended_safe_to_retry = step["safe_to_retry"]
+                node.finish(step["position"], step["safe_to_retry"])
             case "erase":
                 node.at_position[step["position"]].payload = None
             case "recover":
                 node.recover()
+            case "rules":
+                node.adopt_rules(step["version"])
+            case "restore":
+                node.clock.restore(step["keeps_grants"])
+            case "refund":
+                node.refund(step["requests"], totals(step["totals"]))
+            case "false_refund":
+                with pytest.raises(Invalid):
+                    node.refund(step["requests"], totals(step["totals"]))
             case unknown:
                 pytest.fail(f"no such step: {unknown}")
+
+
+def totals(pairs):
+    return [(unhex(fact), total) for fact, total in pairs]
 
 
 def receive(node, step):
@@ -80,9 +130,11 @@ def receive(node, step):
     verdicts = node.receive(step["entry"], parse_did_key(step["carrier"]), *frame)
     details = [{k: v for k, v in each._asdict().items() if v is not None} for each in verdicts]
     assert details == step["verdicts"], f"entry {step['entry']}"
-    is_garbled = verdicts[0].code in ("malformed", "unsupported_version")
+    is_garbled = verdicts[0] in (Verdict("malformed"), Verdict("unsupported_version"))
     digests = [] if is_garbled else [header.digest.hex() for header in Frame(*frame).headers]
     assert digests == step.get("digests", [])
+    if "counts" in step:
+        assert node.totals_charged(step["entry"]) == totals(step["counts"])
 
 
 @named(RECEIPTS["cases"])
@@ -99,9 +151,10 @@ def test_receipt(case):
     assert (result, codes) == (case["result"], case["settled"])
 
 
-@pytest.mark.parametrize("number", range(len(LOG["entries"])))
-def test_entry(number):
-    vector = LOG["entries"][number]
+@pytest.mark.parametrize(
+    ("number", "vector"), [*enumerate(LOG["entries"]), *enumerate(LOG_2["entries"])]
+)
+def test_entry(number, vector):
     entry = decode(Entry, unhex(vector["entry"]))
     assert encode(entry.leaf()).hex() == vector["leaf"]
     assert leaf_hash(encode(entry.leaf())).hex() == vector["leaf_hash"]
@@ -117,11 +170,46 @@ def test_entry(number):
                 assert not any(payload.data)
 
 
-def test_head():
-    head = decode(Head, unhex(LOG["head"]))
+@pytest.mark.parametrize("log", [LOG, LOG_2], ids=["version 1", "version 2"])
+def test_head(log):
+    head = decode(Head, unhex(log["head"]))
     head.check_signature()
-    leaves = [unhex(entry["leaf_hash"]) for entry in LOG["entries"]]
-    assert (head.size, head.root, head.note) == (len(leaves), tree_root(leaves), LOG["note"])
+    leaves = [unhex(entry["leaf_hash"]) for entry in log["entries"]]
+    assert (head.size, head.root, head.note) == (len(leaves), tree_root(leaves), log["note"])
+
+
+def upgraded_log():
+    return [(decode(Entry, unhex(it["entry"])), unhex(it["payloads"])) for it in LOG_2["entries"]]
+
+
+def without_counts(event):
+    received = event[1]
+    return 4, received._replace(judgement=received.judgement._replace(counts=[]))
+
+
+def test_an_upgraded_log_is_judged_again():
+    assert judge_again(upgraded_log()) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "event", "reason"),
+    [
+        (4, without_counts, "its counts are false"),
+        (23, lambda event: (23, 1), "its keys are misfiled"),
+        (24, lambda event: (24, True), "passes steps 5 and 6"),
+        (25, lambda event: (25, event[1], [(k, n + 1) for k, n in event[2]]), "false total"),
+        (25, lambda event: (25, [3000], event[2]), "due no refund"),
+        (26, lambda event: (17, 1), "passes steps 5 and 6"),
+    ],
+    ids=["counts", "rules", "restored", "a refund's totals", "a refund's request", "telling"],
+)
+def test_a_log_with_a_changed_entry_is_not(kind, event, reason):
+    changed = [
+        (entry._replace(event=event(entry.event)) if entry.event[0] == kind else entry, section)
+        for entry, section in upgraded_log()
+    ]
+    with pytest.raises(Invalid, match=reason):
+        judge_again(changed)
 
 
 @named(ENCODINGS["keys"])
@@ -139,14 +227,6 @@ def test_commitment():
     vector = ENCODINGS["commitment"]
     payload = Payload(unhex(vector["salt"]), unhex(vector["data"]))
     assert payload.commitment(vector["type"]).hex() == vector["commitment"]
-
-
-def read_grant(text):
-    groups, last = decode(Grant, from_text("sealwire-grant", text)).chain
-    bundle = Bundle(groups)
-    bundle.check_seals()
-    bundle.check_holds_exactly([last])
-    return bundle.chain(last)
 
 
 def test_grant():
@@ -172,7 +252,39 @@ def test_messages_of_a_session():
     receipt.check(receipt.head.owner)
 
 
+def test_new_messages_of_a_session():
+    hellos = [decode(Hello, unhex(hello)) for hello in ENCODINGS_2["hellos"]]
+    ours = ["count-names", "notices"]
+    assert [hello.features for hello in hellos] == [ours, ours, ["teleport"], ours]
+    assert [decode(Answer, unhex(answer))[0] for answer in ENCODINGS_2["answers"]] == [5, 6]
+
+
+def test_notice():
+    vector = ENCODINGS_2["notice"]
+    notice = decode(Notice, unhex(vector["notice"]))
+    signed = b"sealwire revocation 1\0" + unhex(vector["target"])
+    assert is_signed(notice.signer, notice.signature, signed)
+
+
+def read_approval_request(text):
+    return decode(ApprovalRequest, from_text("sealwire-approval-request", text))
+
+
+def test_approval_request():
+    vector = ENCODINGS_2["approval_request"]
+    assert read_approval_request(vector["text"]).count_name.hex() == vector["count_name"]
+    assert str(sealwire.ApprovalRequest(vector["text"])) == vector["text"]
+
+
+@named(INVALID_2["approval_requests"]["invalid"])
+def test_sealwire_refuses_an_invalid_approval_request(case):
+    sealwire.ApprovalRequest(INVALID_2["approval_requests"]["valid"])
+    with pytest.raises(ValueError, match="approval"):
+        sealwire.ApprovalRequest(case["input"])
+
+
 READERS = {
+    "approval_requests": read_approval_request,
     "identities": parse_did_key,
     "grants": read_grant,
     "hellos": lambda text: decode(Hello, unhex(text)),
@@ -182,10 +294,18 @@ READERS = {
 }
 
 
-@named([{**case, "kind": kind} for kind in READERS for case in INVALID[kind]["invalid"]])
+@named(
+    [
+        {**case, "kind": kind, "valid": file[kind]["valid"]}
+        for file in (INVALID, INVALID_2)
+        for kind in READERS
+        if kind in file
+        for case in file[kind]["invalid"]
+    ]
+)
 def test_invalid(case):
     read = READERS[case["kind"]]
-    read(INVALID[case["kind"]]["valid"])
+    read(case["valid"])
     with pytest.raises(Invalid):
         read(case["input"])
 

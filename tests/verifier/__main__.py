@@ -25,6 +25,9 @@ def describe(proven: Proven) -> str:
         f"to {did_key(route.receiver)}",
         f"task {UUID(bytes=scope.task.uuid)} of {did_key(scope.task.originator)}",
     ]
+    if proven.header.extras.notice and verdict != "bad_signature":
+        proven.header.check_notice()
+        lines.append(f"signed by {did_key(proven.header.signer)}")
     if proven.chain:
         state = "a broken" if find_break(proven.chain) else "an unbroken"
         lines.append(f"{state} chain of {len(proven.chain)} from {did_key(proven.chain[0].issuer)}")
@@ -39,10 +42,12 @@ def describe_log(head: Head) -> str:
 
 def check(data: bytes) -> list[str]:
     if data.startswith(b"sealwire export "):
-        export = read_export(data)
-        lines = [describe_log(verify_export(export))]
-        if export.has_archived_entries:
+        head, believed = verify_export(read_export(data))
+        lines = [describe_log(head)]
+        if believed is None:
             lines.append("  its verdicts are not judged again, since a part of it is archived")
+        elif believed:
+            lines.append(f"  {believed} requests are judged only to step 6, for want of payloads")
         return lines
     lines = []
     for head, envelopes in verify(from_text("sealwire-evidence", data.decode())):

@@ -8,12 +8,11 @@ from .authority import Authority
 from .basics import Verdict, matches
 from .clock import TOLERANCE, Clock
 from .codec import Invalid, is_rising, require
-from .counts import SPENT, Counts, amount_of, cost, count_key
+from .counts import SPENT, Charges, Counts, amount_of, cost, count_key
 from .envelopes import Follower, Frame, Header, Lane, Reply, Request, Revoke
 from .grants import Bundle, Terms
 from .requests import ADMITTED, Keys, Received
 
-Charges = dict[bytes, int]
 Totals = list[tuple[bytes, int]]
 
 
@@ -30,6 +29,7 @@ class Receiver:
         self.authority, self.handlers, self.clock = authority, handlers, Clock(born)
         self.identity = authority.node
         self.rules = 1
+        self.believed = 0
         self.at_position: dict[int, Received] = {}
         self._last_numbers: dict[tuple[bytes, Lane], int] = {}
         self._numbered: dict[tuple[bytes, Lane, int], Received] = {}
@@ -39,10 +39,8 @@ class Receiver:
 
     def adopt_rules(self, version: int) -> None:
         if self.rules < version:
-            peers = {each.header.route.sender for each in self.at_position.values()}
-            known = (peer for peer in peers if not self.authority.has_revoked(peer))
-            self._keys.peers_at_upgrade = sorted(known)
-        self.rules = version
+            self._keys.share_earlier()
+            self.rules = version
 
     def send(self, entry: int, frame: Frame) -> None:
         for position, header in enumerate(frame.headers, entry * 1000):
@@ -61,7 +59,9 @@ class Receiver:
 
     def finish(self, position: int, is_safe_to_retry: bool) -> None:
         require(position in self.at_position, f"there is no request {position}")
-        self.at_position[position].ended_safe_to_retry = is_safe_to_retry
+        request = self.at_position[position]
+        request.ended_safe_to_retry = is_safe_to_retry
+        request.is_due_a_refund = is_safe_to_retry and self.rules >= 2
 
     def totals_charged(self, entry: int) -> Totals:
         """The `counts` of the entry that was judged last."""
@@ -75,28 +75,27 @@ class Receiver:
 
     def refund(self, positions: Sequence[int], totals: Totals) -> None:
         """Applies a `refunded` entry, or raises and changes nothing."""
-        require(self.rules >= 2, "a refund under the rules of version 1")
         require(is_rising(positions), "refunded requests are out of order")
         require(is_rising(key for key, _ in totals), "refunded counts are out of order")
         due, uncertain = Counter[bytes](), set[bytes]()
         for position in positions:
             due.update(self._refund_of(position, uncertain))
         claimed, counts = dict(totals), self._counts
-        require(claimed.keys() == due.keys(), "a refund is to other counts")
+        is_forfeit = uncertain and not totals
+        require(is_forfeit or claimed.keys() == due.keys(), "a refund is to other counts")
         for key, total in totals:
             least = counts.refunded[key] + due[key]
             most = counts.totals[key] if key in uncertain else least
             require(least <= total <= most, "a refund has a false total")
         counts.refunded |= Counter(claimed)
         for position in positions:
-            self.at_position[position].is_refunded = True
+            self.at_position[position].is_due_a_refund = False
 
     def _refund_of(self, position: int, uncertain: set[bytes]) -> Charges:
         """It adds to `uncertain` each budget whose amount went with the payload."""
         request = self.at_position.get(position)
-        if not request or request.verdict != ADMITTED or not request.ended_safe_to_retry:
-            raise Invalid(f"{position} is no admitted request that ended safe to retry")
-        require(not request.is_refunded, f"{position} is refunded twice")
+        if not request or request.verdict != ADMITTED or not request.is_due_a_refund:
+            raise Invalid(f"{position} is due no refund")
         refund = Charges()
         for _, link in request.ruling:
             if rule := request.rule_in(link):
@@ -158,8 +157,10 @@ class Receiver:
                 refusal = Verdict("unsupported_version", field="extensions")
             case Request():
                 refusal = self._judge_authority(received)
-                if not refusal:
-                    refusal = self._admit(received, entry, logged) if frame.is_whole else logged
+                if not refusal and frame.is_whole:
+                    refusal = self._admit(received, entry, logged)
+                elif not refusal:
+                    refusal = self._believe(logged)
                 if refusal in (None, ADMITTED):
                     self._keys.bind(received, self.rules)
             case Reply():
@@ -208,6 +209,11 @@ class Receiver:
             or self.clock.judge_envelope(request.header)
         )
 
+    def _believe(self, logged: Verdict | None) -> Verdict | None:
+        require(logged and logged.is_of_steps_7_to_9, "a request passes steps 5 and 6")
+        self.believed += 1
+        return logged
+
     def _admit(self, request: Received, entry: int, logged: Verdict | None) -> Verdict | None:
         """Steps 7 to 9."""
         ruling, charges = request.ruling, Charges()
@@ -216,7 +222,7 @@ class Receiver:
         if bound := self._keys.holder(request.header):
             # The payload may have been erased after this was judged.
             if not bound.payload and logged in (Verdict("retry"), Verdict("conflict", None, "key")):
-                return logged
+                return self._believe(logged)
             return request.judge_repeat(bound, self.rules)
 
         counts = (self._judge_counts(request, link, n, charges) for n, link in ruling)
@@ -260,9 +266,8 @@ class Receiver:
         rule = request.rule_in(link)
         if not rule or not rule.is_counted:
             return None
-        amount = amount_of(rule, request.arguments, self.rules) or 0
-        charges.update(cost(link, rule, amount))
-        return self._counts.judge(link, rule, number, amount)
+        amount = amount_of(rule, request.arguments, self.rules)
+        return self._counts.judge(link, rule, number, amount, charges)
 
 
 def _first(refusals: Iterable[Verdict | None]) -> Verdict | None:

@@ -37,7 +37,7 @@ class Authority:
 
     def judge_standing(self, header: Header, bundle: Bundle, rules: int) -> Verdict | None:
         chain, signer = bundle.chain(header.scope.chain), header.signer
-        if self.has_revoked(signer):
+        if (self.node, (2, signer)) in self.revocations:
             return Verdict("revoked")
         if self._trusts(signer, None):
             return None
@@ -50,9 +50,6 @@ class Authority:
         if signer not in holders:
             return Verdict("wrong_holder")
         return self._find_revoked(chain[: holders.index(signer) + 1])
-
-    def has_revoked(self, identity: bytes) -> bool:
-        return (self.node, (2, identity)) in self.revocations
 
     def is_revoked(self, link: Terms, binds: bool, above: Collection[Terms]) -> bool:
         targets: list[Target] = [(0, link.digest), (2, link.holder), (2, link.issuer)]

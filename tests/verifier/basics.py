@@ -47,6 +47,15 @@ CODES = """
     exhausted log_reset no_handler unknown_request
 """.split()  # noqa: SIM905
 
+LATE_CODES = {
+    "not_granted",
+    "wrong_audience",
+    "constraint_failed",
+    "approval_required",
+    "exhausted",
+    "no_handler",
+}
+
 Code = Annotated[int, between(0, len(CODES) - 1)]
 Detail = tuple[Code | None, Byte | None, Name | None, int | None]
 EncodedVerdict = Code | tuple[Code, Annotated[Detail, lambda detail: detail != (None,) * 4]]
@@ -65,6 +74,14 @@ class Verdict(NamedTuple):
             return Verdict(CODES[encoded])
         code, (first, link, field, gap) = encoded
         return Verdict(CODES[code], link, field, gap, None if first is None else CODES[first])
+
+    @property
+    def is_of_steps_7_to_9(self) -> bool:
+        if self.field in ("approvals", "approvers", "key"):
+            return True
+        if self.code == "log_reset":
+            return self.field is None
+        return self.is_accepted or self.code in LATE_CODES
 
     @property
     def is_accepted(self) -> bool:

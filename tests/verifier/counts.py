@@ -9,6 +9,7 @@ from .crypto import sha256
 from .grants import Rule, Terms
 
 USES, SPENT = 1, 2
+Charges = dict[bytes, int]
 
 
 def count_key(link: Terms, rule: Rule, what: int) -> bytes:
@@ -34,7 +35,7 @@ def amount_of(rule: Rule, arguments: Value | bytes, rules: int) -> int | None:
     return amount if type(amount) is int and amount >= 0 else None
 
 
-def cost(link: Terms, rule: Rule, amount: int) -> dict[bytes, int]:
+def cost(link: Terms, rule: Rule, amount: int) -> Charges:
     charges = {}
     if rule.uses is not None:
         charges[count_key(link, rule, USES)] = 1
@@ -48,12 +49,22 @@ class Counts:
         self.totals, self.refunded = Counter[bytes](), Counter[bytes]()
         self.known_from = 0
 
-    def judge(self, link: Terms, rule: Rule, number: int, amount: int) -> Verdict | None:
-        """Step 9.1."""
-        if rule.uses is not None and not self._fits(count_key(link, rule, USES), 1, rule.uses):
-            return Verdict("exhausted", number, "uses")
-        if rule.budget and not self._fits(count_key(link, rule, SPENT), amount, rule.budget[1]):
-            return Verdict("exhausted", number, field_name(rule.budget[0]))
+    def judge(
+        self, link: Terms, rule: Rule, number: int, amount: int | None, charges: Charges
+    ) -> Verdict | None:
+        """Step 9.1. It notes in `charges` each use and amount that fits."""
+        if rule.uses is not None:
+            key = count_key(link, rule, USES)
+            if not self._fits(key, 1, rule.uses):
+                return Verdict("exhausted", number, "uses")
+            charges[key] = 1
+        if rule.budget:
+            key, (field, limit) = count_key(link, rule, SPENT), rule.budget
+            if amount is None:
+                return Verdict("constraint_failed", number, field_name(field))
+            if not self._fits(key, amount, limit):
+                return Verdict("exhausted", number, field_name(field))
+            charges[key] = amount
         if link.issued < self.known_from:
             return Verdict("log_reset", number, gap=self.known_from - link.issued)
         return None

@@ -71,7 +71,7 @@ Event = (
     | tuple[Literal[20], Part, Digest]  # archived
     | tuple[Literal[21], Summary]
     | tuple[Literal[22], Name, Name, int]  # set
-    | tuple[Literal[23], Literal[1, 2]]  # rules
+    | tuple[Literal[23], Literal[0, 1, 2]]  # rules
     | tuple[Literal[24], bool]  # restored
     | tuple[Literal[25], list[int], Latest]  # refunded
     | tuple[Literal[26], Revocation, list[Recipient]]  # telling

@@ -85,8 +85,6 @@ def _verify_extract(extract: Extract, head: Head) -> list[Proven]:
     else:
         check_seal(sender, extract.seal or b"", extract.size, root)
         bundle.check_seals()
-        for header in headers.values():
-            header.check_notice()
         bundle.check_holds_exactly(last for header in headers.values() for last in header.chains)
 
     if extract.receipt:

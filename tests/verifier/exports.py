@@ -25,9 +25,11 @@ class Export(NamedTuple):
     header: ExportHeader
     entries: list[tuple[Entry, bytes]]
 
-    @property
-    def has_archived_entries(self) -> bool:
-        return any(isinstance(entry.event[1], Summary) for entry, _ in self.entries)
+
+class Verified(NamedTuple):
+    head: Head
+    believed: int | None
+    """How many verdicts rest on missing payloads. None if no verdict was judged again."""
 
 
 def read_export(data: bytes) -> Export:
@@ -40,7 +42,7 @@ def read_export(data: bytes) -> Export:
     return Export(header, list(zip(entries, parts[2::2], strict=True)))
 
 
-def verify_export(export: Export) -> Head:
+def verify_export(export: Export) -> Verified:
     """Holds a log to its head and, unless a part of it is archived, judges it again."""
     head, entries = export.header.head, [entry for entry, _ in export.entries]
     require(export.header.first == 0 and entries, "an export does not start at entry 0")
@@ -56,9 +58,9 @@ def verify_export(export: Export) -> Head:
             Frame(encode(body.burst), section, is_logged=True).check_commitments()
         else:
             require(not section, "an entry that is no burst has payloads")
-    if not export.has_archived_entries:
-        judge_again(export.entries)
-    return head
+    if any(isinstance(entry.event[1], Summary) for entry in entries):
+        return Verified(head, None)
+    return Verified(head, judge_again(export.entries))
 
 
 def _check_summaries(entries: list[Entry]) -> None:

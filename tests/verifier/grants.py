@@ -15,7 +15,7 @@ from .basics import (
     Verdict,
     matches,
 )
-from .codec import between, check_version, decode, encode, is_rising, require, sized
+from .codec import between, check_version, decode, encode, from_text, is_rising, require, sized
 from .constraints import Arguments, Field, Matcher
 from .crypto import is_signed, leaf_hash, proven_root, sealed_bytes
 from .extensions import Extensions, find, has_unknown_critical, known
@@ -136,6 +136,16 @@ class Bundle:
     def check_seals(self) -> None:
         for seal in self._seals:
             require(is_signed(*seal), "a grant lacks its issuer's seal", "bad_signature")
+
+
+def read_grant(text: str) -> list[Terms]:
+    groups, last = decode(Grant, from_text("sealwire-grant", text)).chain
+    bundle = Bundle(groups)
+    bundle.check_seals()
+    bundle.check_holds_exactly([last])
+    chain = bundle.chain(last)
+    require(all(link.is_understood for link in chain), "a grant has an unknown critical extension")
+    return chain
 
 
 def _decode_terms(encoding: bytes) -> Terms:

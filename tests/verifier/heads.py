@@ -9,7 +9,7 @@ from .basics import Bytes16, Digest, EncodedVerdict, Identity, Signature, Task, 
 from .codec import Invalid, encode, require
 from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, parse_did_key, sha256
 from .envelopes import Burst, Revocation
-from .extensions import Extensions, Skipped, critical_only, known
+from .extensions import Extensions, Skipped, critical_only, find, known
 
 
 class Leaf(NamedTuple):
@@ -105,6 +105,10 @@ class Hello(NamedTuple):
     version: Literal[1]
     held: Head | None
     extensions: Annotated[Extensions, known(0, list[str]), critical_only()] = ()
+
+    @property
+    def features(self) -> list[str]:
+        return find(self.extensions, 0, list[str]) or []
 
 
 Answer = (

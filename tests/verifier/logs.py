@@ -11,8 +11,11 @@ from .entries import Entry, Received, Sent
 from .envelopes import Frame, Reply
 
 
-def judge_again(entries: Sequence[tuple[Entry, bytes]]) -> None:
-    """`entries` start at 0, and each has its payload section. None may be archived."""
+def judge_again(entries: Sequence[tuple[Entry, bytes]]) -> int:
+    """`entries` start at 0, and each has its payload section. None may be archived.
+
+    Returns how many verdicts were believed, since they rest on payloads that are not there.
+    """
     born: tuple[Any, ...] = entries[0][0].event
     node = Receiver(Authority(born[1], []), [], entries[0][0].time)
     for number, (entry, section) in enumerate(entries):
@@ -20,6 +23,7 @@ def judge_again(entries: Sequence[tuple[Entry, bytes]]) -> None:
             _apply(node, number, entry, section)
         except Invalid as error:
             raise Invalid(f"entry {number}: {error}") from error
+    return node.believed
 
 
 def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:

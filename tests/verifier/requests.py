@@ -21,7 +21,7 @@ class Received:
     payload: Payload | None
     verdict: Verdict = ADMITTED
     ended_safe_to_retry: bool = False
-    is_refunded: bool = False
+    is_due_a_refund: bool = False
 
     @property
     def chain(self) -> list[Terms]:
@@ -125,7 +125,10 @@ class Keys:
     def __init__(self) -> None:
         self._of_task: dict[tuple[Task, str | None], Received] = {}
         self._of_sender: dict[tuple[bytes, Task, str | None], Received] = {}
-        self.peers_at_upgrade: list[bytes] = []
+        self._earlier_senders: list[bytes] = []
+
+    def share_earlier(self) -> None:
+        self._earlier_senders = sorted({sender for sender, _, _ in self._of_sender})
 
     def bind(self, request: Received, rules: int) -> None:
         header = request.header
@@ -138,7 +141,7 @@ class Keys:
 
     def holder(self, header: Header) -> Received | None:
         key = header.scope.task, header.extras.key
-        senders = [header.route.sender, *self.peers_at_upgrade]
+        senders = [header.route.sender, *self._earlier_senders]
         found = [self._of_sender.get((sender, *key)) for sender in senders]
         if key in self._of_task:
             found = [self._of_task[key]]
