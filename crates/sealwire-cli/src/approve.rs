@@ -1,6 +1,5 @@
 //! `sealwire approve`
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
 
@@ -46,7 +45,7 @@ fn terminal() -> Result<Box<dyn BufRead>> {
         return Ok(Box::new(io::stdin().lock()));
     }
     if io::stderr().is_terminal()
-        && let Ok(terminal) = File::open("/dev/tty")
+        && let Ok(terminal) = sealwire_os::terminal::open()
     {
         return Ok(Box::new(BufReader::new(terminal)));
     }

@@ -10,7 +10,7 @@ use sealwire::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
 use sealwire::text::is_traceparent;
 use sealwire::text::{parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};
-use tokio::signal::unix::{SignalKind, signal};
+use sealwire_os::signal::Signal;
 
 use crate::exit::{self, Exit};
 use crate::{Setting, input, output};
@@ -128,9 +128,9 @@ impl Call {
                 print(&reply, self.raw)
             }
         };
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut interrupt = Signal::interrupt()?;
         let abandoned = async {
-            interrupt.recv().await;
+            interrupt.received().await;
             // A step with a key is left to finish, since it can be asked for again.
             abandon(&directory, logged.get().filter(|_| !has_key)).await
         };

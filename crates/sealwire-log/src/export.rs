@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sealwire_os::positioned;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Head, Time, wire_struct};
@@ -138,7 +138,7 @@ impl Export {
         let length = file.metadata().at(path)?.len();
         let mut start = vec![0; length.min(HEADER_BYTES_MAX) as usize];
         let not_an_export = || LogError::NotAnExport(path.into());
-        file.read_exact_at(&mut start, 0).map_err(|_| not_an_export())?;
+        positioned::read_exact_at(&file, &mut start, 0).map_err(|_| not_an_export())?;
         LogError::check_version(path, "export", VERSION, &start)?;
         let line = (1..=VERSION).map(first_line).find(|line| start.starts_with(line));
         let line = line.ok_or_else(not_an_export)?;
@@ -198,7 +198,9 @@ struct Position(Arc<File>, u64);
 
 impl Read for Position {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|count| self.1 += *count as u64)
+        let count = positioned::read_at(&self.0, buffer, self.1)?;
+        self.1 += count as u64;
+        Ok(count)
     }
 }
 

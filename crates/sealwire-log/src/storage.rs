@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sealwire_os::files::sync_directory;
 use sealwire_proto::Head;
 
-use crate::disk::{Directory, Disk, MemoryDisk, sync_directory};
+use crate::disk::{Directory, Disk, MemoryDisk};
 use crate::error::{At, LogError, Result};
 use crate::export::ExportFile;
 use crate::index::{Index, PageStore, SledPages};

@@ -1,11 +1,12 @@
 //! The gateway's files in a node's directory.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use sealwire::{Directory, Error, Result};
+use sealwire_os::files::{change_stamp, create_private_directory, sync_directory};
+use sealwire_os::lock::Lock;
 
 /// Where a gateway or a host keeps its settings and approvals.
 #[derive(Clone, Debug)]
@@ -58,15 +59,14 @@ impl Files {
     pub fn private(&self, name: &str) -> Result<PathBuf> {
         Directory::new(&self.directory).prepare()?;
         let folder = self.directory.join("mcp");
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        made.map(|()| folder.join(name)).map_err(failed("create", &folder))
+        create_private_directory(&folder).map_err(failed("create", &folder))?;
+        Ok(folder.join(name))
     }
 
     /// Makes concurrent changes wait their turn.
-    pub(crate) fn exclusively(&self) -> Result<File> {
+    pub(crate) fn exclusively(&self) -> Result<Lock> {
         let path = self.private("edit.lock")?;
-        let file = File::create(&path).and_then(|file| file.lock().map(|()| file));
-        file.map_err(failed("lock", &path))
+        File::create(&path).and_then(Lock::acquire).map_err(failed("lock", &path))
     }
 }
 
@@ -77,7 +77,7 @@ fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
 
 pub(crate) fn stamp(path: &Path) -> Stamp {
     let file = fs::metadata(path).ok()?;
-    Some([file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()])
+    Some(change_stamp(&file))
 }
 
 /// A file's text without a byte order mark. A missing file is empty.
@@ -98,7 +98,7 @@ pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
-        File::open(folder)?.sync_all()
+        sync_directory(folder)
     };
     write().map_err(failed("write", path))
 }

@@ -1,6 +1,5 @@
 //! Claimed requests on their way to Python's handlers, and the answers on their way back.
 
-use std::os::fd::{IntoRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::{Context, Handler, HandlerError, Payload, Request};
+use sealwire_os::descriptor::{self, Descriptor};
 use tokio::sync::oneshot;
 
 use crate::convert::{TaskName, datetime};
@@ -184,10 +184,11 @@ impl Job {
     }
 
     /// The descriptor is the caller's to close.
-    fn open(&self, py: Python<'_>, path: PathBuf, to_write: bool) -> PyResult<RawFd> {
+    fn open(&self, py: Python<'_>, path: PathBuf, to_write: bool) -> PyResult<Descriptor> {
         let opened = py.detach(|| {
             let path = self.context.checked_path(path)?;
-            Ok(if to_write { path.create() } else { path.open() }?.into_raw_fd())
+            let file = if to_write { path.create()? } else { path.open()? };
+            Ok(descriptor::release(file))
         });
         opened.map_err(|error| path_error(py, error))
     }

@@ -1,8 +1,6 @@
 //! Futures that Python's threads poll: an event loop through its [`Bell`], or a thread that blocks.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -13,6 +11,8 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use sealwire_os::descriptor::{self, Descriptor};
+use sealwire_os::local_socket::BlockingStream;
 use tokio::sync::watch;
 
 use crate::error::OrRaise;
@@ -141,8 +141,8 @@ pub struct Bell(Arc<Rung>);
 
 struct Rung {
     tokens: Mutex<Vec<u64>>,
-    writer: UnixStream,
-    reader: UnixStream,
+    writer: BlockingStream,
+    reader: BlockingStream,
 }
 
 struct Ring(Arc<Rung>, u64);
@@ -170,14 +170,14 @@ impl Bell {
 impl Bell {
     #[new]
     fn new() -> PyResult<Self> {
-        let (writer, reader) = UnixStream::pair()?;
+        let (writer, reader) = BlockingStream::pair()?;
         writer.set_nonblocking(true)?;
         reader.set_nonblocking(true)?;
         Ok(Self(Arc::new(Rung { tokens: Mutex::default(), writer, reader })))
     }
 
-    fn fileno(&self) -> RawFd {
-        self.0.reader.as_raw_fd()
+    fn fileno(&self) -> Descriptor {
+        descriptor::of(&self.0.reader)
     }
 
     fn take(&self) -> Vec<u64> {

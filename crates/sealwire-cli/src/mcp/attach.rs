@@ -6,16 +6,15 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use sealwire::control::socket_address;
 use sealwire_mcp::Files;
 use sealwire_mcp::survey::ServerReport;
+use sealwire_os::files::private_options;
+use sealwire_os::local_socket::{self, BlockingStream};
+use sealwire_os::process::lead_new_group;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -64,14 +63,14 @@ pub fn survey(setting: &Setting, with_calls: bool) -> Result<Vec<ServerReport>> 
 pub fn attach<T: DeserializeOwned>(
     setting: &Setting,
     hello: &Hello,
-) -> Result<(BufReader<UnixStream>, T)> {
+) -> Result<(BufReader<BlockingStream>, T)> {
     let (files, began) = (super::files(setting)?, Instant::now());
-    let (address, _folder) = socket_address(&files.private("")?, SOCKET)?;
+    let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
     let mut started: Option<(Child, File)> = None;
     loop {
         let mut answer = String::new();
         // One that is just ending hangs up without a word.
-        if let Ok(mut gateway) = UnixStream::connect(&address).map(BufReader::new)
+        if let Ok(mut gateway) = BlockingStream::connect(&address).map(BufReader::new)
             && writeln!(gateway.get_mut(), "{}", serde_json::to_string(hello)?).is_ok()
             && gateway.read_line(&mut answer).is_ok_and(|length| length > 0)
         {
@@ -107,7 +106,7 @@ pub fn attach<T: DeserializeOwned>(
 /// Returns the process, and what it writes to its standard error.
 fn start(setting: &Setting, files: &Files) -> Result<(Child, File)> {
     let path = files.private("stderr")?;
-    let stderr = File::options().append(true).create(true).mode(0o600).open(&path)?;
+    let stderr = private_options().append(true).create(true).open(&path)?;
     if stderr.metadata()?.len() > STDERR_BYTES_MAX {
         stderr.set_len(0)?;
     }
@@ -115,7 +114,8 @@ fn start(setting: &Setting, files: &Files) -> Result<(Child, File)> {
     said.seek(SeekFrom::End(0))?;
     let mut command = setting.command()?;
     // A group of its own, since a client may end the group of the command that it started.
-    command.args(["mcp", "keep"]).process_group(0).current_dir("/");
+    lead_new_group(&mut command);
+    command.args(["mcp", "keep"]).current_dir("/");
     let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).spawn();
     Ok((process.context("cannot start the gateway")?, said))
 }

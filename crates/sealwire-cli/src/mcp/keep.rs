@@ -1,16 +1,16 @@
 //! The process that runs a directory's gateway, with a host for the servers on this machine.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sealwire::Directory;
-use sealwire::control::socket_address;
 use sealwire_mcp::{Files, Gateway, Host, front};
+use sealwire_os::local_socket::{self, Listener, Stream, WriteHalf};
+use sealwire_os::lock::Lock;
 use serde_json::{Value, json};
 use tokio::io::BufReader;
-use tokio::net::unix::OwnedWriteHalf;
-use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::net::TcpListener;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -36,9 +36,9 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
     let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
     let gateway = Gateway::start(node.clone(), &directory, local.peer())?;
 
-    let (address, _folder) = socket_address(&files.private("")?, SOCKET)?;
+    let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
     fs::remove_file(&address).ok();
-    let (socket, is_lasting) = (UnixListener::bind(&address)?, http.is_some());
+    let (socket, is_lasting) = (Listener::bind(&address)?, http.is_some());
     let serve_http = async {
         let Some((listener, tokenless)) = http else { return std::future::pending().await };
         tokenless.iter().try_for_each(|principal| gateway.check_principal(principal))?;
@@ -59,29 +59,24 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
     ended.map(drop)
 }
 
-async fn become_only_one(files: &Files, must: bool) -> Result<Option<File>> {
-    let (lock, began) = (File::create(files.private("gateway.lock")?)?, std::time::Instant::now());
+async fn become_only_one(files: &Files, must: bool) -> Result<Option<Lock>> {
+    let path = files.private("gateway.lock")?;
+    let began = std::time::Instant::now();
     loop {
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) if !must => return Ok(None),
-            Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => {
-                sleep(PATIENCE / 200).await
-            }
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "this directory's gateway is running already; close its clients, or start this before them"
-                )
-            }
-            locked => return Ok(locked.map(|()| Some(lock))?),
+        let lock = Lock::try_acquire(File::create(&path)?)?;
+        if lock.is_some() || !must {
+            return Ok(lock);
         }
+        if began.elapsed() >= PATIENCE {
+            bail!(
+                "this directory's gateway is running already; close its clients, or start this before them"
+            );
+        }
+        sleep(PATIENCE / 200).await;
     }
 }
 
-async fn accept(
-    gateway: &Gateway,
-    socket: UnixListener,
-    is_lasting: bool,
-) -> Option<OwnedWriteHalf> {
+async fn accept(gateway: &Gateway, socket: Listener, is_lasting: bool) -> Option<WriteHalf> {
     let mut attached = JoinSet::new();
     loop {
         tokio::select! {
@@ -97,7 +92,7 @@ async fn accept(
     }
 }
 
-async fn attend(gateway: Gateway, command: UnixStream) -> OwnedWriteHalf {
+async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
     let ((input, mut output), (out, lines)) = (command.into_split(), front::outlet());
     let mut input = BufReader::with_capacity(64 << 10, input);
     let converse = async move {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use sealwire::proto::limits::PAYLOAD_BYTES_MAX;
 use sealwire::{Handler, HandlerError, Payload, PayloadType, Request, control};
+use sealwire_os::process::{self, kill_group, lead_new_group};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
@@ -26,30 +26,26 @@ const FAILED: &str = "its command failed";
 const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 
 /// The process groups of running commands.
-static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+static GROUPS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
-fn groups() -> MutexGuard<'static, BTreeSet<i32>> {
+fn groups() -> MutexGuard<'static, BTreeSet<u32>> {
     GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Kills a command with all that it started, if its handler is dropped or fails before it ends.
-struct Group(i32);
+struct Group(u32);
 
 impl Drop for Group {
     fn drop(&mut self) {
         if groups().remove(&self.0) {
-            kill(self.0);
+            kill_group(self.0);
         }
     }
 }
 
-fn kill(group: i32) {
-    Pid::from_raw(group).map(|group| kill_process_group(group, Signal::KILL));
-}
-
 /// For a process that is about to exit, and will not get round to dropping its handlers.
 pub fn kill_all() {
-    std::mem::take(&mut *groups()).into_iter().for_each(kill);
+    std::mem::take(&mut *groups()).into_iter().for_each(kill_group);
 }
 
 /// With `has_database`, `PGPASSWORD` is the node's own secret, and opens its log.
@@ -104,9 +100,8 @@ fn spawn(
 ) -> io::Result<(Child, NamedTempFile)> {
     // A container may have nothing to write to but the node's directory.
     let error_file = NamedTempFile::new().or_else(|_| NamedTempFile::new_in(directory))?;
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = Command::from(process::shell(command));
     shell
-        .args(["-c", command])
         .env_remove(KEY_VARIABLE)
         .env_remove(POSTGRES_VARIABLE)
         .env("SEALWIRE_DIR", directory)
@@ -120,7 +115,8 @@ fn spawn(
             None => shell.env_remove(name),
         };
     }
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    lead_new_group(shell.as_std_mut());
     Ok((shell.spawn()?, error_file))
 }
 
@@ -129,7 +125,7 @@ async fn communicate(
     mut child: Child,
     request: &Request<Payload>,
 ) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let group = Group(child.id().expect("it has not been waited for").cast_signed());
+    let group = Group(child.id().expect("it has not been waited for"));
     groups().insert(group.0);
 
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());

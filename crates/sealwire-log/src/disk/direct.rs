@@ -3,10 +3,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use parking_lot::Mutex;
+use sealwire_os::positioned;
 
 use super::DiskFile;
 
@@ -32,26 +32,11 @@ struct Staging {
 
 impl DirectFile {
     /// `None` unless the file system says that it takes direct writes of our blocks.
-    #[cfg(target_os = "linux")]
     pub fn open(path: &Path, cached: &File) -> io::Result<Option<Self>> {
-        use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
-
-        let fits = |alignment: u32| BLOCK_BYTES.is_multiple_of(alignment as usize);
-        let status = statx(cached, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
-        if !status.is_ok_and(|it| fits(it.stx_dio_mem_align) && fits(it.stx_dio_offset_align)) {
+        let Some(direct) = positioned::open_direct(path, cached, BLOCK_BYTES)? else {
             return Ok(None);
-        }
-        let direct = open(path, OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Some(Self {
-            cached: cached.try_clone()?,
-            direct: direct.into(),
-            staging: Mutex::default(),
-        }))
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn open(_: &Path, _: &File) -> io::Result<Option<Self>> {
-        Ok(None)
+        };
+        Ok(Some(Self { cached: cached.try_clone()?, direct, staging: Mutex::default() }))
     }
 
     /// The bytes before `offset` in its block, which have to be written again with it.
@@ -61,7 +46,8 @@ impl DirectFile {
         }
         let mut edge = vec![0; offset as usize % BLOCK_BYTES];
         let start = offset - edge.len() as u64;
-        self.cached.read_exact_at(&mut edge, start).map(|()| edge)
+        positioned::read_exact_at(&self.cached, &mut edge, start)?;
+        Ok(edge)
     }
 }
 
@@ -96,7 +82,7 @@ impl DiskFile for DirectFile {
             if filled > 0 {
                 next_edge = chunk[filled - filled % BLOCK_BYTES..filled].to_vec();
             }
-            self.direct.write_all_at(chunk, at)?;
+            positioned::write_all_at(&self.direct, chunk, at)?;
             (at, unwritten) = (at + chunk.len() as u64, unwritten - chunk.len());
         }
         *known = Some((end, next_edge));

@@ -1,10 +1,11 @@
 //! Real files, private to their owner.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use sealwire_os::{files, lock, positioned};
 
 use super::direct::DirectFile;
 use super::{Disk, DiskFile, Lock};
@@ -12,25 +13,11 @@ use super::{Disk, DiskFile, Lock};
 pub(crate) struct Directory(pub PathBuf);
 
 /// Creates `path` and its missing parents, each durably.
-pub(crate) fn create_private_directory(path: &Path) -> io::Result<()> {
+pub(crate) fn create_durably(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|ancestor| !ancestor.is_dir()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(sync_directory)
-}
-
-pub(crate) fn sync_directory(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-/// Unlocks explicitly: a child between its fork and its exec shares the descriptor, and would
-/// keep the lock past a mere close.
-struct DirectoryLock(File);
-
-impl Drop for DirectoryLock {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
+    files::create_private_directory(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(files::sync_directory)
 }
 
 impl Disk for Directory {
@@ -39,13 +26,9 @@ impl Disk for Directory {
     }
 
     fn lock(&self) -> io::Result<Option<Lock>> {
-        create_private_directory(&self.0)?;
-        let directory = File::open(&self.0)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Some(Box::new(DirectoryLock(directory)))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        create_durably(&self.0)?;
+        let lock = lock::Lock::try_acquire(File::open(&self.0)?)?;
+        Ok(lock.map(|lock| Box::new(lock) as Lock))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -65,8 +48,8 @@ impl Disk for Directory {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
-        let mut options = File::options();
-        options.read(true).write(true).create(true).truncate(true).mode(0o600);
+        let mut options = files::private_options();
+        options.read(true).write(true).create(true).truncate(true);
         Ok(Arc::new(options.open(self.0.join(name))?))
     }
 
@@ -79,7 +62,7 @@ impl Disk for Directory {
     }
 
     fn sync(&self) -> io::Result<()> {
-        sync_directory(&self.0)
+        files::sync_directory(&self.0)
     }
 }
 
@@ -91,7 +74,7 @@ impl DiskFile for File {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
-            match FileExt::read_at(self, &mut buffer[filled..], offset + filled as u64) {
+            match positioned::read_at(self, &mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -103,7 +86,7 @@ impl DiskFile for File {
 
     fn write_at(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
         if let [whole] = parts {
-            return self.write_all_at(whole, offset);
+            return positioned::write_all_at(self, whole, offset);
         }
         // Only the one writer uses the file's cursor.
         let mut file = self;
@@ -122,9 +105,8 @@ impl DiskFile for File {
         Ok(())
     }
 
-    #[cfg(target_os = "linux")]
     fn uncache(&self) {
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+        positioned::uncache(self);
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use directory::{Directory, create_private_directory, sync_directory};
+pub(crate) use directory::{Directory, create_durably};
 pub use memory::{Fault, MemoryDisk};
 
 /// The unit that a disk writes whole or not at all.

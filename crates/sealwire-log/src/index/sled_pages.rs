@@ -1,14 +1,15 @@
 //! Pages in a sled database.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sealwire_os::files::make_private;
+
 use super::{PageId, PageStore};
-use crate::disk::create_private_directory;
+use crate::disk::create_durably;
 use crate::error::{At, LogError, Result};
 
 /// The index has a cache of its own.
@@ -31,7 +32,7 @@ impl SledPages {
     pub fn open(path: &Path, empty: bool) -> Result<Self> {
         match empty.then(|| fs::remove_dir_all(path)) {
             Some(Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error).at(path),
-            _ => create_private_directory(path).at(path)?,
+            _ => create_durably(path).at(path)?,
         }
         let files = || -> Result<Vec<_>> {
             fs::read_dir(path).at(path)?.map(|file| Ok(file.at(path)?.path())).collect()
@@ -54,8 +55,7 @@ impl SledPages {
         let db = guard(path, || config.open())?;
         // The directory keeps others out already. These modes stay with a file that is copied.
         for file in files()? {
-            let mode = if file.is_dir() { 0o700 } else { 0o600 };
-            fs::set_permissions(&file, Permissions::from_mode(mode)).at(&file)?;
+            make_private(&file).at(&file)?;
         }
         Ok(Self { db, data: File::open(&data_path).at(&data_path)?, path: path.into() })
     }

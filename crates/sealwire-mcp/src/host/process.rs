@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
+use sealwire_os::process::{kill_group, lead_new_group, terminate_group};
 use tokio::io::BufReader;
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::sync::oneshot;
@@ -40,7 +40,8 @@ impl Process {
         let program = expand(settings.command.as_deref().unwrap_or_default())?;
         let cwd = directory.join(expand(settings.cwd.as_deref().unwrap_or("."))?);
         let mut command = Command::new(&program);
-        command.env_clear().current_dir(&cwd).process_group(0);
+        command.env_clear().current_dir(&cwd);
+        lead_new_group(command.as_std_mut());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         for (name, value) in &settings.env {
             command.env(name, expand(value)?);
@@ -59,8 +60,7 @@ impl Process {
         let reader =
             tokio::spawn(read(child.stdout.take().expect("piped"), input.clone(), inbox.clone()));
         let (stop, stopped) = oneshot::channel();
-        let group =
-            Group(child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has just started"));
+        let group = Group(child.id().expect("it has just started"));
         let keeper = tokio::spawn(async move {
             let why = keep(child, group, writer, reader, stopped).await;
             let last = timeout(EXIT_PATIENCE, complaints).await.ok().and_then(Result::ok).flatten();
@@ -81,11 +81,11 @@ impl Process {
     }
 }
 
-struct Group(Pid);
+struct Group(u32);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        kill_process_group(self.0, Signal::KILL).ok();
+        kill_group(self.0);
     }
 }
 
@@ -105,7 +105,7 @@ async fn keep(
     };
     drop(writer);
     if timeout(EXIT_PATIENCE, child.wait()).await.is_err() {
-        kill_process_group(group.0, Signal::TERM).ok();
+        terminate_group(group.0);
         timeout(EXIT_PATIENCE, child.wait()).await.ok();
     }
     drop(group);

@@ -1,0 +1,17 @@
+//! The numbers by which another language's runtime knows open files and sockets.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+
+/// An open file or socket's number in this process.
+pub type Descriptor = RawFd;
+
+/// It is valid for as long as `open` is.
+pub fn of(open: &impl AsRawFd) -> Descriptor {
+    open.as_raw_fd()
+}
+
+/// Gives up `file`. Whoever gets the descriptor must close it.
+pub fn release(file: File) -> Descriptor {
+    file.into_raw_fd()
+}

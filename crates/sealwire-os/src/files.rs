@@ -1,0 +1,37 @@
+//! Files and directories that only their owner can use, and what tells one file from another.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+const FILE_MODE: u32 = 0o600;
+const DIRECTORY_MODE: u32 = 0o700;
+
+/// Options under which a new file is private. One that exists keeps its permissions.
+pub fn private_options() -> OpenOptions {
+    let mut options = File::options();
+    options.mode(FILE_MODE);
+    options
+}
+
+/// Creates `path` and its missing parents. Those that exist keep their permissions.
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(path)
+}
+
+/// Keeps others out of a file, socket or directory that exists.
+pub fn make_private(path: &Path) -> io::Result<()> {
+    let mode = if path.is_dir() { DIRECTORY_MODE } else { FILE_MODE };
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Makes the names in a directory durable.
+pub fn sync_directory(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Differs whenever the file has been written or replaced, whatever its modification time says.
+pub fn change_stamp(file: &Metadata) -> [i64; 4] {
+    [file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()]
+}

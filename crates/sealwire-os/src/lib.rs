@@ -1,0 +1,20 @@
+//! Every call of Sealwire's that differs between operating systems, so that a port changes only this
+//! crate. It knows Unix, and holds no policy.
+//!
+//! It serves Sealwire's other crates, and may change in any release.
+
+#![warn(missing_docs)]
+
+pub mod descriptor;
+pub mod files;
+#[cfg(feature = "net")]
+pub mod local_socket;
+pub mod lock;
+pub mod positioned;
+pub mod process;
+#[cfg(feature = "net")]
+pub mod signal;
+pub mod terminal;
+#[cfg(feature = "net")]
+pub mod udp;
+pub mod user;
