@@ -57,7 +57,8 @@ impl Reader {
         let Erasure { task, originator, before: until } = *erasure;
         let filter = Filter { task, originator, until, ..Filter::default() };
         let filter = filter.within(Position::new(from, 0)..Position::new(self.size(), 0));
-        let (mut chosen, mut file_end) = (Chosen { end: from, ..Chosen::default() }, None);
+        let mut chosen = Chosen { end: from, ..Chosen::default() };
+        let mut file_end = None;
         let parts = self.0.journal.parts();
         for candidate in self.candidates(&filter)? {
             let (number, entry) = candidate?;
@@ -107,7 +108,9 @@ impl Reader {
                     matches!(reply.envelope.kind, Kind::Reply { .. })
                         && about.is_some_and(|request| copies.contains(&request))
                 });
-                replies.for_each(|(reply, _)| chosen.add(last, &entry, reply.index));
+                for (reply, _) in replies {
+                    chosen.add(last, &entry, reply.index);
+                }
             }
         }
         Ok(())
@@ -176,7 +179,8 @@ impl Chosen {
         }
         let unreceipted: BTreeSet<_> =
             ledger.peers().flat_map(|(_, peer)| peer.unreceipted.keys()).collect();
-        let (mut erased, mut kept) = (BTreeMap::<u64, Vec<u16>>::new(), Vec::new());
+        let mut erased = BTreeMap::<u64, Vec<u16>>::new();
+        let mut kept = Vec::new();
         for (position, request) in self.envelopes {
             if unreceipted.contains(&position.entry())
                 || open.contains(&request.unwrap_or(position))

@@ -12,10 +12,11 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Head, Time, wire_struct};
 
+use crate::backend::Backend;
 use crate::error::{At, LogError, Result};
 use crate::journal::{Journal, Locator, Record, Scan, Stored};
 use crate::reader::Reader;
-use crate::storage::{Backend, Storage};
+use crate::storage::Storage;
 use crate::tail::decode;
 
 /// Version 2 has the layout of version 1, and may hold entries that Sealwire 1 cannot read.
@@ -47,12 +48,14 @@ impl ExportHeader {
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<()> {
         let name = Path::new("the export");
-        out.write_all(&first_line(VERSION)).and_then(|()| put(out, &self.encode())).at(name)?;
+        out.write_all(&first_line(VERSION)).at(name)?;
+        put(out, &self.encode()).at(name)?;
         let count = self.end.saturating_sub(self.first);
         for stored in records.take(count as usize) {
             let Stored { entry, record, .. } = stored?;
             let payloads = if self.has_payloads { &record.payloads[..] } else { &[] };
-            put(out, &record.encoding).and_then(|()| put(out, payloads)).at(name)?;
+            put(out, &record.encoding).at(name)?;
+            put(out, payloads).at(name)?;
             progress(entry + 1 - self.first, count);
         }
         out.flush().at(name)
@@ -77,6 +80,12 @@ impl Reader {
 }
 
 impl Storage {
+    /// An exported log, which can only be read. `path` is kept for as long as the storage is,
+    /// so it may be a temporary one.
+    pub fn export(path: impl AsRef<Path> + Send + Sync + 'static) -> Self {
+        Self::custom(ExportFile(path))
+    }
+
     /// Writes the whole log with its kept head. It changes nothing, and may run beside the node.
     pub fn write_export(
         &self,
@@ -107,7 +116,7 @@ impl Storage {
     }
 }
 
-pub(crate) struct ExportFile<P>(pub P);
+struct ExportFile<P>(P);
 
 impl<P: AsRef<Path> + Send + Sync> Backend for ExportFile<P> {
     fn read_journal(&self) -> Result<Arc<dyn Journal>> {
@@ -167,9 +176,11 @@ impl Journal for Export {
         let (first, offset) =
             locator.map_or((self.header.first, self.bytes.start), |at| (from, at));
         let mut parts = Parts::new(&self.file, offset..self.bytes.end);
-        let (path, mut entries) = (self.path.clone(), first..self.header.end);
+        let path = self.path.clone();
+        let mut entries = first..self.header.end;
         let records = std::iter::from_fn(move || {
-            let (entry, locator) = (entries.next()?, parts.rest.start);
+            let entry = entries.next()?;
+            let locator = parts.rest.start;
             let mut read = || Ok(Record { encoding: parts.next()?, payloads: parts.next()? });
             let reason = match read() {
                 Ok(_) if entries.is_empty() && !parts.rest.is_empty() => "bytes follow the end",
@@ -189,24 +200,27 @@ impl Journal for Export {
 
 /// Reads byte strings, each after its length.
 struct Parts {
-    source: BufReader<Position>,
+    source: BufReader<FileCursor>,
     rest: Range<u64>,
 }
 
 /// A place in a file that others read too.
-struct Position(Arc<File>, u64);
+struct FileCursor {
+    file: Arc<File>,
+    offset: u64,
+}
 
-impl Read for Position {
+impl Read for FileCursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = positioned::read_at(&self.0, buffer, self.1)?;
-        self.1 += count as u64;
+        let count = positioned::read_at(&self.file, buffer, self.offset)?;
+        self.offset += count as u64;
         Ok(count)
     }
 }
 
 impl Parts {
     fn new(file: &Arc<File>, rest: Range<u64>) -> Self {
-        Self { source: BufReader::new(Position(file.clone(), rest.start)), rest }
+        Self { source: BufReader::new(FileCursor { file: file.clone(), offset: rest.start }), rest }
     }
 
     fn next(&mut self) -> io::Result<Bytes> {
@@ -219,6 +233,7 @@ impl Parts {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let mut part = vec![0; length as usize];
-        self.source.read_exact(&mut part).map(|()| part.into())
+        self.source.read_exact(&mut part)?;
+        Ok(part.into())
     }
 }

@@ -2,8 +2,20 @@
 //! `docs/storage.md` describes both.
 //!
 //! Only what the `sealwire` crate shows in its own documentation is stable.
+//!
+//! Each module imports only those that come before it here, and a test holds that.
+//!
+//! 1. Basics: `error`, `tuning`, `tree`, `topic`
+//! 2. Bytes: `disk`, `journal`, `index`
+//! 3. Places: `backend`, `directory`, `memory`, `storage`, `postgres`
+//! 4. Entries: `tail`, `summary`, `shared`, `reader`, `log`
+//! 5. Reading: `query`, `view`, `export`, `verify`
+//! 6. Upkeep: `erasure`, `archive`, `backup`, `moving`
 
 mod archive;
+mod backend;
+mod backup;
+mod directory;
 mod disk;
 #[warn(missing_docs)]
 mod erasure;
@@ -13,6 +25,8 @@ mod export;
 mod index;
 mod journal;
 mod log;
+#[warn(missing_docs)]
+mod memory;
 mod moving;
 #[cfg(feature = "postgres")]
 pub mod postgres;
@@ -22,22 +36,25 @@ mod query;
 mod reader;
 mod shared;
 mod storage;
+mod summary;
 mod tail;
+mod topic;
 mod tree;
 mod tuning;
 mod verify;
 mod view;
 
-pub use disk::{Fault, MemoryDisk};
+pub use backend::{Backend, Mark};
 pub use erasure::{Chosen, Erasure, RETENTION_SCAN_ENTRIES, Remnant, RemnantKind, Remnants};
 pub use error::{Damage, LogError};
 pub use export::ExportHeader;
 pub use index::{MemoryPages, PageId, PageStore};
 pub use journal::{Journal, Locator, Record, Scan, Stored};
 pub use log::Log;
-pub use moving::Mark;
-pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row, Topic};
+pub use memory::{Fault, MemoryDisk};
+pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
 pub use reader::Reader;
-pub use storage::{Backend, Storage};
+pub use storage::Storage;
+pub use topic::Topic;
 pub use verify::{Finding, Frontier, Problem, Report, Stretch, verify, verify_with};
 pub use view::View;

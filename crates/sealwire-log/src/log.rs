@@ -1,4 +1,8 @@
 //! The log as its one writer uses it.
+//!
+//! An entry is first buffered, where only the writer sees it, and then durable, where every reader
+//! does. A commit appends to the journal before it tells the index, so the index is never ahead.
+//! After a failed commit the log is stopped, and takes nothing more until it is reopened.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -78,14 +82,15 @@ impl Log {
     }
 
     fn write(&mut self, ledger: &Ledger) -> Result<()> {
-        let (shared, first) = (&self.durable.reader.0, self.durable_size());
+        let shared = &self.durable.reader.0;
+        let first = self.durable_size();
         let record = |entry: &Arc<Entry>| Record {
             encoding: entry.bytes().clone(),
             payloads: entry.stored_payloads(),
         };
         let records: Vec<_> = self.buffered.iter().map(record).collect();
         let mut wants_savepoint = shared.with_index(|index| {
-            index.make_room()?;
+            index.wait_for_indexer()?;
             // A crash before this returns is harmless: nobody has been told of these entries.
             let locators = shared.journal.append(first, &records)?;
             index.extend(&locators, &mut self.tail.batch);
@@ -94,8 +99,8 @@ impl Log {
         })?;
         for (number, entry) in (first..).zip(self.buffered.drain(..)) {
             // A crash from here on leaves the entry in the tail, where recovery finishes its job.
-            if shared.carry_out(&entry)? {
-                self.durable.forget_all();
+            if shared.apply_removal(&entry)? {
+                self.durable.clear_entries();
                 // The last snapshot may name entries that are archived now.
                 wants_savepoint |= matches!(entry.event(), Event::Archived { .. });
             } else if !matches!(entry.event(), Event::Sent(sent) if sent.answers_auditor()) {
@@ -165,8 +170,12 @@ impl Log {
     }
 
     pub fn root(&self, size: u64) -> Result<Digest, HistoryError> {
-        let newest = (size == self.size()).then(|| self.tail.edge.root()).flatten();
-        Ok(newest.map_or_else(|| self.tree().root(size), Ok)?)
+        if size == self.size()
+            && let Some(root) = self.tail.edge.root()
+        {
+            return Ok(root);
+        }
+        Ok(self.tree().root(size)?)
     }
 
     /// The audit path of `entry` in the tree of the first `size` entries.
@@ -203,7 +212,10 @@ impl History for Log {
     fn entry(&self, number: u64) -> Result<Arc<Entry>, HistoryError> {
         let place = number.checked_sub(self.durable_size());
         let buffered = place.and_then(|place| self.buffered.get(place as usize));
-        buffered.cloned().map_or_else(|| self.durable.entry(number), Ok)
+        match buffered {
+            Some(entry) => Ok(entry.clone()),
+            None => self.durable.entry(number),
+        }
     }
 
     #[inline]
@@ -230,13 +242,13 @@ fn snapshot(shared: &Shared, ledger: &Ledger) -> Vec<u8> {
     [&shared.first_kept().to_le_bytes()[..], &ledger.snapshot()].concat()
 }
 
-/// Starts from the index's snapshot, or from nothing if `anew`, and replays the rest of the journal.
+/// Starts from the index's snapshot, or from nothing if `from_scratch`, and replays the rest of the journal.
 fn recover(
     storage: &Storage,
     journal: &Arc<dyn Journal>,
-    anew: bool,
+    from_scratch: bool,
 ) -> Result<(Arc<Shared>, Tail, Option<Ledger>)> {
-    let (index, saved) = storage.open_index(anew)?;
+    let (index, saved) = storage.open_index(from_scratch)?;
     let mut tail = Tail::after(&index)?;
     let entries = match index.size().checked_sub(1) {
         None => journal.scan(0, None),
@@ -270,7 +282,7 @@ fn recover(
         let Stored { entry: number, locator, record } = stored?;
         let entry = Arc::new(decode(number, record)?);
         let ledger = replay(&mut ledger, &entry)?;
-        shared.carry_out(&entry)?;
+        shared.apply_removal(&entry)?;
         shared.replay(&mut tail, &entry, locator, || Some(snapshot(&shared, ledger)))?;
     }
     Ok((shared, tail, ledger))

@@ -1,45 +1,23 @@
 //! Moves a log to other storage, so that at no moment two copies can be written.
+//!
+//! A move goes through these states, and running it again goes on from any of them:
+//!
+//! | Source | Target | The log is |
+//! |---|---|---|
+//! | unmarked | `Arriving(n)` | at the source |
+//! | `Left(n)` | `Arriving(n)` | at the target, and nobody can open it |
+//! | `Left(n)` | unmarked | at the target |
 
-use std::fmt;
 use std::sync::Arc;
 
+use crate::backend::Mark;
+use crate::backup::copy_records;
 use crate::error::{LogError, Result};
 use crate::journal::Journal;
-use crate::storage::{Storage, copy_records};
+use crate::storage::Storage;
 use crate::verify::verify;
 
-/// Keeps nodes and readers out of a place. The number ties the two ends of one move together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
-    /// A copy that is not the log yet.
-    Arriving(u64),
-    /// The log is at the move's other end, whole and verified.
-    Left(u64),
-}
-
-impl Mark {
-    /// What cannot be read still keeps everyone out.
-    pub(crate) fn parse(text: &str) -> Self {
-        let (word, number) = text.trim().split_once(' ').unwrap_or_default();
-        let number = number.parse().unwrap_or(0);
-        if word == "arriving" { Self::Arriving(number) } else { Self::Left(number) }
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Arriving(number) => write!(f, "arriving {number}"),
-            Self::Left(number) => write!(f, "left {number}"),
-        }
-    }
-}
-
 impl Storage {
-    pub(crate) fn check_unmarked(&self) -> Result<()> {
-        self.backend.mark()?.map_or(Ok(()), |_| Err(LogError::Moved))
-    }
-
     /// Verifies this log, copies it to `target`, compares the copy, and removes it here, leaving a
     /// mark that refuses every node. It keeps its id. No node may be running. After an interruption,
     /// call it again. Returns the number of entries. `progress` follows the verification.
@@ -51,7 +29,7 @@ impl Storage {
                 let copy = target.backend.open_journal()?;
                 match target.backend.mark()? {
                     Some(mark) if mark == Mark::Arriving(number) => copy,
-                    None if copy.size() > 0 && goes_on_from(&*copy, &*source)? => copy,
+                    None if copy.size() > 0 && continues(&*copy, &*source)? => copy,
                     _ => return Err(LogError::Moved),
                 }
             }
@@ -76,10 +54,12 @@ impl Storage {
         if let Some(finding) = verify(self.clone(), progress).findings.first() {
             return Err(LogError::NotMoved(format!("it does not verify: {finding}")));
         }
-        let copy = target.make_room(number)?;
+        let copy = target.prepare_target(number)?;
         copy.set_backup_mark(source.is_backup())?;
         copy_records(source.scan(0, None), &*copy)?;
-        source.head().map_or(Ok(()), |head| copy.keep_head(&head))?;
+        if let Some(head) = source.head() {
+            copy.keep_head(&head)?;
+        }
         compare(source, &*target.backend.read_journal()?)?;
         // A crash before this leaves the log here. After it, the copy is the log.
         self.backend.set_mark(Some(Mark::Left(number)))?;
@@ -94,7 +74,7 @@ impl Storage {
     }
 
     /// An empty journal here, marked as the end of this move.
-    fn make_room(&self, number: u64) -> Result<Arc<dyn Journal>> {
+    fn prepare_target(&self, number: u64) -> Result<Arc<dyn Journal>> {
         let old = self.backend.open_journal()?;
         self.check_vacant(&*old)?;
         self.backend.set_mark(Some(Mark::Arriving(number)))?;
@@ -107,12 +87,13 @@ impl Storage {
 }
 
 /// Whether `copy` has all that is left of `source`. A node may have written to it since the move.
-fn goes_on_from(copy: &dyn Journal, source: &dyn Journal) -> Result<bool> {
+fn continues(copy: &dyn Journal, source: &dyn Journal) -> Result<bool> {
     let Some(last) = source.size().checked_sub(1) else { return Ok(true) };
-    let entry = |journal: &dyn Journal| {
-        journal.scan(last, None).next().map(|stored| Ok(stored?.record.encoding)).transpose()
+    let encoding = |journal: &dyn Journal| {
+        let stored = journal.scan(last, None).next().transpose();
+        stored.map(|stored| stored.map(|stored| stored.record.encoding))
     };
-    entry(copy).and_then(|theirs| Ok(theirs == entry(source)?))
+    Ok(encoding(copy)? == encoding(source)?)
 }
 
 fn compare(source: &dyn Journal, copy: &dyn Journal) -> Result<()> {

@@ -134,11 +134,9 @@ impl CachingReader {
     pub fn keep_newest(&self, number: u64, entry: Arc<Entry>) {
         if let Event::Received(received) = entry.event() {
             let mut totals = self.totals.lock();
-            received
-                .judgement
-                .counts
-                .iter()
-                .for_each(|&(fact, total)| totals.insert(fact, total, 1));
+            for &(fact, total) in &received.judgement.counts {
+                totals.insert(fact, total, 1);
+            }
         } else if let Event::Summary(_) = entry.event() {
             self.totals.lock().clear();
         }
@@ -151,7 +149,7 @@ impl CachingReader {
         self.entries.lock().insert(number, entry, weight);
     }
 
-    pub fn forget_all(&self) {
+    pub fn clear_entries(&self) {
         self.entries.lock().clear();
     }
 }
@@ -161,13 +159,17 @@ impl History for CachingReader {
         if let Some(entry) = self.entries.lock().get(&number) {
             return Ok(entry);
         }
-        Ok(self.reader.entry(number).inspect(|entry| self.keep(number, entry.clone()))?)
+        let entry = self.reader.entry(number)?;
+        self.keep(number, entry.clone());
+        Ok(entry)
     }
 
     #[inline]
     fn latest(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
-        let total = self.totals.lock().get(&fact);
-        total.map_or_else(|| self.reader.latest(fact), |total| Ok(Some(total)))
+        if let Some(total) = self.totals.lock().get(&fact) {
+            return Ok(Some(total));
+        }
+        self.reader.latest(fact)
     }
 
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {

@@ -1,16 +1,21 @@
 //! The journal and its index, as the writer and all readers use them.
+//!
+//! - `size` only grows, and counts only entries that are both durable and indexed.
+//! - `first_kept` only grows, and does so before a part's locators become void.
+//! - The index is open, closed, or beyond repair. In the last two states each lookup fails.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::record::{Entry, Event, Part};
 
 use crate::error::{LogError, Result};
 use crate::index::Index;
 use crate::journal::{Journal, Locator, Record, Scan, Stored};
 use crate::storage::Storage;
+use crate::summary::summarize;
 use crate::tail::{Tail, decode};
 
 pub(crate) struct Shared {
@@ -82,7 +87,7 @@ impl Shared {
         let mut tail = Tail::after(&index)?;
         for stored in self.journal.scan(0, None).take(self.size() as usize) {
             let Stored { entry, locator, record } = stored?;
-            index.make_room()?;
+            index.wait_for_indexer()?;
             tail.replay(&index, &decode(entry, record)?, locator, || None);
         }
         index.savepoint(None);
@@ -97,7 +102,7 @@ impl Shared {
         locator: Locator,
         snapshot: impl FnOnce() -> Option<Vec<u8>>,
     ) -> Result<()> {
-        self.with_index(Index::make_room)?;
+        self.with_index(Index::wait_for_indexer)?;
         let slot = self.slot.read();
         let index = slot.index.as_ref().map_err(LogError::clone)?;
         tail.replay(index, entry, locator, snapshot);
@@ -108,7 +113,10 @@ impl Shared {
     /// Ends the index, so that no reader keeps the next writer out of its store.
     pub fn close_index(&self) -> Result<()> {
         let index = std::mem::replace(&mut self.slot.write().index, Err(LogError::Closed));
-        index.map_or(Ok(()), |index| index.stop())
+        match index {
+            Ok(index) => index.stop(),
+            Err(_) => Ok(()),
+        }
     }
 
     pub fn stored(&self, entry: u64) -> Result<Stored> {
@@ -142,12 +150,22 @@ impl Shared {
 
     /// Erases or archives what `entry` announces, and says whether it is such an entry. Doing it
     /// twice changes nothing.
-    pub fn carry_out(&self, entry: &Entry) -> Result<bool> {
+    pub fn apply_removal(&self, entry: &Entry) -> Result<bool> {
         match entry.event() {
-            Event::Erased { payloads } => self.erase(payloads).map(|()| true),
-            Event::Archived { part, .. } => self.archive(*part).map(|()| true),
-            _ => Ok(false),
+            Event::Erased { payloads } => self.erase(payloads)?,
+            Event::Archived { part, .. } => self.archive(*part)?,
+            _ => return Ok(false),
         }
+        Ok(true)
+    }
+
+    fn archive(&self, part: Part) -> Result<()> {
+        self.first_kept.fetch_max(part.end, Ordering::AcqRel);
+        let summarized = summarize(&*self.journal, part)?;
+        if summarized.is_changed {
+            self.journal.replace_part(part, &summarized.records)?;
+        }
+        Ok(())
     }
 
     fn erase(&self, payloads: &[(u64, Vec<u16>)]) -> Result<()> {

@@ -7,7 +7,7 @@ use sealwire_proto::record::Entry;
 use crate::error::{LogError, Result};
 use crate::index::{Batch, Index};
 use crate::journal::{Locator, Record};
-use crate::query::Topic;
+use crate::topic::Topic;
 use crate::tree::{Edge, Tree};
 
 /// Latest: an entry with an earlier time than one before it. After the last, times only rise.
@@ -23,14 +23,16 @@ pub(crate) struct Tail {
 impl Tail {
     pub fn after(index: &Index) -> Result<Self> {
         let edge = Tree::new(index.size(), |number| index.hash(number)).edge()?;
-        let latest_time =
-            index.size().checked_sub(1).map_or(Ok(0), |last| index.latest_time(last))?;
+        let latest_time = match index.size().checked_sub(1) {
+            Some(last) => index.latest_time(last)?,
+            None => 0,
+        };
         Ok(Self { edge, batch: Batch::default(), latest_time })
     }
 
     pub fn push(&mut self, entry: &Entry) {
-        let (number, Batch { facts, hashes, latest_times, bytes }) =
-            (self.edge.size, &mut self.batch);
+        let number = self.edge.size;
+        let Batch { facts, hashes, latest_times, bytes } = &mut self.batch;
         entry.rows(number, |row| match row {
             Row::Latest(fact, value) => facts.insert_latest(fact.0.into(), value),
             Row::Posting(fact) => facts.insert_posting(fact.0.into(), number),

@@ -44,7 +44,8 @@ pub fn verify_with(
     mut progress: impl FnMut(u64, u64),
     mut observe: impl FnMut(u64, &Entry),
 ) -> (Report, Option<Reader>) {
-    let (mut report, mut reader) = (Report::default(), None);
+    let mut report = Report::default();
+    let mut reader = None;
     let checked = storage.read_journal().and_then(|journal| {
         let mut checker = Checker::new(Scratch::new(&storage, journal.clone())?);
         reader = Some(checker.scratch.reader.clone());
@@ -73,7 +74,7 @@ struct Examined {
 }
 
 /// Runs `producer` on a thread of its own, a little ahead of whoever takes its items.
-fn ahead<'scope, T: Send + 'scope>(
+fn prefetch<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     mut producer: impl Iterator<Item = T> + Send + 'scope,
 ) -> impl Iterator<Item = T> + Send + 'scope {
@@ -85,7 +86,8 @@ fn ahead<'scope, T: Send + 'scope>(
 fn read_groups(journal: &dyn Journal) -> impl Iterator<Item = Vec<Result<Stored>>> + Send + use<> {
     let mut records = journal.scan(0, None);
     std::iter::from_fn(move || {
-        let (mut group, mut bytes) = (Vec::new(), 0);
+        let mut group = Vec::new();
+        let mut bytes = 0;
         while bytes < GROUP_BYTES
             && let Some(stored) = records.next()
         {
@@ -169,18 +171,22 @@ impl Checker {
             }
             Ok(true)
         };
-        let (groups, verifier) = (read_groups(journal), Verifier::default());
+        let groups = read_groups(journal);
+        let verifier = Verifier::default();
         let examine_all =
             |group: Vec<_>| group.into_iter().map(|stored| examine(stored, &verifier)).collect();
         if !uses_threads {
             return check(&mut groups.map(examine_all));
         }
         // The journal is not in the page cache, so reading it mostly waits.
-        std::thread::scope(|scope| check(&mut ahead(scope, ahead(scope, groups).map(examine_all))))
+        std::thread::scope(|scope| {
+            check(&mut prefetch(scope, prefetch(scope, groups).map(examine_all)))
+        })
     }
 
     fn check(&mut self, examined: Examined, has_payloads: bool, report: &mut Report) -> Result<()> {
-        let (Examined { entry, locator, mut problem }, number) = (examined, report.size);
+        let Examined { entry, locator, mut problem } = examined;
+        let number = report.size;
         if let (None, Some(ledger)) = (&problem, &self.ledger) {
             problem = self.check_against(ledger, &entry, report)?;
         }
@@ -194,14 +200,16 @@ impl Checker {
         match entry.event() {
             Event::Receipted { .. } => report.receipts += 1,
             Event::Summary(summary) => {
-                (self.summarized, report.archived) = (summary.part.end, report.archived + 1);
+                self.summarized = summary.part.end;
+                report.archived += 1;
                 self.removals.miss_entry(summary.part, &entry);
             }
             _ => self.removals.account(&entry),
         }
 
         let ledger = replay(&mut self.ledger, &entry)?;
-        (report.identity, report.log) = (Some(ledger.identity()), Some(ledger.log()));
+        report.identity = Some(ledger.identity());
+        report.log = Some(ledger.log());
         self.scratch.add(&entry, locator)?;
         self.history.keep_newest(number, entry);
         report.size += 1;

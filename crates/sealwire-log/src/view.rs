@@ -5,13 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sealwire_proto::record::{Entry, Event};
 
-use crate::disk::MemoryDisk;
+use crate::backend::Backend;
 use crate::error::{At, LogError, Result};
 use crate::index::{PageStore, SledPages};
 use crate::journal::{Journal, Locator, Stored};
+use crate::memory::MemoryDisk;
 use crate::reader::Reader;
 use crate::shared::Shared;
-use crate::storage::{Backend, Storage};
+use crate::storage::Storage;
 use crate::tail::{Tail, decode};
 
 /// A shorter log's scratch index is kept in memory.
@@ -38,7 +39,11 @@ impl View {
     pub fn reader(&self, mut progress: impl FnMut(u64, u64)) -> Result<Reader> {
         let mut slot = self.scratch.lock();
         // After an archiving or a restore, what was indexed is no longer where it was.
-        if !slot.as_mut().is_some_and(|old| matches!(old.catch_up(&mut progress), Ok(false))) {
+        let is_current = match slot.as_mut() {
+            Some(old) => matches!(old.catch_up(&mut progress), Ok(false)),
+            None => false,
+        };
+        if !is_current {
             *slot = None;
             let mut new = Scratch::new(&self.storage, self.storage.read_journal()?)?;
             new.catch_up(&mut progress)?;
@@ -73,11 +78,11 @@ impl Scratch {
 
     /// Says whether any entries were archived meanwhile.
     fn catch_up(&mut self, progress: &mut dyn FnMut(u64, u64)) -> Result<bool> {
-        let (journal, known) = (self.reader.0.journal.clone(), self.reader.size());
-        let entries = match known.checked_sub(1) {
-            None => journal.refresh().map(|()| journal.scan(0, None))?,
+        let journal = self.reader.0.journal.clone();
+        journal.refresh()?;
+        let entries = match self.reader.size().checked_sub(1) {
+            None => journal.scan(0, None),
             Some(last) => {
-                journal.refresh()?;
                 let locator = self.reader.0.with_index(|index| index.locator(last))?;
                 let mut entries = journal.scan(last, Some(locator));
                 let size = journal.size();

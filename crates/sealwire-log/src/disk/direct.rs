@@ -58,23 +58,24 @@ impl DiskFile for DirectFile {
         let mut at = offset - edge.len() as u64;
         let length = edge.len() + parts.iter().map(|part| part.len()).sum::<usize>();
         let mut unwritten = (length + zeros).next_multiple_of(BLOCK_BYTES);
-        let (end, room) = (at + length as u64, unwritten.min(CHUNK_BYTES));
+        let end = at + length as u64;
+        let room = unwritten.min(CHUNK_BYTES);
         memory.resize(memory.len().max(room + BLOCK_BYTES), 0);
         let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
 
         let mut sources = [&edge[..]].into_iter().chain(parts.iter().copied());
-        let (mut source, mut next_edge): (&[u8], _) = Default::default();
+        let mut source: &[u8] = &[];
+        let mut next_edge = Vec::new();
         while unwritten > 0 {
             let chunk = &mut memory[start..][..room.min(unwritten)];
             let mut filled = 0;
             while filled < chunk.len() {
-                let Some(rest) =
-                    Some(source).filter(|it| !it.is_empty()).or_else(|| sources.next())
-                else {
-                    break;
-                };
-                let taken;
-                (taken, source) = rest.split_at(rest.len().min(chunk.len() - filled));
+                if source.is_empty() {
+                    let Some(next) = sources.next() else { break };
+                    source = next;
+                }
+                let (taken, rest) = source.split_at(source.len().min(chunk.len() - filled));
+                source = rest;
                 chunk[filled..][..taken.len()].copy_from_slice(taken);
                 filled += taken.len();
             }
@@ -83,7 +84,8 @@ impl DiskFile for DirectFile {
                 next_edge = chunk[filled - filled % BLOCK_BYTES..filled].to_vec();
             }
             positioned::write_all_at(&self.direct, chunk, at)?;
-            (at, unwritten) = (at + chunk.len() as u64, unwritten - chunk.len());
+            at += chunk.len() as u64;
+            unwritten -= chunk.len();
         }
         *known = Some((end, next_edge));
         Ok(())

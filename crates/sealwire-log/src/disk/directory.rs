@@ -41,10 +41,10 @@ impl Disk for Directory {
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>> {
         let path = self.0.join(name);
         let file = File::options().read(true).write(writable).open(&path)?;
-        Ok(match writable.then(|| DirectFile::open(&path, &file)).transpose()?.flatten() {
-            Some(direct) => Arc::new(direct),
-            None => Arc::new(file),
-        })
+        if writable && let Some(direct) = DirectFile::open(&path, &file)? {
+            return Ok(Arc::new(direct));
+        }
+        Ok(Arc::new(file))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {

@@ -2,15 +2,12 @@
 
 mod direct;
 mod directory;
-#[warn(missing_docs)]
-mod memory;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use directory::{Directory, create_durably};
-pub use memory::{Fault, MemoryDisk};
 
 /// The unit that a disk writes whole or not at all.
 pub(crate) const SECTOR_BYTES: u64 = 512;

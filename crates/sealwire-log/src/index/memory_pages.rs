@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{PageId, PageStore};
+use super::pages::{PageId, PageStore};
 use crate::error::{LogError, Result};
 
 /// The index's pages on a [`MemoryDisk`](crate::MemoryDisk). Clones share them.

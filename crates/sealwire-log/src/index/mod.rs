@@ -1,6 +1,9 @@
 //! The index: each entry's locator, the tree's hashes, the facts and the ledger's snapshot.
 //!
 //! All of it follows from the journal. Whatever cannot be read back is `IndexDamaged`, never absent.
+//!
+//! A fact is first in the memtable, then in a savepoint that waits to be written, and then in a run.
+//! It moves under one lock, so a lookup always finds it in one of them.
 
 mod filter;
 mod indexer;
@@ -70,8 +73,10 @@ struct State {
     columns: [Column; 2],
     memtable: Memtable,
     view: Arc<View>,
-    /// Entries and journal bytes since the last savepoint.
-    unsaved: (u64, u64),
+    /// Since the last savepoint.
+    unsaved_entries: u64,
+    /// Their size in the journal.
+    unsaved_bytes: u64,
     /// Of the last savepoint, unless that had no snapshot.
     snapshot_bytes: Option<u64>,
 }
@@ -123,7 +128,8 @@ impl Index {
             columns: std::array::from_fn(column),
             memtable: Memtable::default(),
             view: Arc::default(),
-            unsaved: (0, 0),
+            unsaved_entries: 0,
+            unsaved_bytes: 0,
             snapshot_bytes: Some(0),
         };
         let (mut stored, mut snapshot) = (None, None);
@@ -157,14 +163,15 @@ impl Index {
         batch.hashes.clear();
         state.memtable.absorb(&mut batch.facts);
         state.size += locators.len() as u64;
-        state.unsaved.0 += locators.len() as u64;
-        state.unsaved.1 += std::mem::take(&mut batch.bytes);
+        state.unsaved_entries += locators.len() as u64;
+        state.unsaved_bytes += std::mem::take(&mut batch.bytes);
     }
 
     /// Whether the tail has reached one `share`th of what a savepoint is taken for.
     pub fn has_tail(&self, share: u64) -> bool {
-        let (tuning, state) = (&self.contents.tuning, self.contents.state.read());
-        let (entries, bytes) = state.unsaved;
+        let tuning = &self.contents.tuning;
+        let state = self.contents.state.read();
+        let State { unsaved_entries: entries, unsaved_bytes: bytes, .. } = *state;
         // A large snapshot is not worth writing again for less journal than its own size.
         let is_long =
             entries * share >= tuning.savepoint_entries || bytes * share >= tuning.savepoint_bytes;
@@ -183,7 +190,8 @@ impl Index {
         let mut state = self.contents.state.write();
         let successor = state.memtable.successor();
         state.snapshot_bytes = snapshot.as_ref().map(|snapshot| snapshot.len() as u64);
-        state.unsaved = (0, 0);
+        state.unsaved_entries = 0;
+        state.unsaved_bytes = 0;
         let savepoint = Savepoint {
             size: state.size,
             column_bytes: state
@@ -199,7 +207,7 @@ impl Index {
     }
 
     /// Waits while the indexer is too far behind, and reports its failure.
-    pub fn make_room(&self) -> Result<()> {
+    pub fn wait_for_indexer(&self) -> Result<()> {
         self.worker.wait_for_backlog(BACKLOG_MAX)
     }
 
@@ -242,10 +250,13 @@ impl Index {
 
     /// The greatest value under `key`.
     pub fn latest(&self, key: Key) -> Result<Option<u64>> {
-        let (pages, state) = (&self.contents.pages, self.contents.state.read());
-        let (mut greatest, view) = (state.memtable.latest(key), state.view.clone());
+        let pages = &self.contents.pages;
+        let state = self.contents.state.read();
+        let mut greatest = state.memtable.latest(key);
+        let view = state.view.clone();
         drop(state);
-        let (bits, runs) = (Block::of(key), &view.runs[LATEST]);
+        let bits = Block::of(key);
+        let runs = &view.runs[LATEST];
         let mut is_suspected = false;
         for run in runs {
             is_suspected |= run.may_hold(pages, key, &bits)?;
@@ -262,7 +273,8 @@ impl Index {
 
     /// The first `limit` entries posted under `key`, from `from` upwards.
     pub fn postings(&self, key: Key, from: u64, limit: usize) -> Result<Vec<u64>> {
-        let (state, mut newest) = (self.contents.state.read(), Vec::new());
+        let state = self.contents.state.read();
+        let mut newest = Vec::new();
         state.memtable.postings(key, from, &mut newest);
         let view = state.view.clone();
         drop(state);
@@ -276,7 +288,9 @@ impl Index {
     }
 
     fn values_in(&self, runs: &[Arc<Run>], from: Row, limit: usize) -> Result<Vec<u64>> {
-        let (pages, bits, mut found) = (&self.contents.pages, Block::of(from.key), Vec::new());
+        let pages = &self.contents.pages;
+        let bits = Block::of(from.key);
+        let mut found = Vec::new();
         for run in runs {
             if found.len() < limit && run.may_hold(pages, from.key, &bits)? {
                 run.values(pages, from, limit, &mut found)?;

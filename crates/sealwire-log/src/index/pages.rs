@@ -29,9 +29,9 @@ pub trait PageStore: Send + Sync {
     /// Removes one or more pages of `object`, and says whether it had any.
     fn remove_some(&self, object: u64) -> Result<bool> {
         let first = self.first_from(PageId { object, number: 0 })?;
-        first
-            .filter(|it| it.object == object)
-            .map_or(Ok(false), |it| self.remove(it).map(|()| true))
+        let Some(page) = first.filter(|page| page.object == object) else { return Ok(false) };
+        self.remove(page)?;
+        Ok(true)
     }
     /// The first page at or after `id`.
     fn first_from(&self, id: PageId) -> Result<Option<PageId>>;

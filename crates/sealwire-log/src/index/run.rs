@@ -165,7 +165,8 @@ impl Source {
     fn next(&mut self, pages: &Pages) -> Result<Option<Row>> {
         if self.read == self.page.len() && self.next_page < self.rows.pages {
             self.page = pages.read(PageId { object: self.rows.id, number: self.next_page })?;
-            (self.next_page, self.read) = (self.next_page + 1, 0);
+            self.next_page += 1;
+            self.read = 0;
         }
         let row = self.page[self.read..].first_chunk().map(Row::from_bytes);
         self.read += ROW_BYTES;

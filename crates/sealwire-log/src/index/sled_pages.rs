@@ -30,10 +30,13 @@ pub(crate) struct SledPages {
 impl SledPages {
     /// The caller holds the log's lock.
     pub fn open(path: &Path, empty: bool) -> Result<Self> {
-        match empty.then(|| fs::remove_dir_all(path)) {
-            Some(Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error).at(path),
-            _ => create_durably(path).at(path)?,
+        if empty
+            && let Err(error) = fs::remove_dir_all(path)
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(error).at(path);
         }
+        create_durably(path).at(path)?;
         let files = || -> Result<Vec<_>> {
             fs::read_dir(path).at(path)?.map(|file| Ok(file.at(path)?.path())).collect()
         };
@@ -45,7 +48,10 @@ impl SledPages {
         }
         let data_path = path.join("db");
         if let Ok(data) = File::open(&data_path) {
-            for _ in (0..LOCK_WAITS).take_while(|_| data.try_lock().is_err()) {
+            for _ in 0..LOCK_WAITS {
+                if data.try_lock().is_ok() {
+                    break;
+                }
                 std::thread::sleep(Duration::from_millis(1));
             }
             data.unlock().at(&data_path)?;
@@ -89,7 +95,12 @@ fn page_id(key: &[u8]) -> Option<PageId> {
 
 impl PageStore for SledPages {
     fn get(&self, id: PageId) -> Result<Option<Vec<u8>>> {
-        let read = || (0..READS_PER_PAGE).try_fold(None, |_, _| self.db.get(key(id)));
+        let read = || {
+            for _ in 1..READS_PER_PAGE {
+                self.db.get(key(id))?;
+            }
+            self.db.get(key(id))
+        };
         Ok(guard(&self.path, read)?.map(|page| page.to_vec()))
     }
 

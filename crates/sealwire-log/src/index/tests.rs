@@ -36,7 +36,7 @@ fn grow(index: &Index, seed: u64, size: u64) {
             }
         }
         batch.bytes = 100;
-        index.make_room().unwrap();
+        index.wait_for_indexer().unwrap();
         index.extend(&[entry * 7], &mut batch);
         if index.has_tail(1) {
             index.savepoint(Some(index.size().to_le_bytes().into()));

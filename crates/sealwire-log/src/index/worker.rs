@@ -1,4 +1,7 @@
 //! Runs the indexer: on a thread of its own, or in the caller where threads are unwanted.
+//!
+//! The thread starts at the first savepoint, runs, and stops once, after writing those that wait. A
+//! failure is final, and is given to everyone who waits from then on.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -53,13 +56,21 @@ impl Worker {
         changed.notify_all();
         if !contents.tuning.uses_threads {
             let Some(indexer) = &mut control.indexer else { return };
-            let mut steps = std::iter::repeat_with(|| indexer.step(contents));
-            control.failure = steps.find(|step| !matches!(step, Ok(true))).and_then(Result::err);
+            control.failure = loop {
+                match indexer.step(contents) {
+                    Ok(true) => {}
+                    Ok(false) => break None,
+                    Err(error) => break Some(error),
+                }
+            };
         } else if let Some(indexer) = control.indexer.take() {
             let shared = self.shared.clone();
             let thread = std::thread::Builder::new().name("sealwire-index".into());
             match thread.spawn(move || shared.run(indexer)).at("the indexer's thread".as_ref()) {
-                Ok(thread) => (control.thread, control.is_running) = (Some(thread), true),
+                Ok(thread) => {
+                    control.thread = Some(thread);
+                    control.is_running = true;
+                }
                 Err(error) => control.failure = Some(error),
             }
         }

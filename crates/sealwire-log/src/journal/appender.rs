@@ -40,7 +40,9 @@ impl Appender {
 
     /// Goes on in a file that has only its header.
     pub fn move_to(&mut self, segment: Arc<Segment>) {
-        (self.segment, self.end, self.allocated) = (segment, FILE_HEADER_BYTES, FILE_HEADER_BYTES);
+        self.segment = segment;
+        self.end = FILE_HEADER_BYTES;
+        self.allocated = FILE_HEADER_BYTES;
     }
 
     pub fn append(&mut self, first: u64, records: &[Record]) -> Result<Vec<Locator>> {

@@ -6,7 +6,7 @@ use sealwire_proto::{Digest, Keypair, LogId};
 
 use super::tests::{append, assert_whole, read_all, record};
 use super::*;
-use crate::storage::LogDirectory;
+use crate::directory::LogDirectory;
 use crate::{Backend, PageId};
 
 /// Opens the log of this number anew, as another process would.

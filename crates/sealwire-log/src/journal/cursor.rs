@@ -141,7 +141,8 @@ impl Cursor {
             self.window.resize(ahead.max(length), 0);
             let read = self.segment.file.read_at(self.offset, &mut self.window);
             self.window.truncate(read.at(&self.segment.path)?);
-            (self.window_offset, start) = (self.offset, 0);
+            self.window_offset = self.offset;
+            start = 0;
         }
         self.advance(length, self.window.len() - start)?;
         Ok(&self.window[start..start + length])

@@ -1,4 +1,8 @@
 //! The journal as a directory of append-only files.
+//!
+//! It is read-only, writing, or stopped by a failed change, and never goes back to writing. Each file
+//! is named after its first entry. The mark that says that a file is continued is written only
+//! once the next file exists. A file is replaced by a rename, so a crash leaves the old or the new.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +15,8 @@ use sealwire_proto::record::Part;
 use super::appender::Appender;
 use super::cursor::Cursor;
 use super::format::{
-    FILE_HEADER_BYTES, FrameKind, RECORD_HEADER_BYTES, RecordHeader, Segment, VERSION, file_name,
-    locator_offset, parse_file_name,
+    FILE_HEADER_BYTES, FrameKind, RECORD_HEADER_BYTES, RecordHeader, SCRATCH, Segment, VERSION,
+    file_name, locator_offset, parse_file_name,
 };
 use super::recovery::{End, find_end};
 use super::{Journal, Locator, Record, Scan, Stored, head};
@@ -20,8 +24,6 @@ use crate::disk::{Disk, DiskFile, Lock};
 use crate::error::{At, LogError, Result};
 
 const BACKUP_MARK: &str = "backup";
-/// A file being made. It gets its real name only when it is whole and synced.
-pub(super) const SCRATCH: &str = "scratch";
 
 pub(crate) struct FileJournal {
     files: Arc<Files>,
@@ -50,13 +52,13 @@ struct Writer {
 impl FileJournal {
     /// Reads the frames that are whole now, and changes nothing.
     pub fn open_read_only(disk: Arc<dyn Disk>) -> Result<Self> {
-        Self::survey(disk, false, None)
+        Self::load(disk, false, None)
     }
 
     /// Takes the lock, cuts a torn last frame and makes the rest durable.
     pub fn open(disk: Arc<dyn Disk>, file_bytes: u64) -> Result<Self> {
         let lock = disk.lock().at(disk.path())?.ok_or(LogError::Locked)?;
-        let mut journal = Self::survey(disk.clone(), true, None)?;
+        let mut journal = Self::load(disk.clone(), true, None)?;
         journal.files.check_versions()?;
         let (segment, end, ends_in_mark) = match journal.seen.get_mut().take() {
             None => (journal.files.create(0)?, FILE_HEADER_BYTES, false),
@@ -76,7 +78,7 @@ impl FileJournal {
         Ok(journal)
     }
 
-    fn survey(disk: Arc<dyn Disk>, writable: bool, seen: Option<(u64, End)>) -> Result<Self> {
+    fn load(disk: Arc<dyn Disk>, writable: bool, seen: Option<(u64, End)>) -> Result<Self> {
         let missing = |entry| {
             LogError::damaged(&disk.path().join(file_name(entry)), 0, entry, "the file is missing")
         };
@@ -136,7 +138,8 @@ impl FileJournal {
         let disk = &self.files.disk;
         let scratch = disk.create(SCRATCH).at(disk.path())?;
         let length = segment.file.length().at(&segment.path)?;
-        let (mut next, mut copied) = (Some(next), 0);
+        let mut next = Some(next);
+        let mut copied = 0;
         while let Some(Stored { entry, locator, record }) =
             next.take_if(|next| entries.contains(&next.entry))
         {
@@ -244,10 +247,11 @@ impl Journal for FileJournal {
         if self.writer.lock().is_ok() {
             return Ok(());
         }
-        let now = Self::survey(self.files.disk.clone(), false, seen.clone())?;
+        let now = Self::load(self.files.disk.clone(), false, seen.clone())?;
         *self.files.listing.write() = std::mem::take(&mut *now.files.listing.write());
         self.size.store(now.size(), Ordering::Release);
-        (*self.head.lock(), *seen) = (now.head(), now.seen.lock().take());
+        *self.head.lock() = now.head();
+        *seen = now.seen.lock().take();
         Ok(())
     }
 
@@ -382,7 +386,9 @@ impl FileScan {
             Some((cursor, end)) if entry < *end => cursor,
             current => {
                 // A long scan then reuses the same few pages, and evicts nobody else's.
-                current.iter().for_each(|(passed, _)| passed.segment.file.uncache());
+                if let Some((passed, _)) = current {
+                    passed.segment.file.uncache();
+                }
                 let (segment, entries) = self.files.holding(entry)?;
                 let cursor = match locator {
                     Some(locator) => Cursor::at_record(segment, entry, locator),

@@ -9,6 +9,9 @@ use super::{Locator, Record};
 use crate::disk::{Disk, DiskFile};
 use crate::error::{At, LogError, Result};
 
+/// A file being made. It gets its real name only when it is whole and synced.
+pub(super) const SCRATCH: &str = "scratch";
+
 const FILE_MAGIC: &[u8; 16] = b"sealwire journal";
 /// Version 2 has the layout of version 1, and may hold entries that Sealwire 1 cannot read.
 pub(super) const VERSION: u32 = 2;

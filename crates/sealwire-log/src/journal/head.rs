@@ -6,7 +6,7 @@ use bytes::Bytes;
 use sealwire_proto::Head;
 use sealwire_proto::cbor::{Reader, Wire};
 
-use super::files::SCRATCH;
+use super::format::SCRATCH;
 use crate::disk::Disk;
 use crate::error::{At, LogError, Result};
 
@@ -25,7 +25,13 @@ pub(super) fn read(disk: &dyn Disk) -> Result<Option<Head>> {
     };
     // A read that overlaps a live writer's write may see half of each head.
     let mut bytes = read()?;
-    while std::mem::replace(&mut bytes, read()?) != bytes {}
+    loop {
+        let again = read()?;
+        if again == bytes {
+            break;
+        }
+        bytes = again;
+    }
     LogError::check_version(&path, NAME, VERSION, &bytes)?;
     Ok(Reader::new(&Bytes::from(bytes)).read().ok())
 }

@@ -45,9 +45,10 @@ pub(super) fn find_end(segment: &Arc<Segment>, known: Option<End>) -> Result<End
             return Ok(end);
         }
         // A live writer may have finished this frame since it was read. Damage stays where it is.
-        if suspect.replace(flaw.clone()).as_ref() == Some(flaw) {
+        if suspect.as_ref() == Some(flaw) {
             return Err(cursor.error(stop));
         }
+        suspect = Some(flaw.clone());
         cursor = Cursor::at_frame(segment.clone(), start, end.size);
     }
 }

@@ -11,9 +11,9 @@ use sealwire_proto::cbor::{Reader, Wire};
 use sealwire_proto::record::Part;
 use tokio_postgres::Row;
 
-use super::backend::Place;
 use super::lease::{Fence, Lease};
 use super::pieces::{self, stored_bytes};
+use super::place::Place;
 use super::session::{Parameters, parameters};
 use crate::error::{LogError, Result};
 use crate::journal::{Journal, Locator, Record, Scan, Stored};
@@ -107,7 +107,8 @@ impl State {
 impl PostgresJournal {
     /// With no lease it can only be read.
     pub fn new(place: Arc<Place>, lease: Option<Lease>) -> Result<Self> {
-        let (state, lease) = (State::read(&place)?.into(), lease.ok_or(LogError::Closed).into());
+        let state = Mutex::new(State::read(&place)?);
+        let lease = Mutex::new(lease.ok_or(LogError::Closed));
         Ok(Self { place, state, lease })
     }
 
@@ -142,7 +143,8 @@ impl PostgresJournal {
             let cause = format!("one commit of {bytes} bytes is more than it takes");
             return Err(self.place.side.database().failure(cause, false));
         }
-        let (Fence { log, writer }, before) = (lease.fence, self.size());
+        let Fence { log, writer } = lease.fence;
+        let before = self.size();
         let mut parameters = pieces::write(lease.fence, before, records);
         parameters.extend(more);
         if !lease.writes.query_moving(bytes, sql, parameters)?.is_empty() {
@@ -182,7 +184,7 @@ impl Journal for PostgresJournal {
     }
 
     fn check_writer(&self) -> Result<()> {
-        self.write(|lease| lease.trouble.lock().clone().map_or(Ok(()), Err))
+        self.write(|lease| lease.failure.lock().clone().map_or(Ok(()), Err))
     }
 
     fn head(&self) -> Option<Head> {
@@ -203,15 +205,19 @@ impl Journal for PostgresJournal {
             if records.is_empty() {
                 return Ok(Vec::new());
             }
-            let (size, filled) = (first + records.len() as u64, self.state.lock().part_bytes);
+            let size = first + records.len() as u64;
+            let filled = self.state.lock().part_bytes;
             let ends_part = filled >= self.place.part_bytes;
             let added = records.iter().map(stored_bytes).sum::<usize>() as u64;
             let part_bytes = if ends_part { added } else { filled + added };
             let more = parameters![size as i64, part_bytes as i64, ends_part];
             self.store(lease, APPEND, stamped(lease, first, records), more, size)?;
             let mut state = self.state.lock();
-            (state.size, state.part_bytes) = (size, part_bytes);
-            state.parts.extend(ends_part.then_some(first));
+            state.size = size;
+            state.part_bytes = part_bytes;
+            if ends_part {
+                state.parts.push(first);
+            }
             Ok(vec![lease.fence.writer as Locator; records.len()])
         })
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::session::{PATIENCE, RETRY_INTERVAL, Session, parameters};
+use super::session::{RETRY_INTERVAL, RETRY_TIMEOUT, Session, parameters};
 use crate::error::{LogError, Result};
 
 const BEATS_PER_LEASE: u32 = 4;
@@ -47,7 +47,7 @@ pub(super) struct Fence {
 }
 
 /// What a look at a lease showed.
-pub(super) enum Sight {
+pub(super) enum LeaseState {
     /// It may be taken, while its count is this.
     Free(i64),
     Renewed,
@@ -69,13 +69,16 @@ struct Seen {
 }
 
 impl Watch {
-    pub fn look(&self, session: &Arc<Session>, identity: &str) -> Result<Sight> {
+    pub fn look(&self, session: &Arc<Session>, identity: &str) -> Result<LeaseState> {
         let Some(row) = session.query(LOOK, parameters![identity.to_owned()])?.pop() else {
-            return Ok(Sight::Free(0));
+            return Ok(LeaseState::Free(0));
         };
-        let (beat, is_released, is_absent, connection) =
-            (row.get(0), row.get(1), row.get::<_, bool>(3), row.get(4));
-        let (lease, now) = (Duration::from_millis(row.get::<_, i32>(2) as u64), Instant::now());
+        let beat = row.get(0);
+        let is_released = row.get(1);
+        let lease = Duration::from_millis(row.get::<_, i32>(2) as u64);
+        let is_absent: bool = row.get(3);
+        let connection = row.get(4);
+        let now = Instant::now();
         let mut slot = self.0.lock();
         let before = slot.filter(|it| it.connection == connection && now - it.last < LOOK_GAP_MAX);
         let same = before.filter(|before| before.beat == beat);
@@ -84,11 +87,11 @@ impl Watch {
         *slot = Some(Seen { beat, connection, since, absent_since, last: now });
         let is_gone = absent_since.is_some_and(|since| now - since >= RECONNECT_TIME);
         Ok(if is_released || is_gone || now - since >= lease {
-            Sight::Free(beat)
+            LeaseState::Free(beat)
         } else if before.is_some() && same.is_none() && !is_absent {
-            Sight::Renewed
+            LeaseState::Renewed
         } else {
-            Sight::Undecided
+            LeaseState::Undecided
         })
     }
 
@@ -96,30 +99,31 @@ impl Watch {
     pub fn await_free(&self, session: &Arc<Session>, identity: &str) -> Result<i64> {
         loop {
             match self.look(session, identity)? {
-                Sight::Free(beat) => return Ok(beat),
-                Sight::Renewed => return Err(LogError::ActiveElsewhere),
-                Sight::Undecided => std::thread::sleep(RETRY_INTERVAL),
+                LeaseState::Free(beat) => return Ok(beat),
+                LeaseState::Renewed => return Err(LogError::ActiveElsewhere),
+                LeaseState::Undecided => std::thread::sleep(RETRY_INTERVAL),
             }
         }
     }
 }
 
 /// Why a lease cannot be renewed: for good once it is taken, or for as long as an outage lasts.
-type Trouble = Arc<Mutex<Option<LogError>>>;
+type RenewalFailure = Arc<Mutex<Option<LogError>>>;
 
 /// Dropping it closes the writer's connection, as a crash would.
 pub(super) struct Lease {
     pub fence: Fence,
     /// For all that must be durable.
     pub writes: Arc<Session>,
-    pub trouble: Trouble,
-    keeper: JoinHandle<()>,
+    pub failure: RenewalFailure,
+    heartbeat: JoinHandle<()>,
 }
 
 impl Lease {
     /// Takes a lease that was seen to be free at `beat`, and keeps it alive through `side`.
     pub fn take(side: &Arc<Session>, log: i32, beat: i64) -> Result<Self> {
-        let (driver, writer) = (&side.driver, rand::random_range(1..i64::MAX));
+        let driver = &side.driver;
+        let writer = rand::random_range(1..i64::MAX);
         let present = format!("SELECT pg_advisory_lock_shared({writer})");
         let writes = Session::new(driver.clone(), &present);
         writes.query(EVICT, parameters![log, beat])?;
@@ -128,9 +132,10 @@ impl Lease {
         if writes.query(TAKE, taking)?.is_empty() {
             return Err(LogError::ActiveElsewhere);
         }
-        let (fence, trouble) = (Fence { log, writer }, Trouble::default());
-        let keeper = driver.spawn(keep(fence, writes.clone(), side.clone(), trouble.clone()));
-        Ok(Self { fence, writes, trouble, keeper })
+        let fence = Fence { log, writer };
+        let failure = RenewalFailure::default();
+        let heartbeat = driver.spawn(renew(fence, writes.clone(), side.clone(), failure.clone()));
+        Ok(Self { fence, writes, failure, heartbeat })
     }
 
     pub fn release(self) -> Result<()> {
@@ -140,29 +145,33 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.heartbeat.abort();
     }
 }
 
-async fn keep(fence: Fence, writes: Arc<Session>, side: Arc<Session>, trouble: Trouble) {
+async fn renew(fence: Fence, writes: Arc<Session>, side: Arc<Session>, failure: RenewalFailure) {
     let interval = side.database().lease / BEATS_PER_LEASE;
     let mut failing_since = None;
     loop {
         let beat = async {
-            let link = writes.link().await?;
+            let connection = writes.connection().await?;
             let rows = side.try_query(BEAT, parameters![fence.log, fence.writer]).await?;
-            Ok::<_, LogError>((!rows.is_empty()).then_some(link))
+            Ok::<_, LogError>((!rows.is_empty()).then_some(connection))
         };
         match beat.await {
-            Ok(Some(link)) => {
-                (failing_since, *trouble.lock()) = (None, None);
-                drop(timeout(interval, link.ended()).await);
+            Ok(Some(connection)) => {
+                failing_since = None;
+                *failure.lock() = None;
+                drop(timeout(interval, connection.ended()).await);
             }
-            Ok(None) => return *trouble.lock() = Some(LogError::ActiveElsewhere),
+            Ok(None) => {
+                *failure.lock() = Some(LogError::ActiveElsewhere);
+                return;
+            }
             Err(error) => {
                 // An idle node would otherwise go on saying that it is ready, perhaps beside its successor.
-                if failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
-                    *trouble.lock() = Some(error);
+                if failing_since.get_or_insert_with(Instant::now).elapsed() >= RETRY_TIMEOUT {
+                    *failure.lock() = Some(error);
                 }
                 sleep(RETRY_INTERVAL).await;
             }

@@ -7,6 +7,7 @@ mod journal;
 mod lease;
 mod pages;
 mod pieces;
+mod place;
 mod schema;
 mod session;
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::Database;
 use crate::error::{At, LogError, Result};
 
 /// How long a statement is tried again after its first failure. A restart of the server fits in it.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A connection is given up if an answer takes this long or a lease, whichever is more, and a second
 /// more for each `SLOW_BYTES`.
@@ -66,7 +66,9 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         // A plain drop would panic inside another runtime.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -74,17 +76,17 @@ pub(super) struct Session {
     pub driver: Arc<Driver>,
     /// Runs on each new connection.
     setup: String,
-    link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     pub client: Client,
     statements: Mutex<HashMap<&'static str, Statement>>,
-    connection: AbortHandle,
+    abort: AbortHandle,
     ended: watch::Receiver<()>,
 }
 
-impl Link {
+impl Connection {
     pub async fn ended(&self) {
         drop(self.ended.clone().changed().await);
     }
@@ -109,7 +111,11 @@ impl Link {
 
 impl Session {
     pub fn new(driver: Arc<Driver>, setup: &str) -> Arc<Self> {
-        Arc::new(Self { driver, setup: format!("{SETTINGS}; {setup}"), link: Default::default() })
+        Arc::new(Self {
+            driver,
+            setup: format!("{SETTINGS}; {setup}"),
+            connection: Default::default(),
+        })
     }
 
     pub fn database(&self) -> &Database {
@@ -117,28 +123,31 @@ impl Session {
     }
 
     /// The present connection, or a new one.
-    pub async fn link(&self) -> Result<Arc<Link>> {
-        let mut slot = self.link.lock().await;
-        if let Some(link) = slot.as_ref().filter(|link| !link.client.is_closed()) {
-            return Ok(link.clone());
+    pub async fn connection(&self) -> Result<Arc<Connection>> {
+        let mut slot = self.connection.lock().await;
+        if let Some(connection) = slot.as_ref().filter(|connection| !connection.client.is_closed())
+        {
+            return Ok(connection.clone());
         }
         let database = self.database();
         let (client, task) = database.open(&self.driver.name).await?;
-        let (connection, (alive, ended)) = (task.abort_handle(), watch::channel(()));
+        let abort = task.abort_handle();
+        let (alive, ended) = watch::channel(());
         tokio::spawn(async { drop((task.await, alive)) });
-        let link = Arc::new(Link { client, statements: Mutex::default(), connection, ended });
+        let connection =
+            Arc::new(Connection { client, statements: Mutex::default(), abort, ended });
         let set_up = async {
-            link.client.batch_execute(&self.setup).await.map_err(|it| database.error(&it))
+            connection.client.batch_execute(&self.setup).await.map_err(|it| database.error(&it))
         };
-        self.watch(&link, 0, set_up).await?;
+        self.watch(&connection, 0, set_up).await?;
         self.driver.has_connected.store(true, Ordering::Relaxed);
-        Ok(slot.insert(link).clone())
+        Ok(slot.insert(connection).clone())
     }
 
     /// Ends the connection if `work` shows that another might do better.
     async fn watch<T>(
         &self,
-        link: &Link,
+        connection: &Connection,
         bytes: usize,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
@@ -146,18 +155,19 @@ impl Session {
             + Duration::from_secs((bytes / SLOW_BYTES) as u64);
         let result = timeout(limit, work).await.unwrap_or_else(|_| Err(self.database().silence()));
         if result.as_ref().is_err_and(LogError::is_passing) {
-            link.connection.abort();
-            link.ended().await;
+            connection.abort.abort();
+            connection.ended().await;
         }
         result
     }
 
     /// Tries once.
     pub async fn try_query(&self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>> {
-        let link = self.link().await?;
-        let query =
-            async { link.query(sql, &parameters).await.map_err(|it| self.database().error(&it)) };
-        self.watch(&link, 0, query).await
+        let connection = self.connection().await?;
+        let query = async {
+            connection.query(sql, &parameters).await.map_err(|it| self.database().error(&it))
+        };
+        self.watch(&connection, 0, query).await
     }
 
     /// Blocks until there is an answer. A statement whose answer was lost runs again, so that must
@@ -174,24 +184,29 @@ impl Session {
         parameters: Parameters,
     ) -> Result<Vec<Row>> {
         let parameters = Arc::new(parameters);
-        self.run(bytes, move |driver, link| {
+        self.run(bytes, move |driver, connection| {
             let parameters = parameters.clone();
-            async move { link.query(sql, &parameters).await.map_err(|it| driver.database.error(&it)) }
+            async move {
+                connection.query(sql, &parameters).await.map_err(|it| driver.database.error(&it))
+            }
         })
     }
 
     pub fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         self: &Arc<Self>,
         bytes: usize,
-        work: impl Fn(Arc<Driver>, Arc<Link>) -> F + Send + Sync + 'static,
+        work: impl Fn(Arc<Driver>, Arc<Connection>) -> F + Send + Sync + 'static,
     ) -> Result<T> {
-        let (session, (sender, answer)) = (self.clone(), mpsc::sync_channel(1));
+        let session = self.clone();
+        let (sender, answer) = mpsc::sync_channel(1);
         self.driver.spawn(async move {
             let mut failing_since = None;
             let result = loop {
                 let attempt = async {
-                    let link = session.link().await?;
-                    session.watch(&link, bytes, work(session.driver.clone(), link.clone())).await
+                    let connection = session.connection().await?;
+                    session
+                        .watch(&connection, bytes, work(session.driver.clone(), connection.clone()))
+                        .await
                 };
                 match attempt.await {
                     Err(error) if session.is_worth_retrying(&error, &mut failing_since) => {}
@@ -211,6 +226,6 @@ impl Session {
         };
         error.is_passing()
             && self.driver.has_connected.load(Ordering::Relaxed)
-            && failing_since.get_or_insert_with(first_failure).elapsed() < PATIENCE
+            && failing_since.get_or_insert_with(first_failure).elapsed() < RETRY_TIMEOUT
     }
 }

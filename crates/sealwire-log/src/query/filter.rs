@@ -1,12 +1,14 @@
 //! Which envelopes a query asks for.
 
+use std::ops::Range;
+
 use sealwire_proto::burst::Message;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Code, Digest, Identity, Outcome, Pattern, Position, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Direction, EnvelopeKind, Row};
+use super::row::{Direction, EnvelopeKind, Row};
 
 /// An envelope must meet every condition that is set. More may come, so end a literal with
 /// `..Filter::default()`.
@@ -52,6 +54,14 @@ fn allows<T: PartialEq>(wanted: Option<T>, actual: T) -> bool {
 }
 
 impl Filter {
+    /// This filter, for only these positions.
+    #[doc(hidden)]
+    pub fn within(&self, positions: Range<Position>) -> Self {
+        let after = self.after.max(positions.start.0.checked_sub(1).map(Position));
+        let before = self.before.map_or(positions.end, |before| before.min(positions.end));
+        Self { after, before: Some(before), ..self.clone() }
+    }
+
     pub(crate) fn allows_entry(&self, entry: &Entry) -> bool {
         let direction = match entry.event() {
             Event::Received(_) | Event::Garbled { .. } => Direction::In,

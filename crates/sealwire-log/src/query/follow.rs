@@ -27,8 +27,11 @@ impl Follower {
         &mut self,
         reader: &Reader,
     ) -> Box<dyn Iterator<Item = Result<Row, LogError>> + Send> {
-        let (end, filter) = (reader.size().max(self.next), self.filter.clone());
-        let (first, reader) = (std::mem::replace(&mut self.next, end), reader.clone());
+        let first = self.next;
+        let end = reader.size().max(first);
+        self.next = end;
+        let filter = self.filter.clone();
+        let reader = reader.clone();
         let (start, stop) = (Position::new(first, 0), Position::new(end, 0));
         let is_late = first > 0 && (filter.outcome.is_some() || filter.verdict.is_some());
         if !is_late {
@@ -52,16 +55,6 @@ impl Follower {
             });
             rows.filter(|row| row.as_ref().map_or(true, is_decided)).collect()
         }))
-    }
-}
-
-impl Filter {
-    /// This filter, for only these positions.
-    #[doc(hidden)]
-    pub fn within(&self, positions: std::ops::Range<Position>) -> Self {
-        let after = self.after.max(positions.start.0.checked_sub(1).map(Position));
-        let before = self.before.map_or(positions.end, |before| before.min(positions.end));
-        Self { after, before: Some(before), ..self.clone() }
     }
 }
 

@@ -3,7 +3,6 @@
 mod filter;
 mod follow;
 mod row;
-mod topic;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -16,11 +15,10 @@ use sealwire_proto::{Code, Outcome, Position, Time};
 use crate::error::{LogError, Result};
 use crate::reader::{CachingReader, Reader};
 use crate::tail::OUT_OF_ORDER;
+use crate::topic::Topic;
 pub use filter::Filter;
 pub use follow::Follower;
 pub use row::{Direction, EnvelopeKind, Row};
-#[doc(hidden)]
-pub use topic::Topic;
 
 /// Postings fetched at a time.
 const POSTINGS_BATCH: usize = 1024;
@@ -108,7 +106,9 @@ impl Reader {
             let mut numbers = BTreeSet::new();
             for number in posted {
                 Topic::each_in(number, &*self.entry(number)?, |found, about| {
-                    numbers.extend((found == topic).then_some(about));
+                    if found == topic {
+                        numbers.insert(about);
+                    }
                 });
             }
             return Ok(Some(numbers));
@@ -131,7 +131,8 @@ impl Reader {
     }
 
     fn posted(&self, fact: Fact, from: u64) -> impl Iterator<Item = Result<u64>> + Send + use<> {
-        let (reader, mut from) = (self.clone(), Some(from));
+        let reader = self.clone();
+        let mut from = Some(from);
         let batches = std::iter::from_fn(move || {
             Some(match reader.postings_from(fact, from.take()?, POSTINGS_BATCH) {
                 Ok(batch) => {
@@ -166,10 +167,10 @@ impl Query {
                 && filter.allows_header(message)
                 && !matches!(entry.event(), Event::Received(received)
                     if !filter.allows_verdict(Some(received.judgement.verdicts[message.index].code)));
-            let Some(logged) = is_candidate.then(|| Logged::new(position, entry.clone())).flatten()
-            else {
+            if !is_candidate {
                 continue;
-            };
+            }
+            let Some(logged) = Logged::new(position, entry.clone()) else { continue };
             let story = stories.get(&self.history, &logged)?;
             if filter.allows_verdict(story.verdict.as_ref().map(|verdict| verdict.code))
                 && filter.allows_outcome(story.ending.map(|ending| ending.outcome))

@@ -109,15 +109,18 @@ pub struct Row {
 impl Row {
     #[doc(hidden)]
     pub fn new(logged: &Logged, story: &Story) -> Self {
-        let (message, index) = (logged.message(), logged.position().index());
-        let (route, scope, extras) =
-            (&message.burst.route, message.scope, message.envelope.extras());
+        let message = logged.message();
+        let index = logged.position().index();
+        let route = &message.burst.route;
+        let scope = message.scope;
+        let extras = message.envelope.extras();
         let (carrier, about) = match logged.entry().event() {
             Event::Received(received) => (Some(received.carrier), received.judgement.about[index]),
             Event::Sent(sent) => (None, sent.about[index]),
             _ => (None, None),
         };
-        let (time, verdict) = (logged.entry().time(), story.verdict.as_ref());
+        let time = logged.entry().time();
+        let verdict = story.verdict.as_ref();
         Self {
             kind: Some((&message.envelope.kind).into()),
             sender: Some(route.sender),

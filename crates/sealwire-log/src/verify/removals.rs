@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use sealwire_proto::Digest;
 use sealwire_proto::record::{Entry, Event, Part};
 
-use super::{Finding, Problem};
-use crate::archive::{chain, digest_of};
+use super::report::{Finding, Problem};
 use crate::error::Result;
 use crate::journal::Journal;
+use crate::summary::{chain, summarize};
 
 /// What has been seen missing, and is not accounted for yet.
 #[derive(Default)]
@@ -28,7 +28,9 @@ impl Removals {
             Event::Sent(sent) => !sent.answers_auditor(),
             _ => false,
         };
-        self.payloads.extend((were_stored && count > 0).then_some((number, count)));
+        if were_stored && count > 0 {
+            self.payloads.insert(number, count);
+        }
     }
 
     pub fn miss_entry(&mut self, part: Part, summary: &Entry) {
@@ -42,13 +44,16 @@ impl Removals {
                 for (number, indices) in payloads {
                     let left = self.payloads.remove(number).unwrap_or(0);
                     let left = left.saturating_sub(indices.len());
-                    self.payloads.extend((left > 0).then_some((*number, left)));
+                    if left > 0 {
+                        self.payloads.insert(*number, left);
+                    }
                 }
             }
             Event::Archived { part, digest } => {
                 self.payloads.retain(|number, _| !(part.first..part.end).contains(number));
-                let is_forged = self.summaries.remove(part).is_some_and(|seen| seen != *digest);
-                self.forged.extend(is_forged.then_some((*part, *digest)));
+                if self.summaries.remove(part).is_some_and(|seen| seen != *digest) {
+                    self.forged.push((*part, *digest));
+                }
             }
             _ => {}
         }
@@ -62,7 +67,7 @@ impl Removals {
     pub fn excuse_mixed_parts(&mut self, journal: &dyn Journal) -> Result<()> {
         for (part, announced) in std::mem::take(&mut self.forged) {
             let is_within = part.first < part.end && part.end <= journal.size();
-            if !is_within || digest_of(journal, part)? != announced {
+            if !is_within || summarize(journal, part)?.digest != announced {
                 self.forged.push((part, announced));
             }
         }

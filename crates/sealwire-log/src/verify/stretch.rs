@@ -52,7 +52,8 @@ impl Stretch {
     pub fn open(file: File, owner: &Identity, from: u64) -> Result<Self, Finding> {
         let found = |problem| Finding { entry: from, problem };
         let export = Export::read(file, Path::new("the export")).map_err(|it| found(fault(it)))?;
-        let (header, verifier) = (export.header, Verifier::default());
+        let header = export.header;
+        let verifier = Verifier::default();
         let head = header.head.ok_or(found(Problem::NoHead))?;
         if !head.is_signed_by(owner, &verifier) || head.size == 0 {
             return Err(found(Problem::ForgedHead));
@@ -68,7 +69,8 @@ impl Stretch {
     /// The next entry, with its seals, commitments and receipts checked. Nothing is known to be in the
     /// log until `None` says that the head covers `frontier`'s entries and then all these.
     pub fn next(&mut self, frontier: &mut Frontier) -> Result<Option<Entry>, Finding> {
-        let (number, owner) = (frontier.size(), self.head.owner);
+        let number = frontier.size();
+        let owner = self.head.owner;
         let found = |problem| Finding { entry: number, problem };
         let Some(stored) = self.entries.next() else {
             return match self.head {
@@ -83,7 +85,10 @@ impl Stretch {
         let entry = stored.and_then(|Stored { entry, record, .. }| decode(entry, record));
         let entry = entry.map_err(|error| found(fault(error)))?;
         let is_own = match entry.event() {
-            &Event::Born { identity, log, .. } => (frontier.log = Some(log), identity == owner).1,
+            &Event::Born { identity, log, .. } => {
+                frontier.log = Some(log);
+                identity == owner
+            }
             Event::Sent(sent) => sent.burst.route.sender == owner,
             _ => true,
         };

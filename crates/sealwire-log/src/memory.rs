@@ -1,4 +1,7 @@
 //! A disk in memory that fails on request, for tests and simulation.
+//!
+//! Names and bytes are visible at once, and durable only after a sync. A power cut keeps or undoes
+//! each unsynced sector whole, and every handle from before it then fails to write.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -10,9 +13,12 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Disk, DiskFile, Lock, SECTOR_BYTES};
-use crate::index::MemoryPages;
-use crate::journal::begins_append;
+use crate::backend::Backend;
+use crate::disk::{Disk, DiskFile, Lock, SECTOR_BYTES};
+use crate::error::Result;
+use crate::index::{MemoryPages, PageStore};
+use crate::journal::{FileJournal, Journal, begins_append};
+use crate::tuning::Tuning;
 
 const SECTOR: usize = SECTOR_BYTES as usize;
 
@@ -44,8 +50,8 @@ pub struct MemoryDisk {
 
 #[derive(Default)]
 struct State {
-    names: BTreeMap<String, Shared>,
-    synced_names: BTreeMap<String, Shared>,
+    names: BTreeMap<String, Inode>,
+    synced_names: BTreeMap<String, Inode>,
     /// Counts power cuts, each of which ends the handles opened before it.
     boot: u64,
     lock: Weak<()>,
@@ -55,7 +61,7 @@ struct State {
     operation_fault: Option<(u64, Fault)>,
 }
 
-type Shared = Arc<Mutex<Content>>;
+type Inode = Arc<Mutex<Content>>;
 
 #[derive(Default)]
 struct Content {
@@ -93,7 +99,8 @@ impl MemoryDisk {
     pub fn heal(&self) {
         self.set_full(false);
         let mut state = self.state.lock();
-        (state.append_fault, state.operation_fault) = (None, None);
+        state.append_fault = None;
+        state.operation_fault = None;
     }
 
     /// Keeps or loses each unsynced sector, name and index page, as `seed` decides. A log that is
@@ -145,6 +152,23 @@ impl MemoryDisk {
 
     pub(crate) fn mount(&self) -> Arc<dyn Disk> {
         Arc::new(Mount { state: self.state.clone(), boot: self.state.lock().boot })
+    }
+}
+
+impl Backend for MemoryDisk {
+    fn open_journal(&self) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(FileJournal::open(self.mount(), Tuning::MEMORY.file_bytes)?))
+    }
+
+    fn read_journal(&self) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(FileJournal::open_read_only(self.mount())?))
+    }
+
+    fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
+        if empty {
+            self.pages.clear();
+        }
+        Ok(Arc::new(self.pages.clone()))
     }
 }
 
@@ -209,15 +233,21 @@ impl Mount {
     ) -> io::Result<T> {
         fn count_down(slot: &mut Option<(u64, Fault)>) -> Option<Fault> {
             let (skip, fault) = slot.take()?;
-            *slot = skip.checked_sub(1).map(|skip| (skip, fault));
-            slot.is_none().then_some(fault)
+            if skip == 0 {
+                return Some(fault);
+            }
+            *slot = Some((skip - 1, fault));
+            None
         }
         let mut state = self.state()?;
         state.operations += 1;
         let append_fault = if is_append { count_down(&mut state.append_fault) } else { None };
         let fault = count_down(&mut state.operation_fault).or(append_fault);
         let result = apply(&mut state, fault);
-        fault.map_or(result, |fault| Err(io::Error::other(format!("injected fault: {fault:?}"))))
+        match fault {
+            Some(fault) => Err(io::Error::other(format!("injected fault: {fault:?}"))),
+            None => result,
+        }
     }
 
     /// A change that happens whole or not at all.
@@ -255,7 +285,7 @@ impl Disk for Mount {
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
         self.atomic(|state| {
-            state.names.insert(name.into(), Shared::default());
+            state.names.insert(name.into(), Inode::default());
             Some(())
         })?;
         self.open(name, true)
@@ -283,7 +313,7 @@ impl Disk for Mount {
 
 struct MemoryFile {
     mount: Mount,
-    content: Shared,
+    content: Inode,
 }
 
 impl DiskFile for MemoryFile {
@@ -297,7 +327,8 @@ impl DiskFile for MemoryFile {
     }
 
     fn write_at(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
-        let (offset, bytes) = (offset as usize, parts.concat());
+        let offset = offset as usize;
+        let bytes = parts.concat();
         self.mount.change(begins_append(&bytes), |state, fault| {
             let mut content = self.content.lock();
             if state.full && offset + bytes.len() > content.bytes.len() {

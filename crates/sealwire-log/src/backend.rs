@@ -1,0 +1,65 @@
+//! What a place must offer to hold a log.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::{LogError, Result};
+use crate::index::PageStore;
+use crate::journal::Journal;
+
+/// A place for a journal and its index. The two need not be on the same medium.
+pub trait Backend: Send + Sync {
+    /// Excludes every other writer (or fails with `Locked`), recovers, and creates what is absent.
+    fn open_journal(&self) -> Result<Arc<dyn Journal>> {
+        Err(LogError::Closed)
+    }
+    /// Changes nothing and excludes nobody. An absent journal reads as an empty one.
+    fn read_journal(&self) -> Result<Arc<dyn Journal>>;
+    /// Called only by the journal's writer. With `empty`, all earlier pages are discarded.
+    fn open_pages(&self, _empty: bool) -> Result<Arc<dyn PageStore>> {
+        Err(LogError::Closed)
+    }
+    /// For a standby, which asks again and again: whether opening would meet `ActiveElsewhere`.
+    fn is_active_elsewhere(&self) -> Result<bool> {
+        Ok(false)
+    }
+    /// What a move has left here.
+    fn mark(&self) -> Result<Option<Mark>> {
+        Ok(None)
+    }
+    /// Called only by the journal's writer. It is durable when it returns.
+    fn set_mark(&self, _mark: Option<Mark>) -> Result<()> {
+        Err(LogError::Closed)
+    }
+    /// Removes the journal and the index. Called only by the writer, which then writes no more.
+    fn clear(&self) -> Result<()> {
+        Err(LogError::Closed)
+    }
+}
+
+/// Keeps nodes and readers out of a place. The number ties the two ends of one move together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// A copy that is not the log yet.
+    Arriving(u64),
+    /// The log is at the move's other end, whole and verified.
+    Left(u64),
+}
+
+impl Mark {
+    /// What cannot be read still keeps everyone out.
+    pub(crate) fn parse(text: &str) -> Self {
+        let (word, number) = text.trim().split_once(' ').unwrap_or_default();
+        let number = number.parse().unwrap_or(0);
+        if word == "arriving" { Self::Arriving(number) } else { Self::Left(number) }
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Arriving(number) => write!(f, "arriving {number}"),
+            Self::Left(number) => write!(f, "left {number}"),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A log in a directory: `journal/`, `sled/` and, after a move, its mark.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sealwire_os::files::sync_directory;
+
+use crate::backend::{Backend, Mark};
+use crate::disk::{Directory, Disk};
+use crate::error::{At, Result};
+use crate::index::{PageStore, SledPages};
+use crate::journal::{FileJournal, Journal};
+use crate::tuning::Tuning;
+
+/// The file in a log's directory that holds its [`Mark`].
+const MARK: &str = "moved";
+
+pub(crate) struct LogDirectory(pub PathBuf);
+
+impl LogDirectory {
+    pub(crate) fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(Directory(self.0.join("journal")))
+    }
+
+    fn write_mark(&self, mark: Option<Mark>) -> io::Result<()> {
+        let directory = Directory(self.0.clone());
+        if let Some(mark) = mark {
+            let partial = format!("{MARK}.partial");
+            let file = directory.create(&partial)?;
+            file.write_at(0, &[mark.to_string().as_bytes()])?;
+            file.sync()?;
+            directory.rename(&partial, MARK)?;
+        } else {
+            unless_absent(directory.remove(MARK))?;
+        }
+        directory.sync()
+    }
+
+    fn remove_log(&self) -> io::Result<()> {
+        let old = self.0.join("journal.old");
+        unless_absent(fs::remove_dir_all(self.0.join("sled")))?;
+        unless_absent(fs::remove_dir_all(&old))?;
+        // At once, since a journal that lacks some files cannot be opened to finish this.
+        fs::rename(self.0.join("journal"), &old)?;
+        sync_directory(&self.0)?;
+        unless_absent(fs::remove_dir_all(&old))?;
+        Ok(())
+    }
+}
+
+impl Backend for LogDirectory {
+    fn open_journal(&self) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(FileJournal::open(self.disk(), Tuning::DISK.file_bytes)?))
+    }
+
+    fn read_journal(&self) -> Result<Arc<dyn Journal>> {
+        Ok(Arc::new(FileJournal::open_read_only(self.disk())?))
+    }
+
+    fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
+        Ok(Arc::new(SledPages::open(&self.0.join("sled"), empty)?))
+    }
+
+    fn mark(&self) -> Result<Option<Mark>> {
+        let path = self.0.join(MARK);
+        Ok(unless_absent(fs::read_to_string(&path)).at(&path)?.as_deref().map(Mark::parse))
+    }
+
+    fn set_mark(&self, mark: Option<Mark>) -> Result<()> {
+        self.write_mark(mark).at(&self.0)
+    }
+
+    fn clear(&self) -> Result<()> {
+        self.remove_log().at(&self.0)
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
