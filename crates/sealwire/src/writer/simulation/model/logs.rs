@@ -10,7 +10,7 @@ use sealwire_proto::grant::Link;
 use sealwire_proto::history::History;
 use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Code, Digest, Ending, Identity, Outcome, Position, Time};
+use sealwire_proto::{Code, Digest, Ending, Identity, Outcome, Position, TaskId, Time};
 
 use super::{Model, ends};
 use crate::writer::simulation::grants::Authority;
@@ -32,7 +32,7 @@ struct Tab<'a> {
     revocations: Vec<Revoked>,
     expired: BTreeSet<Digest>,
     /// The last number of each sender's run in each task.
-    numbers: BTreeMap<([u8; 16], uuid::Uuid), u64>,
+    numbers: BTreeMap<([u8; 16], TaskId), u64>,
 }
 
 struct Admission {
@@ -197,8 +197,7 @@ impl Tab<'_> {
             let is_deserved = has_disasters || (is_revoked && verdict.code == Code::Revoked);
             return assert!(is_deserved, "{verdict:?} on {message:?}");
         }
-        let last =
-            self.numbers.insert((route.lane.run, message.scope.task.uuid), message.sequence());
+        let last = self.numbers.insert((route.lane.run, message.scope.task), message.sequence());
         assert!(
             last < Some(message.sequence()) || has_disasters,
             "a task's requests came out of order"
