@@ -200,13 +200,16 @@ impl World {
 
     fn call(&mut self, authority: Authority, grant: Grant, to: usize) -> Call {
         let wants_reply = self.pick(3) > 0;
+        // Callbacks are in the plain task, and slots are lent only within a task. So two full members
+        // that both called back from another would wait for each other until a deadline.
+        let may_call_back = wants_reply && (authority != Authority::Revocable || to == BANK);
         self.work.orders += 1;
         let order = Order {
             id: self.work.orders,
             authority,
             amount: self.pick(6) as u64,
             parts: if wants_reply { self.pick(5).saturating_sub(2) as u64 } else { 0 },
-            calls_back: wants_reply && self.pick(5) == 0,
+            calls_back: may_call_back && self.pick(5) == 0,
             padding: " ".repeat(if self.pick(150) == 0 { LARGE_PAYLOAD_BYTES } else { 0 }),
         };
         Call {
