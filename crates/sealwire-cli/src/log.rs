@@ -51,12 +51,22 @@ pub enum Log {
         json: bool,
     },
     Move(moving::Move),
-    /// Go on under a new log id, after the directory was restored or cloned
+    /// Go on after the directory was restored, cloned or moved
     ///
-    /// Nothing that was open is run or resent, revocations stay, and counted grants from before are
-    /// refused as `log_reset`.
-    #[command(after_help = "Example:\n  sealwire -d tools log recover")]
+    /// A restored log gets a new id, and nothing that was open is run or resent. It may have lost
+    /// revocations, so all grants from before are refused as `log_reset`.
+    #[command(after_help = "\
+Examples:
+  sealwire -d tools log recover
+  sealwire -d tools log recover --moved")]
     Recover {
+        /// This copy has all that the original logged, and the original will never run again. The
+        /// log's id, its grants and its open work stay
+        #[arg(long)]
+        moved: bool,
+        /// Honour older grants unless they are counted, even those whose revocation was lost
+        #[arg(long)]
+        keep_grants: bool,
         /// Print a JSON object
         #[arg(long)]
         json: bool,
@@ -103,12 +113,20 @@ impl Log {
                 ))
             }
             Self::Move(command) => command.run(&directory).await,
-            Self::Recover { json } => {
-                let log = control::ask(&directory, Recover).await?;
+            Self::Recover { moved, keep_grants, json } => {
+                let restored = Recover::Restored { keeps_grants: keep_grants };
+                let log =
+                    control::ask(&directory, if moved { Recover::Moved } else { restored }).await?;
                 if json {
                     return output::json([json!({ "log": log.to_string() })]);
                 }
-                output::line(format_args!("recovered; the log's id is now {log}"))
+                if moved {
+                    return output::line(format_args!("moved; the log's id is still {log}"));
+                }
+                let refused = if keep_grants { "counted grants" } else { "grants" };
+                output::line(format_args!(
+                    "recovered; {refused} from before are refused, and the log's id is now {log}"
+                ))
             }
             Self::Interrupted { json } => {
                 let (direction, outcome) = (Some(Direction::In), Some(Outcome::Interrupted));

@@ -28,11 +28,15 @@ impl Status {
         }
         let remedy = match status.state {
             State::RolledBack => "; make sure that no other copy runs, then run `log recover`",
+            State::Copied => "; run `log recover --moved` if it was moved, or else `log recover`",
             _ => "",
         };
+        let names = setting.explainer()?.names;
+        let awaited: Vec<_> = status.awaited_witnesses.iter().map(|it| names.name(it)).collect();
         let fields = [
             ("identity", Some(status.identity.to_string())),
             ("state", Some(format!("{}{remedy}", status.state))),
+            ("waits for", (!awaited.is_empty()).then(|| awaited.join(", "))),
             ("listens", status.address.map(|address| address.to_string())),
             ("monitor", status.monitor.map(|address| format!("http://{address}/metrics"))),
             ("log", Some(format!("{}, {} entries", status.log, status.entries))),

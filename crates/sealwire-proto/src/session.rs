@@ -1,31 +1,37 @@
 //! What two nodes say besides bursts. A session carries envelopes one way over one connection.
 
-use crate::extension::{Extensions, Skipped};
+use crate::cbor::{Malformed, Wire};
+use crate::extension::{Extension, Extensions, Present, Skipped};
 use crate::receipt::Receipt;
 use crate::revocation::Revoked;
-use crate::{Head, TaskId, Verdict, Version, wire_enum, wire_extensible};
+use crate::{Head, TaskId, Verdict, Version, wire_enum, wire_extensible, wire_struct};
 
 /// What this release does beyond version 1. A receiver passes over names that it does not know.
 const FEATURES: [&str; 2] = ["count-names", "notices"];
 
-/// The sender's only words on the session's own stream.
+/// The number of the extension that is a [`Witnessed`] answer.
+const WITNESSED: u64 = 0;
+
+/// The sender's first words on the session's own stream.
 #[derive(Clone, Debug)]
 pub struct Hello {
     pub version: Version,
     /// The last of the receiver's heads that the sender holds.
     pub held: Option<Head>,
     pub features: Option<Vec<String>>,
+    /// The sender names the receiver as its witness, and its own heads follow on this stream.
+    pub wants_witness: Option<Present>,
     pub unknown: Extensions,
 }
-wire_extensible!(Hello { version, held } and { 0 => features } where Hello::check);
+wire_extensible!(Hello { version, held } and { 0 => features, 2 => wants_witness } where Hello::check);
 
 impl Hello {
     pub fn new(held: Option<Head>) -> Self {
         let features = Some(FEATURES.map(String::from).into());
-        Self { version: Version, held, features, unknown: Extensions::NONE }
+        Self { version: Version, held, features, wants_witness: None, unknown: Extensions::NONE }
     }
 
-    fn check(&self) -> Result<(), crate::cbor::Malformed> {
+    fn check(&self) -> Result<(), Malformed> {
         if self.unknown.has_critical() { Err(crate::UNSUPPORTED_VERSION) } else { Ok(()) }
     }
 }
@@ -54,3 +60,28 @@ wire_enum!(Answer {
     5 => PassedOn(revoked),
     6 => Skipped(extension),
 });
+
+/// A witness's answer to `hello`, and to each head that follows it.
+#[derive(Clone, Debug)]
+pub struct Witnessed {
+    /// The last of the sender's heads that it was offered, and the last from a receipt.
+    pub heads: Vec<Head>,
+    /// Otherwise the sender is a stranger to it, and it forgets what it was offered when it restarts.
+    pub is_logged: bool,
+}
+wire_struct!(Witnessed { heads, is_logged } where Witnessed::check);
+
+impl Witnessed {
+    pub fn to_answer(&self) -> Answer {
+        Answer::Skipped(Skipped(Extension { number: WITNESSED, value: self.encode().into() }))
+    }
+
+    /// `None` for any other extension.
+    pub fn from_extension(extension: &Extension) -> Result<Option<Self>, Malformed> {
+        (extension.number == WITNESSED).then(|| Self::decode(&extension.value)).transpose()
+    }
+
+    fn check(&self) -> Result<(), Malformed> {
+        if self.heads.len() > 2 { Err(Malformed("a witness shows too many heads")) } else { Ok(()) }
+    }
+}

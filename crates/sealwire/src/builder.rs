@@ -11,6 +11,8 @@ use sealwire_proto::{Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::clock::Clock;
+use crate::config::LoggedTrust;
+use crate::control::Recover;
 use crate::issuer::spool::Spool;
 use crate::limits::{HANDLERS_AT_ONCE, task_share};
 use crate::meters::Meters;
@@ -21,7 +23,7 @@ use crate::node::Core;
 use crate::revocation::record::{keep_logging_issued, keep_passing_on};
 use crate::runtime::{bind, blocking};
 use crate::writer::queue::Queue;
-use crate::writer::{Service, Setup, Writer, thread};
+use crate::writer::{Service, Setup, Witnessing, Writer, thread};
 use crate::{
     Aliases, Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
 };
@@ -42,6 +44,8 @@ pub struct NodeBuilder {
     pub(crate) fabric: Fabric,
     pub(crate) key: Option<Keypair>,
     may_begin_log: bool,
+    /// What the operator says of a directory that may be a copy.
+    pub(crate) recovery: Option<Recover>,
     pub(crate) serves: bool,
     /// Whether it lives for one command, which has taken its turn at the directory already.
     pub(crate) is_command: bool,
@@ -51,6 +55,7 @@ pub struct NodeBuilder {
     peers: Aliases,
     /// Each root as it was named, since its alias may be in `sealwire.toml`.
     trust: Vec<(String, Pattern)>,
+    witnesses: Vec<String>,
     handlers: Vec<(Pattern, Handler)>,
     handlers_at_once: usize,
     handlers_per_task: Option<usize>,
@@ -77,6 +82,7 @@ impl NodeBuilder {
             fabric: udp(),
             key: None,
             may_begin_log: false,
+            recovery: None,
             serves: true,
             is_command: false,
             listen: None,
@@ -84,6 +90,7 @@ impl NodeBuilder {
             current_trace: None,
             peers: Aliases::default(),
             trust: Vec::new(),
+            witnesses: Vec::new(),
             handlers: built_in.collect(),
             handlers_at_once: HANDLERS_AT_ONCE,
             handlers_per_task: None,
@@ -120,6 +127,14 @@ impl NodeBuilder {
     /// Trusts `root` to grant what `pattern` covers.
     pub fn trust(self, root: impl ToPeer, pattern: &str) -> Self {
         self.set(|node| Ok(node.trust.push((root.to_text(), pattern.trim().parse()?))))
+    }
+
+    /// Has `peer` hold this node's latest head, so that a snapshot of its whole disk is noticed. After
+    /// each start the node serves no request until all its witnesses have answered. A witness keeps
+    /// the head through its own restarts only if it knows this node, as by a name in its settings.
+    pub fn witness(mut self, peer: impl ToPeer) -> Self {
+        self.witnesses.push(peer.to_text());
+        self
     }
 
     /// Gives a peer a name for this run.
@@ -206,6 +221,8 @@ impl NodeBuilder {
         for (root, pattern) in &self.trust {
             file.trust.push((file.peers.resolve(root)?.identity(), pattern.clone()));
         }
+        file.witnesses.extend(self.witnesses.iter().cloned());
+        file.resolve_witnesses()?;
         Ok(Config { listen: self.listen.clone().or(file.listen), ..file })
     }
 
@@ -234,8 +251,16 @@ impl NodeBuilder {
         };
         let (key, log, ledger) = self.open_log(&mut tenancy, give_up).await?;
         // The settings may have changed while it stood by.
-        let file = self.read_file()?;
+        let mut file = self.read_file()?;
+        let written = file.clone();
+        if self.serves {
+            LoggedTrust::of(&ledger).correct_and_warn(&mut file);
+        }
         let config = self.overlay(file.clone())?;
+        let witnesses = config.resolve_witnesses()?;
+        if witnesses.iter().any(|witness| witness.identity() == key.identity()) {
+            return Err(Error::Invalid("a node cannot be its own witness; name another".into()));
+        }
 
         let queue = Arc::new(Queue::default());
         self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
@@ -271,14 +296,26 @@ impl NodeBuilder {
             sessions,
             forwards,
             is_draining: false,
+            stamp: self.stamp()?,
+            witnesses,
+            witnessing: Witnessing::default(),
             dispatchers,
         };
         let (starting, writer_queue) = (config.clone(), queue.clone());
+        let directory = self.directory.clone().filter(|_| self.serves);
         let writer = blocking(move || {
             let writer = Writer::start(setup, log, ledger, Some(&starting))?;
-            thread::spawn(writer, writer_queue).map_err(Error::io("start the writer's thread"))
+            let logged = LoggedTrust::of(writer.ledger());
+            if let Some(directory) = directory.filter(|_| !logged.is_known_to(&written)) {
+                directory.correct_config(&logged);
+            }
+            let thread = thread::spawn(writer, writer_queue);
+            Ok((thread.map_err(Error::io("start the writer's thread"))?, logged))
         });
-        let writer = writer.await.inspect_err(|_| network.close())?;
+        let (writer, logged) = writer.await.inspect_err(|_| network.close())?;
+        if self.serves {
+            logged.correct(&mut file);
+        }
 
         let handlers: Arc<PatternMap<Handler>> = Arc::new(self.handlers.iter().cloned().collect());
         let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));

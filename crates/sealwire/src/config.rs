@@ -1,18 +1,30 @@
 //! `sealwire.toml`: where a node listens, its peers' names, and whom it trusts.
 
+mod removals;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sealwire_proto::{Identity, ParseError, Pattern};
+use sealwire_proto::{Identity, ParseError, Pattern, Time};
 use serde::Deserialize;
 use toml_edit::{Array, DocumentMut, Item, value};
 
 use crate::peer::check_address;
 use crate::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
+pub(crate) use removals::LoggedTrust;
 
-const SETTINGS: [&str; 7] =
-    ["listen", "monitor", "peers", "postgres", "retention", "trust", "version"];
+const SETTINGS: [&str; 9] = [
+    "listen",
+    "monitor",
+    "peers",
+    "postgres",
+    "retention",
+    "trust",
+    "trust_as_of",
+    "version",
+    "witnesses",
+];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +42,11 @@ pub struct Config {
     pub trust: Vec<(Identity, Pattern)>,
     /// How long a serving node keeps payloads. With none, it keeps them for ever.
     pub retention: Option<Duration>,
+    /// The last logged removal of trust that these settings know of. The node writes it. A root that
+    /// lost trust later gets no more from them than the log gives it.
+    pub trust_as_of: Option<Time>,
+    /// Aliases or peers. See [`NodeBuilder::witness`](crate::NodeBuilder::witness).
+    pub witnesses: Vec<String>,
 }
 
 /// The format of the whole directory. It is read first, since a later one may change the rest.
@@ -45,6 +62,8 @@ struct Written {
     monitor: Option<String>,
     postgres: Option<String>,
     retention: Option<String>,
+    trust_as_of: Option<String>,
+    witnesses: Vec<String>,
     peers: BTreeMap<String, String>,
     trust: BTreeMap<String, Patterns>,
     #[serde(flatten)]
@@ -85,10 +104,14 @@ impl Config {
         let retention =
             written.retention.as_deref().map(|age| parse_span(check_age(age)?)).transpose();
         config.retention = retention.map_err(|error| ParseError(format!("retention: {error}")))?;
+        let as_of = written.trust_as_of.map(|time| time.trim().parse::<Time>()).transpose();
+        config.trust_as_of = as_of.map_err(|error| ParseError(format!("trust_as_of: {error}")))?;
         let is_misplaced =
             |name: &&str| written.peers.contains_key(*name) || written.trust.contains_key(*name);
         if let Some(name) =
-            ["listen", "monitor", "postgres", "retention"].into_iter().find(is_misplaced)
+            ["listen", "monitor", "postgres", "retention", "trust_as_of", "witnesses"]
+                .into_iter()
+                .find(is_misplaced)
         {
             return Err(ParseError(format!("{name:?} belongs above the first [section]")));
         }
@@ -116,7 +139,14 @@ impl Config {
                 config.trust.push((root, pattern.trim().parse()?));
             }
         }
+        config.witnesses = written.witnesses;
+        config.resolve_witnesses()?;
         Ok(config)
+    }
+
+    pub(crate) fn resolve_witnesses(&self) -> Result<Vec<Peer>, ParseError> {
+        let peers = self.witnesses.iter().map(|witness| self.peers.resolve(witness.trim()));
+        peers.collect::<Result<_, _>>().map_err(|error| ParseError(format!("witnesses: {error}")))
     }
 
     /// Sets where the node listens, from its next start.
@@ -144,6 +174,13 @@ impl Config {
                 _ => crate::text::span(age),
             };
             document["retention"] = self.retention.map(spelt).map_or(Item::None, value);
+        }
+        if self.trust_as_of != old.trust_as_of {
+            let time = self.trust_as_of.map(|time| time.to_string());
+            document["trust_as_of"] = time.map_or(Item::None, value);
+        }
+        if self.witnesses != old.witnesses {
+            document["witnesses"] = value(Array::from_iter(&self.witnesses));
         }
         if let Some(peers) = section(document, "peers") {
             let is_kept =

@@ -3,6 +3,7 @@
 mod git;
 mod kept;
 mod location;
+pub(crate) mod stamp;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -17,9 +18,11 @@ use sealwire_log::{Log, Storage};
 use sealwire_proto::Keypair;
 
 use crate::clock::Clock;
+use crate::config::LoggedTrust;
+use crate::control::{self, Recover};
 use crate::issuer::spool::Spool;
 use crate::writer::begin_log;
-use crate::{Config, Error, Issuer, NodeBuilder, PostgresUrl, Result};
+use crate::{Config, Error, Issuer, LogId, NodeBuilder, PostgresUrl, Result};
 
 const KEY: &str = "key.pem";
 const CONFIG: &str = "sealwire.toml";
@@ -132,10 +135,15 @@ impl Directory {
         let key = self.read_key(&unborn)?;
         let storage = chosen.cloned().map_or_else(|| self.storage_of(Some(key.identity())), Ok)?;
         let (mut log, ledger) = Log::open(storage)?;
-        let begin = || begin_log(&mut log, None, key.identity(), true, Clock::system().now());
+        let begin = || begin_log(&mut log, key.identity(), true, Clock::system().now());
         let ledger = ledger.map_or_else(begin, Ok)?;
         let root = log.root(ledger.size()).map_err(sealwire_log::LogError::from)?;
         log.keep_head(&crate::Head::sign(&key, ledger.log(), ledger.size(), root))?;
+        if chosen.is_none()
+            && let Some(stamp) = self.stamp_if_in_files()?
+        {
+            stamp.renew(&log)?;
+        }
         log.close(&ledger)?;
         self.rename(&unborn, KEY)?;
         Ok(key)
@@ -205,6 +213,22 @@ impl Directory {
         Ok(config)
     }
 
+    /// Writes into `sealwire.toml` what the log has taken back. If that fails, the log still wins.
+    pub(crate) fn correct_config(&self, logged: &LoggedTrust) {
+        // A file that something else manages would stop following it if it were replaced.
+        let metadata = self.path.join(CONFIG).symlink_metadata();
+        if metadata.is_ok_and(|it| it.is_symlink() || it.permissions().readonly()) {
+            return;
+        }
+        let corrected = self.configure(|config| {
+            logged.correct(config);
+            Ok(())
+        });
+        if let Err(error) = corrected {
+            tracing::info!(%error, "the settings do not show the last removal of trust");
+        }
+    }
+
     fn changed_config(
         &self,
         change: impl FnOnce(&mut Config) -> Result<()>,
@@ -244,6 +268,24 @@ impl Directory {
 
         key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
         Ok(entries)
+    }
+
+    /// Says that this directory was restored or cloned, whether or not its node runs. Returns the
+    /// log's new id. See [`Node::recover`](crate::Node::recover).
+    pub async fn recover(&self) -> Result<LogId> {
+        Ok(control::ask(self, Recover::Restored { keeps_grants: false }).await?)
+    }
+
+    /// Like [`recover`](Self::recover), but older grants hold. See
+    /// [`Node::recover_keeping_grants`](crate::Node::recover_keeping_grants).
+    pub async fn recover_keeping_grants(&self) -> Result<LogId> {
+        Ok(control::ask(self, Recover::Restored { keeps_grants: true }).await?)
+    }
+
+    /// Says that this copy has all that the original ever logged, and that the original will never
+    /// run again. Returns the log's id, which stays.
+    pub async fn confirm_moved(&self) -> Result<LogId> {
+        Ok(control::ask(self, Recover::Moved).await?)
     }
 
     pub(crate) fn create(&self) -> Result<()> {

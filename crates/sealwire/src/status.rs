@@ -32,6 +32,10 @@ words!(
     6 => Stalled "stalled",
     /// It has shut down, or no node runs in the directory.
     7 => Stopped "stopped",
+    /// It serves no request until its witnesses have shown the heads that they hold.
+    8 => AwaitingWitnesses "awaiting_witnesses",
+    /// Its directory is a copy, and no node starts there until told whether it was moved or restored.
+    9 => Copied "copied",
 });
 
 impl State {
@@ -49,6 +53,8 @@ pub struct Status {
     pub identity: Identity,
     /// What it is doing.
     pub state: State,
+    /// The witnesses that it waits for before it serves.
+    pub awaited_witnesses: Vec<Identity>,
     /// Where it listens for peers.
     pub address: Option<SocketAddr>,
     /// Where it answers HTTP for metrics, health and readiness.
@@ -99,6 +105,8 @@ pub struct PeerStatus {
     pub clock_ahead_seconds: Option<f64>,
     /// The size of the last head of its log that this node holds.
     pub head_size: Option<u64>,
+    /// For a witness that has answered, the size of the last head of this node's log that it holds.
+    pub witnessed_size: Option<u64>,
     /// The part of the backlog that is from it or for it.
     pub backlog: Backlog,
     /// Why it cannot be reached, while this node tries to. It may quote the peer.
@@ -123,6 +131,7 @@ impl PeerStatus {
             round_trip_seconds: None,
             clock_ahead_seconds: None,
             head_size: None,
+            witnessed_size: None,
             backlog: Backlog::default(),
             trouble: None,
         }
@@ -161,6 +170,7 @@ impl Status {
         Self {
             identity: ledger.identity(),
             state: ledger.rolled_back().map_or(State::Stopped, |_| State::RolledBack),
+            awaited_witnesses: Vec::new(),
             address: None,
             monitor: None,
             log: ledger.log(),

@@ -78,7 +78,7 @@ impl Swarm {
         let storage = Storage::memory(disk.clone());
         let (mut log, _) = Log::open(storage.clone()).expect("an empty disk opens");
         let ledger =
-            begin_log(&mut log, None, key.identity(), true, self.now()).expect("a new disk works");
+            begin_log(&mut log, key.identity(), true, self.now()).expect("a new disk works");
         log.close(&ledger).expect("a new disk works");
 
         let mut disks = self.disks.lock();

@@ -21,6 +21,8 @@ pub mod thread;
 mod upkeep;
 mod waiting;
 mod watching;
+mod witnesses;
+mod witnessing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,13 +33,14 @@ use sealwire_proto::ledger::{Effect, Ledger};
 use sealwire_proto::limits::RULES;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, Keypair, LogId, Time};
+use sealwire_proto::{Identity, Keypair, Pattern, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::clock::{Clock, Reading};
+use crate::directory::stamp::Stamp;
 use crate::limits::{CLOCK_STEP, RIDE_ALONG, SWEEP_INTERVAL};
 use crate::meters::Meters;
-use crate::{Aliases, Config};
+use crate::{Aliases, Config, Peer};
 use answering::Answering;
 use command::{Command, Job, Manner, SessionRequest};
 use links::Links;
@@ -46,6 +49,8 @@ use serving::Serving;
 use upkeep::Upkeep;
 use waiting::Waiting;
 pub use waiting::buffer_cost;
+use witnesses::{Witnesses, new_log_id};
+pub use witnessing::Witnessing;
 
 pub type Result<T = ()> = std::result::Result<T, LogError>;
 
@@ -63,6 +68,9 @@ pub struct Setup {
     pub forwards: UnboundedSender<Revoked>,
     /// Kept here, so that a shutdown outlasts the writer that it began with.
     pub is_draining: bool,
+    pub stamp: Option<Stamp>,
+    pub witnesses: Vec<Peer>,
+    pub witnessing: Witnessing,
     /// Each starts its jobs in order. A task keeps to one.
     /// Tasks are spread over all but the last, which takes the jobs of inline handlers.
     pub dispatchers: Vec<UnboundedSender<Vec<Job>>>,
@@ -100,35 +108,38 @@ pub struct Writer {
     answering: Answering,
     askers: Askers,
     upkeep: Upkeep,
+    witnesses: Witnesses,
 }
 
-/// Begins a log, or a new id on one that was restored. `with_key`: the identity never had another.
-pub fn begin_log(
-    log: &mut Log,
-    ledger: Option<Ledger>,
-    identity: Identity,
-    with_key: bool,
-    now: Time,
-) -> Result<Ledger> {
-    let born = Event::Born { identity, log: LogId(rand::random()), with_key };
-    let born = Arc::new(Entry::new(now, born));
+/// Begins an empty log. `with_key`: the identity never had another.
+pub fn begin_log(log: &mut Log, identity: Identity, with_key: bool, now: Time) -> Result<Ledger> {
+    let born = Arc::new(Entry::new(now, Event::Born { identity, log: new_log_id(now), with_key }));
     log.push(born.clone());
-    let ledger = match ledger {
-        Some(mut ledger) => {
-            let restored = Arc::new(Entry::new(now, Event::Restored { keeps_grants: false }));
-            log.push(restored.clone());
-            ledger.replay(&born);
-            ledger.replay(&restored);
-            ledger
-        }
-        None => Ledger::new(&born)?,
-    };
-    // A crash before the mark is cleared only means one more new id.
+    let ledger = Ledger::new(&born)?;
     log.commit(&ledger)?;
+    Ok(ledger)
+}
+
+/// Gives a new id to a restored log that has no writer yet.
+pub fn recover_log(log: &mut Log, ledger: &mut Ledger, keeps_grants: bool, now: Time) -> Result {
+    for event in recovery(ledger.identity(), keeps_grants, now) {
+        let entry = Arc::new(Entry::new(now, event));
+        ledger.replay(&entry);
+        log.push(entry);
+    }
+    // A crash before the mark is cleared only means one more new id.
+    log.commit(ledger)?;
     if log.is_backup() {
         log.clear_backup_mark()?;
     }
-    Ok(ledger)
+    Ok(())
+}
+
+fn recovery(identity: Identity, keeps_grants: bool, now: Time) -> [Event; 2] {
+    [
+        Event::Born { identity, log: new_log_id(now), with_key: false },
+        Event::Restored { keeps_grants },
+    ]
 }
 
 impl Writer {
@@ -142,6 +153,7 @@ impl Writer {
             answering: Answering::new(reading.wall),
             askers: Askers::default(),
             upkeep: Upkeep::default(),
+            witnesses: Witnesses::default(),
             now: ledger.time(),
             last_reading: Reading { wall: ledger.time(), ..reading },
             must_commit: false,
@@ -171,8 +183,9 @@ impl Writer {
             Some(config) => writer.configure(config)?,
             None => {}
         }
+        writer.start_witnesses();
         writer.sweep()?;
-        if writer.is_serving() {
+        if writer.setup.service.is_some() && !writer.is_halted() {
             writer.schedule_from(0)?;
             writer.resume_links()?;
         }
@@ -188,7 +201,14 @@ impl Writer {
         self.set_roots(config.trust.clone())
     }
 
+    /// Logs trust that the settings gave and that was never applied, so that its removal is logged
+    /// too. [`configure`](Self::configure) must follow in the same command.
+    pub fn log_unapplied_trust(&mut self, removed: Vec<(Identity, Pattern)>) -> Result {
+        self.set_roots([self.ledger.policy().roots(), removed].concat())
+    }
+
     fn address_all(&mut self, peers: &Aliases) {
+        self.setup.witnessing.named = peers.iter().map(|(_, peer)| peer.identity()).collect();
         peers.iter().for_each(|(_, peer)| self.address(peer.identity(), peer.addresses()));
     }
 
@@ -197,12 +217,9 @@ impl Writer {
         self.seal_all();
         self.refund()?;
         self.halt();
-        self.record(Event::Born {
-            identity: self.ledger.identity(),
-            log: LogId(rand::random()),
-            with_key: false,
-        });
-        self.record(Event::Restored { keeps_grants });
+        for event in recovery(self.ledger.identity(), keeps_grants, self.now) {
+            self.record(event);
+        }
         self.is_spent = true;
         Ok(())
     }
@@ -224,7 +241,9 @@ impl Writer {
     }
 
     fn is_serving(&self) -> bool {
-        self.setup.service.is_some() && !self.is_halted()
+        self.setup.service.is_some()
+            && !self.is_halted()
+            && self.witnesses.awaited().next().is_none()
     }
 
     /// Handles all that is waiting, and commits once. After an error the writer must be dropped.
@@ -237,7 +256,11 @@ impl Writer {
         for command in commands {
             self.handle(command)?;
         }
+        if self.setup.service.is_none() {
+            self.uninformed_witnesses().into_iter().for_each(|witness| self.pin(witness));
+        }
         self.flush()?;
+        self.keep_up_witnesses()?;
         self.keep_up()
     }
 
@@ -245,7 +268,7 @@ impl Writer {
     pub fn patience(&self) -> Option<Duration> {
         let commit = self.uncommitted_since.map_or(Time::NEVER, |since| since + RIDE_ALONG);
         let wake = commit.min(self.next_sweep).min(self.upkeep.next_wake());
-        let wake = wake.min(self.links.held_until);
+        let wake = wake.min(self.links.held_until).min(self.witnesses.next_wake());
         (wake != Time::NEVER).then(|| wake.since(self.setup.clock.now()))
     }
 
@@ -270,6 +293,7 @@ impl Writer {
             !matches!(entry.event(), Event::Receipted { .. } | Event::Finished { .. });
         self.ledger.apply(&entry);
         self.setup.meters.note(&entry);
+        self.note_news(entry.event());
         self.log.push(entry);
         self.uncommitted_since.get_or_insert(self.now);
         self.ledger.size() - 1
@@ -377,6 +401,12 @@ impl Writer {
     pub fn close(mut self) -> Result {
         self.serving.abandon();
         self.summarize_strangers();
+        for witness in self.uninformed_witnesses() {
+            tracing::warn!(
+                %witness,
+                "this witness lacks the last revocation or change of trust until this node next serves"
+            );
+        }
         // What was held for a receipt leaves at the next start.
         self.seal_all();
         self.refund()?;

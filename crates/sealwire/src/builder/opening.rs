@@ -7,9 +7,10 @@ use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Identity, Keypair};
 
 use super::NodeBuilder;
-use crate::control::Tenancy;
+use crate::control::{Recover, Tenancy};
+use crate::directory::stamp::{Provenance, Stamp};
 use crate::runtime::blocking;
-use crate::writer::begin_log;
+use crate::writer::{begin_log, recover_log};
 use crate::{Error, Result};
 
 /// How often a standby looks at the active node's lease.
@@ -86,11 +87,36 @@ impl NodeBuilder {
                 "this log belongs to {owner}, and the key to {own}"
             )));
         }
-        let ledger = match ledger {
-            Some(ledger) if !log.is_backup() => ledger,
-            ledger => begin_log(&mut log, ledger, own, false, self.clock.now())?,
+        let (stamp, now) = (self.stamp()?, self.clock.now());
+        let renew_stamp = |log: &Log| stamp.as_ref().map_or(Ok(()), |stamp| stamp.renew(log));
+        let Some(mut ledger) = ledger else {
+            renew_stamp(&log)?;
+            let ledger = begin_log(&mut log, own, false, now)?;
+            return Ok((log, ledger));
         };
+        if let Some(Recover::Restored { keeps_grants }) = self.recovery {
+            // In this order, so that a crash cannot leave a copy that passes for the original.
+            recover_log(&mut log, &mut ledger, keeps_grants, now)?;
+            renew_stamp(&log)?;
+            return Ok((log, ledger));
+        }
+        if let Some(stamp) = &stamp
+            && stamp.check(&log, &ledger)? == Provenance::Unstamped
+        {
+            stamp.renew(&log)?;
+        }
+        if log.is_backup() {
+            recover_log(&mut log, &mut ledger, false, now)?;
+        }
         Ok((log, ledger))
+    }
+
+    /// `None` unless the log is in the directory's own files.
+    pub(super) fn stamp(&self) -> Result<Option<Stamp>> {
+        match self.directory.as_ref().filter(|_| !self.is_storage_chosen) {
+            Some(directory) => directory.stamp_if_in_files(),
+            None => Ok(None),
+        }
     }
 }
 

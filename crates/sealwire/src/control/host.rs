@@ -6,6 +6,7 @@ use rustix::process::geteuid;
 use sealwire_log::{Log, LogError, Reader, View};
 use sealwire_proto::ledger::Ledger;
 
+use super::Recover;
 use super::server::Server;
 use super::tenancy::{TURN, try_turn};
 use crate::audit::next_erasure;
@@ -19,6 +20,8 @@ use crate::{Directory, Error, Node, Result};
 pub struct Host {
     directory: Directory,
     opened: Opened,
+    /// Whether the log that was opened is a copy, of which nobody has said where it came from.
+    is_copy: bool,
     /// `None` where the node holds it.
     _turn: Option<Lock>,
 }
@@ -34,7 +37,7 @@ enum Opened {
 
 impl Host {
     pub(super) fn of(node: Node, directory: Directory) -> Self {
-        Self { directory, opened: Opened::Node(node, None), _turn: None }
+        Self { directory, opened: Opened::Node(node, None), is_copy: false, _turn: None }
     }
 
     /// `None` while another process has its turn.
@@ -44,6 +47,7 @@ impl Host {
         let host = |turn| Self {
             directory: directory.clone(),
             opened: Opened::Nothing,
+            is_copy: false,
             _turn: Some(turn),
         };
         Ok(try_turn(directory)?.map(host))
@@ -58,14 +62,20 @@ impl Host {
         if let Opened::Node(node, _) = &self.opened { Some(node) } else { None }
     }
 
-    /// The running node, or else one that only calls out. Starting that recovers a backup.
+    /// The running node, or else one that only calls out. Starting that recovers a backup,
+    /// and fails in a copy, whose requests could repeat the original's.
     pub async fn node(&mut self) -> Result<Node> {
         if let Some(node) = self.running() {
             return Ok(node.clone());
         }
+        self.start_node(None).await
+    }
+
+    pub(super) async fn start_node(&mut self, recovery: Option<Recover>) -> Result<Node> {
         self.close().await?;
         let mut builder = self.directory.node().key(self.directory.key()?).without_serving();
         builder.is_command = true;
+        builder.recovery = recovery;
         let node = builder.start().await?;
         // Or a revocation would have to wait for the very call that it is meant to stop.
         let server = Server::start(&self.directory, &node)?;
@@ -82,6 +92,17 @@ impl Host {
             self.open_log().await?;
             self.apply_retention().await?;
         }
+        self.read_as_it_is(read).await
+    }
+
+    /// Like [`read`](Self::read), but it erases nothing first.
+    pub(super) async fn read_as_it_is<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce(&Log, &Ledger) -> Result<T, LogError> + Send + 'static,
+    ) -> Result<T> {
+        if let Opened::Nothing | Opened::Elsewhere(_) = self.opened {
+            self.open_log().await?;
+        }
         match &self.opened {
             Opened::Node(node, _) => {
                 node.queue().ask(|writer| read(writer.log(), writer.ledger())).await
@@ -93,7 +114,12 @@ impl Host {
 
     async fn open_log(&mut self) -> Result<()> {
         let directory = self.directory.clone();
-        self.opened = Opened::Log(Box::new(blocking(move || open_log(&directory)).await?));
+        let (log, ledger) = blocking(move || open_log(&directory)).await?;
+        self.is_copy = match self.directory.stamp_if_in_files()? {
+            Some(stamp) => !log.is_backup() && stamp.inspect(&log, &ledger)?.is_copy(),
+            None => false,
+        };
+        self.opened = Opened::Log(Box::new((log, ledger)));
         Ok(())
     }
 
@@ -130,9 +156,14 @@ impl Host {
         }
     }
 
-    /// Whether [`reader`](Self::reader) found a node on another machine active on the log.
+    /// Whether [`reader`](Self::reader) found that the log is another node's to write: one on another
+    /// machine, or the original of this copy.
     pub fn is_active_elsewhere(&self) -> bool {
-        matches!(self.opened, Opened::Elsewhere(_))
+        self.is_copy || matches!(self.opened, Opened::Elsewhere(_))
+    }
+
+    pub(super) fn is_copy(&self) -> bool {
+        self.is_copy
     }
 
     pub(super) async fn close(&mut self) -> Result<()> {

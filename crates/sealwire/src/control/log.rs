@@ -1,11 +1,13 @@
 //! Commands about the log.
 
-use sealwire_log::{Filter, Reader};
+use sealwire_log::{Filter, Log, Reader};
+use sealwire_proto::ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
+use crate::directory::stamp::Provenance;
 use crate::runtime::blocking;
-use crate::{Outcome, Position, Result};
+use crate::{LogId, Outcome, Position, Result};
 
 /// Large enough that opening the log again for each page costs little beside it.
 const PAGE_BYTES: usize = 8 << 20;
@@ -63,17 +65,48 @@ impl Command for Query {
     }
 }
 
-/// Goes on under a new log id, and yields it. See [`Node::recover`](crate::Node::recover).
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Recover;
+/// Says what happened to a directory, and yields the id that its log goes on under.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Recover {
+    /// See [`Directory::confirm_moved`](crate::Directory::confirm_moved).
+    Moved,
+    /// See [`Node::recover`](crate::Node::recover).
+    Restored { keeps_grants: bool },
+}
 
 impl Command for Recover {
     const NAME: &str = "recover";
-    type Item = sealwire_proto::LogId;
+    type Item = LogId;
 
-    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        output.send(host.node().await?.recover().await?.log).await
+    async fn run(self, host: &mut Host, output: Output<LogId>) -> Result<()> {
+        let log = match (self, host.running()) {
+            (Self::Moved, _) => confirm_moved(host).await?,
+            (Self::Restored { keeps_grants }, Some(node)) => {
+                node.recover_with(keeps_grants).await?.log
+            }
+            (Self::Restored { .. }, None) => host.start_node(Some(self)).await?.head().await?.log,
+        };
+        output.send(log).await
     }
+}
+
+async fn confirm_moved(host: &mut Host) -> Result<LogId> {
+    let directory = host.directory().clone();
+    let stamp = directory.stamp_if_in_files()?;
+    let confirm = move |log: &Log, ledger: &Ledger| {
+        let provenance = stamp.as_ref().map(|stamp| stamp.inspect(log, ledger)).transpose()?;
+        if log.is_backup()
+            || ledger.rolled_back().is_some()
+            || provenance == Some(Provenance::Behind)
+        {
+            return Err(directory.stamp().behind());
+        }
+        if provenance == Some(Provenance::Copied) {
+            directory.stamp().renew(log)?;
+        }
+        Ok(ledger.log())
+    };
+    host.read_as_it_is(move |log, ledger| Ok(confirm(log, ledger))).await?
 }
 
 /// Moves the log to a database, or with none to the directory, and has `sealwire.toml` say so. Yields

@@ -4,6 +4,7 @@ use sealwire_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
+use crate::config::LoggedTrust;
 use crate::runtime::blocking;
 use crate::{Config, ConnectedPeer, Error, Identity, Pattern, Peer, Result};
 
@@ -25,7 +26,9 @@ impl Command for ChangeTrust {
         let node = match (host.node().await, &self) {
             // This is how a standby is set up. A removal would seem to hold where it does not.
             (Err(Error::Log(LogError::ActiveElsewhere)), Self::Add(root, patterns)) => {
+                let logged = logged_trust(host).await?;
                 host.directory().configure(|config| {
+                    logged.correct_and_warn(config);
                     let root = config.peers.resolve(root)?.identity();
                     Ok(config.trust.extend(patterns.iter().map(|it| (root, it.clone()))))
                 })?;
@@ -54,7 +57,8 @@ impl Command for ChangeTrust {
     }
 }
 
-/// Yields each root with a pattern that it may grant: the running node's, or else the settings'.
+/// Yields each root with a pattern that it may grant: the running node's, or else what the settings
+/// would give at its start.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Roots;
 
@@ -65,9 +69,25 @@ impl Command for Roots {
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
         let roots = match host.running().filter(|node| node.core.builder.serves) {
             Some(node) => node.roots().await?,
-            None => host.directory().config()?.trust,
+            None => {
+                let logged = logged_trust(host).await?;
+                let mut config = host.directory().config()?;
+                logged.correct_and_warn(&mut config);
+                config.trust
+            }
         };
         output.send(roots).await
+    }
+}
+
+async fn logged_trust(host: &mut Host) -> Result<LoggedTrust> {
+    match host.read_as_it_is(|_, ledger| Ok(LoggedTrust::of(ledger))).await {
+        Err(Error::Log(LogError::NoLog(_))) => Ok(LoggedTrust::default()),
+        Err(Error::Log(LogError::ActiveElsewhere)) => {
+            let reader = host.reader().await?;
+            blocking(move || LoggedTrust::read(&reader)).await
+        }
+        logged => logged,
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Command, Host, Output};
 use crate::clock::Clock;
 use crate::runtime::blocking;
 use crate::status::clock_reading;
-use crate::{Error, Result, Status};
+use crate::{Error, Result, State, Status};
 
 /// A stopped node's clock differences are from the receipts among this many last entries.
 const RECENT_ENTRIES: u64 = 256;
@@ -50,6 +50,9 @@ impl ShowStatus {
         }
         let mut status =
             host.read(|log, ledger| Ok(Status::of(log, ledger, Clock::system().now()))).await?;
+        if host.is_copy() {
+            status.state = State::Copied;
+        }
         status.name_peers(&host.directory().config()?.peers);
         let reader = host.reader().await?;
         blocking(move || {

@@ -25,6 +25,8 @@ const OWN_FILES: &str = "\
 /log/journal.*/
 /log/sled/
 /log/moved
+/log/stamp/
+/log/stamp.partial/
 /approval-requests/????????????????*
 /issued
 /issued.taken

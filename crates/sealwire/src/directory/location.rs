@@ -1,6 +1,6 @@
 //! Where a directory's log is: in its own files, or in PostgreSQL.
 
-use sealwire_log::{LogError, Storage};
+use sealwire_log::{Log, LogError, Storage};
 
 use super::Directory;
 use crate::{Error, Identity, PostgresUrl, Result};
@@ -70,11 +70,21 @@ impl Directory {
         if from.is_none() && to.is_none() {
             return Err(Error::Invalid(format!("{} has its log in files", self.path.display())));
         }
+        // A copy must not pass for the original by moving. What does not open is left to the move.
+        if from.is_none()
+            && self.has_log_in_files()
+            && let Ok((log, Some(ledger))) = Log::open(self.files())
+        {
+            self.stamp().check(&log, &ledger)?;
+        }
         let source = from.map_or_else(|| Ok(self.files()), |url| self.log_at(&url, None))?;
         // A directory that has its log needs no key to say whose that is.
         let owner = source.head().ok().flatten().map(|head| head.owner);
         let target = to.as_ref().map_or_else(|| Ok(self.files()), |url| self.log_at(url, owner))?;
         let entries = source.move_to(&target, |_, _| ())?;
+        if to.is_none() {
+            self.stamp().renew(&Log::open(target)?.0)?;
+        }
         // A URL that is given from outside is kept out of the file on purpose.
         let kept = to.filter(|to| Some(to) != self.given_postgres.as_ref());
         self.configure(|config| Ok(config.postgres = kept)).map(|_| entries)

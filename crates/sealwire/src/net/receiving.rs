@@ -1,5 +1,6 @@
 //! A session that brings one peer's bursts. Seals are opened here, off the writer's thread.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,8 @@ use crate::seconds;
 use crate::writer::command::{Arrived, Command, Gate, Greeting, Room, SessionId};
 
 const HELLO_BYTES_MAX: usize = 1024;
+/// The least time between two heads that a witness takes from one peer.
+pub const OFFER_GAP: Duration = Duration::from_millis(20);
 /// The least that a frame takes of its stream's room, which bounds how many can be waiting.
 const FRAME_COST_MIN: usize = 16 << 10;
 /// The most that it takes, so that a large one arrives while the one before it is being logged.
@@ -66,7 +69,8 @@ async fn serve(
     id: SessionId,
 ) -> io::Result<()> {
     let (mut answering, mut hello) = connection.accept_bi().await?;
-    let (Hello { held, .. }, _) = frame::read_words(&mut hello, HELLO_BYTES_MAX).await?;
+    let (Hello { held, wants_witness, .. }, _) =
+        frame::read_words(&mut hello, HELLO_BYTES_MAX).await?;
     // Only this node's own signature can show that it was rolled back.
     if held.is_some_and(|held| !held.is_signed_by(&network.identity, &network.verifier)) {
         return Err(io::Error::other("you showed a head that it never signed"));
@@ -92,7 +96,29 @@ async fn serve(
     tokio::select! {
         written = write_answers(&mut answering, &mut unwritten) => written,
         read = session.read_streams() => read,
+        never = witness(network, peer, id, hello), if wants_witness.is_some() => match never {},
     }
+}
+
+/// Shows a peer the heads of its own that this node holds, and takes newer ones one at a time.
+async fn witness(
+    network: &Network,
+    peer: Identity,
+    id: SessionId,
+    mut offers: RecvStream,
+) -> Infallible {
+    let mut offered = None;
+    while network.queue.ask(move |writer| writer.witness(peer, id, offered)).await.is_ok() {
+        if offered.is_some() {
+            sleep(OFFER_GAP).await;
+        }
+        match frame::read_words(&mut offers, HELLO_BYTES_MAX).await {
+            Ok((head, _)) => offered = Some(head),
+            Err(_) => break,
+        }
+    }
+    // The session's last answers are yet to go out.
+    std::future::pending().await
 }
 
 async fn write_answers(

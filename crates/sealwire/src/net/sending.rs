@@ -8,12 +8,15 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use quinn::Connection;
 use sealwire_proto::envelope::Stream;
+use sealwire_proto::extension::{Extension, Present};
 use sealwire_proto::record::Entry;
-use sealwire_proto::session::{Answer, Hello};
+use sealwire_proto::session::{Answer, Hello, Witnessed};
 use sealwire_proto::{Head, Identity};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::receiving::OFFER_GAP;
 use super::{FAREWELL, Network, close, dial, frame};
 use crate::limits::{ANSWER_BYTES_MAX, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES};
 use crate::writer::command::{Command, LinkNews, SessionRequest, Trouble};
@@ -23,8 +26,17 @@ const SILENCE: Duration = Duration::from_millis(500);
 const UNANSWERED_PACKETS: u64 = 3;
 
 pub async fn run(network: Arc<Network>, request: SessionRequest) {
-    let SessionRequest { peer, session, addresses, persists, failures, held, bursts, mut ended } =
-        request;
+    let SessionRequest {
+        peer,
+        session,
+        addresses,
+        persists,
+        failures,
+        held,
+        offers,
+        bursts,
+        mut ended,
+    } = request;
     let tell = |news| network.queue.push(Command::Link(peer, session, news));
     let connection = tokio::select! {
         _ = &mut ended => return,
@@ -44,7 +56,7 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         async { (try_join_all(streams).await, std::future::pending::<Infallible>().await).1 };
     let trouble = tokio::select! {
         biased;
-        Err(trouble) = listen(&network, &connection, peer, held, &tell) => Some(trouble),
+        Err(trouble) = listen(&network, &connection, peer, held, offers, &tell) => Some(trouble),
         _ = &mut ended => None,
         never = pumps => match never {},
         never = replace_if_silent(&network, peer, &addresses, &connection) => match never {},
@@ -137,6 +149,7 @@ async fn listen(
     connection: &Connection,
     peer: Identity,
     held: Option<Head>,
+    offers: Option<watch::Receiver<Option<Head>>>,
     tell: &impl Fn(LinkNews),
 ) -> Result<Infallible, Trouble> {
     let lost = |error: io::Error| match connection.close_reason() {
@@ -148,7 +161,14 @@ async fn listen(
     };
     let (mut hello, mut answers) =
         connection.open_bi().await.map_err(|error| lost(error.into()))?;
-    frame::write_words(&mut hello, &Hello::new(held)).await.map_err(lost)?;
+    let wants_witness = offers.as_ref().map(|_| Present);
+    let greeting = Hello { wants_witness, ..Hello::new(held) };
+    frame::write_words(&mut hello, &greeting).await.map_err(lost)?;
+    // Dropping the set ends the task.
+    let mut offering = tokio::task::JoinSet::new();
+    if let Some(offers) = offers {
+        offering.spawn(offer_heads(hello, offers));
+    }
     let mut queued = 0;
     loop {
         // The writer's queue has no bound of its own, and a peer can answer without end.
@@ -169,7 +189,10 @@ async fn listen(
             Answer::Pause(task) => LinkNews::Pause(task),
             Answer::Resume(task) => LinkNews::Resume(task),
             Answer::PassedOn(revoked) => LinkNews::PassedOn(revoked),
-            Answer::Skipped(_) => continue,
+            Answer::Skipped(skipped) => match read_witnessed(network, &skipped.0)? {
+                Some(answer) => LinkNews::Witnessed(answer),
+                None => continue,
+            },
             Answer::Rejected(verdict) => {
                 return Err(Trouble::lasting(format!("it rejected a burst as {}", verdict.code)));
             }
@@ -177,6 +200,33 @@ async fn listen(
                 return Err(Trouble::lasting(crate::writer::command::PEER_ROLLED_BACK));
             }
         });
+    }
+}
+
+/// A new session begins with the last head again, since its witness may have restarted.
+async fn offer_heads(
+    mut stream: quinn::SendStream,
+    mut offers: watch::Receiver<Option<Head>>,
+) -> io::Result<()> {
+    loop {
+        let head = *offers.borrow_and_update();
+        if let Some(head) = head {
+            frame::write_words(&mut stream, &head).await?;
+            sleep(OFFER_GAP).await;
+        }
+        if offers.changed().await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// Only this node's own signature can show that it was rolled back.
+fn read_witnessed(network: &Network, extension: &Extension) -> Result<Option<Witnessed>, Trouble> {
+    let is_own = |head: &Head| head.is_signed_by(&network.identity, &network.verifier);
+    match Witnessed::from_extension(extension) {
+        Ok(None) => Ok(None),
+        Ok(Some(answer)) if answer.heads.iter().all(is_own) => Ok(Some(answer)),
+        _ => Err(Trouble::lasting("it showed a head that this node never signed")),
     }
 }
 

@@ -46,10 +46,21 @@ impl Node {
         self.queue().ask(|writer| Ok(writer.ledger().rolled_back().is_some())).await
     }
 
-    /// Goes on under a new log id. Nothing that was open is run or resent, revocations stay, and
-    /// counted grants from before are refused as `log_reset`.
+    /// Goes on under a new log id. Nothing that was open is run or resent. The log may have lost
+    /// revocations, so all grants from before are refused as `log_reset`. Where a node does not
+    /// start because its directory is a copy, use [`Directory::recover`](crate::Directory::recover).
     pub async fn recover(&self) -> Result<Head> {
-        self.queue().ask(|writer| writer.recover(false)).await?;
+        self.recover_with(false).await
+    }
+
+    /// Like [`recover`](Self::recover), but older grants hold unless they are counted. So does any
+    /// whose revocation the log has lost.
+    pub async fn recover_keeping_grants(&self) -> Result<Head> {
+        self.recover_with(true).await
+    }
+
+    pub(crate) async fn recover_with(&self, keeps_grants: bool) -> Result<Head> {
+        self.queue().ask(move |writer| writer.recover(keeps_grants)).await?;
         self.head().await
     }
 

@@ -4,6 +4,7 @@
 use sealwire_proto::{Identity, Pattern};
 
 use super::Node;
+use crate::config::LoggedTrust;
 use crate::runtime::blocking;
 use crate::{Config, Error, Result, ToPeer};
 
@@ -62,14 +63,21 @@ impl Node {
         self.configure(move |config| Ok(config.peers.insert(&name, peer)?)).await
     }
 
-    /// Reads `sealwire.toml` again. Only the addresses to listen on need a restart.
+    /// Reads `sealwire.toml` again. Only the addresses to listen on and the witnesses need a restart.
     pub async fn reload(&self) -> Result<()> {
         let mut file = self.core.file.lock().await;
-        let old = file.trust.clone();
-        if let Some(directory) = self.core.builder.directory.clone() {
-            *file = blocking(move || directory.config()).await?;
+        let mut read = match self.core.builder.directory.clone() {
+            Some(directory) => blocking(move || directory.config()).await?,
+            None => file.clone(),
+        };
+        let (logged, as_of) = (self.logged_trust().await?, read.trust_as_of);
+        logged.correct_and_warn(&mut read);
+        let old = std::mem::replace(&mut *file, read).trust;
+        self.apply(&mut file, old, Vec::new()).await?;
+        if file.trust_as_of != as_of {
+            self.correct_file().await?;
         }
-        self.apply(&file, old).await
+        Ok(())
     }
 
     /// Changes the settings in one step, so that a root can be replaced with no moment in between.
@@ -78,31 +86,70 @@ impl Node {
         change: impl FnOnce(&mut Config) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let mut file = self.core.file.lock().await;
-        let old = file.trust.clone();
-        *file = match self.core.builder.directory.clone() {
-            Some(directory) => blocking(move || directory.configure(change)).await?,
-            None => {
-                let mut changed = file.clone();
-                change(&mut changed).map(|()| changed)?
+        let logged = self.logged_trust().await?;
+        let (directory, mut changed) = (self.core.builder.directory.clone(), file.clone());
+        let (changed, mut removed) = blocking(move || {
+            let mut before = Vec::new();
+            let change = |config: &mut Config| {
+                logged.correct_and_warn(config);
+                before.clone_from(&config.trust);
+                change(config)
+            };
+            match directory {
+                Some(directory) => changed = directory.configure(change)?,
+                None => change(&mut changed)?,
             }
-        };
-        self.apply(&file, old).await
+            Ok((changed, before))
+        })
+        .await?;
+        removed.retain(|trusted| !changed.trust.contains(trusted));
+        let as_of = changed.trust_as_of;
+        let old = std::mem::replace(&mut *file, changed).trust;
+        self.apply(&mut file, old, removed).await?;
+        if file.trust_as_of != as_of {
+            self.correct_file().await?;
+        }
+        Ok(())
     }
 
-    /// `old` is whom the file trusted before.
-    async fn apply(&self, file: &Config, old: Vec<(Identity, Pattern)>) -> Result<()> {
+    /// `old` is whom the file trusted when it was last read, and `removed` what was just taken out.
+    async fn apply(
+        &self,
+        file: &mut Config,
+        old: Vec<(Identity, Pattern)>,
+        removed: Vec<(Identity, Pattern)>,
+    ) -> Result<()> {
         let serves = self.core.builder.serves;
         let mut config = self.core.builder.overlay(file.clone())?;
         *self.issuer().aliases().write() = config.peers.clone();
         let configured = self.queue().ask(move |writer| {
             // The program that serves from this log may name roots in its code, and they must stay.
             if !serves {
-                let logged = writer.ledger().policy().roots();
-                config.trust.extend(logged.into_iter().filter(|root| !old.contains(root)));
+                let mut logged = writer.ledger().policy().roots();
+                logged.retain(|root| !old.contains(root) && !removed.contains(root));
+                config.trust.extend(logged);
             }
-            writer.configure(&config)
+            writer.log_unapplied_trust(removed)?;
+            writer.configure(&config)?;
+            Ok(LoggedTrust::of(writer.ledger()))
         });
-        configured.await
+        configured.await?.correct(file);
+        Ok(())
+    }
+
+    async fn logged_trust(&self) -> Result<LoggedTrust> {
+        self.queue().ask(|writer| Ok(LoggedTrust::of(writer.ledger()))).await
+    }
+
+    /// A crash before this is harmless: the file lacks what was removed, and is marked at next use.
+    async fn correct_file(&self) -> Result<()> {
+        let Some(directory) = self.core.builder.directory.clone() else { return Ok(()) };
+        let logged = self.logged_trust().await?;
+        blocking(move || {
+            directory.correct_config(&logged);
+            Ok(())
+        })
+        .await
     }
 
     /// What `sealwire.toml` says, or would for a node in memory.

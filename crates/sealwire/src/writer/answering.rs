@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::session::Answer;
 use sealwire_proto::{Head, Identity, TaskId, Time};
 use tokio::sync::mpsc::UnboundedSender;
@@ -87,6 +87,12 @@ impl Answering {
     }
 }
 
+/// Whether a burst brought a revocation that was accepted.
+pub fn revokes(received: &Received) -> bool {
+    !received.burst.route.lane.stream.carries_requests()
+        && received.accepted().any(|(message, _)| matches!(message.envelope.kind, Kind::Revoke(_)))
+}
+
 impl Writer {
     /// Whether `peer` is a root, or has had business with this node that was not revoked.
     pub fn knows(&self, peer: &Identity) -> bool {
@@ -127,9 +133,7 @@ impl Writer {
         if let Some(held) = held.filter(|_| !self.is_halted())
             && !self.has_in_log(&held)?
         {
-            tracing::error!(witness = %peer, "{OWN_ROLLBACK}");
-            self.record(Event::RolledBack { witness: peer, head: Box::new(held) });
-            self.halt();
+            self.note_rollback(peer, held);
         }
         if self.is_halted() {
             self.after_commit(move |_| Ok(drop(answers.send((Answer::RolledBack, Vec::new())))));
@@ -144,6 +148,12 @@ impl Writer {
             .paused_tasks(peer)
             .for_each(|task| self.answering.say(id, Answer::Pause(task), Vec::new()));
         Ok(())
+    }
+
+    pub(super) fn note_rollback(&mut self, witness: Identity, head: Head) {
+        tracing::error!(%witness, "{OWN_ROLLBACK}");
+        self.record(Event::RolledBack { witness, head: Box::new(head) });
+        self.halt();
     }
 
     /// Admits, runs and sends nothing more.
@@ -171,12 +181,7 @@ impl Writer {
             self.answering.end_session(session);
             return self.sweep_strangers();
         }
-        let revokes = received.is_some_and(|received| {
-            !received.burst.route.lane.stream.carries_requests()
-                && received
-                    .accepted()
-                    .any(|(message, _)| matches!(message.envelope.kind, Kind::Revoke(_)))
-        });
+        let revokes = received.is_some_and(|received| revokes(received));
         let asked = received.map(|received| asked_to_pass_on(received)).unwrap_or_default();
         let number = self.record(event);
         self.note_asked(session, carrier, asked);

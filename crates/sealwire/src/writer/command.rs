@@ -10,7 +10,7 @@ use sealwire_proto::payload::Slot;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::{Entry, Logged};
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::session::Answer;
+use sealwire_proto::session::{Answer, Witnessed};
 use sealwire_proto::{Ending, Head, Identity, Position, TaskId, Time, Verdict};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
@@ -263,6 +263,8 @@ pub struct SessionRequest {
     /// Sessions in a row that ended with nothing receipted.
     pub failures: u32,
     pub held: Option<Head>,
+    /// This node's heads, if the peer is its witness.
+    pub offers: Option<watch::Receiver<Option<Head>>>,
     pub bursts: [UnboundedReceiver<Arc<Entry>>; Stream::ALL.len()],
     pub ended: oneshot::Receiver<()>,
 }
@@ -273,6 +275,8 @@ pub enum LinkNews {
     Pause(TaskId),
     Resume(TaskId),
     PassedOn(Revoked),
+    /// Its heads bear this node's signature.
+    Witnessed(Witnessed),
     /// An attempt failed, and the session tries again.
     Trouble(Trouble),
     Ended(Option<Trouble>),

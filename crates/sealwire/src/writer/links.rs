@@ -187,6 +187,7 @@ impl Writer {
             persists,
             failures: if persists { link.failures } else { 0 },
             held,
+            offers: self.witnesses.offers_to(&peer),
             bursts: receivers.try_into().expect("one for each stream"),
             ended,
         }));
@@ -273,6 +274,7 @@ impl Writer {
                 self.note_passed_on(peer, revoked);
                 Ok(())
             }
+            LinkNews::Witnessed(answer) => self.hear_witness(peer, answer),
             LinkNews::Trouble(trouble) => self.note_trouble(peer, trouble),
             LinkNews::Ended(trouble) => self.end_session(peer, trouble),
         }
@@ -421,12 +423,14 @@ impl Writer {
         Ok(())
     }
 
-    /// Whether a peer that can be reached has yet to receipt something.
+    /// Whether a peer that can be reached has yet to receipt something, or to take a head.
     pub fn awaits_receipts(&self) -> bool {
-        self.links.peers.iter().any(|(identity, link)| {
-            let owes = self.ledger.peer(identity).is_some_and(|peer| !peer.unreceipted.is_empty());
-            owes && link.session.is_some() && link.trouble.is_none()
-        })
+        self.awaits_witnesses()
+            || self.links.peers.iter().any(|(identity, link)| {
+                let owes =
+                    self.ledger.peer(identity).is_some_and(|peer| !peer.unreceipted.is_empty());
+                owes && link.session.is_some() && link.trouble.is_none()
+            })
     }
 
     /// Whether a session to `peer` is open, or else what went wrong last.

@@ -85,7 +85,7 @@ mod tests {
         let (key, wall) = (Keypair::from_seed(&[1; 32]), Time(1_800_000_000_000_000));
         let storage = Storage::memory(MemoryDisk::default());
         let (mut log, _) = Log::open(storage.clone()).unwrap();
-        begin_log(&mut log, None, key.identity(), true, wall).unwrap();
+        begin_log(&mut log, key.identity(), true, wall).unwrap();
         let reading = Arc::new(Mutex::new(Reading { wall, monotonic: Duration::ZERO }));
         let (clock, (sessions, _)) =
             (Clock::Fake(reading.clone()), tokio::sync::mpsc::unbounded_channel());
@@ -101,6 +101,9 @@ mod tests {
                 sessions,
                 forwards,
                 is_draining,
+                stamp: None,
+                witnesses: Vec::new(),
+                witnessing: Default::default(),
                 dispatchers,
             },
             reading,

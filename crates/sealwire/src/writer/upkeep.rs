@@ -69,6 +69,9 @@ impl Writer {
         self.upkeep.unsigned_since = None;
         if !self.is_halted() && self.log.head() != Some(head) {
             self.log.keep_head(&head)?;
+            if let Some(Err(error)) = self.setup.stamp.as_ref().map(|stamp| stamp.advance(&head)) {
+                tracing::warn!(%error, "cannot rename the log's stamp");
+            }
         }
         Ok(head)
     }
@@ -83,7 +86,8 @@ impl Writer {
             return Ok(self.upkeep.unsigned_since = None);
         }
         let since = *self.upkeep.unsigned_since.get_or_insert(self.now);
-        let is_waiting = (since..since + HEAD_INTERVAL).contains(&self.now);
+        let is_waiting = (since..since + HEAD_INTERVAL).contains(&self.now)
+            && !self.has_urgent_news(self.log.head().map_or(0, |head| head.size));
         if is_waiting { Ok(()) } else { self.keep_head().map(drop) }
     }
 

@@ -17,6 +17,7 @@ impl Writer {
             _ if self.is_spent => State::Starting,
             _ if self.is_halted() => State::RolledBack,
             _ if self.setup.is_draining => State::Draining,
+            Some(_) if !self.is_serving() => State::AwaitingWitnesses,
             Some(_) => State::Serving,
             None => State::Calling,
         }
@@ -28,6 +29,10 @@ impl Writer {
         // A peer that has merely gone away is no trouble.
         for peer in self.wanted_peers() {
             status.peer(peer).trouble = self.links.trouble(&peer);
+        }
+        self.witnesses.describe(&mut status);
+        if status.state == State::AwaitingWitnesses {
+            status.awaited_witnesses = self.witnesses.awaited().collect();
         }
         for peer in &mut status.peers {
             peer.clock_ahead_seconds = self.setup.meters.clock_ahead(&peer.identity);

@@ -105,6 +105,9 @@ impl Member {
             storage: Storage::memory(self.disk.clone()),
             clock: Clock::Fake(self.clock.clone()),
             meters: Default::default(),
+            stamp: None,
+            witnesses: Vec::new(),
+            witnessing: Default::default(),
             service: Some(Service {
                 handlers,
                 handlers_at_once: self.handlers_at_once,
@@ -118,7 +121,7 @@ impl Member {
         else {
             return;
         };
-        let begin = || begin_log(&mut log, None, self.identity(), !self.has_had_log, self.wall());
+        let begin = || begin_log(&mut log, self.identity(), !self.has_had_log, self.wall());
         let Ok(ledger) = ledger.map_or_else(begin, Ok) else { return };
         self.has_had_log = true;
         let config = Config { trust: vec![(root, "*".parse().unwrap())], ..Config::default() };
