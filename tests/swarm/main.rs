@@ -25,3 +25,4 @@ mod strangers;
 mod streams;
 mod support;
 mod verdicts;
+mod witnesses;

@@ -2,7 +2,7 @@
 
 use sealwire::log::Storage;
 use sealwire::testing::MemoryDisk;
-use sealwire::{Code, Error, Node, minutes, seconds};
+use sealwire::{Code, Directory, Error, Node, minutes, seconds};
 
 use crate::support::*;
 
@@ -45,6 +45,10 @@ async fn a_clone_that_runs_beside_its_original_is_noticed() -> Outcome {
     let copy = std::process::Command::new("cp").arg("-r").args([at("tools"), at("clone")]).status();
     assert!(copy?.success());
 
+    assert_says(start("clone").await.unwrap_err(), "log recover --moved");
+    let caller = Node::builder(at("clone")).without_serving();
+    assert_says(caller.start().await.unwrap_err(), "is a copy");
+    Directory::new(at("clone")).confirm_moved().await?;
     let (tools, clone) = (start("tools").await?, start("clone").await?);
     let task = alice.new_task().open()?;
     task.send(&tools, "count", &()).await?;
@@ -131,5 +135,49 @@ async fn a_key_without_its_log_starts_only_when_told_to() -> Outcome {
     assert_says(builder.clone().start().await.unwrap_err(), "new_log_if_missing");
     let second = builder.new_log_if_missing().start().await?.head().await?;
     assert!(second.owner == first.owner && second.log != first.log);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_recovered_log_refuses_older_grants_unless_they_are_kept() -> Outcome {
+    let w = world().await?;
+    let worker = w.worker().start().await?;
+    let older = worker.join(&w.task.grant(&worker).issue()?)?;
+    let counted = worker.join(&w.task.grant(&worker).once(&w.tools, "count", &())?)?;
+    w.swarm.advance(seconds(1));
+    w.tools.recover().await?;
+    assert_eq!(refusal(w.call(&older, "count").await), Code::LogReset);
+    assert_eq!(w.call(&w.alice.new_task().open()?, "count").await?, 1);
+
+    w.tools.recover_keeping_grants().await?;
+    eventually(async || worker.connected_peers().is_empty()).await;
+    assert_eq!(w.call(&older, "count").await?, 2);
+    assert_eq!(refusal(w.call(&counted, "count").await), Code::LogReset);
+    w.assert_logs_verify();
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_reload_of_older_settings_gives_no_more_than_the_log_and_code_is_obeyed() -> Outcome {
+    let (scratch, root) = (tempfile::tempdir()?, new_key().identity());
+    let (builder, file) = (Node::builder(scratch.path()), scratch.path().join("sealwire.toml"));
+    let node = builder.clone().start().await?;
+    node.trust(root, "*").await?;
+    let old = std::fs::read(&file)?;
+    node.trust(root, "notes.*").await?;
+    node.distrust(root, Some("*")).await?;
+
+    std::fs::write(&file, &old)?;
+    node.reload().await?;
+    let narrowed = [(root, "notes.*".parse()?)];
+    assert_eq!(node.roots().await?, narrowed);
+    assert_eq!(Directory::new(scratch.path()).config()?.trust, narrowed);
+    std::fs::write(&file, &old)?;
+    node.add_peer("root", root).await?;
+    assert_eq!(node.roots().await?, narrowed);
+    node.shutdown().await?;
+
+    let node = builder.trust(root, "*").start().await?;
+    assert!(node.roots().await?.contains(&(root, "*".parse()?)));
     Ok(())
 }

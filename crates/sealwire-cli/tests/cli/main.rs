@@ -14,6 +14,7 @@ mod handlers;
 mod logs;
 mod monitoring;
 mod postgres;
+mod restores;
 mod retention;
 mod revocation;
 mod scan;

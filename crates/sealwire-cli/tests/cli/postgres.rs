@@ -115,6 +115,8 @@ fn a_log_moves_there_and_back_with_its_id_and_leaves_no_second_writer() {
         assert_eq!(world.requests("tools", "").len(), calls);
         world.ok("audit verify alice tools");
     }
+    world.fails(&format!("-d clone log move {url}"), 1, "is a copy");
+    world.ok("-d clone log recover --moved");
     world.fails(&format!("-d clone log move {url}"), 1, "there is a log there");
     world.ok("-d clone log verify");
 }
