@@ -60,6 +60,9 @@ impl Builder {
                 "peers" => items::<String, PeerText>(value).map(|peers| {
                     peers.iter().fold(builder, |builder, (name, peer)| builder.peer(name, peer))
                 }),
+                "witnesses" => given(builder, value, |b, Many::<PeerText>(peers)| {
+                    peers.iter().fold(b, |builder, peer| builder.witness(peer))
+                }),
                 "key" => match value.extract::<Option<&str>>()? {
                     Some(pem) => Ok(builder.key(sealwire::parse_key(pem).or_raise()?)),
                     None => Ok(builder),
@@ -100,6 +103,19 @@ impl Builder {
     fn issuer(&self, py: Python<'_>) -> PyResult<Issuer> {
         runtime()?;
         py.detach(|| self.builder.issuer()).map(Issuer).or_raise()
+    }
+
+    fn recover(&self, moved: bool, keep_grants: bool) -> PyResult<Operation> {
+        let in_memory = || sealwire::Error::Invalid("this node has no directory to recover".into());
+        let directory = self.builder.directory().or_raise()?.ok_or_else(in_memory).or_raise()?;
+        Ok(Operation::new(to_the_end(async move {
+            let log = match (moved, keep_grants) {
+                (true, _) => directory.confirm_moved().await,
+                (false, true) => directory.recover_keeping_grants().await,
+                (false, false) => directory.recover().await,
+            };
+            Ok(log?.to_string())
+        })))
     }
 
     fn start(&self) -> Operation {
@@ -251,6 +267,18 @@ impl Node {
     fn head(&self) -> Operation {
         let node = self.0.clone();
         Operation::new(async move { Ok(node.head().await?.note()) })
+    }
+
+    fn recover(&self, keep_grants: bool) -> Operation {
+        let node = self.0.clone();
+        Operation::new(async move {
+            let head = if keep_grants {
+                node.recover_keeping_grants().await
+            } else {
+                node.recover().await
+            };
+            Ok(head?.log.to_string())
+        })
     }
 
     fn status(&self) -> Operation {

@@ -345,6 +345,17 @@ impl NodeBuilder {
         Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), Some(self.spool.clone())))
     }
 
+    /// Its directory, with the key and the database that were given here. `None` for a node in memory.
+    #[doc(hidden)]
+    pub fn directory(&self) -> Result<Option<Directory>> {
+        self.check()?;
+        let mut directory = self.directory.clone();
+        if let Some(directory) = &mut directory {
+            directory.given_key.clone_from(&self.key);
+        }
+        Ok(directory)
+    }
+
     fn check(&self) -> Result<()> {
         self.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Invalid(mistake)))
     }

@@ -346,6 +346,18 @@ class Node:
         """The log's signed size and root hash, as a C2SP checkpoint."""
         return Pending("Node.head", perform(self._node.head()))
 
+    def recover(self, *, moved: bool = False, keep_grants: bool = False) -> Pending[str]:
+        """Say that its directory was restored, whether or not it runs. Gives the log's id.
+
+        The log goes on under a new id, and nothing that was open is run or resent. It may have
+        lost revocations, so it refuses all older grants, or with `keep_grants` the counted ones.
+        `moved` says instead that this copy lost nothing and that the original never runs again.
+        """
+        run = self._run
+        if run and not moved:
+            return Pending("Node.recover", perform(run.node.recover(keep_grants)))
+        return Pending("Node.recover", perform(self._builder.recover(moved, keep_grants)))
+
     def status(self) -> Pending[Status]:
         """Its state, head, backlog and peers. It raises `LogError` while its log has failed."""
         return Pending("Node.status", perform(self._node.status(), read_status))

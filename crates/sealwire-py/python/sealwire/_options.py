@@ -130,6 +130,8 @@ class Settings(TypedDict, total=False):
     """Each root, as a peer, with the patterns that it may grant."""
     peers: Mapping[str, Peer] | None
     """Names for peers."""
+    witnesses: Iterable[Peer] | None
+    """Peers that are asked for its last head before it serves, so that a snapshot is noticed."""
     key: str | None
     """An Ed25519 key in PEM, such as from a secret store. None is written to the directory."""
     new_log_if_missing: bool

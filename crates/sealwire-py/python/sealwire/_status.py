@@ -32,6 +32,8 @@ class PeerStatus(NamedTuple):
     backlog: Backlog
     trouble: str | None
     """Why it cannot be reached, while this node tries to. It may quote the peer."""
+    witnessed_size: int | None
+    """For a witness that has answered, the size of the last head of this node's that it holds."""
 
 
 class Status(NamedTuple):
@@ -39,7 +41,7 @@ class Status(NamedTuple):
 
     identity: str
     state: str
-    """`serving`, `calling`, `draining`, `rolled_back`, or for a moment `starting`."""
+    """`serving`, `calling`, `awaiting_witnesses`, `draining`, `rolled_back` or `starting`."""
     address: str | None
     monitor: str | None
     """Where it answers HTTP for metrics, health and readiness."""
@@ -49,6 +51,8 @@ class Status(NamedTuple):
     head_root: str | None
     backlog: Backlog
     peers: list[PeerStatus]
+    awaited_witnesses: list[str]
+    """The witnesses that it waits for before it serves."""
 
 
 def read_status(fields: dict[str, Any]) -> Status:
