@@ -23,7 +23,7 @@ pub struct Hello {
     pub wants_witness: Option<Present>,
     pub unknown: Extensions,
 }
-wire_extensible!(Hello { version, held } and { 0 => features, 2 => wants_witness } where Hello::check);
+wire_extensible!(Hello { version, held } and { 0 => features, 4 => wants_witness } where Hello::check);
 
 impl Hello {
     pub fn new(held: Option<Head>) -> Self {
