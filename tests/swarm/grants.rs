@@ -1,6 +1,8 @@
 //! Uses, budgets, approvals, discovery, trust and mistakes at issue.
 
 use futures_util::future::{join_all, try_join_all};
+use sealwire::log::internal::ReaderExt;
+use sealwire::proto::internal::GrantExt;
 use sealwire::proto::record::Event;
 use sealwire::{ApprovalRequest, Code, Error, Grant, Node, Task, hours, minutes};
 use serde_json::{Value, json};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sealwire::log::{Backend, Journal, LogError, PageStore, Storage};
 use sealwire::proto::burst::{BurstBuilder, Unsealed};
 use sealwire::proto::envelope::Kind;
+use sealwire::proto::internal::PayloadExt;
 use sealwire::proto::payload::Slot;
 use sealwire::testing::MemoryDisk;
 use sealwire::{Node, Payload, Request, State, minutes, seconds};

@@ -1,6 +1,7 @@
 //! What someone with a fresh key and no grant can cost a node.
 
 use futures_util::{StreamExt, stream};
+use sealwire::log::internal::ReaderExt;
 use sealwire::proto::envelope::Stream;
 use sealwire::proto::record::Event;
 use sealwire::testing::{Captured, Carrier};

@@ -5,9 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter, Row, Storage, verify};
 use sealwire::proto::burst::{BurstBuilder, Route, Unsealed};
 use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::proto::internal::{GrantExt, PayloadExt};
 use sealwire::proto::payload::Slot;
 use sealwire::testing::{Captured, Swarm};
 use sealwire::{

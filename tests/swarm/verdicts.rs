@@ -1,8 +1,10 @@
 //! Each verdict, with its words, and no handler behind any refusal.
 
 use sealwire::log::Direction;
+use sealwire::log::internal::ReaderExt;
 use sealwire::proto::envelope::Stream;
 use sealwire::proto::grant::Terms;
+use sealwire::proto::internal::GrantExt;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Code, Grant, GrantBuilder, Node, Refusal, hours, minutes};
 use serde_json::{Value, json};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sealwire::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
+use sealwire::proto::internal::PayloadExt;
 use sealwire::text::is_traceparent;
 use sealwire::text::{parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use sealwire::explain::Explainer;
+use sealwire::proto::internal::PayloadExt;
 use sealwire::text::parse_grants;
 use sealwire::{ApprovalRequest, Capability, Grant};
 use serde_json::json;

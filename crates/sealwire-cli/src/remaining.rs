@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::control::{self, Left};
+use sealwire::proto::internal::GrantExt;
 use sealwire::text::{parse_span, printable};
 use serde_json::json;
 

@@ -18,11 +18,14 @@ use crate::storage::Storage;
 use crate::summary::{Summarized, summarize};
 use crate::tail::decode;
 
-#[doc(hidden)]
 impl Reader {
     /// The oldest part that is not archived, with the digest for its `Archived` entry, if all in it
     /// was logged before `before` and every deadline in it has passed at `now`.
-    pub fn next_to_archive(&self, before: Time, now: Time) -> Result<Option<(Part, Digest)>> {
+    pub(crate) fn next_to_archive(
+        &self,
+        before: Time,
+        now: Time,
+    ) -> Result<Option<(Part, Digest)>> {
         let journal = &*self.0.journal;
         let first = self.first_kept();
         let Some(part) = journal.parts().into_iter().find(|part| part.end > first) else {

@@ -52,8 +52,7 @@ pub struct Chosen {
 
 impl Reader {
     /// The next payloads that `erasure` names, from entry `from` on. They lie in about one file.
-    #[doc(hidden)]
-    pub fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen> {
+    pub(crate) fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen> {
         let Erasure { task, originator, before: until } = *erasure;
         let filter = Filter { task, originator, until, ..Filter::default() };
         let filter = filter.within(Position::new(from, 0)..Position::new(self.size(), 0));
@@ -117,15 +116,13 @@ impl Reader {
     }
 
     /// The first entry that erasure by age has not finished with.
-    #[doc(hidden)]
-    pub fn first_retained(&self) -> Result<u64> {
+    pub(crate) fn first_retained(&self) -> Result<u64> {
         Ok(self.latest(Fact::retained())?.unwrap_or(0).max(self.first_kept()))
     }
 
     /// When the oldest payload was logged. After a long run of entries with none it gives the time
     /// that it got to, and the erasure that is due then moves the search past them.
-    #[doc(hidden)]
-    pub fn oldest_retained(&self) -> Result<Option<Time>> {
+    pub(crate) fn oldest_retained(&self) -> Result<Option<Time>> {
         let from = self.first_retained()?;
         for found in self.scan(from) {
             let (number, entry) = found?;
@@ -140,8 +137,7 @@ impl Reader {
     }
 
     /// How many entries of the tasks with this UUID have been moved to archives.
-    #[doc(hidden)]
-    pub fn archived_entries(&self, task: &Uuid) -> Result<u64> {
+    pub(crate) fn archived_entries(&self, task: &Uuid) -> Result<u64> {
         let entries = self.postings(Fact::task(task))?;
         Ok(entries.partition_point(|&entry| entry < self.first_kept()) as u64)
     }

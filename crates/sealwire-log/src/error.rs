@@ -66,9 +66,8 @@ pub enum LogError {
     #[error("the log has no proof for {0}")]
     NoSuchProof(String),
     /// A lookup failed, and its own error came back through the ledger as text.
-    #[error(transparent)]
-    #[doc(hidden)]
-    History(#[from] HistoryError),
+    #[error("{0}")]
+    History(String),
     #[error("there is no log in {}", .0.display())]
     NoLog(PathBuf),
     #[error("{} already holds a journal; choose an empty directory", .0.display())]
@@ -130,10 +129,15 @@ impl LogError {
     }
 }
 
-#[doc(hidden)]
 impl From<LogError> for HistoryError {
     fn from(error: LogError) -> Self {
         Self(error.to_string())
+    }
+}
+
+impl From<HistoryError> for LogError {
+    fn from(error: HistoryError) -> Self {
+        Self::History(error.0)
     }
 }
 

@@ -73,8 +73,7 @@ fn put(out: &mut dyn Write, part: &[u8]) -> io::Result<()> {
 
 impl Reader {
     /// Writes the entries that `header` names.
-    #[doc(hidden)]
-    pub fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
+    pub(crate) fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
         header.write(self.0.scan(header.first), out, &mut |_, _| ())
     }
 }

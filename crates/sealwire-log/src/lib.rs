@@ -11,6 +11,7 @@
 //! 4. Entries: `tail`, `summary`, `shared`, `reader`, `log`
 //! 5. Reading: `query`, `view`, `export`, `verify`
 //! 6. Upkeep: `erasure`, `archive`, `backup`, `moving`
+//! 7. For the other crates: `internal`
 
 mod archive;
 mod backend;
@@ -23,6 +24,8 @@ mod erasure;
 mod error;
 mod export;
 mod index;
+#[warn(missing_docs)]
+pub mod internal;
 mod journal;
 mod log;
 #[warn(missing_docs)]
@@ -55,6 +58,5 @@ pub use memory::{Fault, MemoryDisk};
 pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
 pub use reader::Reader;
 pub use storage::Storage;
-pub use topic::Topic;
 pub use verify::{Finding, Frontier, Problem, Report, Stretch, verify, verify_with};
 pub use view::View;

@@ -45,7 +45,7 @@ impl Fault {
 #[derive(Clone, Default)]
 pub struct MemoryDisk {
     state: Arc<Mutex<State>>,
-    pages: MemoryPages,
+    pub(crate) pages: MemoryPages,
 }
 
 #[derive(Default)]
@@ -78,13 +78,11 @@ impl MemoryDisk {
     }
 
     /// Fails a change of any kind to the journal (a write, a sync, a rename), after `skip` more.
-    #[doc(hidden)]
     pub fn fail_operation(&self, skip: u64, fault: Fault) {
         self.state.lock().operation_fault = Some((skip, fault));
     }
 
     /// How many changes have been asked of the journal, as `fail_operation` counts them.
-    #[doc(hidden)]
     pub fn operations(&self) -> u64 {
         self.state.lock().operations
     }
@@ -132,22 +130,14 @@ impl MemoryDisk {
     }
 
     /// The journal's files and their contents.
-    #[doc(hidden)]
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let state = self.state.lock();
         state.names.iter().map(|(name, file)| (name.clone(), file.lock().bytes.clone())).collect()
     }
 
     /// Flips one bit of a journal file, which must have it.
-    #[doc(hidden)]
     pub fn flip_bit(&self, file: &str, bit: usize) {
         self.state.lock().names[file].lock().bytes[bit / 8] ^= 1 << (bit % 8);
-    }
-
-    /// The index's pages, to damage or delete them.
-    #[doc(hidden)]
-    pub fn pages(&self) -> &MemoryPages {
-        &self.pages
     }
 
     pub(crate) fn mount(&self) -> Arc<dyn Disk> {

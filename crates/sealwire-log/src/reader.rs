@@ -31,19 +31,16 @@ impl Reader {
     }
 
     /// The entries before this one are archived: slow to find, and mostly summaries.
-    #[doc(hidden)]
-    pub fn first_kept(&self) -> u64 {
+    pub(crate) fn first_kept(&self) -> u64 {
         self.0.first_kept()
     }
 
-    #[doc(hidden)]
-    pub fn entry(&self, number: u64) -> Result<Arc<Entry>, LogError> {
+    pub(crate) fn entry(&self, number: u64) -> Result<Arc<Entry>, LogError> {
         self.0.entry(number)
     }
 
     /// The entries from number `from` up to the present size, each with its number.
-    #[doc(hidden)]
-    pub fn scan(
+    pub(crate) fn scan(
         &self,
         from: u64,
     ) -> impl Iterator<Item = Result<(u64, Arc<Entry>), LogError>> + Send + use<> {
@@ -54,8 +51,12 @@ impl Reader {
     }
 
     /// The first `limit` entries posted under `fact`, from number `from` upwards.
-    #[doc(hidden)]
-    pub fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>, LogError> {
+    pub(crate) fn postings_from(
+        &self,
+        fact: Fact,
+        from: u64,
+        limit: usize,
+    ) -> Result<Vec<u64>, LogError> {
         self.0.with_index(|index| {
             let found = index.postings(fact.0.into(), from, limit)?;
             // They may be of a commit that the writer is just about to show.
@@ -65,38 +66,15 @@ impl Reader {
     }
 
     /// The RFC 6962 root hash of the first `size` entries.
-    #[doc(hidden)]
-    pub fn root(&self, size: u64) -> Result<Digest, HistoryError> {
+    pub(crate) fn root(&self, size: u64) -> Result<Digest, HistoryError> {
         Ok(self.tree().root(size)?)
     }
 
-    /// What `entry` is in the log's tree.
-    #[doc(hidden)]
-    pub fn leaf_hash(&self, entry: u64) -> Result<Digest, LogError> {
-        match self.size() {
-            size if entry >= size => Err(LogError::NoSuchEntry { entry, size }),
-            _ => self.tree().leaf(entry),
-        }
-    }
-
-    /// The audit path of `entry` in the tree of the first `size` entries.
-    #[doc(hidden)]
-    pub fn prove_inclusion(&self, entry: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
-        Ok(self.tree().prove_inclusion(entry, size)?)
-    }
-
-    /// The proof that the tree of `size` entries extends that of `old_size`.
-    #[doc(hidden)]
-    pub fn prove_consistency(&self, old_size: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
-        Ok(self.tree().prove_consistency(old_size, size)?)
-    }
-
-    fn tree(&self) -> Tree<impl Fn(u64) -> Result<[u8; 32]>> {
+    pub(crate) fn tree(&self) -> Tree<impl Fn(u64) -> Result<[u8; 32]>> {
         Tree::new(self.size(), |number| self.0.with_index(|index| index.hash(number)))
     }
 }
 
-#[doc(hidden)]
 impl History for Reader {
     fn entry(&self, number: u64) -> Result<Arc<Entry>, HistoryError> {
         Ok(self.0.entry(number)?)

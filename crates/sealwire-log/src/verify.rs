@@ -9,6 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::Scope;
 
 use sealwire_proto::history::History;
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::{Ledger, Recheck};
 use sealwire_proto::receipt::Receipt;
 use sealwire_proto::record::{Entry, Event};

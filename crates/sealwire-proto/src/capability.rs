@@ -35,14 +35,12 @@ fn is_pattern(text: &str) -> bool {
 
 impl Capability {
     /// Whether any holder of a valid chain may call it. These only describe the caller's own grant.
-    #[doc(hidden)]
     pub fn needs_no_rule(&self) -> bool {
         matches!(self.as_str(), DISCOVER | REMAINING)
     }
 
     /// Whether it is one of those by which an auditor reads a node's log.
     #[inline]
-    #[doc(hidden)]
     pub fn reads_log(&self) -> bool {
         let built_in = self.as_str().strip_prefix("sealwire.");
         built_in.is_some_and(|name| name.starts_with("audit.") || name.starts_with("payloads."))
@@ -72,7 +70,6 @@ impl Pattern {
 
     /// Orders the patterns that cover one capability: the greatest is the most specific.
     #[inline]
-    #[doc(hidden)]
     pub fn specificity(&self) -> usize {
         if self.0.ends_with('*') { self.0.len() } else { usize::MAX }
     }
@@ -143,7 +140,6 @@ macro_rules! checked_name {
                 )))
             }
         }
-        #[doc(hidden)]
         impl Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 put_string(out, major::TEXT, self.0.as_bytes());

@@ -323,7 +323,6 @@ wire_pointer!(Box, Arc);
 #[macro_export]
 macro_rules! wire_struct {
     ($name:ident) => {
-        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
@@ -336,7 +335,6 @@ macro_rules! wire_struct {
         }
     };
     ($name:ident { $($field:ident),+ $(,)? } $(where $check:path)?) => {
-        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 $crate::cbor::put_array(out, [$(stringify!($field)),+].len());
@@ -358,7 +356,6 @@ macro_rules! wire_enum {
     ($name:ident {
         $($tag:literal => $variant:ident $({ $($field:ident),+ })? $(($inner:ident))?),+ $(,)?
     }) => {
-        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {

@@ -11,7 +11,6 @@ crate::text::hex_text!(Digest, "a digest");
 impl Digest {
     /// The digest of `parts` joined together.
     #[inline]
-    #[doc(hidden)]
     pub fn of(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
         parts.iter().for_each(|part| hasher.update(part));

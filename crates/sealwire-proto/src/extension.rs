@@ -109,7 +109,6 @@ macro_rules! wire_extensible {
         and { $($number:literal => $known:ident),* }
         $(where $check:path)?
     ) => {
-        #[doc(hidden)]
         impl $crate::cbor::Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 #[allow(unused_mut, reason = "a record may know no extension")]

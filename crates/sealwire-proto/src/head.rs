@@ -33,14 +33,12 @@ wire_struct!(Head { owner, log, size, root, signature });
 
 impl Head {
     /// Sign only what is durable: a head that the log later lacks is proof against it.
-    #[doc(hidden)]
-    pub fn sign(key: &Keypair, log: LogId, size: u64, root: Digest) -> Self {
+    pub(crate) fn sign(key: &Keypair, log: LogId, size: u64, root: Digest) -> Self {
         let unsigned = Self { owner: key.identity(), log, size, root, signature: [0; 64] };
         Self { signature: key.sign(unsigned.checkpoint().as_bytes()), ..unsigned }
     }
 
-    #[doc(hidden)]
-    pub fn is_signed_by(&self, owner: &Identity, verifier: &Verifier) -> bool {
+    pub(crate) fn is_signed_by(&self, owner: &Identity, verifier: &Verifier) -> bool {
         self.owner == *owner
             && verifier.is_signed(owner, self.checkpoint().as_bytes(), &self.signature)
     }

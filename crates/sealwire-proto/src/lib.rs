@@ -21,6 +21,8 @@ mod head;
 pub mod history;
 #[warn(missing_docs)]
 mod identity;
+#[warn(missing_docs)]
+pub mod internal;
 pub mod ledger;
 pub mod limits;
 pub mod merkle;

@@ -46,8 +46,7 @@ impl Payload {
     }
 
     /// A structured value that is already in canonical CBOR.
-    #[doc(hidden)]
-    pub fn from_cbor(data: impl Into<Bytes>) -> Result<Self, Malformed> {
+    pub(crate) fn from_cbor(data: impl Into<Bytes>) -> Result<Self, Malformed> {
         let payload = Self { kind: PayloadType::Value, data: data.into() };
         payload.check().map(|()| payload)
     }
@@ -72,8 +71,7 @@ impl Payload {
         (self.kind == PayloadType::Value).then(|| value::decode(&self.data))
     }
 
-    #[doc(hidden)]
-    pub fn view(&self) -> PayloadRef<'_> {
+    pub(crate) fn view(&self) -> PayloadRef<'_> {
         PayloadRef { kind: self.kind, data: &self.data }
     }
 
@@ -178,7 +176,7 @@ pub struct Slot {
 impl Slot {
     /// Copies and hashes the payload.
     pub fn new(payload: PayloadRef<'_>, salt: &Salt, grant_salts: &[Salt]) -> Self {
-        assert!(grant_salts.len() <= GRANT_SALTS_MAX, "`Grant::salts_of` keeps to the limit");
+        assert!(grant_salts.len() <= GRANT_SALTS_MAX, "`GrantExt::salts_of` keeps to the limit");
         let salts = 1 + grant_salts.len();
         let length = salts * size_of::<Salt>() + payload.data.len();
         let head = [&(length as u32).to_be_bytes()[..], &(salts as u16).to_be_bytes()];

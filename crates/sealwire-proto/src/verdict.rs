@@ -113,7 +113,7 @@ struct Detail {
 wire_struct!(Detail { first, link, field, gap_micros });
 
 impl Verdict {
-    #[doc(hidden)]
+    /// The verdict on an envelope that passed every check.
     pub const ADMITTED: Self = Self { code: Code::Admitted, detail: None };
 
     fn with(mut self, change: impl FnOnce(&mut Detail)) -> Self {
@@ -122,14 +122,12 @@ impl Verdict {
     }
 
     /// Names the link that failed, counted from 0 at the root.
-    #[doc(hidden)]
-    pub fn at_link(self, index: usize) -> Self {
+    pub(crate) fn at_link(self, index: usize) -> Self {
         self.with(|detail| detail.link = Some(index as u8))
     }
 
     /// Names the argument or header field that failed.
-    #[doc(hidden)]
-    pub fn in_field(self, name: &str) -> Self {
+    pub(crate) fn in_field(self, name: &str) -> Self {
         let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
         self.with(|detail| detail.field = Some(name.into()))
     }
@@ -179,7 +177,6 @@ impl From<Code> for Verdict {
     }
 }
 
-#[doc(hidden)]
 impl From<Malformed> for Verdict {
     fn from(malformed: Malformed) -> Self {
         match malformed {
@@ -190,7 +187,6 @@ impl From<Malformed> for Verdict {
 }
 
 /// A bare code, or `[code, detail]` when there is any detail.
-#[doc(hidden)]
 impl Wire for Verdict {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use sealwire::GrantBuilder;
 use sealwire::explain::Explainer;
+use sealwire::proto::internal::GrantExt;
 use sealwire::text::short;
 use uuid::Uuid;
 

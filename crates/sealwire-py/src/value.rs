@@ -13,6 +13,7 @@ use pyo3::types::{
 };
 use pyo3::{IntoPyObjectExt, intern};
 use sealwire::Payload;
+use sealwire::proto::internal::PayloadExt;
 use sealwire::proto::value::{Number, Set, ValueRef, View};
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 

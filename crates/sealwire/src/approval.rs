@@ -8,6 +8,7 @@ use sealwire_proto::extension::Extensions;
 use sealwire_proto::grant::{
     Approvers, CountName, Draft, Grant, RuleDraft, decode_text, encode_text,
 };
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::payload::Salt;
 use sealwire_proto::{
     Capability, Digest, Identity, ParseError, Payload, TaskId, UNSUPPORTED_VERSION, wire_extensible,

@@ -3,6 +3,7 @@
 use sealwire_proto::admission::{Remaining, check_reach, remaining};
 use sealwire_proto::capability::{DISCOVER, REMAINING};
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::{Capability, Pattern};
 
 use crate::{Handler, HandlerError, Request};

@@ -8,6 +8,7 @@ use cap_std::fs::Dir;
 use sealwire_proto::Capability;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::grant::Link;
+use sealwire_proto::internal::GrantExt;
 
 use crate::Context;
 use crate::error::Unconfined;

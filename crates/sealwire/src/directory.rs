@@ -14,8 +14,10 @@ use std::sync::Arc;
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Log, Storage};
 use sealwire_proto::Keypair;
+use sealwire_proto::internal::HeadExt;
 
 use crate::clock::Clock;
 use crate::config::LoggedTrust;

@@ -4,6 +4,7 @@
 use sealwire_proto::admission::Policy;
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::grant::{Link, Rule};
+use sealwire_proto::internal::{GrantExt, PayloadExt, VerdictExt};
 use serde_json::{Value, json};
 
 use crate::text::{printable, span};

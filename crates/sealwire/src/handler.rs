@@ -9,6 +9,7 @@ use std::task::Waker;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, select};
 use sealwire_proto::capability::PatternMap;
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::payload::{FromPayload, Slot, ToPayload};
 use sealwire_proto::{Ending, Outcome, Payload};
 use tokio::sync::mpsc::UnboundedReceiver;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::payload::ToPayload;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Capability, Identity, Position, TaskId, Time};

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Identity, TaskId, check_name};
 use tokio::time::{Instant, sleep};

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+use sealwire_log::internal::MemoryDiskExt;
 use sealwire_log::{Filter, Log, LogError, MemoryDisk, PageId, PageStore, Row, Storage, verify};
 use sealwire_proto::history::{self, History};
 use sealwire_proto::ledger::Ledger;

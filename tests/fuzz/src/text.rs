@@ -8,6 +8,7 @@ use sealwire::{ApprovalRequest, Config, Peer, parse_key};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::{Arguments, Condition, Field};
 use sealwire_proto::grant::{Grant, decode_text, encode_text};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::value::{self, ValueRef};
 use sealwire_proto::{Capability, Code, Digest, Identity, LogId, Pattern, Payload, Time};
 use serde_json::Value;

@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sealwire_log::Row;
+use sealwire_log::internal::RowExt;
 use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::{Burst, Message};
 use sealwire_proto::cbor::{Wire, put_array};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Terms;
 use sealwire_proto::history::{Story, replies_after};
+use sealwire_proto::internal::{GrantExt, HeadExt};
 use sealwire_proto::ledger::{Ledger, Recheck};
 use sealwire_proto::merkle::{self, Tree};
 use sealwire_proto::receipt::{Leaf, Receipt};

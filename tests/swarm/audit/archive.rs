@@ -1,4 +1,5 @@
 use sealwire::audit::{self, Local, RemnantKind, Subject};
+use sealwire::log::internal::{MemoryDiskExt, ReaderExt};
 use sealwire::log::{Erasure, Filter, Log, Storage};
 use sealwire::testing::{Captured, Fault, MemoryDisk, Swarm};
 use sealwire::{Code, Keypair, Node, Time, hours};

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use sealwire::audit::{self, Collection, Collector, Kind, Local, Subject};
+use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Backend, ExportHeader, Filter, Frontier, Problem, Record, Stretch};
+use sealwire::proto::internal::HeadExt;
 use sealwire::proto::record::{Entry, Event};
 use sealwire::testing::{MemoryDisk, Swarm};
 use sealwire::{Code, Head, Node, Time, hours};

@@ -1,4 +1,5 @@
 use sealwire::audit::{self, Evidence, Group, Local, Source, Step, Subject};
+use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::proto::grant::encode_text;
 use sealwire::testing::Captured;

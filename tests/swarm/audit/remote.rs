@@ -1,4 +1,5 @@
 use sealwire::audit::{self, Evidence, Remote, Source, Subject};
+use sealwire::log::internal::ReaderExt;
 use sealwire::log::{EnvelopeKind, ExportHeader, Filter, Row};
 use sealwire::testing::Swarm;
 use sealwire::{Code, Grant, Node, Payload, TaskId, hours};

@@ -6,6 +6,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use sealwire::proto::Version;
 use sealwire::proto::burst::{Burst, BurstBuilder, Route, Unsealed};
 use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::proto::internal::{GrantExt, PayloadExt};
 use sealwire::proto::payload::Slot;
 use sealwire::{Aliases, Grant, Identity, Issuer, Keypair, Payload, hours};
 use serde::{Deserialize, Serialize};

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow};
 use sealwire::audit::{self, GrantLink, Sighting, Step, Subject};
 use sealwire::log::{Direction, EnvelopeKind};
+use sealwire::proto::internal::PayloadExt;
 use sealwire::text::printable;
 use sealwire::{Aliases, Code, Digest, Identity, Time};
 

@@ -1,10 +1,12 @@
 //! Bytes that no honest node would send, for the demo's own tool server.
 
 use anyhow::{Context, Result};
+use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Filter, Log};
 use sealwire::proto::Version;
 use sealwire::proto::burst::{BurstBuilder, Route, Unsealed};
 use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::proto::internal::{GrantExt, PayloadExt};
 use sealwire::proto::payload::Slot;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Directory, Grant, Keypair, Payload, Peer, minutes};

@@ -1,5 +1,6 @@
 //! Issuing, explaining, counting and approving.
 
+use sealwire::proto::internal::GrantExt;
 use serde_json::json;
 
 use crate::support::{Running, World, blocks};

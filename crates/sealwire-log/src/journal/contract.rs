@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::{Digest, Keypair, LogId};
 
 use super::tests::{append, assert_whole, read_all, record};

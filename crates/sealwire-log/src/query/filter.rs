@@ -55,7 +55,6 @@ fn allows<T: PartialEq>(wanted: Option<T>, actual: T) -> bool {
 
 impl Filter {
     /// This filter, for only these positions.
-    #[doc(hidden)]
     pub fn within(&self, positions: Range<Position>) -> Self {
         let after = self.after.max(positions.start.0.checked_sub(1).map(Position));
         let before = self.before.map_or(positions.end, |before| before.min(positions.end));
@@ -71,8 +70,8 @@ impl Filter {
         allows(self.direction, direction) && self.allows_time(entry.time())
     }
 
-    /// For rows that were found by a wider filter. It knows only the last link of a row's chain.
-    #[doc(hidden)]
+    /// Whether a row that a wider filter found meets this one too. `limit` is not asked, and `grant`
+    /// is compared only with the last link of a row's chain.
     pub fn allows_row(&self, row: &Row) -> bool {
         fn has<T: PartialEq>(wanted: &Option<T>, actual: &Option<T>) -> bool {
             wanted.is_none() || wanted == actual

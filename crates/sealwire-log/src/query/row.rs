@@ -33,7 +33,6 @@ words!(
     4 => Revoke "revoke",
 });
 
-#[doc(hidden)]
 impl From<&Kind> for EnvelopeKind {
     fn from(kind: &Kind) -> Self {
         match kind {
@@ -107,8 +106,7 @@ pub struct Row {
 }
 
 impl Row {
-    #[doc(hidden)]
-    pub fn new(logged: &Logged, story: &Story) -> Self {
+    pub(crate) fn new(logged: &Logged, story: &Story) -> Self {
         let message = logged.message();
         let index = logged.position().index();
         let route = &message.burst.route;
@@ -145,8 +143,7 @@ impl Row {
     }
 
     /// All the rows of entry `number`, with what `history` says became of them.
-    #[doc(hidden)]
-    pub fn of_entry(
+    pub(crate) fn of_entry(
         history: &impl History,
         number: u64,
         entry: &Arc<Entry>,

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use sealwire_proto::cbor::Malformed;
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Head, Identity, LogId, Time, Verifier, wire_struct};
 

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Filter, Log, LogError, MemoryDisk, Row, Storage, verify};
 use sealwire_proto::burst::{Arrival, Burst, BurstBuilder, Route, Unsealed};
 use sealwire_proto::envelope::{Kind, Lane, Scope, Stream};
 use sealwire_proto::grant::{Draft, RuleDraft, issue};
 use sealwire_proto::history::History;
+use sealwire_proto::internal::{GrantExt, HeadExt, PayloadExt};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::receipt::{Inclusion, Receipt};

@@ -2,8 +2,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sealwire_log::internal::{MemoryDiskExt, ReaderExt};
 use sealwire_log::{Fault, Filter, Log, LogError, MemoryDisk, PageStore, Storage, verify};
-use sealwire_proto::history::History;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Code, merkle};
 
@@ -44,6 +44,8 @@ fn buffered_entries_are_history_to_the_writer_and_unseen_by_readers() {
 
 #[test]
 fn roots_and_proofs_hold_across_pages_restarts_and_the_buffer() {
+    use sealwire_proto::history::History;
+
     let (disk, mut leaves, mut heads) = (MemoryDisk::default(), Vec::new(), Vec::new());
     for _ in 0..3 {
         let mut node = open(&disk);
@@ -127,6 +129,8 @@ fn a_full_disk_stops_the_log_until_there_is_room() {
 
 #[test]
 fn losing_or_damaging_any_page_loses_nothing_at_the_start_or_while_running() {
+    use sealwire_proto::history::History;
+
     let original = MemoryDisk::default();
     let mut node = open(&original);
     node.receive_all(0..66);
@@ -273,6 +277,8 @@ fn a_backup_of_a_running_log_is_whole_and_marked_until_cleared() {
 
 #[test]
 fn an_erasure_that_was_logged_is_finished_whatever_fails() {
+    use sealwire_proto::history::History;
+
     let original = MemoryDisk::default();
     open(&original).receive_all(0..40);
     let holds = |disk: &MemoryDisk, sequence| {

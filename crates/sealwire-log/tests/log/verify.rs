@@ -1,3 +1,4 @@
+use sealwire_log::internal::MemoryDiskExt;
 use sealwire_log::{Backend, Finding, MemoryDisk, Problem, Record, Storage, verify};
 use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Position};

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use sealwire::proto::envelope::Scope;
+use sealwire::proto::internal::GrantExt;
 use sealwire::text::span;
 use sealwire::{Error, Payload, Refusal};
 use serde::Serialize;

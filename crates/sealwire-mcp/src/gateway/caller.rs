@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::proto::admission::check_reach;
+use sealwire::proto::internal::{GrantExt, PayloadExt};
 use sealwire::{
     Capability, Code, Digest, Identity, Node, Outcome, Pattern, Payload, Peer, Result, Swap, Task,
     Time, Verdict, hours,

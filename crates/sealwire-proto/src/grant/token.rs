@@ -7,13 +7,10 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::bundle::LoneChain;
 use super::{Chain, Terms};
-use crate::admission::{Attempt, check_rules};
 use crate::cbor::{Malformed, Wire};
-use crate::limits::{GRANT_SALTS_MAX, RULES};
-use crate::payload::{PayloadRef, Salt};
-use crate::{
-    Capability, Digest, Identity, ParseError, TaskId, Time, Verdict, Verifier, wire_struct,
-};
+use crate::limits::GRANT_SALTS_MAX;
+use crate::payload::Salt;
+use crate::{Digest, Identity, ParseError, TaskId, Time, Verifier, wire_struct};
 
 const LABEL: &str = "sealwire-grant";
 
@@ -30,19 +27,16 @@ wire_struct!(Grant { chain, salts } where Grant::check);
 crate::serde_as_text!(Grant);
 
 impl Grant {
-    #[doc(hidden)]
-    pub fn new(chain: Chain, salts: Vec<Salt>) -> Self {
+    pub(crate) fn new(chain: Chain, salts: Vec<Salt>) -> Self {
         Self { chain: LoneChain(chain), salts }
     }
 
-    #[doc(hidden)]
-    pub fn chain(&self) -> &Chain {
+    pub(crate) fn chain(&self) -> &Chain {
         &self.chain.0
     }
 
     /// The last link's terms.
-    #[doc(hidden)]
-    pub fn terms(&self) -> &Terms {
+    pub(crate) fn terms(&self) -> &Terms {
         self.chain().terms()
     }
 
@@ -66,23 +60,8 @@ impl Grant {
         self.chain().digest()
     }
 
-    #[doc(hidden)]
-    pub fn salts(&self) -> &[Salt] {
+    pub(crate) fn salts(&self) -> &[Salt] {
         &self.salts
-    }
-
-    /// The salts that must travel with `grants` when they are delegated.
-    #[doc(hidden)]
-    pub fn salts_of(grants: &[Self]) -> Result<Vec<Salt>, ParseError> {
-        let mut salts: Vec<_> = grants.iter().flat_map(Self::salts).copied().collect();
-        salts.sort_unstable();
-        salts.dedup();
-        if salts.len() > GRANT_SALTS_MAX {
-            let problem =
-                format!("the delegated grants name over {GRANT_SALTS_MAX} exact payloads");
-            return Err(ParseError(format!("{problem}; delegate fewer with each call")));
-        }
-        Ok(salts)
     }
 
     fn check(&self) -> Result<(), Malformed> {
@@ -95,36 +74,8 @@ impl Grant {
         }
     }
 
-    /// The salt that `payload` must be sent with, if this grant names an exact payload. It
-    /// may be another, which the receiver then refuses.
-    #[doc(hidden)]
-    pub fn salt_for(&self, capability: &Capability, payload: PayloadRef<'_>) -> Option<Salt> {
-        let mut links = self.chain().ancestry();
-        let exact = links.find_map(|link| link.terms().rule_for(capability)?.1.payload)?;
-        if let [only] = self.salts[..] {
-            return Some(only);
-        }
-        self.salts.iter().copied().find(|salt| payload.opens(&exact, salt))
-    }
-
-    /// Whether every link's rule lets this call through. Time, counts and approvals are not asked.
-    #[doc(hidden)]
-    pub fn check_rules(
-        &self,
-        receiver: &Identity,
-        capability: &Capability,
-        payload: PayloadRef<'_>,
-    ) -> Result<(), Verdict> {
-        let salt = self.salt_for(capability, payload);
-        let salt = salt.as_ref();
-        let attempt =
-            Attempt { receiver, capability, payload, commitment: None, salt, rules: RULES };
-        check_rules(self.chain(), attempt)
-    }
-
     /// Fails unless each link bears its issuer's seal.
-    #[doc(hidden)]
-    pub fn check_seals(&self) -> Result<(), ParseError> {
+    pub(crate) fn check_seals(&self) -> Result<(), ParseError> {
         let sealed = Verifier::default().are_sealed(self.chain().ancestry());
         sealed.then_some(()).ok_or_else(|| {
             ParseError("bad_signature: this grant was changed after it was issued".into())

@@ -5,6 +5,7 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::grant::Grant;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::history::Row;
+use sealwire_proto::internal::{GrantExt, HeadExt};
 use sealwire_proto::record::{Event, Loss, Part, Sent};
 use sealwire_proto::revocation::Target;
 use sealwire_proto::session::{Answer, Hello};

@@ -11,6 +11,7 @@ use sealwire_proto::constraint::Arguments;
 use sealwire_proto::envelope::{Kind, Lane, RequestId, Scope, Stream};
 use sealwire_proto::extension::Extensions;
 use sealwire_proto::grant::{Approvers, Budget, Grant, Rule, Terms};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::{Salt, Slot};
 use sealwire_proto::record::Event;
 use sealwire_proto::revocation::{Notice, Target};

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::{GrantExt, HeadExt};
 use sealwire_proto::limits::{BURST_BYTES_MAX, SECTION_BYTES_MAX};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::session::{Answer, Hello};

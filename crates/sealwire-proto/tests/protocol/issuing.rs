@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sealwire_proto::constraint::Condition;
 use sealwire_proto::grant::{Draft, Grant, IssueError, RuleDraft, issue};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Event;
 
 use crate::forge::*;

@@ -2,6 +2,7 @@
 
 use ct_merkle::mem_backed_tree::MemoryBackedTree;
 use sealwire_proto::cbor::Wire;
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::{Effect, News};
 use sealwire_proto::receipt::{Inclusion, Receipt};
 use sealwire_proto::record::{Event, Loss, Sent};

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{LogError, Reader};
 use sealwire_proto::burst::{Burst, Message};
 use sealwire_proto::cbor::{self, Malformed, Wire};
@@ -168,7 +169,7 @@ pub(super) fn prove(reader: &Reader, position: Position, with_payload: bool) -> 
 }
 
 fn kept(reader: &Reader, number: u64) -> Result<Option<Arc<Entry>>> {
-    Ok((number >= reader.first_kept()).then(|| reader.entry(number)).transpose()?)
+    Ok((number >= reader.first_kept()).then(|| ReaderExt::entry(reader, number)).transpose()?)
 }
 
 fn postings(reader: &Reader, fact: Fact) -> Result<Vec<u64>> {
@@ -249,7 +250,7 @@ impl<'a> Prover<'a> {
         };
         let mut found = None;
         for later in postings(self.reader, Fact::follows(number))? {
-            match self.reader.entry(later)?.event() {
+            match ReaderExt::entry(self.reader, later)?.event() {
                 Event::Receipted { receipt, settles } => {
                     let mut bursts = settles.iter().zip(&receipt.bursts);
                     let burst = bursts.find(|(sent, _)| **sent == number);
@@ -266,7 +267,7 @@ impl<'a> Prover<'a> {
 
     fn finish(mut self) -> Result<Proofs> {
         for number in std::mem::take(&mut self.endings) {
-            let entry = self.reader.entry(number)?;
+            let entry = ReaderExt::entry(self.reader, number)?;
             self.add_entry(number, &entry, Some(entry.bytes().clone()))?;
         }
         Ok(self.proofs)
@@ -284,7 +285,7 @@ pub(super) fn related_tasks(reader: &Reader, task: &Subject) -> Result<Vec<Uuid>
     }
     let mut related = BTreeSet::new();
     for number in entries {
-        let entry = reader.entry(number)?;
+        let entry = ReaderExt::entry(reader, number)?;
         let Event::Sent(sent) = entry.event() else { continue };
         let mut causes: Option<(u64, Option<Arc<Entry>>)> = None;
         for (effect, about) in

@@ -7,6 +7,7 @@ use sealwire_proto::burst::Route;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::envelope::Envelope;
 use sealwire_proto::grant::Chain;
+use sealwire_proto::internal::{HeadExt, PayloadExt};
 use sealwire_proto::merkle::{Tree, leaf_hash};
 use sealwire_proto::payload::PayloadType;
 use sealwire_proto::receipt::Inclusion;

@@ -11,6 +11,7 @@ use sealwire_log::{Filter, Row, Storage};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::{GrantExt, HeadExt};
 use sealwire_proto::payload::FromPayload;
 use sealwire_proto::{Capability, Head, Identity, Payload, TaskId, Verifier};
 use serde_json::{Map, Value, json};

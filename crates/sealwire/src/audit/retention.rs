@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Erasure, Reader};
 use sealwire_proto::Time;
 

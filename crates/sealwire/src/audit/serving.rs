@@ -5,9 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Follower, LogError, Reader, Row};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Identity, LogId, Payload, check_name};
 use serde::{Deserialize, Serialize};

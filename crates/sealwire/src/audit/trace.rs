@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sealwire_log::{Direction, EnvelopeKind};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Chain, Link, Rule};
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::{
     Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, TaskId, Time, Verifier,
 };

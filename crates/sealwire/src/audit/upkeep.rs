@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{
     Direction, Erasure, ExportHeader, Filter, Log, RETENTION_SCAN_ENTRIES, Reader, Remnant,
     Remnants,

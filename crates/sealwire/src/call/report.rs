@@ -3,6 +3,7 @@
 use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
 use sealwire_proto::burst::Message;
 use sealwire_proto::envelope::{Kind, Scope};
+use sealwire_proto::internal::VerdictExt;
 use sealwire_proto::limits::RULES;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};

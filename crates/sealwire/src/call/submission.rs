@@ -6,6 +6,7 @@ use sealwire_proto::admission::check_reach;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::{Extras, Kind, Scope};
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
 use sealwire_proto::{Capability, Code, Payload, Position, Time, check_name};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealwire_log::Reader;
+use sealwire_log::internal::ReaderExt;
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Identity, Pattern, Time};

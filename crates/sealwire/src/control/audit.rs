@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Erasure, Filter, Follower, LogError, Reader};
 use sealwire_proto::cbor::Wire;
 use serde::{Deserialize, Serialize};

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use sealwire_proto::admission::Policy;
 use sealwire_proto::check_name;
 use sealwire_proto::envelope::Scope;
+use sealwire_proto::internal::{GrantExt, VerdictExt};
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use serde::{Deserialize, Serialize};
 

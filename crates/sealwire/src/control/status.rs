@@ -1,6 +1,7 @@
 //! The command that asks how a node is doing.
 
 use sealwire_log::LogError;
+use sealwire_log::internal::ReaderExt;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};

@@ -10,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Log, LogError};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Digest, Head};

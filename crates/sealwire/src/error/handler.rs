@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use sealwire_proto::Payload;
+use sealwire_proto::internal::PayloadExt;
 
 use super::Error;
 use crate::text::printable;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sealwire_proto::constraint::{Arguments, Condition};
 use sealwire_proto::grant::{Approvers, Budget, Draft, Grant, Rule, RuleDraft};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::payload::ToPayload;
 use sealwire_proto::{Identity, Pattern, TaskId, Time, check_name};
 

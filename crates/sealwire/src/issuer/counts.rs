@@ -17,6 +17,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::grant::{CountName, Draft, RuleDraft};
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::{Digest, Keypair, TaskId};
 use smallvec::SmallVec;
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use sealwire_proto::grant::Chain;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Issued;
 use sealwire_proto::wire_struct;
 use tokio::sync::Notify;

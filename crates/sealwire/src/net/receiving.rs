@@ -11,6 +11,7 @@ use sealwire_proto::Identity;
 use sealwire_proto::burst::{Arrival, Burst};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::envelope::Stream;
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::session::{Answer, Hello};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};

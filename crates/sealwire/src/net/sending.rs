@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use quinn::Connection;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::extension::{Extension, Present};
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::record::Entry;
 use sealwire_proto::session::{Answer, Hello, Witnessed};
 use sealwire_proto::{Head, Identity};

@@ -9,10 +9,11 @@
 use std::collections::btree_map::Entry as Slot;
 use std::collections::{BTreeMap, BTreeSet};
 
-use sealwire_log::Topic;
+use sealwire_log::internal::Topic;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::grant::{Chain, Link};
 use sealwire_proto::history::{Fact, History, HistoryError, Stories};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use sealwire_proto::record::{Logged, Loss};
 use sealwire_proto::revocation::{Duty, Recipient, Revoked, Target};

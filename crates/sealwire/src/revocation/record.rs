@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{LogError, Reader};
 use sealwire_proto::grant::Chain;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use sealwire_proto::record::Part;
 use sealwire_proto::revocation::{Revoked, Target};

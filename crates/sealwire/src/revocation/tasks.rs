@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{LogError, Reader};
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::record::Event;
@@ -55,7 +56,7 @@ fn in_log(reader: &Reader, uuid: Uuid) -> Result<BTreeSet<Identity>> {
         |task: TaskId| originators.extend((task.uuid == uuid).then_some(task.originator));
     let archived = reader.archived().map_err(LogError::from)?;
     for number in reader.postings_from(Fact::task(&uuid), archived, usize::MAX)? {
-        let entry = reader.entry(number)?;
+        let entry = ReaderExt::entry(reader, number)?;
         entry.each_outflow(|outflow| outflow.chain.terms().task.into_iter().for_each(&mut note));
         if let Event::Received(received) = entry.event()
             && received.burst.route.lane.stream.carries_requests()

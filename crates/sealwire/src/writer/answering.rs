@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::session::Answer;

@@ -4,6 +4,7 @@ use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Grant;
 use sealwire_proto::history::History;
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Loss};
 use sealwire_proto::{Identity, Payload, Position};

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sealwire_log::Topic;
+use sealwire_log::internal::Topic;
 use sealwire_proto::burst::{Message, Unsealed};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Chain;
 use sealwire_proto::history::History;
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::ledger::{Delivery, Stage, Telling, Unreceipted};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Issued};

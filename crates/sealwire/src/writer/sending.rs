@@ -2,6 +2,7 @@
 
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
+use sealwire_proto::internal::VerdictExt;
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 
 use super::command::{Outgoing, Report, Then};

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Chosen, Log};
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::Unreceipted;
 use sealwire_proto::record::{Event, Part};
 use sealwire_proto::{Digest, Head, Position, Time, Verifier};

@@ -8,6 +8,7 @@ use ciborium::Value;
 use sealwire_proto::burst::Burst;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::history::Fact;
+use sealwire_proto::internal::{HeadExt, VerdictExt};
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Loss};
 use sealwire_proto::session::{Answer, Hello};

@@ -1,6 +1,7 @@
 //! Step 9: approvals, uses and budgets.
 
 use sealwire_proto::grant::{Rule, Terms};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::revocation::Target;
 
 use crate::forge::*;

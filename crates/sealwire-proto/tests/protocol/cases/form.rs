@@ -7,6 +7,7 @@ use ed25519_dalek::{Verifier, VerifyingKey};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::{Draft, Grant, RuleDraft, Terms, issue};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::{PayloadRef, PayloadType, Slot};
 use sealwire_proto::revocation::Target;
 use sealwire_proto::seal::Statements;

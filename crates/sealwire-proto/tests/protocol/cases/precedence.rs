@@ -1,6 +1,7 @@
 //! The first failure is the verdict.
 
 use sealwire_proto::grant::Terms;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::revocation::Target;
 use sealwire_proto::{Code, Payload};
 

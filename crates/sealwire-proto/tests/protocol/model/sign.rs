@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use sealwire_proto::constraint::Arguments;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Grant, Rule};
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::revocation::{Notice, Target};
 use sealwire_proto::{Payload, TaskId};
 

@@ -7,6 +7,7 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::extension::{Extension, Extensions, Skipped};
 use sealwire_proto::grant::Grant;
 use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::{Entry, Event, Issued, Sent};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use sealwire_proto::session::{Answer, Hello};

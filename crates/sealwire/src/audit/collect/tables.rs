@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use sealwire_log::internal::RowExt;
 use sealwire_log::{LogError, Row};
 use sealwire_proto::history::{Fact, History, HistoryError, Story};
 use sealwire_proto::record::Entry;

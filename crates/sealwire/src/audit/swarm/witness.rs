@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sealwire_log::internal::ReaderExt;
 use sealwire_log::{LogError, Reader};
+use sealwire_proto::internal::HeadExt;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use sealwire_proto::receipt::Inclusion;
 use sealwire_proto::record::Event;

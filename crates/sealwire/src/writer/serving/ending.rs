@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Ending, Outcome, Payload, Position, Time};

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{History, Stories};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::receipt::Receipt;
 use sealwire_proto::record::{Entry, Logged};
 use sealwire_proto::revocation::Revoked;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Issued;
 use sealwire_proto::revocation::{Revoked, Target};
 

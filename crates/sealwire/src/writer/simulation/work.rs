@@ -5,6 +5,7 @@ use std::time::Duration;
 use sealwire_proto::burst::{Message, Unsealed};
 use sealwire_proto::envelope::{Kind, Scope};
 use sealwire_proto::grant::{Grant, Link};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position};
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,153 @@
+//! What Sealwire's other crates need of the types that users see. It may change in any release.
+//!
+//! The methods are in traits so that they stay out of those types' stable API.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use sealwire_proto::history::{Fact, History, HistoryError, Story};
+use sealwire_proto::record::{Entry, Logged, Part};
+use sealwire_proto::{Digest, Time};
+use uuid::Uuid;
+
+use crate::erasure::{Chosen, Erasure};
+use crate::error::{LogError, Result};
+use crate::export::ExportHeader;
+use crate::index::MemoryPages;
+use crate::memory::MemoryDisk;
+use crate::query::Row;
+use crate::reader::Reader;
+pub use crate::topic::Topic;
+
+/// A [`Reader`]'s entries, proofs and upkeep. Unstable.
+pub trait ReaderExt {
+    /// The entries before this one are archived: slow to find, and mostly summaries.
+    fn first_kept(&self) -> u64;
+    /// Unlike [`History::entry`], it keeps the kind of its error.
+    fn entry(&self, number: u64) -> Result<Arc<Entry>>;
+    /// The entries from number `from` up to the present size, each with its number.
+    fn scan(&self, from: u64) -> Box<dyn Iterator<Item = Result<(u64, Arc<Entry>)>> + Send>;
+    /// The first `limit` entries posted under `fact`, from number `from` upwards.
+    fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>>;
+
+    /// The RFC 6962 root hash of the first `size` entries.
+    fn root(&self, size: u64) -> Result<Digest, HistoryError>;
+    /// What `entry` is in the log's tree.
+    fn leaf_hash(&self, entry: u64) -> Result<Digest>;
+    /// The audit path of `entry` in the tree of the first `size` entries.
+    fn prove_inclusion(&self, entry: u64, size: u64) -> Result<Vec<Digest>, HistoryError>;
+    /// The proof that the tree of `size` entries extends that of `old_size`.
+    fn prove_consistency(&self, old_size: u64, size: u64) -> Result<Vec<Digest>, HistoryError>;
+    /// Writes the entries that `header` names.
+    fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()>;
+
+    /// The next payloads that `erasure` names, from entry `from` on.
+    fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen>;
+    /// The first entry that erasure by age has not finished with.
+    fn first_retained(&self) -> Result<u64>;
+    /// The time from which the next erasure by age is reckoned.
+    fn oldest_retained(&self) -> Result<Option<Time>>;
+    /// How many entries of the tasks with this UUID have been moved to archives.
+    fn archived_entries(&self, task: &Uuid) -> Result<u64>;
+    /// The oldest part that can be archived now, with the digest for its `Archived` entry.
+    fn next_to_archive(&self, before: Time, now: Time) -> Result<Option<(Part, Digest)>>;
+}
+
+impl ReaderExt for Reader {
+    fn first_kept(&self) -> u64 {
+        Reader::first_kept(self)
+    }
+
+    fn entry(&self, number: u64) -> Result<Arc<Entry>> {
+        Reader::entry(self, number)
+    }
+
+    fn scan(&self, from: u64) -> Box<dyn Iterator<Item = Result<(u64, Arc<Entry>)>> + Send> {
+        Box::new(Reader::scan(self, from))
+    }
+
+    fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>> {
+        Reader::postings_from(self, fact, from, limit)
+    }
+
+    fn root(&self, size: u64) -> Result<Digest, HistoryError> {
+        Reader::root(self, size)
+    }
+
+    fn leaf_hash(&self, entry: u64) -> Result<Digest, LogError> {
+        match self.size() {
+            size if entry >= size => Err(LogError::NoSuchEntry { entry, size }),
+            _ => self.tree().leaf(entry),
+        }
+    }
+
+    fn prove_inclusion(&self, entry: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
+        Ok(self.tree().prove_inclusion(entry, size)?)
+    }
+
+    fn prove_consistency(&self, old_size: u64, size: u64) -> Result<Vec<Digest>, HistoryError> {
+        Ok(self.tree().prove_consistency(old_size, size)?)
+    }
+
+    fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
+        Reader::export(self, header, out)
+    }
+
+    fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen> {
+        Reader::choose(self, erasure, from)
+    }
+
+    fn first_retained(&self) -> Result<u64> {
+        Reader::first_retained(self)
+    }
+
+    fn oldest_retained(&self) -> Result<Option<Time>> {
+        Reader::oldest_retained(self)
+    }
+
+    fn archived_entries(&self, task: &Uuid) -> Result<u64> {
+        Reader::archived_entries(self, task)
+    }
+
+    fn next_to_archive(&self, before: Time, now: Time) -> Result<Option<(Part, Digest)>> {
+        Reader::next_to_archive(self, before, now)
+    }
+}
+
+/// Making a [`Row`] with no query. Unstable.
+pub trait RowExt: Sized {
+    /// One envelope, and what became of it.
+    fn new(logged: &Logged, story: &Story) -> Self;
+    /// All the rows of entry `number`, with what `history` says became of them.
+    fn of_entry(
+        history: &impl History,
+        number: u64,
+        entry: &Arc<Entry>,
+    ) -> Result<Vec<Self>, HistoryError>;
+}
+
+impl RowExt for Row {
+    fn new(logged: &Logged, story: &Story) -> Self {
+        Row::new(logged, story)
+    }
+
+    fn of_entry(
+        history: &impl History,
+        number: u64,
+        entry: &Arc<Entry>,
+    ) -> Result<Vec<Self>, HistoryError> {
+        Row::of_entry(history, number, entry)
+    }
+}
+
+/// The index on a [`MemoryDisk`]. Unstable.
+pub trait MemoryDiskExt {
+    /// The index's pages, to damage or delete them.
+    fn pages(&self) -> &MemoryPages;
+}
+
+impl MemoryDiskExt for MemoryDisk {
+    fn pages(&self) -> &MemoryPages {
+        &self.pages
+    }
+}
