@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::{Node, Pattern, Peer};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use sealwire_os::signal::Signal;
 
 use crate::{Setting, exit, output};
 
@@ -138,13 +138,13 @@ pub struct Stop(Signal, Signal);
 impl Stop {
     /// From now on they no longer end the process by themselves.
     pub fn watch() -> Result<Self> {
-        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+        Ok(Self(Signal::interrupt()?, Signal::terminate()?))
     }
 
     pub async fn asked(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            () = self.0.received() => {}
+            () = self.1.received() => {}
         }
     }
 }

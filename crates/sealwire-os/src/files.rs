@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 const FILE_MODE: u32 = 0o600;
 const DIRECTORY_MODE: u32 = 0o700;
@@ -34,4 +35,17 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
 /// Differs whenever the file has been written or replaced, whatever its modification time says.
 pub fn change_stamp(file: &Metadata) -> [i64; 4] {
     [file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()]
+}
+
+/// The file's number in its file system. It may be used again, or change at a remount.
+pub fn inode(file: &Metadata) -> u64 {
+    file.ino()
+}
+
+/// When the file was made, where that tells it from a copy.
+///
+/// In nanoseconds. Other systems than Linux let a copy keep it, and whole seconds are too coarse.
+pub fn birth(metadata: &Metadata) -> Option<u128> {
+    let birth = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    (cfg!(target_os = "linux") && birth.subsec_nanos() != 0).then_some(birth.as_nanos())
 }

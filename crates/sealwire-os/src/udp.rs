@@ -5,8 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
-/// An IPv6 socket serves IPv4 too. Linux silently caps `buffer_bytes`, which is for each direction, at
-/// `net.core.rmem_max` and `wmem_max`.
+/// An IPv6 socket serves IPv4 too. `buffer_bytes` is for each direction, and the system may cap it.
 pub fn bind(address: SocketAddr, buffer_bytes: usize) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if address.is_ipv6() {

@@ -21,9 +21,6 @@ const RESERVED: [&str; 11] = [
 /// The benchmarks measure the system itself.
 const EXEMPT: [&str; 2] = ["sealwire-os", "sealwire-bench"];
 
-/// Files whose calls have not moved here yet.
-const PENDING: [&str; 2] = ["sealwire/src", "sealwire-cli/src/serve.rs"];
-
 /// The Rust files under `folder`, without those that hold only tests.
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
@@ -46,7 +43,6 @@ fn only_this_crate_names_what_differs_between_systems() {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let mut files = sources(crates);
     files.retain(|file| !EXEMPT.iter().any(|name| file.starts_with(crates.join(name))));
-    files.retain(|file| !PENDING.iter().any(|name| file.starts_with(crates.join(name))));
     assert!(files.contains(&crates.join("sealwire-log/src/lib.rs")));
 
     let mut faults = Vec::new();

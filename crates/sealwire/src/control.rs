@@ -19,9 +19,9 @@ mod tenancy;
 
 use std::time::{Duration, Instant};
 
+use sealwire_os::local_socket;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 pub use audit::{Archive, Count, Erase, Follow, FollowNews, Prove, ShowHead, Sign};
@@ -31,7 +31,6 @@ pub use failure::{Failure, FailureKind};
 pub use host::Host;
 pub use log::{MoveLog, Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
-pub use server::socket_address;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
 pub use status::{Seen, ShowStatus};
 pub(crate) use tenancy::Tenancy;
@@ -130,7 +129,7 @@ pub(crate) fn ask_running<C: Command>(directory: &Directory, command: C) -> Opti
 }
 
 /// A connection whose other end will run the command. Until it says so, nothing has been done.
-async fn greet(directory: &Directory, name: &str) -> Result<Option<UnixStream>, Failure> {
+async fn greet(directory: &Directory, name: &str) -> Result<Option<local_socket::Stream>, Failure> {
     let greeting = Greeting {
         command: name.into(),
         identity: directory.given_key.as_ref().map(|key| key.identity()),
@@ -145,7 +144,7 @@ async fn greet(directory: &Directory, name: &str) -> Result<Option<UnixStream>, 
 }
 
 async fn run_there<C: Command, E: From<Failure>>(
-    mut stream: UnixStream,
+    mut stream: local_socket::Stream,
     command: C,
     mut each: impl FnMut(C::Item) -> Result<(), E>,
 ) -> Result<(), E> {

@@ -5,17 +5,17 @@ mod kept;
 mod location;
 pub(crate) mod stamp;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
-use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Log, Storage};
+use sealwire_os::files::{create_private_directory, private_options, sync_directory};
+use sealwire_os::lock::Lock;
 use sealwire_proto::Keypair;
 use sealwire_proto::internal::HeadExt;
 
@@ -291,7 +291,7 @@ impl Directory {
     }
 
     pub(crate) fn create(&self) -> Result<()> {
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        let created = create_private_directory(&self.path);
         created.map_err(Error::io(format!("use {}", self.path.display())))
     }
 
@@ -302,7 +302,7 @@ impl Directory {
     }
 
     fn lock_existing(&self) -> Result<Lock> {
-        let locked = File::open(&self.path).and_then(|file| file.lock().map(|()| Lock(file)));
+        let locked = File::open(&self.path).and_then(Lock::acquire);
         locked.map_err(Error::io(format!("use {}", self.path.display())))
     }
 
@@ -316,13 +316,9 @@ impl Directory {
     fn write_private(&self, name: &str, contents: &[u8]) -> Result<()> {
         let partial = format!("{name}.partial");
         let write = || {
-            let mut options = File::options();
-            let mut file = options
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(self.path.join(&partial))?;
+            let mut options = private_options();
+            let mut file =
+                options.write(true).create(true).truncate(true).open(self.path.join(&partial))?;
             file.write_all(contents).and_then(|()| file.sync_all())
         };
         write().map_err(Error::io(format!("write {}", self.path.join(name).display())))?;
@@ -332,17 +328,7 @@ impl Directory {
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let to = self.path.join(to);
         let renamed = fs::rename(self.path.join(from), &to)
-            .and_then(|()| File::open(to.parent().unwrap_or(&self.path))?.sync_all());
+            .and_then(|()| sync_directory(to.parent().unwrap_or(&self.path)));
         renamed.map_err(Error::io(format!("write {}", to.display())))
-    }
-}
-
-/// A locked file. It unlocks explicitly: a child between its fork and its exec shares the
-/// descriptor, and would keep the lock past a mere close.
-pub(crate) struct Lock(pub File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        self.0.unlock().ok();
     }
 }

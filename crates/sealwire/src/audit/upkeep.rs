@@ -1,9 +1,8 @@
 //! Erasing payloads, and archiving old entries.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{self, BufWriter};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -12,6 +11,7 @@ use sealwire_log::{
     Direction, Erasure, ExportHeader, Filter, Log, RETENTION_SCAN_ENTRIES, Reader, Remnant,
     Remnants,
 };
+use sealwire_os::files::{create_private_directory, sync_directory};
 use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
@@ -105,7 +105,7 @@ impl Node {
         }
         // Also with nothing to move, so that `--archives` can always name it.
         let make = Error::io(format!("make {}", to.as_ref().display()));
-        DirBuilder::new().recursive(true).mode(0o700).create(&to).map_err(make)?;
+        create_private_directory(to.as_ref()).map_err(make)?;
         let mut archived = Archived::default();
         loop {
             let (head, reader, to) =
@@ -221,6 +221,6 @@ fn write_archive(reader: &Reader, header: &ExportHeader, to: &Path) -> Result<Pa
     file.as_file().sync_all().map_err(failed())?;
     file.persist(&path).map_err(|error| failed()(error.error))?;
     let to = std::path::absolute(to).map_err(failed())?;
-    to.ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all()).map_err(failed())?;
+    to.ancestors().take(2).try_for_each(sync_directory).map_err(failed())?;
     Ok(path)
 }

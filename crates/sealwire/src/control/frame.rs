@@ -4,10 +4,10 @@
 
 use std::io;
 
+use sealwire_os::local_socket;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
 
 use super::Failure;
 use crate::Identity;
@@ -26,7 +26,7 @@ pub enum Answer<T> {
 }
 
 pub fn write<'a, T: Serialize>(
-    stream: &'a mut UnixStream,
+    stream: &'a mut local_socket::Stream,
     value: &T,
 ) -> impl Future<Output = io::Result<()>> + use<'a, T> {
     let mut frame = vec![0; size_of::<u64>()];
@@ -39,7 +39,7 @@ pub fn write<'a, T: Serialize>(
     }
 }
 
-pub async fn read<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
+pub async fn read<T: DeserializeOwned>(stream: &mut local_socket::Stream) -> io::Result<T> {
     let (length, mut body) = (stream.read_u64().await?, Vec::new());
     stream.take(length).read_to_end(&mut body).await?;
     ciborium::from_reader(&body[..]).map_err(io::Error::other)

@@ -1,9 +1,8 @@
 //! What a command runs against.
 
-use std::os::unix::fs::MetadataExt;
-
-use rustix::process::geteuid;
 use sealwire_log::{Log, LogError, Reader, View};
+use sealwire_os::lock::Lock;
+use sealwire_os::user;
 use sealwire_proto::ledger::Ledger;
 
 use super::Recover;
@@ -11,7 +10,6 @@ use super::server::Server;
 use super::tenancy::{TURN, try_turn};
 use crate::audit::next_erasure;
 use crate::clock::Clock;
-use crate::directory::Lock;
 use crate::runtime::blocking;
 use crate::{Directory, Error, Node, Result};
 
@@ -182,10 +180,10 @@ fn check_usable(directory: &Directory) -> Result<()> {
     let (path, log) = (directory.path().display(), directory.log_path().metadata());
     // A log in PostgreSQL leaves only the locks here.
     let problem = match log.or_else(|_| directory.path().join(TURN).metadata()) {
-        Ok(log) if geteuid().is_root() && log.uid() != 0 => format!(
+        Ok(log) if user::current() == user::ROOT && user::owner(&log) != user::ROOT => format!(
             "{path} belongs to user {}, whose node could not use the files that root would leave; \
              run this as that user",
-            log.uid()
+            user::owner(&log)
         ),
         Err(_) if !directory.path().exists() => {
             format!("there is no {path}; make it with `sealwire -d {path} init`")

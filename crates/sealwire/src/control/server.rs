@@ -1,13 +1,13 @@
 //! The control socket, on which whoever holds a log runs commands for its owner's other processes.
 
-use std::fs::{self, File, Permissions};
+use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::net::{UnixListener, UnixStream};
+use sealwire_os::files::make_private;
+use sealwire_os::local_socket::{self, Listener, Stream};
+use sealwire_os::user::{self, UserId};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -16,12 +16,10 @@ use super::{Command, Failure, Host, channel};
 use crate::{Directory, Error, Node, Result};
 
 const SOCKET: &str = "control.sock";
-/// A socket's address holds 108 bytes on Linux, and 104 on some other systems.
-const SOCKET_PATH_BYTES_MAX: usize = 100;
 /// Accepting fails while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-async fn dispatch(name: &str, stream: &mut UnixStream, host: Host) -> io::Result<()> {
+async fn dispatch(name: &str, stream: &mut Stream, host: Host) -> io::Result<()> {
     macro_rules! commands {
         ($($command:ty,)+) => {
             $(if name == <$command>::NAME {
@@ -79,10 +77,11 @@ impl Server {
         let start = || {
             let socket = Socket(std::path::absolute(directory.path().join(SOCKET))?);
             fs::remove_file(&socket.0).ok();
-            let (address, _folder) = socket_address(directory.path(), SOCKET)?;
-            let listener = UnixListener::bind(address)?;
-            fs::set_permissions(&socket.0, Permissions::from_mode(0o600))?;
-            let (owner, (stop, stopped)) = (fs::metadata(&socket.0)?.uid(), oneshot::channel());
+            let (address, _folder) = local_socket::address(directory.path(), SOCKET)?;
+            let listener = Listener::bind(address)?;
+            make_private(&socket.0)?;
+            let owner = user::owner(&fs::metadata(&socket.0)?);
+            let (stop, stopped) = oneshot::channel();
             let accepting = accept(listener, owner, node.borrowed(), directory.clone(), stopped);
             Ok(Self { socket, stop, accepting: tokio::spawn(accepting) })
         };
@@ -96,24 +95,14 @@ impl Server {
     }
 }
 
-/// A deep directory is named by a descriptor, which must stay open while the address is in use.
-pub fn socket_address(folder: &Path, name: &str) -> io::Result<(PathBuf, Option<File>)> {
-    let path = folder.join(name);
-    if path.as_os_str().len() <= SOCKET_PATH_BYTES_MAX {
-        return Ok((path, None));
-    }
-    let folder = File::open(folder)?;
-    Ok((format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into(), Some(folder)))
-}
-
-pub async fn connect(directory: &Directory) -> io::Result<UnixStream> {
-    let (address, _folder) = socket_address(directory.path(), SOCKET)?;
-    UnixStream::connect(address).await
+pub async fn connect(directory: &Directory) -> io::Result<Stream> {
+    let (address, _folder) = local_socket::address(directory.path(), SOCKET)?;
+    Stream::connect(address).await
 }
 
 async fn accept(
-    listener: UnixListener,
-    owner: u32,
+    listener: Listener,
+    owner: UserId,
     node: Node,
     directory: Directory,
     mut stopped: oneshot::Receiver<()>,
@@ -128,7 +117,8 @@ async fn accept(
         match accepted {
             // Others could connect between the socket's making and its getting its mode.
             Ok((stream, _))
-                if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) =>
+                if local_socket::peer_user(&stream)
+                    .is_ok_and(|peer| [owner, user::ROOT].contains(&peer)) =>
             {
                 commands.spawn(answer(stream, node.clone(), directory.clone()));
             }
@@ -140,7 +130,7 @@ async fn accept(
     while commands.join_next().await.is_some() {}
 }
 
-async fn answer(mut stream: UnixStream, node: Node, directory: Directory) -> io::Result<()> {
+async fn answer(mut stream: Stream, node: Node, directory: Directory) -> io::Result<()> {
     let Greeting { command, identity } = frame::read(&mut stream).await?;
     if let Some(given) = identity.filter(|given| *given != node.identity()) {
         let own = node.identity();
@@ -151,11 +141,11 @@ async fn answer(mut stream: UnixStream, node: Node, directory: Directory) -> io:
     dispatch(&command, &mut stream, Host::of(node, directory)).await
 }
 
-async fn decline(stream: &mut UnixStream, why: String) -> io::Result<()> {
+async fn decline(stream: &mut Stream, why: String) -> io::Result<()> {
     frame::write(stream, &Err::<bool, Failure>(Error::Invalid(why).into())).await
 }
 
-async fn serve<C: Command>(stream: &mut UnixStream, mut host: Host) -> io::Result<()> {
+async fn serve<C: Command>(stream: &mut Stream, mut host: Host) -> io::Result<()> {
     let takes =
         |node: &Node| node.queue().is_open() && !(C::IS_SLOW && node.core.builder.is_command);
     let is_accepted = host.running().is_some_and(takes);

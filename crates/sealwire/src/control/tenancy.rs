@@ -1,11 +1,12 @@
 //! Who may open a directory's log. Whoever has it open holds the turn, and a node also holds a lock
 //! of its own, so that one that starts can tell a command, which will soon be done, from a node.
 
-use std::fs::{File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
+
+use sealwire_os::files::private_options;
+use sealwire_os::lock::Lock;
 
 use super::server::Server;
-use crate::directory::Lock;
 use crate::runtime::blocking;
 use crate::{Directory, Error, Node, Result};
 
@@ -38,8 +39,7 @@ impl Tenancy {
                         "waiting for a command to finish with {}",
                         directory.path().display()
                     );
-                    let turn =
-                        open(&directory, TURN).and_then(|file| file.lock().map(|()| Lock(file)));
+                    let turn = open(&directory, TURN).and_then(Lock::acquire);
                     turn.map_err(cannot_use(&directory))?
                 }
             };
@@ -61,15 +61,11 @@ pub(super) fn try_turn(directory: &Directory) -> Result<Option<Lock>> {
 
 fn try_lock(directory: &Directory, name: &str) -> Result<Option<Lock>> {
     let file = open(directory, name).map_err(cannot_use(directory))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(Lock(file))),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(cannot_use(directory)(error)),
-    }
+    Lock::try_acquire(file).map_err(cannot_use(directory))
 }
 
 fn open(directory: &Directory, name: &str) -> std::io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(directory.path().join(name))
+    private_options().append(true).create(true).open(directory.path().join(name))
 }
 
 fn cannot_use(directory: &Directory) -> impl FnOnce(std::io::Error) -> Error {

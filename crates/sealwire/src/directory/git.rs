@@ -1,11 +1,11 @@
 //! Keeps a directory's key, settings and log out of git.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::process::geteuid;
+use sealwire_os::files::private_options;
+use sealwire_os::user;
 
 use super::Directory;
 use crate::{Error, Result};
@@ -69,7 +69,9 @@ impl Directory {
     /// For a directory that is in use already, and may be read-only or another user's.
     pub(crate) fn try_to_keep_out_of_git(&self) {
         // Its owner could not read a file that root made.
-        if geteuid().is_root() && self.path.metadata().is_ok_and(|it| it.uid() != 0) {
+        if user::current() == user::ROOT
+            && self.path.metadata().is_ok_and(|it| user::owner(&it) != user::ROOT)
+        {
             return;
         }
         match self.keep_out_of_git() {
@@ -98,6 +100,6 @@ fn add_own_files(path: &Path) -> io::Result<()> {
 }
 
 fn append(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    let mut file = private_options().append(true).create(true).open(path)?;
     file.write_all(text.as_bytes())
 }

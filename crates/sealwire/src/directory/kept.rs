@@ -1,12 +1,12 @@
 //! What a directory keeps of grants and approvals, outside its log.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use sealwire_os::files::{private_options, sync_directory};
 use sealwire_proto::Digest;
 use sealwire_proto::grant::{decode_text, encode_text};
 use uuid::Uuid;
@@ -55,11 +55,11 @@ impl Directory {
             batches.iter().map(|batch| format!("\n{};", encode_text(BATCH_LABEL, batch))).collect();
         let path = self.path.join(SPOOL);
         let append = || {
-            let mut file = File::options().append(true).create(true).mode(0o600).open(&path)?;
+            let mut file = private_options().append(true).create(true).open(&path)?;
             file.write_all(lines.concat().as_bytes())?;
             if syncs {
                 file.sync_data()?;
-                File::open(&self.path)?.sync_all()?;
+                sync_directory(&self.path)?;
             }
             Ok(())
         };

@@ -4,14 +4,12 @@
 //! the log's size and root, and changes as the log grows. So an old copy that is put back in place
 //! adds a second file, and an old journal that is put back alone lacks what the name says.
 
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
-use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Log, LogError};
+use sealwire_os::files::{self, create_private_directory, private_options, sync_directory};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Digest, Head};
 
@@ -104,18 +102,18 @@ impl Stamp {
     fn write(&self, name: &str) -> io::Result<()> {
         let partial = self.folder.with_extension("partial");
         remove_folder(&partial)?;
-        DirBuilder::new().mode(0o700).create(&partial)?;
-        let mut file =
-            File::options().write(true).create_new(true).mode(0o600).open(partial.join(name))?;
+        create_private_directory(&partial)?;
+        let mut file = private_options().write(true).create_new(true).open(partial.join(name))?;
         let metadata = file.metadata()?;
-        let text = format!("{} {}\n", metadata.ino(), birth(&metadata).unwrap_or(0));
+        let text =
+            format!("{} {}\n", files::inode(&metadata), files::birth(&metadata).unwrap_or(0));
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
-        File::open(&partial)?.sync_all()?;
+        sync_directory(&partial)?;
         // A crash between these leaves no stamp, and a copy is then still a copy.
         remove_folder(&self.folder)?;
         fs::rename(&partial, &self.folder)?;
-        File::open(self.folder.join(".."))?.sync_all()
+        sync_directory(&self.folder.join(".."))
     }
 
     /// It needs no sync, since the name before it stays true.
@@ -163,16 +161,10 @@ fn is_original(path: &Path) -> io::Result<bool> {
     let (metadata, text) = (path.metadata()?, fs::read(path)?);
     let text = String::from_utf8_lossy(&text);
     let Some((inode, born)) = text.trim().split_once(' ') else { return Ok(false) };
-    Ok(match birth(&metadata) {
+    Ok(match files::birth(&metadata) {
         Some(birth) if born != "0" => born == birth.to_string(),
-        _ => inode == metadata.ino().to_string(),
+        _ => inode == files::inode(&metadata).to_string(),
     })
-}
-
-/// In nanoseconds. Other systems than Linux let a copy keep it, and whole seconds are too coarse.
-fn birth(metadata: &Metadata) -> Option<u128> {
-    let birth = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-    (cfg!(target_os = "linux") && birth.subsec_nanos() != 0).then_some(birth.as_nanos())
 }
 
 fn remove_folder(path: &Path) -> io::Result<()> {

@@ -14,7 +14,6 @@ use quinn::{
 use quinn_proto::HashedConnectionIdGenerator;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::{Digest, Identity, Keypair};
-use socket2::{Domain, Socket, Type};
 
 use super::outdated;
 use super::tls::{KeyCheck, Tls};
@@ -33,14 +32,7 @@ pub type Fabric =
 
 pub fn udp() -> Fabric {
     Arc::new(|_, address| {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.bind(&address.into())?;
-        TokioRuntime.wrap_udp_socket(socket.into())
+        TokioRuntime.wrap_udp_socket(sealwire_os::udp::bind(address, SOCKET_BUFFER_BYTES)?)
     })
 }
 

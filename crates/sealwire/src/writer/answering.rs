@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use sealwire_log::internal::ReaderExt;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::HeadExt;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Chosen, Log};
 use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::Unreceipted;
