@@ -107,3 +107,25 @@ async fn an_empty_name_and_a_key_in_a_task_with_no_name_are_errors() -> Outcome 
     assert!(received(&w.tools).await.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_senders_own_log_answers_no_repeat_that_lacks_authority() -> Outcome {
+    let w = world().await?;
+    let work = worker_in(&w, &w.task).await?;
+    work.call::<u64>("tools", "count", &()).key("step").await?;
+    let narrow = work.node().join(&w.task.grant(work.node()).allow("echo").issue()?)?;
+    let repeat = narrow.call::<u64>("tools", "count", &()).key("step");
+    assert_eq!(refusal(repeat.await), Code::NotGranted);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_with_no_rule_cannot_take_a_key_by_asking_what_it_may_call() -> Outcome {
+    let w = world().await?;
+    let node = w.worker().start().await?;
+    let narrow = node.join(&w.task.grant(&node).allow("echo").issue()?)?;
+    let asked = narrow.call::<Value>("tools", "sealwire.discover", &()).key("step");
+    assert_eq!(refusal(asked.await), Code::NotGranted);
+    assert_eq!(w.task.call::<u64>(&w.tools, "count", &()).key("step").await?, 1);
+    Ok(())
+}

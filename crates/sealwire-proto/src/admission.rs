@@ -95,6 +95,11 @@ impl Policy {
         }
     }
 
+    /// Those that the node knew when its log left the rules of version 1.
+    pub fn peers_of_version_1(&self) -> &[Identity] {
+        &self.earlier_keys.senders
+    }
+
     pub fn identity(&self) -> Identity {
         self.identity
     }
@@ -286,6 +291,12 @@ fn check_end(chain: &Link, holder: &Identity, task: &TaskId) -> Result<(), Verdi
     } else {
         Ok(())
     }
+}
+
+/// Whether step 7 applies. A key binds the whole task, so it takes a rule to use one.
+#[inline]
+pub fn needs_rule(capability: &Capability, has_key: bool, rules: u64) -> bool {
+    !capability.needs_no_rule() || (has_key && rules >= 2)
 }
 
 /// Step 7: every link is checked against the message, so narrowing needs no proof.

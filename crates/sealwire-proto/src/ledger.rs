@@ -19,7 +19,7 @@ pub use inbox::{OpenRequest, Progress};
 use outbox::Outbox;
 pub use outbox::{Call, Peer, Unreceipted};
 use tellings::Tellings;
-pub use tellings::{Delivery, Stage, Telling};
+pub use tellings::{Delivery, Origin, Stage, Telling};
 
 use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_totals};
 use crate::burst::{Arrival, Opened};
@@ -414,12 +414,12 @@ impl Ledger {
                         && notice.pass_on
                         && revoked.signer != self.policy.identity
                     {
-                        self.tellings.note_asked(
-                            logged.position(),
-                            revoked,
-                            notice.signature,
-                            route.sender,
-                        );
+                        let origin = Origin {
+                            signature: notice.signature,
+                            asker: route.sender,
+                            until: message.envelope.deadline,
+                        };
+                        self.tellings.note_asked(logged.position(), revoked, origin);
                     }
                 }
                 _ => {}

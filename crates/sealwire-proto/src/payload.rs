@@ -189,6 +189,11 @@ impl Slot {
         self.bytes.len()
     }
 
+    /// The salt of its commitment.
+    pub fn salt(&self) -> &Salt {
+        &open_slot(&self.bytes).expect("a new slot has a salt").0[0]
+    }
+
     /// Without its head and its salts.
     pub fn payload(&self) -> PayloadRef<'_> {
         let (_, data) = open_slot(&self.bytes).expect("a new slot has a salt");

@@ -15,7 +15,7 @@ use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Identity, TaskId, check_name};
 use tokio::time::{Instant, sleep};
 
-use plan::Plan;
+use plan::{Plan, Reach};
 pub use report::Revocation;
 
 use crate::{Error, Node, Peer, Result, Task, ToPeer};
@@ -172,7 +172,7 @@ async fn plan_for(node: &Node, subject: Subject, notifies: bool) -> Result<(Plan
         }
         Subject::Task(task, None) => {
             let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;
-            let is_known = plan.has_match()
+            let is_known = plan.reach() != Reach::Nothing
                 || notifies
                 || node.originators(task.uuid).await?.contains(&task.originator);
             if is_known {
@@ -187,7 +187,7 @@ async fn plan_for(node: &Node, subject: Subject, notifies: bool) -> Result<(Plan
         Subject::TaskNamed(name) => {
             let task = node.task_named(&name).await?;
             let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;
-            if plan.has_match() || task.originator == node.identity() {
+            if plan.reach() == Reach::Certain || task.originator == node.identity() {
                 return Ok((plan, searched));
             }
             Err(Error::Invalid(format!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealwire::{Code, Error, Grant, Node, Task, hours};
+use sealwire::{Code, Error, Grant, Node, Task, hours, minutes};
 
 use super::incomplete;
 use crate::support::*;
@@ -123,5 +123,83 @@ async fn a_stranger_cannot_have_a_holder_end_what_others_granted() -> Outcome {
     stranger.revoke_identity(worker).timeout(PATIENCE).await?;
     assert!(worker.revocations().await?[0].receipted.is_empty());
     line.w.call(&line.work, "count").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_is_revoked_on_every_way_by_which_its_originator_holds_authority() -> Outcome {
+    let w = world().await?;
+    let (manager, planner) = (w.worker().start().await?, w.worker().start().await?);
+    w.alice.grant(&planner).allow("echo").at(&manager).ttl(hours(1)).issue()?;
+    let upper = w.alice.grant(&manager).allow("*").at(&w.tools).ttl(hours(1)).depth(1).issue()?;
+    let standing = manager.grant(&planner).from(&upper).issue()?;
+    let task = planner.task("report").under(&standing).open()?;
+    w.call(&task, "count").await?;
+    // The manager trusts no root, so it refuses.
+    w.alice.revoke_task(task.id()).timeout(PATIENCE).await.ok();
+    assert_eq!(refusal(w.call(&task, "count").await), Code::Revoked);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_revoked_identity_is_refused_where_others_are_granted_later() -> Outcome {
+    let w = world().await?;
+    let (planner, bob) = (w.worker().start().await?, w.worker().start().await?);
+    w.alice.revoke_identity(&bob).await?;
+    let standing =
+        || w.alice.grant(&planner).allow("*").at(&w.tools).ttl(hours(1)).depth(1).issue();
+    let task = planner.task("report").under(&standing()?).open()?;
+    let told = async || w.alice.revocations().await.unwrap().remove(0).receipted;
+    eventually(async || told().await.contains(&w.tools.identity())).await;
+    let work = bob.join(&task.grant(&bob).issue()?)?;
+    assert_eq!(refusal(w.call(&work, "count").await), Code::Revoked);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_grant_that_another_issued_is_revoked_by_way_of_its_issuer() -> Outcome {
+    let line = line().await?;
+    let told = line.w.alice.revoke(&line.work.grants()[0]).timeout(PATIENCE).await?;
+    assert_eq!(told.receipted, [line.planner.identity()]);
+    assert_eq!(line.verdict().await?, Code::Revoked);
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_that_asks_second_waits_if_its_grant_outlasts_that_of_the_first() -> Outcome {
+    let w = world().await?;
+    let worker = w.worker().start().await?;
+    let mut planners = Vec::new();
+    for ttl in [minutes(1), minutes(30)] {
+        let planner = w.swarm.node().start().await?;
+        let held = w.task.grant(&planner).allow("*").ttl(ttl).depth(1).issue()?;
+        let step = planner.join(&held)?.grant(&worker).ttl(ttl).issue()?;
+        w.call(&worker.join(&step)?, "count").await?;
+        planners.push(planner);
+    }
+    w.swarm.crash(&w.tools).await;
+    w.swarm.crash(&planners[1]).await;
+    incomplete(w.task.revoke().timeout(Duration::ZERO).await);
+    eventually(async || !worker.revocations().await.unwrap().is_empty()).await;
+    let second = w.swarm.restart(&planners[1]).await?;
+    let has_asked = async || {
+        let all = second.revocations().await.unwrap();
+        all.first().is_some_and(|one| one.passing_on.len() + one.receipted.len() > 0)
+    };
+    eventually(has_asked).await;
+    let waiting = incomplete(w.task.revoke().timeout(Duration::from_millis(300)).await);
+    assert!(waiting.pending.contains(&second.identity()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_approver_cannot_revoke_the_task_by_its_name() -> Outcome {
+    let w = world().await?;
+    let (boss, worker) = (w.worker().start().await?, w.worker().start().await?);
+    let task = w.alice.task("refund").open()?;
+    let work = worker.join(&task.grant(&worker).allow("count").approvers(1, [&boss]).issue()?)?;
+    let Err(Error::Refused(refused)) = w.call(&work, "count").await else { panic!("admitted") };
+    boss.issuer().approve(refused.approval_request().unwrap())?;
+    assert_says(&boss.revoke_task_named("refund").await.unwrap_err(), "originated by");
     Ok(())
 }

@@ -285,7 +285,17 @@ fn newer_kept_files_are_not_passed_over() {
 
 #[test]
 fn a_task_that_version_1_granted_is_revoked_at_its_audiences() {
+    assert_task_of_version_1_is_revoked(copy());
+}
+
+#[test]
+fn a_task_that_version_1_granted_with_no_audience_is_revoked_at_the_known_peers() {
     let world = copy();
+    std::fs::remove_dir_all(world.path("alice/audiences")).unwrap();
+    assert_task_of_version_1_is_revoked(world);
+}
+
+fn assert_task_of_version_1_is_revoked(world: World) {
     let _tools = world.serve("tools", "--exec 'notes.*=echo 2'");
     let task = world.json("inspect counted.grant --json")[0]["task"].as_str().unwrap().to_owned();
     assert!(world.ok(&format!("-d alice revoke --task {task}")).contains("receipted: tools"));

@@ -212,3 +212,27 @@ fn a_record_of_grants_that_a_crash_cut_short_loses_only_that_grant() {
     world.ok("-d alice revoke --task whole");
     world.fails("-d bob call tools echo --grant g", 3, "revoked");
 }
+
+#[test]
+fn a_serving_planner_tells_of_a_revocation_where_the_command_grants_later() {
+    let (world, _tools) = World::with_tools(&["planner", "worker"], ECHO);
+    let _planner = world.serve("planner", "");
+    world.save("standing", "-d alice grant --to planner --allow echo --ttl 1h --depth 1");
+    world.ok("-d alice revoke standing");
+    world.save("g", "-d planner grant --from standing --to worker --task t --at tools");
+    eventually(|| world.ok("-d planner revocations").contains("receipted: tools"));
+    world.fails("-d worker call tools echo --grant g", 3, "revoked");
+}
+
+#[test]
+fn a_receiver_that_has_moved_since_the_grant_is_told_where_it_is_now() {
+    let (world, _tools) = World::with_tools(&["bob"], ECHO);
+    let peers = world.ok("-d alice peer list");
+    let id = world.ok("-d tools id");
+    let tools = peers.split_whitespace().find(|word| word.starts_with(&id)).unwrap();
+    let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    world.ok(&format!("-d alice peer add tools {id}@{}", silent.local_addr().unwrap()));
+    world.save("g", "-d alice grant --to bob --allow echo --at tools --task t --ttl 1h");
+    world.ok(&format!("-d alice peer add tools {tools}"));
+    assert!(world.ok("-d alice revoke g").contains("receipted: tools"));
+}

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::counts::Counts;
 use super::keys::Keys;
-use super::{Attempt, Policy, UNLISTED, check_rules};
+use super::{Attempt, Policy, UNLISTED, check_rules, needs_rule};
 use crate::burst::{Burst, Message};
 use crate::envelope::{Kind, RequestId, Scope};
 use crate::extension::Present;
@@ -194,7 +194,8 @@ impl<'a, H: History> Judge<'a, H> {
             return Err(Stop::Error(JudgeError::PayloadErased));
         }
         let attempt = Attempt::of(message, policy.rules);
-        let needs_rule = !capability.needs_no_rule();
+        let needs_rule =
+            needs_rule(capability, message.envelope.extras().key.is_some(), policy.rules);
         if needs_rule {
             check_rules(chain, attempt)
                 .map_err(|verdict| without_payload_keys(verdict, chain, capability))?;

@@ -58,11 +58,21 @@ impl Delivery {
     }
 }
 
+/// The first request to pass another's revocation on.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// The revocation's own.
+    pub signature: Signature,
+    pub asker: Identity,
+    /// When the asker stops waiting.
+    pub until: Time,
+}
+wire_struct!(Origin { signature, asker, until });
+
 #[derive(Clone, Debug)]
 pub struct Telling {
     pub revoked: Revoked,
-    /// For another's revocation: its signature, and who first asked this node to pass it on.
-    pub origin: Option<(Signature, Identity)>,
+    pub origin: Option<Origin>,
     /// Whether the node has worked out whom to tell since it was last asked.
     pub is_planned: bool,
     /// In the order of their peers.
@@ -85,6 +95,14 @@ impl Telling {
 
     pub fn is_complete(&self, now: Time) -> bool {
         self.is_planned && !self.deliveries.iter().any(|delivery| delivery.is_missing(now))
+    }
+
+    /// Whether it would change what is asked of anybody, or for how long they are waited for.
+    pub fn is_news(&self, recipient: &Recipient) -> bool {
+        self.delivery(&recipient.peer).is_none_or(|known| {
+            let lasts_longer = recipient.until > known.recipient.until;
+            recipient.duty > known.recipient.duty || (lasts_longer && !known.is_done())
+        })
     }
 
     fn find(&self, peer: &Identity) -> Result<usize, usize> {
@@ -170,15 +188,9 @@ impl Tellings {
         self.insert(Position::new(number, 0), telling);
     }
 
-    pub fn note_asked(
-        &mut self,
-        place: Position,
-        revoked: Revoked,
-        signature: Signature,
-        by: Identity,
-    ) {
+    pub fn note_asked(&mut self, place: Position, revoked: Revoked, origin: Origin) {
         let telling = self.get_or_begin(place, revoked);
-        telling.origin.get_or_insert((signature, by));
+        telling.origin.get_or_insert(origin);
         telling.is_planned = false;
     }
 

@@ -10,7 +10,7 @@ use crate::{Digest, Identity};
 
 /// Chains that no `Sent` entry shows, or soon will not. Each was handed to its peer if that is its
 /// holder, and otherwise used there.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Issued {
     grants: Bundle,
     chains: Vec<(Identity, Chain)>,

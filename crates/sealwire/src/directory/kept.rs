@@ -22,6 +22,7 @@ const SPOOL_TAKEN: &str = "issued.taken";
 const BATCH_LABEL: &str = "sealwire-issued";
 /// What version 1 kept of the grants that it issued, in a file for each. Nothing adds to these.
 const AUDIENCES: &str = "audiences";
+const HOLDERS: &str = "holders";
 const TASKS: &str = "tasks";
 const STANDING: &str = "standing";
 
@@ -91,7 +92,7 @@ impl Directory {
                 copy.spool(&batches, true)?;
             }
         }
-        for folder in [AUDIENCES, TASKS, STANDING] {
+        for folder in [AUDIENCES, HOLDERS, TASKS, STANDING] {
             for path in self.files_in(folder)? {
                 let line = fs::read_to_string(&path)
                     .map_err(Error::io(format!("read {}", path.display())))?;
@@ -109,6 +110,10 @@ impl Directory {
     /// Whether version 1 issued a grant that began this task.
     pub(crate) fn has_task(&self, task: Uuid) -> bool {
         self.path.join(format!("{TASKS}/{task}")).exists()
+    }
+
+    pub(crate) fn has_grants_of_version_1(&self) -> Result<bool> {
+        Ok(!self.files_in(HOLDERS)?.is_empty() || !self.files_in(TASKS)?.is_empty())
     }
 
     pub(crate) fn standing(&self) -> Result<Vec<Grant>> {

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use crate::{Directory, Grant, Identity, Peer, Result};
 
 /// Grants that were issued together, with where their holders and audiences were said to be.
+#[derive(Clone)]
 pub struct Batch {
     pub issued: Issued,
     pub addresses: Vec<(Identity, Vec<String>)>,
@@ -26,6 +27,8 @@ pub struct Spool {
     /// With none, batches wait in `memory`.
     directory: Option<Directory>,
     memory: Mutex<Vec<Batch>>,
+    /// Those of `memory` that a node is moving to its log.
+    taken: Mutex<Vec<Batch>>,
     /// Addresses that were named for grants that are not here yet. A grant holds none.
     addresses: Mutex<BTreeMap<Identity, Vec<String>>>,
     /// Whether a node is about to make what is added durable.
@@ -38,6 +41,7 @@ impl Spool {
         Self {
             directory,
             memory: Mutex::default(),
+            taken: Mutex::default(),
             addresses: Mutex::default(),
             is_attended: AtomicBool::new(false),
             changed: Notify::new(),
@@ -66,7 +70,10 @@ impl Spool {
         }
         match &self.directory {
             Some(directory) => {
-                directory.spool(&batches, !self.is_attended.load(Ordering::Acquire))?
+                // Standing grants are few and last long, so they do not wait for the node.
+                let is_standing = grants.iter().any(|grant| grant.task().is_none());
+                directory
+                    .spool(&batches, is_standing || !self.is_attended.load(Ordering::Acquire))?
             }
             None => self.memory.lock().extend(batches),
         }
@@ -90,13 +97,16 @@ impl Spool {
         match &self.directory {
             Some(directory) => directory.spooled(),
             None => {
-                Ok(Some(std::mem::take(&mut *self.memory.lock())).filter(|all| !all.is_empty()))
+                let mut taken = self.taken.lock();
+                taken.append(&mut self.memory.lock());
+                Ok(Some(taken.clone()).filter(|all| !all.is_empty()))
             }
         }
     }
 
     /// What [`Self::peek`] gave is in the log. It blocks.
     pub fn settle(&self) -> Result<()> {
+        self.taken.lock().clear();
         self.directory.as_ref().map_or(Ok(()), Directory::settle_spooled)
     }
 

@@ -27,14 +27,22 @@ pub struct Plan {
     own: Identity,
     now: Time,
     recipients: BTreeMap<Identity, Recipient>,
-    /// Whether it could end anything that left this node, expired or not.
-    has_match: bool,
-    /// Whether standing grants that may be delegated count, as ways to a task's originator.
-    looks_below: bool,
+    reach: Reach,
+    /// For a grant that another issued: the link by which that issuer holds it from this node.
+    issuers_link: Option<Chain>,
     /// The latest grant that shows the signer's standing, for those who were never part of a chain.
     standing: Option<Chain>,
     /// For peers that the log may have no address of.
     addresses: Vec<(Identity, Vec<String>)>,
+}
+
+/// How a revocation bears on what has left this node, expired or not.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nothing,
+    /// Its holder may have delegated a grant to whom the revocation names.
+    Possible,
+    Certain,
 }
 
 impl Plan {
@@ -44,8 +52,8 @@ impl Plan {
             own,
             now,
             recipients: BTreeMap::new(),
-            has_match: false,
-            looks_below: false,
+            reach: Reach::Nothing,
+            issuers_link: None,
             standing: None,
             addresses: Vec::new(),
         }
@@ -55,8 +63,8 @@ impl Plan {
         self.revoked
     }
 
-    pub fn has_match(&self) -> bool {
-        self.has_match
+    pub fn reach(&self) -> Reach {
+        self.reach
     }
 
     /// Reads every entry that may bear on it, which can be many.
@@ -79,15 +87,11 @@ impl Plan {
                 self.note_postings(history, &[Fact::task(&task.uuid)])
             }
             Target::Task(task) => {
+                let originator = Topic::InChain(task.originator).fact();
                 self.note_postings(
                     history,
-                    &[Fact::task(&task.uuid), Topic::InChain(task.originator).fact()],
-                )?;
-                if self.has_match {
-                    return Ok(());
-                }
-                self.looks_below = true;
-                self.note_postings(history, &[Topic::Delegable.fact()])
+                    &[Fact::task(&task.uuid), originator, Topic::Delegable.fact()],
+                )
             }
         }
     }
@@ -111,7 +115,7 @@ impl Plan {
         let entry = history.entry(number)?;
         let mut used = Vec::new();
         entry.each_outflow(|outflow| {
-            if outflow.is_handed_over() && self.may_end(outflow.chain) {
+            if outflow.is_handed_over() && may_end(&self.revoked, outflow.chain) {
                 self.note_handed_over(outflow.chain);
             } else if self.revoked.ends(outflow.chain) {
                 used.push(outflow);
@@ -141,20 +145,6 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether it ends `chain`, or something that its holder may make of it.
-    fn may_end(&self, chain: &Link) -> bool {
-        let terms = chain.terms();
-        let may_lead_there = match self.revoked.target {
-            Target::Grant(_) => false,
-            Target::Identity(_) => terms.depth > 0,
-            Target::Task(task) => {
-                terms.task.is_none()
-                    && (terms.holder == task.originator || (self.looks_below && terms.depth > 0))
-            }
-        };
-        self.revoked.ends(chain) || (may_lead_there && chain.is_under(&self.revoked.signer))
-    }
-
     pub fn note_handed_over(&mut self, chain: &Chain) {
         self.note_match(chain);
         let terms = chain.terms();
@@ -177,6 +167,11 @@ impl Plan {
         let chain = grant.chain();
         if self.revoked.ends(chain) {
             self.note_handed_over(chain);
+            let mut above = std::iter::successors(chain.parent(), |link| link.parent());
+            let is_issuers = |link: &&Chain| {
+                link.terms().issuer == self.own && link.terms().holder == chain.terms().issuer
+            };
+            self.issuers_link = above.find(is_issuers).cloned();
             for audience in chain.terms().rules.iter().filter_map(|rule| rule.audience) {
                 self.add(
                     audience,
@@ -188,9 +183,29 @@ impl Plan {
         }
     }
 
-    /// A grant that is known to be among those that it ends.
-    pub fn note_match(&mut self, chain: &Chain) {
-        self.has_match = true;
+    /// Leaves those who cannot be reached from here to the grant's issuer, which has met them.
+    pub fn route_by_issuer(&mut self, can_reach: impl Fn(&Identity) -> bool) {
+        let Some(link) = self.issuers_link.take() else { return };
+        let issuer = link.terms().holder;
+        let is_far = |one: &Recipient| one.duty != Duty::Hear && !can_reach(&one.peer);
+        let far = self.recipients.values().filter(|one| is_far(one));
+        let Some(until) = far.map(|one| one.until).max() else { return };
+        if issuer != self.own && can_reach(&issuer) {
+            self.recipients.retain(|_, one| !is_far(one));
+            self.add(issuer, Duty::PassOn, Some(&link), until);
+        }
+    }
+
+    fn note_match(&mut self, chain: &Chain) {
+        let terms = chain.terms();
+        let reach = match self.revoked.target {
+            // An approver does not stand above the task that it approves a call in.
+            Target::Task(_) if terms.is_approval => Reach::Nothing,
+            Target::Task(task) if terms.holder == task.originator => Reach::Certain,
+            _ if self.revoked.ends(chain) => Reach::Certain,
+            _ => Reach::Possible,
+        };
+        self.reach = self.reach.max(reach);
         self.note_standing(chain);
     }
 
@@ -282,6 +297,19 @@ impl Plan {
             known.standing = shown();
         }
     }
+}
+
+/// Whether `revoked` ends `chain`, or something that its holder may make of it.
+pub fn may_end(revoked: &Revoked, chain: &Link) -> bool {
+    let terms = chain.terms();
+    let may_lead_there = match revoked.target {
+        Target::Grant(_) => false,
+        Target::Identity(_) => terms.depth > 0,
+        Target::Task(task) => {
+            terms.task.is_none() && (terms.holder == task.originator || terms.depth > 0)
+        }
+    };
+    revoked.ends(chain) || (may_lead_there && chain.is_under(&revoked.signer))
 }
 
 /// An earlier grant may have been revoked since.

@@ -11,12 +11,12 @@ use sealwire_proto::record::Part;
 use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Identity, Time};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::plan::Plan;
 use crate::limits::{FORWARD_RETRY, SPOOL_DELAY};
 use crate::runtime::blocking;
-use crate::{Directory, Grant, Node, Result};
+use crate::{Directory, Grant, Node, Peer, Result};
 
 impl Node {
     /// Moves all that has been issued from this node's directory to its log.
@@ -25,7 +25,13 @@ impl Node {
         // The first round may find only what an earlier one left.
         for _ in 0..2 {
             let spool = self.core.builder.spool.clone();
-            let Some(batches) = blocking(move || spool.peek()).await? else { break };
+            let Some(mut batches) = blocking(move || spool.peek()).await? else { break };
+            // The settings may have changed since, and they decide where a peer is.
+            let configured: BTreeSet<_> =
+                self.configured_peers().iter().map(Peer::identity).collect();
+            for batch in &mut batches {
+                batch.addresses.retain(|(peer, _)| !configured.contains(peer));
+            }
             // A crash before they are settled only has them looked at again.
             self.queue().ask(|writer| writer.log_issued(batches)).await?;
             let spool = self.core.builder.spool.clone();
@@ -43,6 +49,12 @@ impl Node {
         }
     }
 
+    fn configured_peers(&self) -> Vec<Peer> {
+        let aliases = self.aliases();
+        let peers = aliases.iter().map(|(_, peer)| peer);
+        peers.filter(|peer| !peer.addresses().is_empty()).cloned().collect()
+    }
+
     /// Whom `revoked` must reach, going by so many entries. `target` is the grant that it names.
     pub(super) async fn plan(
         &self,
@@ -54,12 +66,14 @@ impl Node {
         let mut plan = Plan::new(revoked, self.identity(), self.issuer().now());
         let is_own = revoked.signer == self.identity();
         let directory = self.core.builder.directory.clone();
+        let mut known = self.configured_peers();
+        known.extend(self.queue().ask(|writer| Ok(writer.peers_of_version_1())).await?);
         blocking(move || {
             let searched = reader.size();
             plan.search(&reader).map_err(LogError::from)?;
             match (target, directory) {
                 (Some(grant), _) => plan.note_target(&grant),
-                (None, Some(directory)) => note_version_1(&mut plan, &directory, is_own)?,
+                (None, Some(directory)) => note_version_1(&mut plan, &directory, is_own, known)?,
                 (None, None) => {}
             }
             Ok((plan, searched))
@@ -81,15 +95,30 @@ impl Node {
     }
 }
 
-/// Version 1 kept only the audiences of its grants, so any of them may hold what is revoked.
-fn note_version_1(plan: &mut Plan, directory: &Directory, is_own: bool) -> Result<()> {
+/// Version 1 kept only the audiences of its grants, so any of them may hold what is revoked. One
+/// that it issued with no audience may be used at any of the `known` peers.
+fn note_version_1(
+    plan: &mut Plan,
+    directory: &Directory,
+    is_own: bool,
+    known: Vec<Peer>,
+) -> Result<()> {
     let mut is_concerned = is_own;
     for grant in directory.standing()? {
         is_concerned |= plan.knows_signer(grant.chain());
         plan.note_standing(grant.chain());
     }
-    for peer in directory.audiences()?.iter().filter(|_| is_concerned) {
-        if plan.revoked().target != Target::Identity(peer.identity()) {
+    let mut peers = directory.audiences()?;
+    let Revoked { target, signer } = plan.revoked();
+    let was_granted = match target {
+        Target::Task(task) if task.originator == signer => directory.has_task(task.uuid),
+        _ => directory.has_grants_of_version_1()?,
+    };
+    if was_granted {
+        peers.extend(known);
+    }
+    for peer in peers.iter().filter(|_| is_concerned) {
+        if target != Target::Identity(peer.identity()) {
             plan.notify_until(peer, Time::NEVER);
         }
     }
@@ -110,12 +139,13 @@ fn live_outflows(reader: &Reader, part: Part, now: Time) -> Result<Vec<(Identity
     Ok(chains)
 }
 
-/// Runs for as long as the node does. It waits a little, since most grants leave with a call.
+/// Runs for as long as the node does. It waits a little, since most grants leave with a call. Other
+/// processes issue from the same directory without a word, so it also looks unasked.
 pub(crate) async fn keep_logging_issued(node: Node) {
     while node.queue().is_open() {
         node.log_issued_or_warn().await;
-        node.core.builder.spool.changed().await;
-        if node.queue().is_open() {
+        let has_changed = timeout(SPOOL_DELAY, node.core.builder.spool.changed()).await.is_ok();
+        if has_changed && node.queue().is_open() {
             sleep(SPOOL_DELAY).await;
         }
     }

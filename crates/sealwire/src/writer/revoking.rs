@@ -1,6 +1,6 @@
 //! Taking authority away: telling others of revocations, and changes of trust.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sealwire_log::internal::Topic;
 use sealwire_proto::burst::{Message, Unsealed};
@@ -11,13 +11,14 @@ use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::ledger::{Delivery, Stage, Telling, Unreceipted};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Issued};
-use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked};
+use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use sealwire_proto::{Identity, Pattern, Payload, Position, Time};
 
 use super::command::{Outgoing, Then};
 use super::{Result, Writer};
+use crate::Peer;
 use crate::issuer::spool::Batch;
-use crate::revocation::plan::Plan;
+use crate::revocation::plan::{Plan, may_end};
 
 impl Writer {
     pub(super) fn set_roots(&mut self, mut roots: Vec<(Identity, Pattern)>) -> Result {
@@ -35,6 +36,7 @@ impl Writer {
     /// This node's own revocation binds it at once.
     pub fn tell_of(&mut self, mut plan: Plan, searched: u64) -> Result {
         let revoked = plan.revoked();
+        self.askers.note_planned(&revoked);
         if revoked.signer != self.ledger.identity() && self.ledger.telling(&revoked).is_none() {
             // The request to pass it on was lost with a failed commit, and its sender asks again.
             return Ok(());
@@ -48,6 +50,7 @@ impl Writer {
                 self.keep_address(peer, addresses);
             }
         }
+        plan.route_by_issuer(|peer| self.can_reach(peer));
         self.record_telling(revoked, plan.into_recipients())?;
         self.enforce_revocations()
     }
@@ -93,25 +96,45 @@ impl Writer {
         self.recheck_requests()
     }
 
-    /// Logs grants that this identity has issued, unless they left with a call. Whoever can take one
-    /// that is revoked already is told so.
+    /// Logs grants that this identity has issued, unless they left with a call. Those who can take
+    /// one are told of the earlier revocations that may end it.
     pub fn log_issued(&mut self, batches: Vec<Batch>) -> Result {
         self.seal_all();
-        let mut chains = Vec::new();
-        for Batch { issued, addresses } in batches {
-            for (peer, addresses) in addresses {
+        let mut issued = Vec::new();
+        for batch in batches {
+            for (peer, addresses) in batch.addresses {
                 self.keep_address(peer, addresses);
             }
-            for (holder, chain) in issued.chains() {
-                if self.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
-                    chains.push((*holder, chain.clone()));
-                }
+            issued.extend_from_slice(batch.issued.chains());
+        }
+        let plans = self.plans_for(&issued);
+        let mut unlogged = Vec::new();
+        for (holder, chain) in issued {
+            if self.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
+                unlogged.push((holder, chain));
             }
         }
-        let late = self.plans_for(&chains);
-        self.log_chains(chains);
-        late.into_iter()
-            .try_for_each(|(revoked, plan)| self.record_telling(revoked, plan.into_recipients()))
+        self.log_chains(unlogged);
+        for (revoked, plan) in plans {
+            let (_, telling) = self.ledger.telling(&revoked).expect("it has a plan");
+            let mut recipients = plan.into_recipients();
+            recipients.retain(|one| telling.is_news(one));
+            if recipients.iter().any(|one| one.duty != Duty::Hear || self.can_reach(&one.peer)) {
+                self.record_telling(revoked, recipients)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that this node knew when it was upgraded, and can dial.
+    pub fn peers_of_version_1(&self) -> Vec<Peer> {
+        let mut peers = Vec::new();
+        for identity in self.ledger.policy().peers_of_version_1() {
+            if self.ledger.peer(identity).is_some_and(|peer| !peer.addresses.is_empty()) {
+                peers.push(Peer::from(*identity));
+            }
+        }
+        peers
     }
 
     pub fn log_chains(&mut self, chains: Vec<(Identity, Chain)>) {
@@ -120,18 +143,40 @@ impl Writer {
         }
     }
 
-    /// For each revocation that this node tells others of and that ends some of `chains`.
+    /// For each revocation that this node tells others of and that may end some of `chains`.
     fn plans_for(&self, chains: &[(Identity, Chain)]) -> BTreeMap<Revoked, Plan> {
         let mut plans = BTreeMap::new();
-        for (_, chain) in chains.iter().filter(|_| !self.ledger.tellings().is_empty()) {
-            let is_told = |revoked: &Revoked| {
-                self.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned)
-            };
-            for revoked in Revoked::ending(chain).filter(is_told) {
-                let new = || Plan::new(revoked, self.ledger.identity(), self.now);
-                plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
+        if self.ledger.tellings().is_empty() {
+            return plans;
+        }
+        let (mut identities, mut others_tasks) = (Vec::new(), Vec::new());
+        for Telling { revoked, .. } in self.ledger.tellings().values() {
+            match revoked.target {
+                Target::Identity(_) => identities.push(*revoked),
+                Target::Task(task) if task.originator != revoked.signer => {
+                    others_tasks.push(*revoked);
+                }
+                _ => {}
             }
         }
+        for (_, chain) in chains {
+            let mut candidates: BTreeSet<_> = Revoked::ending(chain).collect();
+            if chain.terms().depth > 0 {
+                candidates.extend(&identities);
+            }
+            if chain.terms().task.is_none() {
+                candidates.extend(&others_tasks);
+            }
+            for revoked in candidates {
+                if self.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
+                    let new = || Plan::new(revoked, self.ledger.identity(), self.now);
+                    plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
+                }
+            }
+        }
+        // A plan that is still to be made finds these in the log.
+        plans
+            .retain(|revoked, _| self.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
         plans
     }
 
@@ -164,8 +209,8 @@ impl Writer {
         let slot = Slot::new(Payload::null().view(), &rand::random(), &[]);
         let mut unsealed = Unsealed::new(scope, Kind::Revoke(Box::new(target)), *until, slot);
         let pass_on = *duty == Duty::PassOn;
-        let notice = match telling.origin {
-            Some((signature, _)) => Some(Notice { signer, signature, pass_on }),
+        let notice = match &telling.origin {
+            Some(origin) => Some(Notice { signer, signature: origin.signature, pass_on }),
             None => pass_on.then(|| Notice::sign(&self.setup.key, &target, pass_on)),
         };
         if let Some(notice) = notice {

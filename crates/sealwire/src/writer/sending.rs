@@ -1,8 +1,11 @@
 //! Whether a submitted envelope leaves now, waits for credit, or is settled by this node's own log.
 
+use sealwire_proto::admission::{Attempt, check_rules};
+use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::VerdictExt;
+use sealwire_proto::limits::RULES;
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 
 use super::command::{Outgoing, Report, Then};
@@ -121,6 +124,10 @@ impl Writer {
         }
         self.links.get(peer).gathering.keys.remove(&key);
         let (message, unsealed) = (first.message(), &outgoing.unsealed);
+        if let Err(verdict) = check_own_rules(&peer, unsealed) {
+            outgoing.finish(Report::Refused(verdict, None));
+            return Ok(None);
+        }
         let code = match message.repeated_by(&unsealed.scope, unsealed.slot.payload()) {
             Code::Retry if message.envelope.kind != unsealed.kind => Code::Conflict,
             code => code,
@@ -134,4 +141,18 @@ impl Writer {
         }
         Ok(None)
     }
+}
+
+/// What its receiver would check before the key. Else a handler could hand one caller another's reply.
+fn check_own_rules(receiver: &Identity, request: &Unsealed) -> std::result::Result<(), Verdict> {
+    let Some(chain) = &request.scope.chain else { return Ok(()) };
+    let attempt = Attempt {
+        receiver,
+        capability: &request.scope.capability,
+        payload: request.slot.payload(),
+        commitment: None,
+        salt: Some(request.slot.salt()),
+        rules: RULES,
+    };
+    check_rules(chain, attempt)
 }
