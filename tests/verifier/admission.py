@@ -150,7 +150,7 @@ class Receiver:
             kept = earlier.verdict.first if first in ("admitted", "retry") else first
             return earlier.verdict._replace(code="retry", first=kept)
 
-        received = Received(header, frame.bundle, frame.payloads[index])
+        received = Received(header, frame.bundle, frame.payloads[index], self.rules)
         refusal: Verdict | None
         match kind := header.own.kind:
             case _ if not header.extras.is_understood:

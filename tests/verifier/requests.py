@@ -19,6 +19,7 @@ class Received:
     header: Header
     bundle: Bundle
     payload: Payload | None
+    rules: int
     verdict: Verdict = ADMITTED
     ended_safe_to_retry: bool = False
     is_due_a_refund: bool = False
@@ -34,7 +35,9 @@ class Received:
     @property
     def ruling(self) -> list[tuple[int, Terms]]:
         """The numbered links whose rules apply."""
-        return [] if self.header.scope.capability in DESCRIPTIVE else list(enumerate(self.chain))
+        binds_task = self.rules >= 2 and self.header.extras.key is not None
+        is_free = self.header.scope.capability in DESCRIPTIVE and not binds_task
+        return [] if is_free else list(enumerate(self.chain))
 
     @property
     def arguments(self) -> Value | bytes:

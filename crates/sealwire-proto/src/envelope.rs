@@ -1,7 +1,7 @@
 //! The fields of an envelope's header. A burst stores those that its envelopes share once.
 
 use crate::cbor::{Malformed, Wire, put_array};
-use crate::extension::Extensions;
+use crate::extension::{Extensions, Present};
 use crate::grant::Chain;
 use crate::limits::{ATTACHED_GRANTS_MAX, NAME_BYTES_MAX};
 use crate::payload::PayloadType;
@@ -206,11 +206,13 @@ pub struct Extras {
     pub approvals: Vec<Digest>,
     /// Only on a revocation: whose it is, in a form that can be passed on.
     pub notice: Option<Box<Notice>>,
+    /// On a request to pass a revocation on: its signer does not wait for this sender.
+    pub is_late: Option<Present>,
     pub unknown: Extensions,
 }
 wire_extensible!(Extras {
     key, cause, traceparent, grants, approvals
-} and { 1 => notice } where Extras::check_present);
+} and { 1 => notice, 2 => is_late } where Extras::check_present);
 
 impl Extras {
     pub const NONE: Self = Self {
@@ -220,6 +222,7 @@ impl Extras {
         grants: vec![],
         approvals: vec![],
         notice: None,
+        is_late: None,
         unknown: Extensions::NONE,
     };
 

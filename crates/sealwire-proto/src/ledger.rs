@@ -292,7 +292,7 @@ impl Ledger {
             }
             Event::Addressed { peer, addresses } => self.outbox.address(*peer, addresses),
             Event::Linked { head } => {
-                self.tellings.note_linked(&head.owner, self.outbox.is_new_log(head));
+                self.tellings.note_linked(&head.owner, self.outbox.is_new_log(head), entry.time());
                 self.outbox.link(head);
                 effects.push(Effect::Resend(head.owner));
             }
@@ -326,7 +326,7 @@ impl Ledger {
                 if revoked.signer == self.policy.identity {
                     self.policy.revocations.insert(revoked.target, revoked.signer);
                 }
-                self.tellings.add(number, *revoked, recipients);
+                self.tellings.add(number, *revoked, recipients, entry.time());
             }
             Event::PassedOn { peer, revoked } => self.tellings.note_passed_on(peer, revoked),
             &Event::Rules { version } => self.upgrade(number, version),
@@ -414,12 +414,7 @@ impl Ledger {
                         && notice.pass_on
                         && revoked.signer != self.policy.identity
                     {
-                        let origin = Origin {
-                            signature: notice.signature,
-                            asker: route.sender,
-                            until: message.envelope.deadline,
-                        };
-                        self.tellings.note_asked(logged.position(), revoked, origin);
+                        self.tellings.note_asked(&logged, notice, entry.time());
                     }
                 }
                 _ => {}

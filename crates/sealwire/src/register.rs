@@ -11,6 +11,7 @@ use sealwire_proto::record::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
+use crate::writer::witnessing::REGISTER_PREFIX as WITNESS_PREFIX;
 use crate::writer::{self, Writer};
 use crate::{Error, HandlerError, Node, Request, Result, Task, ToPeer};
 
@@ -45,6 +46,11 @@ impl Change {
 
     fn check(&self) -> Result<()> {
         check_name("a register's name", &self.name)?;
+        if self.name.starts_with(WITNESS_PREFIX) {
+            return Err(Error::Invalid(format!(
+                "registers under `{WITNESS_PREFIX}` are the node's own"
+            )));
+        }
         if self.name.len().max(self.value.len()) > NAME_BYTES_MAX {
             return Err(Error::Invalid(format!(
                 "a register's name and value have at most {NAME_BYTES_MAX} bytes; store a digest"

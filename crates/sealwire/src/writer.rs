@@ -22,7 +22,7 @@ mod upkeep;
 mod waiting;
 mod watching;
 mod witnesses;
-mod witnessing;
+pub(crate) mod witnessing;
 
 use std::sync::Arc;
 use std::time::Duration;

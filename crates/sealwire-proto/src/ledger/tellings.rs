@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::Ledger;
 use crate::envelope::{Kind, Stream};
 use crate::grant::bundle::LoneChain;
-use crate::record::Sent;
-use crate::revocation::{Duty, Recipient, Revoked, Target};
+use crate::record::{Logged, Sent};
+use crate::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use crate::{Code, Identity, Position, Signature, Time, Verdict, wire_enum, wire_struct};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,16 +58,24 @@ impl Delivery {
     }
 }
 
-/// The first request to pass another's revocation on.
+/// How another's revocation came to be passed on from here.
 #[derive(Clone, Debug)]
 pub struct Origin {
     /// The revocation's own.
     pub signature: Signature,
-    pub asker: Identity,
-    /// When the asker stops waiting.
-    pub until: Time,
+    /// The first asker that the signer waits for, and when it stops waiting.
+    pub first: Option<(Identity, Time)>,
+    /// Whether that asker could be answered at some time. It does not ask again.
+    was_complete: bool,
 }
-wire_struct!(Origin { signature, asker, until });
+wire_struct!(Origin { signature, first, was_complete });
+
+impl Origin {
+    /// Whether the signer has no way of waiting for those whom this node asks now.
+    pub fn is_late(&self) -> bool {
+        self.first.is_none() || self.was_complete
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Telling {
@@ -103,6 +111,14 @@ impl Telling {
             let lasts_longer = recipient.until > known.recipient.until;
             recipient.duty > known.recipient.duty || (lasts_longer && !known.is_done())
         })
+    }
+
+    /// Call it before anything that can make it incomplete again.
+    fn note_completion(&mut self, now: Time) {
+        let is_complete = self.is_complete(now);
+        if let Some(origin) = self.origin.as_mut().filter(|origin| origin.first.is_some()) {
+            origin.was_complete |= is_complete;
+        }
     }
 
     fn find(&self, peer: &Identity) -> Result<usize, usize> {
@@ -155,9 +171,10 @@ impl Tellings {
         self.all.entry(place).or_insert_with(|| Telling::new(revoked))
     }
 
-    pub fn add(&mut self, number: u64, revoked: Revoked, recipients: &[Recipient]) {
+    pub fn add(&mut self, number: u64, revoked: Revoked, recipients: &[Recipient], now: Time) {
         self.progress += 1;
         let telling = self.get_or_begin(Position::new(number, 0), revoked);
+        telling.note_completion(now);
         telling.is_planned = true;
         for recipient in recipients {
             telling.add(recipient.clone());
@@ -188,9 +205,16 @@ impl Tellings {
         self.insert(Position::new(number, 0), telling);
     }
 
-    pub fn note_asked(&mut self, place: Position, revoked: Revoked, origin: Origin) {
-        let telling = self.get_or_begin(place, revoked);
-        telling.origin.get_or_insert(origin);
+    pub fn note_asked(&mut self, request: &Logged, notice: &Notice, now: Time) {
+        let message = request.message();
+        let revoked = message.revoked().expect("only a revocation has a notice");
+        let telling = self.get_or_begin(request.position(), revoked);
+        telling.note_completion(now);
+        let new = Origin { signature: notice.signature, first: None, was_complete: false };
+        let origin = telling.origin.get_or_insert(new);
+        if message.envelope.extras().is_late.is_none() {
+            origin.first.get_or_insert((message.burst.route.sender, message.envelope.deadline));
+        }
         telling.is_planned = false;
     }
 
@@ -215,8 +239,12 @@ impl Tellings {
     }
 
     /// A peer says that it has passed a revocation on only in the session that asked it to.
-    pub fn note_linked(&mut self, peer: &Identity, is_new_log: bool) {
-        for delivery in self.all.values_mut().filter_map(|telling| telling.delivery_mut(peer)) {
+    pub fn note_linked(&mut self, peer: &Identity, is_new_log: bool, now: Time) {
+        for telling in self.all.values_mut() {
+            if is_new_log {
+                telling.note_completion(now);
+            }
+            let Some(delivery) = telling.delivery_mut(peer) else { continue };
             delivery.has_passed_on &= !is_new_log;
             let is_receipted = matches!(delivery.stage, Stage::Receipted(_));
             if (is_receipted && is_new_log) || (delivery.is_accepted() && !delivery.is_done()) {

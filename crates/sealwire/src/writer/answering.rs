@@ -185,7 +185,7 @@ impl Writer {
         let revokes = received.is_some_and(|received| revokes(received));
         let asked = received.map(|received| asked_to_pass_on(received)).unwrap_or_default();
         let number = self.record(event);
-        self.note_asked(session, carrier, asked);
+        self.note_asked(session, asked);
         self.answering.unanswered.push_back((session, room));
         self.answering.unsettled.insert(session);
         self.schedule_from(number)?;

@@ -1,11 +1,12 @@
 //! Others' revocations that this node is asked to pass on, and telling the askers when it has.
 //!
-//! The signer and the first asker wait for the answer, and so does one that would still wait after
-//! the first has stopped. Any other is answered at once: it may be one of those that this node waits
-//! for, and the signer hears of this node by way of the first.
+//! The signer waits for each node by way of that node's first asker. Others are answered at once, since
+//! they may be among those that this node waits for, unless the first would not cover for them.
 
 use std::collections::BTreeSet;
 
+use sealwire_proto::burst::Route;
+use sealwire_proto::ledger::Telling;
 use sealwire_proto::record::Received;
 use sealwire_proto::revocation::Revoked;
 use sealwire_proto::session::Answer;
@@ -17,8 +18,7 @@ use super::command::SessionId;
 /// Those who wait. One whose session ends asks again in its next.
 #[derive(Default)]
 pub struct Askers {
-    /// With whether each must wait for the telling to be complete.
-    waiting: BTreeSet<(SessionId, Revoked, bool)>,
+    waiting: BTreeSet<(SessionId, Asked)>,
     /// Revocations whose plans are being made. A search can be long, and one answers all who ask.
     planning: BTreeSet<Revoked>,
     /// The ledger's progress when they were last looked at. `None` has them looked at again.
@@ -35,11 +35,24 @@ impl Askers {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Asked {
     revoked: Revoked,
+    by: Identity,
     until: Time,
     /// Whether the grant that it is about came back to this node from one that it had delegated to.
     is_cycle: bool,
+}
+
+impl Asked {
+    fn must_wait(&self, telling: &Telling, now: Time) -> bool {
+        let is_covered = match telling.origin.as_ref().and_then(|origin| origin.first) {
+            Some((first, _)) if self.by == first || self.by == self.revoked.signer => false,
+            Some((_, until)) => self.until <= until || self.is_cycle,
+            None => self.is_cycle,
+        };
+        !is_covered && !telling.is_complete(now)
+    }
 }
 
 /// Also by envelopes that came before, since their session may have ended with no answer.
@@ -51,10 +64,10 @@ pub fn asked_to_pass_on(received: &Received) -> Vec<Asked> {
         message.envelope.extras().notice.as_ref().is_some_and(|notice| notice.pass_on)
             && received.judgement.verdicts[message.index].refusal().is_none()
     });
-    let own = &received.burst.route.receiver;
+    let Route { sender: by, receiver: own, .. } = received.burst.route;
     let asked = asking.filter_map(|message| {
-        let is_cycle = message.scope.chain.as_ref().is_some_and(|chain| chain.is_under(own));
-        Some(Asked { revoked: message.revoked()?, until: message.envelope.deadline, is_cycle })
+        let is_cycle = message.scope.chain.as_ref().is_some_and(|chain| chain.is_under(&own));
+        Some(Asked { revoked: message.revoked()?, by, until: message.envelope.deadline, is_cycle })
     });
     asked.collect()
 }
@@ -67,16 +80,14 @@ impl Writer {
         }
     }
 
-    pub(super) fn note_asked(&mut self, session: SessionId, peer: Identity, asked: Vec<Asked>) {
-        for Asked { revoked, until, is_cycle } in asked {
-            let telling = self.ledger.telling(&revoked).map(|(_, telling)| telling);
-            if telling.is_some_and(|it| !it.is_planned) && self.askers.planning.insert(revoked) {
-                self.setup.forwards.send(revoked).ok();
+    pub(super) fn note_asked(&mut self, session: SessionId, all: Vec<Asked>) {
+        for asked in all {
+            let needs_plan =
+                self.ledger.telling(&asked.revoked).is_some_and(|(_, it)| !it.is_planned);
+            if needs_plan && self.askers.planning.insert(asked.revoked) {
+                self.setup.forwards.send(asked.revoked).ok();
             }
-            let waits = telling.and_then(|it| it.origin.as_ref()).is_some_and(|first| {
-                peer == first.asker || peer == revoked.signer || (until > first.until && !is_cycle)
-            });
-            self.askers.waiting.insert((session, revoked, waits));
+            self.askers.waiting.insert((session, asked));
             self.askers.look_again();
         }
     }
@@ -86,11 +97,11 @@ impl Writer {
         if std::mem::replace(&mut self.askers.looked_at, progress) == progress {
             return;
         }
-        self.askers.waiting.retain(|&(session, revoked, waits)| {
-            let telling = self.ledger.telling(&revoked);
-            let must_wait = waits && telling.is_some_and(|(_, it)| !it.is_complete(self.now));
+        self.askers.waiting.retain(|&(session, asked)| {
+            let telling = self.ledger.telling(&asked.revoked);
+            let must_wait = telling.is_some_and(|(_, telling)| asked.must_wait(telling, self.now));
             if !must_wait {
-                self.answering.say(session, Answer::PassedOn(revoked), Vec::new());
+                self.answering.say(session, Answer::PassedOn(asked.revoked), Vec::new());
             }
             must_wait && self.answering.has_session(session)
         });

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use sealwire_log::internal::Topic;
 use sealwire_proto::burst::{Message, Unsealed};
 use sealwire_proto::envelope::Kind;
+use sealwire_proto::extension::Present;
 use sealwire_proto::grant::Chain;
 use sealwire_proto::history::History;
 use sealwire_proto::internal::PayloadExt;
-use sealwire_proto::ledger::{Delivery, Stage, Telling, Unreceipted};
+use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling, Unreceipted};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Issued};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
@@ -215,6 +216,9 @@ impl Writer {
         };
         if let Some(notice) = notice {
             unsealed.extras_mut().notice = Some(Box::new(notice));
+        }
+        if pass_on && telling.origin.as_ref().is_some_and(Origin::is_late) {
+            unsealed.extras_mut().is_late = Some(Present);
         }
         Some((*peer, Outgoing { unsealed, about: Some(place), then: Then::Nothing }))
     }

@@ -171,3 +171,53 @@ impl World {
         }
     }
 }
+
+#[cfg(test)]
+impl World {
+    fn hand(&mut self, parent: &Grant, to: usize) -> Grant {
+        let from = self.index(&parent.holder());
+        let child = issuer(key(from)).grant(key(to).identity()).from(parent);
+        let child = child.depth(parent.terms().depth - 1).issue().unwrap();
+        self.members[from].spool.lock().push(child.chain().clone());
+        self.model.note_issued(child.chain());
+        child
+    }
+
+    fn rest(&mut self) {
+        for _ in 0..30 {
+            for member in 0..self.members.len() {
+                self.log_issued(member);
+                self.turn(member);
+                while self.advance_revocation(member) {}
+            }
+            while self.carry() {}
+        }
+    }
+}
+
+#[test]
+fn a_late_grant_does_not_hide_a_slow_branch() {
+    let mut worlds = (0..).map(World::new);
+    let mut world = worlds.find(|it| it.members.len() == 5 && !it.faults.disasters).unwrap();
+    let top = world.delegations.held[0].clone();
+    let quick = world.hand(&top, 1);
+    let slow = world.hand(&top, 2);
+    let below = world.hand(&slow, 3);
+    world.hand(&below, 4);
+    world.toggle_partition(2);
+    world.toggle_partition(4);
+    let revoked = Revoked { target: Target::Task(top.task().unwrap()), signer: top.holder() };
+    world.delegations.revocations.push((revoked, top));
+    world.model.note_revoking(revoked);
+    world.search(ROOT, revoked, None);
+    world.rest();
+    // Member 1 has answered, so nobody waits for it when it becomes member 3's first asker.
+    world.hand(&quick, 3);
+    world.rest();
+    world.toggle_partition(2);
+    world.rest();
+    assert_eq!(world.is_complete(&revoked), Some(false), "member 4 is still away");
+    world.toggle_partition(4);
+    world.rest();
+    assert_eq!(world.is_complete(&revoked), Some(true));
+}
