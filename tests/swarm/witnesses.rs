@@ -102,7 +102,7 @@ async fn a_witness_logs_nothing_for_a_stranger_and_remembers_a_peer_that_it_name
 
     witness.add_peer("tools", &w.tools).await?;
     w.tools.trust(new_key().identity(), "extra").await?;
-    holds(&witness, &w.tools, size + 1).await;
+    holds(&witness, &w.tools, w.tools.head().await?.size).await;
     w.swarm.crash(&w.tools).await;
     let witness = w.swarm.restart(&witness).await?;
     w.swarm.isolate(&w.alice, true);
@@ -139,5 +139,14 @@ async fn a_witness_must_be_another_peer() -> Outcome {
     let node = swarm.node();
     let own = node.issuer()?.identity();
     assert_says(node.witness(own).start().await.unwrap_err(), "its own witness");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_witnessed_head_cannot_be_set_like_another_register() -> Outcome {
+    let (w, witness) = witnessed().await?;
+    let name = format!("sealwire.witness/{}", w.tools.identity());
+    let error = witness.compare_and_set(&name, None, "forged", seconds(9)).await.unwrap_err();
+    assert_says(&error, "the node's own");
     Ok(())
 }

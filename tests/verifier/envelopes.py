@@ -8,7 +8,7 @@ from .crypto import is_signed, leaf_hash, sealed_bytes, sha256, tree_root
 from .extensions import Extensions, critical_only, find, has_unknown_critical, known
 from .grants import Bundle, Grant, Group
 
-NOTICE = 1
+NOTICE, LATE = 1, 6
 Lane = tuple[Bytes16, Literal[0, 1, 2, 3, 4]]
 Ending = tuple[Literal[0, 1, 2, 3], bool]
 Target = tuple[Literal[0, 2], Digest] | tuple[Literal[1], Task]
@@ -66,7 +66,9 @@ class Extras(NamedTuple):
     traceparent: Name | None
     grants: Chains
     approvals: Chains
-    extensions: Annotated[Extensions, known(NOTICE, Notice)] = ()
+    extensions: Annotated[
+        Extensions, known(NOTICE, Notice), known(LATE, Annotated[bool, bool])
+    ] = ()
 
     @property
     def notice(self) -> Notice | None:

@@ -212,7 +212,7 @@ pub struct Extras {
 }
 wire_extensible!(Extras {
     key, cause, traceparent, grants, approvals
-} and { 1 => notice, 2 => is_late } where Extras::check_present);
+} and { 1 => notice, 6 => is_late } where Extras::check_present);
 
 impl Extras {
     pub const NONE: Self = Self {

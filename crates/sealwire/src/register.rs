@@ -11,8 +11,8 @@ use sealwire_proto::record::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
-use crate::writer::witnessing::REGISTER_PREFIX as WITNESS_PREFIX;
-use crate::writer::{self, Writer};
+
+use crate::writer::{self, Writer, witnessing};
 use crate::{Error, HandlerError, Node, Request, Result, Task, ToPeer};
 
 /// What a peer calls to change a register. No `*` covers it, so trust and grant must name it.
@@ -46,10 +46,8 @@ impl Change {
 
     fn check(&self) -> Result<()> {
         check_name("a register's name", &self.name)?;
-        if self.name.starts_with(WITNESS_PREFIX) {
-            return Err(Error::Invalid(format!(
-                "registers under `{WITNESS_PREFIX}` are the node's own"
-            )));
+        if witnessing::is_register(&self.name) {
+            return Err(Error::Invalid(format!("the register {:?} is the node's own", self.name)));
         }
         if self.name.len().max(self.value.len()) > NAME_BYTES_MAX {
             return Err(Error::Invalid(format!(

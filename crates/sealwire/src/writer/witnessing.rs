@@ -13,7 +13,7 @@ use super::command::SessionId;
 use super::{Result, Writer};
 
 /// A register's name is this, and then the peer's identity.
-pub const REGISTER_PREFIX: &str = "sealwire.witness/";
+const REGISTER_PREFIX: &str = "sealwire.witness/";
 /// About a megabyte.
 const STRANGERS_MAX: usize = 4096;
 

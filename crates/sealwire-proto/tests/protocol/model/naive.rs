@@ -162,6 +162,11 @@ impl Args {
 }
 
 impl Request {
+    fn needs_rule(&self, has_version_2: bool) -> bool {
+        self.capability != "sealwire.discover" || (has_version_2 && self.key.is_some())
+    }
+
+    /// No rule covers discovery, so a request that needs one does not get as far as its counts.
     fn rules(&self) -> impl Iterator<Item = (&Link, &Rule)> {
         let links = self.chain.iter().filter(|_| self.capability != "sealwire.discover");
         links.filter_map(|link| Some((link, rule_of(link, self.capability)?)))
@@ -366,7 +371,7 @@ impl Model {
         require(envelope.time <= self.now + 30, NotYetValid, None)?;
         require(request.deadline <= self.now + 30 * 86_400, DeadlineTooFar, None)?;
 
-        let ruling = chain.iter().enumerate().filter(|_| !is_discovery);
+        let ruling = chain.iter().enumerate().filter(|_| request.needs_rule(self.has_version_2));
         for (at, link) in ruling {
             let rule = rule_of(link, capability).ok_or((NotGranted, Some(at)))?;
             require(rule.audience.is_none_or(|audience| audience == Tools), WrongAudience, at)?;

@@ -43,7 +43,7 @@ fn unknown_extensions() {
         named_uses(1, 0)(terms);
         terms.rules[0].unknown = extensions([0, 2]);
     };
-    let most = plain.with(|it| it.unknown = extensions((0..64).step_by(2)));
+    let most = plain.with(|it| it.unknown = extensions((100..164).step_by(2)));
     let delegating = |number| {
         let onward = link(Worker, Tools, plain.grant.as_ref(), in_terms(number));
         plain.with(|it| it.delegated = vec![onward])

@@ -94,7 +94,8 @@ impl Model {
         let leads_there = |flow: &&Flow| {
             let is_target = revoked.target == Target::Grant(flow.chain.digest());
             let is_known = flow.from == from || (is_target && from == revoked.signer);
-            is_known && flow.to == to && ends(&revoked, &flow.chain)
+            let is_by_issuer = is_target && from == revoked.signer && flow.from == to;
+            is_known && (flow.to == to || is_by_issuer) && ends(&revoked, &flow.chain)
         };
         let flows: Vec<_> = self.reach.flows.iter().filter(leads_there).collect();
         assert!(!flows.is_empty(), "{revoked:?} went to {to}, who got nothing that it ends");
