@@ -1,7 +1,7 @@
 //! Uses, budgets and approvals hold for the whole task.
 
-use sealwire::proto::grant::Terms;
-use sealwire::proto::internal::GrantExt;
+use sealwire::internal::proto::grant::Terms;
+use sealwire::internal::proto::internal::GrantExt;
 use sealwire::{Code, Error, Grant, GrantBuilder, HandlerError, Node, Request, Task, hours};
 use serde_json::{Value, json};
 

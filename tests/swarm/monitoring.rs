@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use sealwire::internal::proto::burst::{BurstBuilder, Unsealed};
+use sealwire::internal::proto::envelope::Kind;
+use sealwire::internal::proto::internal::PayloadExt;
+use sealwire::internal::proto::payload::Slot;
 use sealwire::log::{Backend, Journal, LogError, PageStore, Storage};
-use sealwire::proto::burst::{BurstBuilder, Unsealed};
-use sealwire::proto::envelope::Kind;
-use sealwire::proto::internal::PayloadExt;
-use sealwire::proto::payload::Slot;
 use sealwire::testing::MemoryDisk;
 use sealwire::{Node, Payload, Request, State, minutes, seconds};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,9 +1,9 @@
 //! What someone with a fresh key and no grant can cost a node.
 
 use futures_util::{StreamExt, stream};
+use sealwire::internal::proto::envelope::Stream;
+use sealwire::internal::proto::record::Event;
 use sealwire::log::internal::ReaderExt;
-use sealwire::proto::envelope::Stream;
-use sealwire::proto::record::Event;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Aliases, Code, Issuer, Keypair, Payload, hours, minutes};
 

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire::internal::proto::burst::{BurstBuilder, Route, Unsealed};
+use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
+use sealwire::internal::proto::payload::Slot;
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter, Row, Storage, verify};
-use sealwire::proto::burst::{BurstBuilder, Route, Unsealed};
-use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
-use sealwire::proto::internal::{GrantExt, PayloadExt};
-use sealwire::proto::payload::Slot;
 use sealwire::testing::{Captured, Swarm};
 use sealwire::{
     CallHandle, Code, Error, Grant, Handler, Identity, Keypair, Node, NodeBuilder, Payload,
@@ -269,7 +269,7 @@ pub struct Forgery {
 impl Forgery {
     pub fn new(grant: &Grant, receiver: Identity, time: Time) -> Self {
         let lane = Lane { run: rand::random(), stream: Stream::Requests };
-        let (version, sender) = (sealwire::proto::Version, grant.terms().holder);
+        let (version, sender) = (sealwire::internal::proto::Version, grant.terms().holder);
         let (task, chain) = (grant.terms().task.unwrap(), Some(grant.chain().clone()));
         let scope = Scope { task, capability: "count".parse().unwrap(), chain };
         Self {

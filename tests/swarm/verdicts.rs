@@ -1,10 +1,10 @@
 //! Each verdict, with its words, and no handler behind any refusal.
 
+use sealwire::internal::proto::envelope::Stream;
+use sealwire::internal::proto::grant::Terms;
+use sealwire::internal::proto::internal::GrantExt;
 use sealwire::log::Direction;
 use sealwire::log::internal::ReaderExt;
-use sealwire::proto::envelope::Stream;
-use sealwire::proto::grant::Terms;
-use sealwire::proto::internal::GrantExt;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Code, Grant, GrantBuilder, Node, Refusal, hours, minutes};
 use serde_json::{Value, json};
@@ -190,7 +190,8 @@ async fn a_sender_keeps_each_receipt_and_it_proves_the_verdict() -> Outcome {
     assert_eq!(sent.len(), 2);
     for (row, code) in sent.iter().zip([Code::Admitted, Code::NoHandler]) {
         let entry = reader.entry(row.receipt.unwrap())?;
-        let sealwire::proto::record::Event::Receipted { receipt, .. } = entry.event() else {
+        let sealwire::internal::proto::record::Event::Receipted { receipt, .. } = entry.event()
+        else {
             panic!("{entry:?} is no receipt")
         };
         assert!(receipt.is_valid(&w.tools.identity(), &Default::default()));

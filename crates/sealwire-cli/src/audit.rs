@@ -9,7 +9,7 @@ mod ui;
 mod verify;
 
 use anyhow::Result;
-use sealwire::control::Failure;
+use sealwire::internal::control::Failure;
 use tokio::runtime::Handle;
 
 use crate::Setting;

@@ -6,10 +6,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sealwire::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
-use sealwire::proto::internal::PayloadExt;
-use sealwire::text::is_traceparent;
-use sealwire::text::{parse_span, printable};
+use sealwire::internal::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
+use sealwire::internal::proto::internal::PayloadExt;
+use sealwire::internal::text::is_traceparent;
+use sealwire::internal::text::{parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};
 use sealwire_os::signal::Signal;
 

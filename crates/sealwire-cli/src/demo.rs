@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sealwire::control::{self, Query};
+use sealwire::internal::control::{self, Query};
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::{Code, Grant, minutes};
 use serde_json::{Value, json};

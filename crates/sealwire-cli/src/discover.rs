@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use sealwire::control;
-use sealwire::text::parse_span;
+use sealwire::internal::control;
+use sealwire::internal::text::parse_span;
 
 use crate::call::Authority;
 use crate::{Setting, output};

@@ -1,7 +1,7 @@
 //! How a command ends: what it says on stderr, and its exit status.
 
 use anyhow::Error;
-use sealwire::control::{Failure, FailureKind};
+use sealwire::internal::control::{Failure, FailureKind};
 
 use crate::output;
 

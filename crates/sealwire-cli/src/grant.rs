@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sealwire::text::parse_span;
+use sealwire::internal::text::parse_span;
 use sealwire::{GrantBuilder, GrantFile, GrantFileRule, Payload, TaskId, Time};
 
 use crate::call::variable;

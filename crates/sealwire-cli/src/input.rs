@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::TypedValueParser;
-use sealwire::proto::check_name;
-use sealwire::proto::limits::PAYLOAD_BYTES_MAX;
-use sealwire::text::parse_grants;
+use sealwire::internal::proto::check_name;
+use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
+use sealwire::internal::text::parse_grants;
 use sealwire::{Grant, Payload, Time};
 
 /// A payload's JSON may be several times as long as the payload.
@@ -80,8 +80,8 @@ pub fn json(argument: &str) -> Result<Payload> {
     })
 }
 
-pub fn time(text: &str) -> Result<Time, sealwire::proto::ParseError> {
-    sealwire::text::parse_time(text, crate::setting::now())
+pub fn time(text: &str) -> Result<Time, sealwire::internal::proto::ParseError> {
+    sealwire::internal::text::parse_time(text, crate::setting::now())
 }
 
 /// Parses a name or a key. An empty one is most likely a shell variable that was not set.

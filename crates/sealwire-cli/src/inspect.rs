@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use sealwire::explain::Explainer;
-use sealwire::proto::internal::PayloadExt;
-use sealwire::text::parse_grants;
+use sealwire::internal::explain::Explainer;
+use sealwire::internal::proto::internal::PayloadExt;
+use sealwire::internal::text::parse_grants;
 use sealwire::{ApprovalRequest, Capability, Grant};
 use serde_json::json;
 

@@ -10,7 +10,7 @@ pub mod verify;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sealwire::control::{self, Recover, Rerun};
+use sealwire::internal::control::{self, Recover, Rerun};
 use sealwire::log::{Direction, Filter};
 use sealwire::{Directory, Outcome, Position};
 use serde_json::json;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use sealwire::text::printable;
+use sealwire::internal::text::printable;
 use tracing_subscriber::filter::{EnvFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 

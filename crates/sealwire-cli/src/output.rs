@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use sealwire::text::printable;
+use sealwire::internal::text::printable;
 use serde::Serialize;
 
 use crate::exit::Exit;

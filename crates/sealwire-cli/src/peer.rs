@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sealwire::Peer;
-use sealwire::control::{self, ChangePeers, Connections};
+use sealwire::internal::control::{self, ChangePeers, Connections};
 use serde_json::json;
 
 use crate::{Setting, output};

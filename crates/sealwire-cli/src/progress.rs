@@ -25,7 +25,7 @@ impl Bar {
     fn styled(what: String, template: &str) -> Self {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-        Self(bar.with_prefix(sealwire::text::printable(&what)))
+        Self(bar.with_prefix(sealwire::internal::text::printable(&what)))
     }
 
     pub fn show(&self, done: u64, total: u64) {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use sealwire::control::{self, Left};
-use sealwire::proto::internal::GrantExt;
-use sealwire::text::{parse_span, printable};
+use sealwire::internal::control::{self, Left};
+use sealwire::internal::proto::internal::GrantExt;
+use sealwire::internal::text::{parse_span, printable};
 use serde_json::json;
 
 use crate::{Setting, input, output};

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::Revocation;
-use sealwire::control::{self, Failure, Revocations, RevokeTarget};
-use sealwire::explain::Explainer;
-use sealwire::text::parse_span;
+use sealwire::internal::control::{self, Failure, Revocations, RevokeTarget};
+use sealwire::internal::explain::Explainer;
+use sealwire::internal::text::parse_span;
 
 use crate::{Setting, input, output};
 

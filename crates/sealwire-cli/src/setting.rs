@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use sealwire::explain::Explainer;
+use sealwire::internal::explain::Explainer;
 use sealwire::{Directory, PostgresUrl, Time, parse_key};
 
 use crate::{exit, input};

@@ -1,8 +1,8 @@
 //! `sealwire status`
 
 use anyhow::Result;
-use sealwire::control::{self, Seen, ShowStatus};
-use sealwire::text::printable;
+use sealwire::internal::control::{self, Seen, ShowStatus};
+use sealwire::internal::text::printable;
 use sealwire::{Backlog, Head, PeerStatus, State};
 use serde_json::json;
 

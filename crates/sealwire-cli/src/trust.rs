@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sealwire::Pattern;
-use sealwire::control::{self, ChangeTrust, Roots};
+use sealwire::internal::control::{self, ChangeTrust, Roots};
 use serde_json::json;
 
 use crate::{Setting, output};

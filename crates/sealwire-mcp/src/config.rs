@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sealwire::proto::check_name;
-use sealwire::proto::constraint::Condition;
-use sealwire::text::{check_keys, parse_span};
+use sealwire::internal::proto::check_name;
+use sealwire::internal::proto::constraint::Condition;
+use sealwire::internal::text::{check_keys, parse_span};
 use sealwire::{Digest, Pattern, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

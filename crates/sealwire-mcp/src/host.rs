@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use sealwire::proto::limits::NAME_BYTES_MAX;
+use sealwire::internal::proto::limits::NAME_BYTES_MAX;
 use sealwire::{
     Context, Digest, FromPayload, HandlerError, Node, NodeBuilder, Payload, Request, Swap,
 };

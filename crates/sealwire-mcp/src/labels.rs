@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealwire::proto::ParseError;
+use sealwire::internal::proto::ParseError;
 
 use crate::lock::Approval;
 
@@ -85,4 +85,4 @@ impl fmt::Display for Labels {
     }
 }
 
-sealwire::proto::serde_as_text!(Labels);
+sealwire::internal::proto::serde_as_text!(Labels);

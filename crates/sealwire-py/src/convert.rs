@@ -8,8 +8,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyString};
-use sealwire::proto::check_name;
-use sealwire::text::{parse_span, parse_time};
+use sealwire::internal::proto::check_name;
+use sealwire::internal::text::{parse_span, parse_time};
 use sealwire::{Aliases, Peer, TaskId, Time, ToPeer};
 use uuid::Uuid;
 

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use sealwire::GrantBuilder;
-use sealwire::explain::Explainer;
-use sealwire::proto::internal::GrantExt;
-use sealwire::text::short;
+use sealwire::internal::explain::Explainer;
+use sealwire::internal::proto::internal::GrantExt;
+use sealwire::internal::text::short;
 use uuid::Uuid;
 
 use crate::convert::{

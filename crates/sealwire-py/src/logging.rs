@@ -58,7 +58,7 @@ impl Subscriber for ToPython {
                 name => write!(text, " {name}={value:?}"),
             };
         });
-        let text = sealwire::text::printable(&text);
+        let text = sealwire::internal::text::printable(&text);
         drop(RECORDS.0.try_send((level, event.metadata().target(), text)));
     }
 

@@ -6,8 +6,8 @@ use std::hash::Hash;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
+use sealwire::internal::proto::check_name;
 use sealwire::log::{Filter, Row};
-use sealwire::proto::check_name;
 use sealwire::{Aliases, Position, ToPeer};
 
 use crate::convert::{

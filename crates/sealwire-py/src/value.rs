@@ -13,8 +13,8 @@ use pyo3::types::{
 };
 use pyo3::{IntoPyObjectExt, intern};
 use sealwire::Payload;
-use sealwire::proto::internal::PayloadExt;
-use sealwire::proto::value::{Number, Set, ValueRef, View};
+use sealwire::internal::proto::internal::PayloadExt;
+use sealwire::internal::proto::value::{Number, Set, ValueRef, View};
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 
 use crate::error::{OrRaise, invalid};

@@ -19,11 +19,11 @@ use sealwire_os::lock::Lock;
 use sealwire_proto::Keypair;
 use sealwire_proto::internal::HeadExt;
 
-use crate::clock::Clock;
-use crate::config::LoggedTrust;
-use crate::control::{self, Recover};
+use crate::admin::control::{self, Recover};
+use crate::engine::begin_log;
 use crate::issuer::spool::Spool;
-use crate::writer::begin_log;
+use crate::model::clock::Clock;
+use crate::model::config::LoggedTrust;
 use crate::{Config, Error, Issuer, LogId, NodeBuilder, PostgresUrl, Result};
 
 const KEY: &str = "key.pem";

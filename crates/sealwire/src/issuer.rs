@@ -2,6 +2,7 @@
 
 mod builder;
 pub(crate) mod counts;
+pub(crate) mod grant_file;
 pub(crate) mod spool;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ pub use builder::GrantBuilder;
 use counts::{Namer, Naming};
 use spool::Spool;
 
-use crate::clock::Clock;
+use crate::model::clock::Clock;
 
 use crate::{Aliases, Peer, Result, ToPeer};
 

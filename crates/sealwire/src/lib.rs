@@ -22,71 +22,50 @@
 //! # Ok(()) }
 //! ```
 //!
-//! What these pages show is stable. Items that are hidden from them serve Sealwire's own command,
-//! gateway and Python package, and may change in any release.
+//! What these pages show is stable, except implementations of traits that they do not show. The
+//! module `internal` serves Sealwire's own command, gateway and Python package.
 
 #![warn(missing_docs)]
 // `Ok(do_something())` ends many a short closure and match arm here.
 #![allow(clippy::unit_arg)]
 
-mod approval;
+mod admin;
 pub mod audit;
-mod builder;
-mod built_in;
-pub mod call;
-mod checked_path;
-mod clock;
-mod config;
-#[doc(hidden)]
-pub mod control;
 mod directory;
-mod error;
+mod engine;
 #[doc(hidden)]
-pub mod explain;
-mod grant_file;
-mod handler;
+pub mod internal;
 mod issuer;
-mod limits;
 pub mod log;
-mod meters;
-mod monitor;
+mod model;
 mod net;
 mod node;
-mod peer;
-mod postgres_url;
-mod refusal;
-mod register;
-mod request;
-mod revocation;
-mod runtime;
-mod status;
-mod task;
 pub mod testing;
-#[doc(hidden)]
-pub mod text;
-mod writer;
 
-pub use approval::ApprovalRequest;
-pub use builder::NodeBuilder;
-pub use call::{CallHandle, Replies};
-pub use checked_path::CheckedPath;
-pub use config::Config;
 pub use directory::{Directory, parse_key};
-pub use error::{Error, HandlerError, Result};
-pub use grant_file::GrantFile;
+pub use issuer::grant_file::GrantFile;
 #[doc(hidden)]
-pub use grant_file::GrantFileRule;
-pub use handler::Handler;
+pub use issuer::grant_file::GrantFileRule;
 pub use issuer::{GrantBuilder, Issuer};
+pub use model::approval::ApprovalRequest;
+pub use model::checked_path::CheckedPath;
+pub use model::config::Config;
+pub use model::error::{Error, HandlerError, Result};
+pub use model::peer::{Aliases, Peer, ToPeer};
+pub use model::postgres_url::PostgresUrl;
+pub use model::refusal::Refusal;
+pub use model::revocation::Revocation;
+pub use model::status::{Backlog, PeerStatus, State, Status};
+pub use model::text::{hours, minutes, seconds};
+pub use node::builder::NodeBuilder;
+pub use node::call;
+pub use node::call::{CallHandle, Replies};
+pub use node::handler::Handler;
+pub use node::register::{COMPARE_AND_SET, Swap};
+pub use node::request::{Context, Request};
+pub use node::revocation::Revoke;
+pub use node::task::{Task, TaskBuilder};
 pub use node::{ConnectedPeer, Node};
-pub use peer::{Aliases, Peer, ToPeer};
-pub use postgres_url::PostgresUrl;
-pub use refusal::Refusal;
-pub use register::{COMPARE_AND_SET, Swap};
-pub use request::{Context, Request};
-pub use revocation::{Revocation, Revoke};
-#[doc(hidden)]
-pub use sealwire_proto as proto;
 #[doc(inline)]
 pub use sealwire_proto::admission::Remaining;
 #[doc(inline)]
@@ -100,6 +79,3 @@ pub use sealwire_proto::{
     Capability, Code, Digest, Head, Identity, Keypair, LogId, Outcome, ParseError, Pattern,
     Payload, Position, TaskId, Time, Verdict,
 };
-pub use status::{Backlog, PeerStatus, State, Status};
-pub use task::{Task, TaskBuilder};
-pub use text::{hours, minutes, seconds};

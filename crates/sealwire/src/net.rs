@@ -23,12 +23,12 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::limits::{
+use crate::engine::command::{Command, SessionRequest, Trouble};
+use crate::engine::queue::Queue;
+use crate::model::limits::{
     CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_CONNECTIONS_MAX,
     STREAM_WINDOW_BYTES,
 };
-use crate::writer::command::{Command, SessionRequest, Trouble};
-use crate::writer::queue::Queue;
 use socket::{Fabric, Sockets};
 use throttle::Throttle;
 

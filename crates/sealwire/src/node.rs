@@ -1,7 +1,17 @@
 //! A running node.
 
+pub(crate) mod builder;
+pub(crate) mod built_in;
+pub mod call;
+#[allow(missing_docs)]
+pub mod explain;
+pub(crate) mod handler;
 mod log;
+pub(crate) mod register;
+pub(crate) mod request;
+pub(crate) mod revocation;
 mod settings;
+pub(crate) mod task;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -15,12 +25,12 @@ use sealwire_proto::{Identity, Position};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::control::Tenancy;
-use crate::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
+use crate::admin::control::Tenancy;
+use crate::engine::queue::Queue;
+use crate::engine::{self, Writer};
+use crate::model::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
+use crate::model::runtime::blocking;
 use crate::net::Network;
-use crate::runtime::blocking;
-use crate::writer::queue::Queue;
-use crate::writer::{self, Writer};
 use crate::{
     Aliases, CallHandle, Config, Directory, Error, GrantBuilder, Issuer, NodeBuilder, Peer, Result,
     Task, TaskBuilder, ToPeer,
@@ -51,10 +61,10 @@ pub(crate) struct Core {
     queue: Arc<Queue>,
     network: Arc<Network>,
     address: Option<SocketAddr>,
-    writer: Mutex<Option<JoinHandle<writer::Result>>>,
+    writer: Mutex<Option<JoinHandle<engine::Result>>>,
     /// Its hold on its directory, until its log is closed.
     pub tenancy: Mutex<Option<Tenancy>>,
-    pub monitor: Mutex<Option<crate::monitor::Monitor>>,
+    pub monitor: Mutex<Option<crate::admin::monitor::Monitor>>,
 }
 
 /// Handlers hold the core without this, or a node could never be dropped.
@@ -77,7 +87,7 @@ impl Core {
         queue: Arc<Queue>,
         network: Arc<Network>,
         address: Option<SocketAddr>,
-        writer: JoinHandle<writer::Result>,
+        writer: JoinHandle<engine::Result>,
     ) -> Self {
         Self {
             builder,

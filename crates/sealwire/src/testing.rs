@@ -39,9 +39,9 @@ use sealwire_proto::{Identity, Keypair, Time};
 #[doc(hidden)]
 pub use carrier::{Captured, Carrier};
 
-use crate::clock::{Clock, Reading};
-use crate::writer::begin_log;
-use crate::writer::command::Command;
+use crate::engine::begin_log;
+use crate::engine::command::Command;
+use crate::model::clock::{Clock, Reading};
 use crate::{Node, NodeBuilder, Result};
 
 /// Nodes that share a network and a clock. The clock stands still until the test moves it, so
@@ -51,7 +51,7 @@ pub struct Swarm {
     clock: Arc<Mutex<Reading>>,
     wire: Arc<wire::Wire>,
     disks: Arc<Mutex<BTreeMap<Identity, MemoryDisk>>>,
-    queues: crate::builder::Queues,
+    queues: crate::node::builder::Queues,
 }
 
 impl Default for Swarm {

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use sealwire::audit::{self, Collection, Collector, Kind, Local, Subject};
+use sealwire::internal::proto::internal::HeadExt;
+use sealwire::internal::proto::record::{Entry, Event};
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Backend, ExportHeader, Filter, Frontier, Problem, Record, Stretch};
-use sealwire::proto::internal::HeadExt;
-use sealwire::proto::record::{Entry, Event};
 use sealwire::testing::{MemoryDisk, Swarm};
 use sealwire::{Code, Head, Node, Time, hours};
 use sealwire_test_postgres::Server;
@@ -119,7 +119,7 @@ async fn the_tables_say_what_the_logs_do_also_of_what_ends_after_it_was_collecte
     refused(task.send(tools, "pay.send", &()).await);
     let mut carrier = f.swarm.carrier(&new_key(), tools).await?;
     carrier.deliver(&capture(&f.chain.worker).await?).await?;
-    carrier.write_raw(sealwire::proto::envelope::Stream::Requests, &[0xff; 8]).await?;
+    carrier.write_raw(sealwire::internal::proto::envelope::Stream::Requests, &[0xff; 8]).await?;
     eventually(async || count_verdicts(tools, Code::TooLarge).await == 1).await;
 
     let slow = serving(f.swarm.node(), alice, &runs).trust(&f.security, "sealwire.audit.*");
@@ -279,7 +279,7 @@ async fn a_stretch_counts_only_under_its_owners_head_of_its_last_birth() -> Outc
     assert_is!(check(head, head.size - 1), Err(Problem::Invalid(_)));
     let signed = |key: &_, log| check(Head::sign(key, log, head.size, head.root), head.size);
     assert_eq!(signed(&new_key(), head.log), Err(Problem::ForgedHead));
-    assert_eq!(signed(&key, sealwire::proto::LogId([7; 16])), Err(Problem::WrongLog));
+    assert_eq!(signed(&key, sealwire::internal::proto::LogId([7; 16])), Err(Problem::WrongLog));
     Ok(())
 }
 
@@ -359,7 +359,7 @@ async fn an_export_does_not_wait_for_news_of_a_log_that_is_gone() -> Outcome {
     let w = world().await?;
     w.tools.trust(&w.alice, "sealwire.audit.*").await?;
     let task = w.alice.new_task().allow("sealwire.audit.*").open()?;
-    for (beyond, log) in [(1000, None), (0, Some(sealwire::proto::LogId([7; 16])))] {
+    for (beyond, log) in [(1000, None), (0, Some(sealwire::internal::proto::LogId([7; 16])))] {
         let args = json!({ "from": w.tools.head().await?.size + beyond, "wait": true, "log": log });
         let replies = task.stream::<sealwire::Payload>(&w.tools, "sealwire.audit.export", &args);
         assert!(replies.await?.next().await.unwrap()?.data().starts_with(b"sealwire export"));

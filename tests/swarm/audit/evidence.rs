@@ -1,7 +1,7 @@
 use sealwire::audit::{self, Evidence, Group, Local, Source, Step, Subject};
+use sealwire::internal::proto::grant::encode_text;
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter};
-use sealwire::proto::grant::encode_text;
 use sealwire::testing::Captured;
 use sealwire::{Code, Keypair, Node, Request, TaskId};
 use serde_json::{Value, json};
@@ -12,14 +12,14 @@ use crate::support::{Outcome, Runs, eventually};
 /// An encoding, whatever it holds.
 pub struct Raw(pub Vec<u8>);
 
-impl sealwire::proto::cbor::Wire for Raw {
+impl sealwire::internal::proto::cbor::Wire for Raw {
     fn put(&self, out: &mut Vec<u8>) {
         out.extend(&self.0);
     }
 
     fn take(
-        _: &mut sealwire::proto::cbor::Reader<'_>,
-    ) -> Result<Self, sealwire::proto::cbor::Malformed> {
+        _: &mut sealwire::internal::proto::cbor::Reader<'_>,
+    ) -> Result<Self, sealwire::internal::proto::cbor::Malformed> {
         unreachable!("it is only written")
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use sealwire::audit::{Finding, Kind, Local, Source};
+use sealwire::internal::proto::internal::HeadExt;
+use sealwire::internal::proto::merkle;
+use sealwire::internal::proto::record::{Entry, Event};
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Backend, MemoryDisk, Problem, Record, Storage};
-use sealwire::proto::internal::HeadExt;
-use sealwire::proto::merkle;
-use sealwire::proto::record::{Entry, Event};
 use sealwire::{Code, Directory, Head, Node, Position, Time, seconds};
 use serde_json::json;
 
@@ -64,7 +64,7 @@ fn source(disk: MemoryDisk) -> Arc<dyn Source> {
 
 fn refuse(entry: &mut Entry) {
     let (time, mut event): (Time, Event) =
-        sealwire::proto::cbor::Wire::decode(entry.bytes()).unwrap();
+        sealwire::internal::proto::cbor::Wire::decode(entry.bytes()).unwrap();
     let Event::Received(received) = &mut event else { panic!() };
     received.judgement.verdicts[0] = Code::NotGranted.into();
     *entry = Entry::decode(Entry::new(time, event).bytes().clone(), entry.payloads()).unwrap();
@@ -72,7 +72,8 @@ fn refuse(entry: &mut Entry) {
 
 /// A change that no check of the log by itself can see.
 fn delay(entry: &mut Entry) {
-    let (time, event): (Time, Event) = sealwire::proto::cbor::Wire::decode(entry.bytes()).unwrap();
+    let (time, event): (Time, Event) =
+        sealwire::internal::proto::cbor::Wire::decode(entry.bytes()).unwrap();
     let later = Entry::new(Time(time.0 + 1), event);
     *entry = Entry::decode(later.bytes().clone(), entry.payloads()).unwrap();
 }
@@ -130,7 +131,7 @@ async fn a_log_rewritten_without_its_key_fails_by_itself() -> Outcome {
     }));
     assert_eq!(blanked, [(at, Problem::ErasedInSecret)]);
     let summarized = alone(&rewrite(tools, false, |log| {
-        let part = sealwire::proto::record::Part { first: at as u64, end: at as u64 + 1 };
+        let part = sealwire::internal::proto::record::Part { first: at as u64, end: at as u64 + 1 };
         log[at] = log[at].summarize(at as u64, part);
     }));
     assert_eq!(summarized, [(at, Problem::ForgedSummaries)]);
@@ -186,7 +187,11 @@ async fn a_log_rewritten_and_signed_again_is_located_by_its_peers() -> Outcome {
     let covered = rewrite(tools, true, |log| {
         refuse(&mut log[at]);
         let &Event::Born { identity, .. } = log[0].event() else { panic!() };
-        let born = Event::Born { identity, log: sealwire::proto::LogId([7; 16]), with_key: false };
+        let born = Event::Born {
+            identity,
+            log: sealwire::internal::proto::LogId([7; 16]),
+            with_key: false,
+        };
         log.push(Entry::new(log[log.len() - 1].time(), born));
     });
     let finding = witnessed(root, covered).await;

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use sealwire::audit::Local;
-use sealwire::control::{self, ShowStatus};
+use sealwire::internal::control::{self, ShowStatus};
 use sealwire::log::Direction;
 use sealwire::{Code, Directory, Error, Identity, Node, Peer, State, seconds};
 use sealwire_test_postgres::{Relay, Server};
@@ -108,7 +108,7 @@ fn on_postgres(path: std::path::PathBuf, url: &str) -> Outcome<Agent> {
 async fn is_serving(twin: &Agent) -> bool {
     let status = async || control::ask(&Directory::new(twin.path()), ShowStatus).await;
     twin.takes_commands()
-        && matches!(status().await, Ok(sealwire::control::Seen::Here(it)) if it.state == State::Serving)
+        && matches!(status().await, Ok(sealwire::internal::control::Seen::Here(it)) if it.state == State::Serving)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,7 +8,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use sealwire::proto::envelope::Stream;
+use sealwire::internal::proto::envelope::Stream;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Aliases, Issuer, Keypair, Payload, Peer, hours};
 use serde::{Deserialize, Serialize};

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use rand::RngExt;
 use rand::distr::{Alphanumeric, SampleString};
-use sealwire::proto::Version;
-use sealwire::proto::burst::{Burst, BurstBuilder, Route, Unsealed};
-use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
-use sealwire::proto::internal::{GrantExt, PayloadExt};
-use sealwire::proto::payload::Slot;
+use sealwire::internal::proto::Version;
+use sealwire::internal::proto::burst::{Burst, BurstBuilder, Route, Unsealed};
+use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
+use sealwire::internal::proto::payload::Slot;
 use sealwire::{Aliases, Grant, Identity, Issuer, Keypair, Payload, hours};
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sealwire::audit::{Collection, Collector};
-use sealwire::text::parse_span;
+use sealwire::internal::text::parse_span;
 use sealwire::{Node, Peer};
 use tokio::task::JoinSet;
 

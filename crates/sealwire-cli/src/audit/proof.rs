@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealwire::audit::Evidence;
-use sealwire::explain::Explainer;
-use sealwire::proto::Verifier;
-use sealwire::proto::cbor::Wire;
-use sealwire::proto::grant::decode_text;
-use sealwire::proto::receipt::{Inclusion, Receipt};
-use sealwire::text::printable;
+use sealwire::internal::explain::Explainer;
+use sealwire::internal::proto::Verifier;
+use sealwire::internal::proto::cbor::Wire;
+use sealwire::internal::proto::grant::decode_text;
+use sealwire::internal::proto::receipt::{Inclusion, Receipt};
+use sealwire::internal::text::printable;
 use sealwire::{Digest, Head, Position};
 use serde_json::{Value, json};
 

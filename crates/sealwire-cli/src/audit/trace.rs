@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use sealwire::audit::{self, GrantLink, Sighting, Step, Subject};
+use sealwire::internal::proto::internal::PayloadExt;
+use sealwire::internal::text::printable;
 use sealwire::log::{Direction, EnvelopeKind};
-use sealwire::proto::internal::PayloadExt;
-use sealwire::text::printable;
 use sealwire::{Aliases, Code, Digest, Identity, Time};
 
 use super::proof;
@@ -125,7 +125,7 @@ fn offset(from: Time, to: Time) -> String {
     if span.as_secs() < 1000 {
         format!("{sign}{span:.1?}")
     } else {
-        format!("{sign}{}", sealwire::text::span(span))
+        format!("{sign}{}", sealwire::internal::text::span(span))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use sealwire::audit::{self, Finding, Kind, LogReport, Severity};
-use sealwire::explain::Explainer;
-use sealwire::text::printable;
+use sealwire::internal::explain::Explainer;
+use sealwire::internal::text::printable;
 
 use super::sources::{Opened, Sources};
 use crate::log::verify::limits;

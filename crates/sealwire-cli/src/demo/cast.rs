@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sealwire::control::{self, ChangePeers};
+use sealwire::internal::control::{self, ChangePeers};
 use sealwire::{Directory, Keypair, Peer};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};

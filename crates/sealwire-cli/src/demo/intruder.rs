@@ -1,13 +1,13 @@
 //! Bytes that no honest node would send, for the demo's own tool server.
 
 use anyhow::{Context, Result};
+use sealwire::internal::proto::Version;
+use sealwire::internal::proto::burst::{BurstBuilder, Route, Unsealed};
+use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};
+use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
+use sealwire::internal::proto::payload::Slot;
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Filter, Log};
-use sealwire::proto::Version;
-use sealwire::proto::burst::{BurstBuilder, Route, Unsealed};
-use sealwire::proto::envelope::{Kind, Lane, Scope, Stream};
-use sealwire::proto::internal::{GrantExt, PayloadExt};
-use sealwire::proto::payload::Slot;
 use sealwire::testing::{Captured, Carrier};
 use sealwire::{Directory, Grant, Keypair, Payload, Peer, minutes};
 use serde_json::Value;

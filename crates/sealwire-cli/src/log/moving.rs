@@ -1,7 +1,7 @@
 //! `sealwire log move`
 
 use anyhow::{Context, Result};
-use sealwire::control::{self, MoveLog};
+use sealwire::internal::control::{self, MoveLog};
 use sealwire::{Directory, PostgresUrl};
 
 use crate::progress::Bar;

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use sealwire::audit::Evidence;
-use sealwire::proto::grant::encode_text;
-use sealwire::{Directory, Position, control};
+use sealwire::internal::control;
+use sealwire::internal::proto::grant::encode_text;
+use sealwire::{Directory, Position};
 use serde_json::json;
 
 use crate::audit::proof::{self, RECEIPT_LABEL};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use sealwire::control::{self, Failure, FailureKind, Follow, FollowNews};
+use sealwire::internal::control::{self, Failure, FailureKind, Follow, FollowNews};
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::{Code, Directory, Outcome, Pattern, Position, TaskId, Time};
 

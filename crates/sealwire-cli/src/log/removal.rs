@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use sealwire::audit::{Remnant, RemnantKind};
+use sealwire::internal::control;
 use sealwire::log::Erasure;
-use sealwire::{Directory, TaskId, Time, control};
+use sealwire::{Directory, TaskId, Time};
 
 use crate::progress::Bar;
 use crate::{Setting, input, output};
@@ -109,6 +110,6 @@ impl Archive {
     }
 }
 
-fn cutoff(text: &str) -> Result<Time, sealwire::proto::ParseError> {
-    input::time(sealwire::text::check_age(text)?)
+fn cutoff(text: &str) -> Result<Time, sealwire::internal::proto::ParseError> {
+    input::time(sealwire::internal::text::check_age(text)?)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use sealwire::audit::Group;
-use sealwire::text::printable;
+use sealwire::internal::text::printable;
 use sealwire::{Aliases, Time};
 use serde::Deserialize;
 use serde_json::{Map, Value};

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sealwire::proto::internal::{GrantExt, PayloadExt};
-use sealwire::proto::limits::PAYLOAD_BYTES_MAX;
-use sealwire::{Handler, HandlerError, Payload, PayloadType, Request, control};
+use sealwire::internal::control;
+use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
+use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
+use sealwire::{Handler, HandlerError, Payload, PayloadType, Request};
 use sealwire_os::process::{self, kill_group, lead_new_group};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};

@@ -1,6 +1,6 @@
 //! A shell command's output as a reply, with no number changed.
 
-use sealwire::proto::internal::PayloadExt;
+use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::{Payload, PayloadType};
 
 /// Bytes are answered with bytes. Output is read as JSON only if nothing is lost by that, so a short

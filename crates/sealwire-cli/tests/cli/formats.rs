@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use rustix::process::Signal;
 use sealwire::audit::Collection;
-use sealwire::proto::cbor::{Malformed, Reader, Wire};
-use sealwire::proto::grant::encode_text;
+use sealwire::internal::proto::cbor::{Malformed, Reader, Wire};
+use sealwire::internal::proto::grant::encode_text;
 use sealwire::{ApprovalRequest, Grant};
 use sealwire_test_postgres::Server;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! Issuing, explaining, counting and approving.
 
-use sealwire::proto::internal::GrantExt;
+use sealwire::internal::proto::internal::GrantExt;
 use serde_json::json;
 
 use crate::support::{Running, World, blocks};
@@ -88,7 +88,7 @@ fn many_message_scoped_grants_share_a_seal_and_each_works_once() {
     let issue =
         "-d alice grant --to bob --task t --ttl 5m --allow pay.send --at tools --once-each -";
     let text = world.start(issue).feed(lines).ok();
-    let grants = sealwire::text::parse_grants(&text).unwrap();
+    let grants = sealwire::internal::text::parse_grants(&text).unwrap();
     assert_eq!(grants.len(), 200);
     assert!(
         grants.iter().all(|one| one.chain().seal().signature == grants[0].chain().seal().signature)

@@ -1,6 +1,6 @@
 //! What a principal may use, as the rules of its grant.
 
-use sealwire::proto::Keypair;
+use sealwire::internal::proto::Keypair;
 use sealwire::{Aliases, GrantBuilder, Issuer, Pattern, Result, hours};
 use serde::{Deserialize, Serialize};
 

@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use sealwire::proto::envelope::Scope;
-use sealwire::proto::internal::GrantExt;
-use sealwire::text::span;
+use sealwire::internal::proto::envelope::Scope;
+use sealwire::internal::proto::internal::GrantExt;
+use sealwire::internal::text::span;
 use sealwire::{Error, Payload, Refusal};
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -5,9 +5,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire::internal::proto::admission::check_reach;
+use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::log::{Direction, EnvelopeKind, Filter};
-use sealwire::proto::admission::check_reach;
-use sealwire::proto::internal::{GrantExt, PayloadExt};
 use sealwire::{
     Capability, Code, Digest, Identity, Node, Outcome, Pattern, Payload, Peer, Result, Swap, Task,
     Time, Verdict, hours,

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::remote::{FOLLOW_TERM, REACH_PATIENCE, SILENCE_MAX, audit_task};
 use super::serving::EXPORT;
-use crate::runtime::blocking;
+use crate::model::runtime::blocking;
 use crate::{Error, Node, Payload, Peer, Replies, Result, ToPeer, hours, seconds};
 pub use collection::Collection;
 use intake::{Aim, Intake, Taken};

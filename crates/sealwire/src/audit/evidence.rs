@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::excerpt::{self, Proofs};
 use super::opening::Opener;
 use super::{Source, Subject, Trace};
-use crate::control::{Failure, FailureKind};
+use crate::admin::control::{Failure, FailureKind};
 use crate::{Error, Result};
 
 /// Envelopes with their seals and grants, and proof of where they are in signed logs. Its text form

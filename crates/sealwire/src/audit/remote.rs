@@ -21,8 +21,8 @@ use uuid::Uuid;
 use super::serving::{EXPORT, FOLLOW, HEAD, Page, QUERY, RELATED, TASK};
 use super::source::limited;
 use super::{Excerpt, Rows, Source, Subject, Whole};
-use crate::call::decode;
-use crate::control::{Failure, FailureKind};
+use crate::admin::control::{Failure, FailureKind};
+use crate::node::call::decode;
 use crate::{Directory, Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
 use caller::Caller;
 

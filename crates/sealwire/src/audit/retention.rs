@@ -7,7 +7,7 @@ use sealwire_log::{Erasure, Reader};
 use sealwire_proto::Time;
 
 use super::upkeep::saved_approval_requests;
-use crate::runtime::blocking;
+use crate::model::runtime::blocking;
 use crate::{Directory, Node, Result, hours, minutes, seconds};
 
 /// Erases what is due before it returns, since the program may be about to end. Then it goes on in

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 
 use super::source::FOLLOW_INTERVAL;
 use super::{Subject, excerpt};
-use crate::runtime::blocking;
+use crate::model::runtime::blocking;
 use crate::{Context, Error, Handler, HandlerError, Request, Result, ToPayload, minutes};
 
 pub const HEAD: &str = "sealwire.audit.head";

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::excerpt::{self, Excerpt, Subject};
 use super::{Evidence, Finding};
-use crate::control::{self, RelatedTasks, ShowTask};
+use crate::admin::control::{self, RelatedTasks, ShowTask};
 use crate::{Directory, Error, Node, PostgresUrl, Result};
 
 /// How often a follower looks for new entries.
@@ -180,7 +180,7 @@ impl Local {
 
     /// The log of a node in this process, through that node's own index. Call it within a runtime.
     pub fn of(node: &Node) -> Self {
-        let name = crate::text::short(&node.identity());
+        let name = crate::model::text::short(&node.identity());
         let index = Index::Node(node.borrowed(), Handle::current());
         Self { index, ..Self::new(name, node.core.builder.storage.clone()) }
     }

@@ -17,8 +17,8 @@ use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::runtime::blocking;
-use crate::writer::command::Command;
+use crate::engine::command::Command;
+use crate::model::runtime::blocking;
 use crate::{ApprovalRequest, Directory, Error, Node, Result};
 
 /// What an erasure did.

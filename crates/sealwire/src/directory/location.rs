@@ -63,7 +63,7 @@ impl Directory {
         }
     }
 
-    /// See [`MoveLog`](crate::control::MoveLog).
+    /// See [`MoveLog`](crate::admin::control::MoveLog).
     pub(crate) fn move_log(&self, to: Option<PostgresUrl>) -> Result<u64> {
         // Settings that name the target already leave only the files to move from.
         let from = self.postgres()?.filter(|from| Some(from) != to.as_ref());

@@ -20,9 +20,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{FAREWELL, Network, close, frame};
-use crate::limits::{STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use crate::engine::command::{Arrived, Command, Gate, Greeting, Room, SessionId};
+use crate::model::limits::{STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use crate::seconds;
-use crate::writer::command::{Arrived, Command, Gate, Greeting, Room, SessionId};
 
 const HELLO_BYTES_MAX: usize = 1024;
 /// The least time between two heads that a witness takes from one peer.

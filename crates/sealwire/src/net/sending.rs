@@ -19,8 +19,8 @@ use tokio::time::{sleep, timeout};
 
 use super::receiving::OFFER_GAP;
 use super::{FAREWELL, Network, close, dial, frame};
-use crate::limits::{ANSWER_BYTES_MAX, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES};
-use crate::writer::command::{Command, LinkNews, SessionRequest, Trouble};
+use crate::engine::command::{Command, LinkNews, SessionRequest, Trouble};
+use crate::model::limits::{ANSWER_BYTES_MAX, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES};
 
 /// A peer is silent if nothing came in this time, although QUIC has probed it again and again.
 const SILENCE: Duration = Duration::from_millis(500);
@@ -156,7 +156,7 @@ async fn listen(
     let lost = |error: io::Error| match connection.close_reason() {
         Some(reason) => Trouble::passing(format!(
             "the connection was lost: {}",
-            crate::text::printable(&reason.to_string())
+            crate::model::text::printable(&reason.to_string())
         )),
         None => Trouble::passing(format!("its answers ended: {error}")),
     };
@@ -198,7 +198,7 @@ async fn listen(
                 return Err(Trouble::lasting(format!("it rejected a burst as {}", verdict.code)));
             }
             Answer::RolledBack => {
-                return Err(Trouble::lasting(crate::writer::command::PEER_ROLLED_BACK));
+                return Err(Trouble::lasting(crate::engine::command::PEER_ROLLED_BACK));
             }
         });
     }

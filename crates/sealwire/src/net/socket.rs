@@ -17,9 +17,9 @@ use sealwire_proto::{Digest, Identity, Keypair};
 
 use super::outdated;
 use super::tls::{KeyCheck, Tls};
-use crate::limits::{IDLE_TIMEOUT, KEEP_ALIVE, STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
-use crate::text::printable;
-use crate::writer::command::Trouble;
+use crate::engine::command::Trouble;
+use crate::model::limits::{IDLE_TIMEOUT, KEEP_ALIVE, STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use crate::model::text::printable;
 
 /// Linux caps this silently at `net.core.rmem_max` and `wmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;

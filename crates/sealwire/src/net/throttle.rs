@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::limits::STRANGER_CPU_SHARE;
+use crate::model::limits::STRANGER_CPU_SHARE;
 
 /// How much of its share may be spent at once, so that a swarm that starts together is not slowed.
 const BURST: Duration = Duration::from_secs(1);

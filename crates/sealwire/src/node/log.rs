@@ -7,8 +7,8 @@ use sealwire_proto::history::{History, Stories};
 use sealwire_proto::{Head, Outcome, Position};
 
 use super::Node;
-use crate::runtime::blocking;
-use crate::writer::command::Command;
+use crate::engine::command::Command;
+use crate::model::runtime::blocking;
 use crate::{Error, Result};
 
 impl Node {

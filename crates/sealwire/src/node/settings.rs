@@ -4,8 +4,8 @@
 use sealwire_proto::{Identity, Pattern};
 
 use super::Node;
-use crate::config::LoggedTrust;
-use crate::runtime::blocking;
+use crate::model::config::LoggedTrust;
+use crate::model::runtime::blocking;
 use crate::{Config, Error, Result, ToPeer};
 
 impl Node {

@@ -10,7 +10,7 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::session::{Answer, Hello};
 use sealwire_proto::{Keypair, Verdict, Verifier};
 
-use crate::limits::ANSWER_BYTES_MAX;
+use crate::model::limits::ANSWER_BYTES_MAX;
 use crate::net::socket::{Fabric, Sockets, udp};
 use crate::net::{dial, frame, sending};
 use crate::{Error, Peer, Result};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sealwire::audit::{self, Source, Step, Subject};
+use sealwire::internal::proto::check_name;
 use sealwire::log::{EnvelopeKind, Filter};
-use sealwire::proto::check_name;
 use sealwire::{Aliases, Code, Identity, Outcome, Position, TaskId, Time};
 use serde_json::{Value, json};
 

@@ -48,7 +48,7 @@ impl Collection {
         }
         let source = |(node, name, log, is_latest): (String, Option<String>, Option<i32>, bool)| {
             let node = node.parse()?;
-            let mut name = name.unwrap_or_else(|| crate::text::short(&node));
+            let mut name = name.unwrap_or_else(|| crate::model::text::short(&node));
             name.extend(log.filter(|_| !is_latest).map(|log| format!("#{log}")));
             let collected = Collected { collection: self.clone(), node, log, is_latest };
             Ok(Local::new(name, Storage::custom(collected.clone())).kept_by(collected))

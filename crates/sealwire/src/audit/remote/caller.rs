@@ -7,7 +7,7 @@ use sealwire_proto::grant::Grant;
 use tokio::runtime::Handle;
 
 use super::{REACH_PATIENCE, SILENCE_MAX};
-use crate::control::{self, CallNews, Failure, FailureKind, Origin};
+use crate::admin::control::{self, CallNews, Failure, FailureKind, Origin};
 use crate::{Directory, Error, Payload, Peer, Replies, Result, Task};
 
 pub type Answers = Box<dyn Iterator<Item = Result<Payload>> + Send>;

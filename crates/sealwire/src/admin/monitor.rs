@@ -1,0 +1,133 @@
+//! Metrics, health and readiness over HTTP. It answers from before the log opens, so that a node
+//! which waits for its turn, or reads a long log, is not taken for dead.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::{Method, Request, Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::model::meters::Meters;
+use crate::model::runtime::bind;
+use crate::{Error, Node, Result, State};
+
+/// A writer that takes longer to answer is stalled.
+const WRITER_PATIENCE: Duration = Duration::from_secs(3);
+/// Each connection gets one answer, within this time.
+const CONNECTION_TERM: Duration = Duration::from_secs(10);
+/// So that its clients cannot use up the descriptors that the log needs.
+const CONNECTIONS_MAX: usize = 64;
+/// Accepting fails while the process has no descriptor to spare.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Dropping it closes the port.
+pub struct Monitor {
+    pub address: SocketAddr,
+    watched: Arc<Watched>,
+    accepting: AbortHandle,
+}
+
+struct Watched {
+    meters: Arc<Meters>,
+    node: OnceLock<Node>,
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.accepting.abort();
+    }
+}
+
+impl Monitor {
+    pub async fn start(address: &str, meters: Arc<Meters>) -> Result<Self> {
+        let listen = |address| {
+            let listener = std::net::TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            Ok((listener.local_addr()?, TcpListener::from_std(listener)?))
+        };
+        let failed = Error::io(format!("answer monitoring on {address}"));
+        let (address, listener) = bind(address, listen).await.map_err(failed)?;
+        let watched = Arc::new(Watched { meters, node: OnceLock::new() });
+        let accepting = tokio::spawn(accept(listener, watched.clone())).abort_handle();
+        Ok(Self { address, watched, accepting })
+    }
+
+    /// Until this is called, the node is starting.
+    pub fn watching(self, node: &Node) -> Self {
+        self.watched.node.get_or_init(|| node.borrowed());
+        self
+    }
+}
+
+async fn accept(listener: TcpListener, watched: Arc<Watched>) {
+    let mut connections = JoinSet::new();
+    loop {
+        if connections.len() == CONNECTIONS_MAX {
+            connections.join_next().await;
+        }
+        let Ok((socket, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let watched = watched.clone();
+        connections.spawn(timeout(CONNECTION_TERM, async move {
+            let answer = |request| async { Ok::<_, Infallible>(watched.answer(request).await) };
+            let (socket, service) = (TokioIo::new(socket), hyper::service::service_fn(answer));
+            drop(http1::Builder::new().keep_alive(false).serve_connection(socket, service).await);
+        }));
+    }
+}
+
+impl Watched {
+    async fn answer(&self, request: Request<Incoming>) -> Response<String> {
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        let verdict = |state: State, is_good| {
+            let code = if is_good { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            (code, TEXT, format!("{state}\n"))
+        };
+        let (code, media, body) = match request.uri().path() {
+            "/metrics" if is_read => {
+                let status = self.ask(Node::status).await;
+                let state = status.as_ref().map_or_else(|state| *state, |status| status.state);
+                (StatusCode::OK, OPEN_METRICS, self.meters.exposition(state, status.ok().as_ref()))
+            }
+            // It does not wait for the writer: a restart is no cure for a slow disk or database.
+            "/healthz" if is_read => match self.node.get() {
+                Some(node) if !node.queue().is_open() => verdict(State::Stopped, false),
+                _ => (StatusCode::OK, TEXT, "alive\n".into()),
+            },
+            "/readyz" if is_read => {
+                let state = self.ask(|node| node.queue().ask(|writer| Ok(writer.state()))).await;
+                let state = state.unwrap_or_else(|state| state);
+                verdict(state, state.is_ready())
+            }
+            _ => (StatusCode::NOT_FOUND, TEXT, "GET /metrics, /healthz or /readyz\n".into()),
+        };
+        let response = Response::builder().status(code).header(header::CONTENT_TYPE, media);
+        response.body(body).expect("the header is a constant")
+    }
+
+    /// The node's answer, or the state that keeps it from giving one.
+    async fn ask<'a, T, F: Future<Output = Result<T>>>(
+        &'a self,
+        ask: impl FnOnce(&'a Node) -> F,
+    ) -> Result<T, State> {
+        match timeout(WRITER_PATIENCE, ask(self.node.get().ok_or(State::Starting)?)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(Error::Log(sealwire_log::LogError::ActiveElsewhere))) => Err(State::Starting),
+            Ok(Err(Error::Log(_))) => Err(State::LogFailed),
+            Ok(Err(_)) => Err(State::Stopped),
+            Err(_) => Err(State::Stalled),
+        }
+    }
+}

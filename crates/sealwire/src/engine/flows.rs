@@ -1,0 +1,270 @@
+//! Credit: how much may be on its way to one peer, on which stream, and what waits for room.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::{HashMap, HashSet};
+use sealwire_proto::envelope::{Kind, Stream};
+use sealwire_proto::record::Sent;
+use sealwire_proto::{Position, TaskId, Time};
+
+use super::command::{Outgoing, Report, Then};
+use super::pace::Pace;
+use crate::model::limits::{FLOW_CREDIT, LARGE_PAYLOAD_BYTES, Load, PEER_CREDIT};
+
+/// Envelopes that must stay in order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FlowId {
+    Requests(TaskId),
+    Replies(Position),
+}
+
+impl FlowId {
+    fn of(kind: &Kind, task: TaskId, about: Option<Position>) -> Option<Self> {
+        match kind {
+            Kind::Request { .. } => Some(Self::Requests(task)),
+            Kind::Reply { part: 0, ending: Some(_), .. } => None,
+            Kind::Reply { .. } => about.map(Self::Replies),
+            _ => None,
+        }
+    }
+}
+
+/// A flow changes stream only when all of it is receipted. Numbers come from one counter for each
+/// peer, so they rise across that change too.
+struct Flow {
+    stream: Stream,
+    unreceipted: Load,
+    blocked: VecDeque<Outgoing>,
+}
+
+/// All that is on its way to one peer.
+#[derive(Default)]
+pub struct Flows {
+    flows: HashMap<FlowId, Flow>,
+    /// Flows that have envelopes waiting for credit, in turn.
+    blocked: VecDeque<FlowId>,
+    paused: HashSet<TaskId>,
+    requests: Load,
+    pub replies: Load,
+    pub pace: Pace,
+
+    /// Cancels and renewals, by the entry whose receipt they wait for.
+    pub controls: BTreeMap<u64, Vec<Outgoing>>,
+}
+
+impl Flows {
+    pub fn is_busy(&self) -> bool {
+        !self.blocked.is_empty() || !self.controls.is_empty()
+    }
+
+    pub fn pause(&mut self, task: TaskId) {
+        // A peer can name tasks without end, and an honest one has few that are full.
+        if self.paused.len() < PEER_CREDIT.count {
+            self.paused.insert(task);
+        }
+    }
+
+    pub fn resume(&mut self, task: &TaskId) {
+        self.paused.remove(task);
+    }
+
+    pub fn resume_all(&mut self) {
+        self.paused.clear();
+    }
+
+    fn total(&mut self, stream: Stream) -> &mut Load {
+        if stream.carries_requests() { &mut self.requests } else { &mut self.replies }
+    }
+
+    fn flow(&mut self, id: FlowId, stream: Stream) -> &mut Flow {
+        let new = || Flow { stream, unreceipted: Load::default(), blocked: VecDeque::new() };
+        self.flows.entry(id).or_insert_with(new)
+    }
+
+    /// Counts an envelope that is about to get its number.
+    #[inline]
+    pub fn spend(&mut self, outgoing: &Outgoing, stream: Stream) {
+        self.charge(outgoing.flow(), stream, outgoing.unsealed.slot.size());
+    }
+
+    fn charge(&mut self, id: Option<FlowId>, stream: Stream, bytes: usize) {
+        self.total(stream).add(1, bytes);
+        if let Some(id) = id {
+            let flow = self.flow(id, stream);
+            flow.stream = stream;
+            flow.unreceipted.add(1, bytes);
+        }
+    }
+
+    /// Counts a burst that an earlier run left unreceipted.
+    pub fn inherit(&mut self, sent: &Sent) {
+        self.note_sent(sent.burst.route.lane.stream);
+        for (message, about) in sent.messages() {
+            let id = FlowId::of(&message.envelope.kind, message.scope.task, about);
+            self.charge(id, sent.burst.route.lane.stream, message.size());
+        }
+    }
+
+    pub fn note_sent(&mut self, stream: Stream) {
+        if stream == Stream::Requests {
+            self.pace.note_sent();
+        }
+    }
+
+    pub fn release(&mut self, sent: &Sent, now: Time) {
+        let burst = &sent.burst;
+        if burst.route.lane.stream == Stream::Requests {
+            self.pace.note_settled(burst.route.time, now);
+        }
+        self.total(burst.route.lane.stream).remove(burst.count(), burst.payloads().bytes().len());
+        for (message, about) in sent.messages() {
+            let Some(id) = FlowId::of(&message.envelope.kind, message.scope.task, about) else {
+                continue;
+            };
+            let Some(flow) = self.flows.get_mut(&id) else { continue };
+            flow.unreceipted.remove(1, message.size());
+            if flow.unreceipted.count == 0 && flow.blocked.is_empty() {
+                self.flows.remove(&id);
+            }
+        }
+    }
+
+    /// The stream that `outgoing` may take now, if it is first in its flow.
+    fn credit(
+        &self,
+        id: FlowId,
+        flow: Option<&Flow>,
+        outgoing: &Outgoing,
+        is_linked: bool,
+    ) -> Option<Stream> {
+        let wanted = outgoing.stream();
+        let is_full = |total: Load| {
+            total.reaches(PEER_CREDIT)
+                || flow.is_some_and(|flow| flow.unreceipted.reaches(FLOW_CREDIT))
+        };
+        let must_wait = match (id, &outgoing.unsealed.kind) {
+            // A handler's call may be what the paused task's own handlers are waiting for.
+            (FlowId::Requests(_), Kind::Request { wants_reply: true })
+                if outgoing.about.is_some() =>
+            {
+                is_full(self.requests)
+            }
+            (FlowId::Requests(task), _) => {
+                is_full(self.requests) || (!self.paused.is_empty() && self.paused.contains(&task))
+            }
+            // Once the handler has ended, its outcome is logged whatever the caller does.
+            (FlowId::Replies(_), _) => {
+                let last = flow.and_then(|flow| flow.blocked.back()).unwrap_or(outgoing);
+                let has_ended = last.unsealed.kind.is_last_reply();
+                !has_ended && is_full(self.replies)
+            }
+        };
+        match flow.filter(|flow| flow.unreceipted.count > 0) {
+            _ if must_wait => None,
+            Some(flow) if flow.stream != wanted && is_linked => None,
+            Some(flow) => Some(flow.stream),
+            None => Some(wanted),
+        }
+    }
+
+    /// The stream that `outgoing` may take now. With `None`, it must be [blocked](Self::block).
+    #[inline]
+    pub fn free_stream(&self, outgoing: &Outgoing, is_linked: bool) -> Option<Stream> {
+        let Some(id) = outgoing.flow() else { return Some(outgoing.stream()) };
+        match self.flows.get(&id) {
+            Some(flow) if !flow.blocked.is_empty() => None,
+            flow => self.credit(id, flow, outgoing, is_linked),
+        }
+    }
+
+    pub fn block(&mut self, outgoing: Outgoing) {
+        let id = outgoing.flow().expect("what has no flow needs no credit");
+        let blocked = &mut self.flow(id, outgoing.stream()).blocked;
+        blocked.push_back(outgoing);
+        if blocked.len() == 1 {
+            self.blocked.push_back(id);
+        }
+    }
+
+    /// The blocked flows, each of which must be given to [`end_turn`](Self::end_turn).
+    pub fn take_turns(&mut self) -> VecDeque<FlowId> {
+        std::mem::take(&mut self.blocked)
+    }
+
+    pub fn end_turn(&mut self, id: FlowId) {
+        match self.flows.get(&id) {
+            Some(flow) if !flow.blocked.is_empty() => self.blocked.push_back(id),
+            Some(flow) if flow.unreceipted.count == 0 => drop(self.flows.remove(&id)),
+            _ => {}
+        }
+    }
+
+    /// The next envelope of a blocked flow that has credit.
+    pub fn take_unblocked(&mut self, id: FlowId, is_linked: bool) -> Option<(Outgoing, Stream)> {
+        let flow = self.flows.get(&id)?;
+        let stream = self.credit(id, Some(flow), flow.blocked.front()?, is_linked)?;
+        Some((self.flows.get_mut(&id)?.blocked.pop_front()?, stream))
+    }
+
+    /// Gives up requests whose callers have gone or run out of time, and says when to look again.
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        trouble: &Option<String>,
+        mut give_up: impl FnMut(Outgoing, Report),
+    ) -> Time {
+        let mut next = Time::NEVER;
+        let mut keep = |outgoing: Outgoing| match &outgoing.then {
+            Then::Wait(waiter)
+                if waiter.is_gone() || waiter.until.min(outgoing.unsealed.deadline) <= now =>
+            {
+                let full = || "it has not worked through what it was sent before".into();
+                give_up(outgoing, Report::Undelivered(Some(trouble.clone().unwrap_or_else(full))));
+                None
+            }
+            Then::Wait(waiter) => {
+                next = next.min(waiter.until).min(outgoing.unsealed.deadline);
+                Some(outgoing)
+            }
+            _ => Some(outgoing),
+        };
+        for id in &self.blocked {
+            if let Some(flow) = self.flows.get_mut(id) {
+                flow.blocked = flow.blocked.drain(..).filter_map(&mut keep).collect();
+            }
+        }
+        // A cancel stays due, even when its caller has stopped waiting for it.
+        for control in self.controls.values_mut().flatten() {
+            match std::mem::replace(&mut control.then, Then::Nothing) {
+                Then::Wait(waiter) if waiter.until <= now => {
+                    waiter.finish(Report::Unknown(
+                        control.about.unwrap_or_default(),
+                        trouble.clone(),
+                    ));
+                }
+                Then::Wait(waiter) => {
+                    next = next.min(waiter.until);
+                    control.then = Then::Wait(waiter);
+                }
+                _ => {}
+            }
+        }
+        next
+    }
+}
+
+impl Outgoing {
+    fn flow(&self) -> Option<FlowId> {
+        FlowId::of(&self.unsealed.kind, self.unsealed.scope.task, self.about)
+    }
+
+    fn stream(&self) -> Stream {
+        match (&self.unsealed.kind, self.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES) {
+            (Kind::Request { .. }, false) => Stream::Requests,
+            (Kind::Request { .. }, true) => Stream::LargeRequests,
+            (Kind::Reply { .. }, false) => Stream::Replies,
+            (Kind::Reply { .. }, true) => Stream::LargeReplies,
+            _ => Stream::Control,
+        }
+    }
+}

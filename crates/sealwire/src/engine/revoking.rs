@@ -1,0 +1,249 @@
+//! Taking authority away: telling others of revocations, and changes of trust.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sealwire_log::internal::Topic;
+use sealwire_proto::burst::{Message, Unsealed};
+use sealwire_proto::envelope::Kind;
+use sealwire_proto::extension::Present;
+use sealwire_proto::grant::Chain;
+use sealwire_proto::history::History;
+use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling, Unreceipted};
+use sealwire_proto::payload::Slot;
+use sealwire_proto::record::{Event, Issued};
+use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
+use sealwire_proto::{Identity, Pattern, Payload, Position, Time};
+
+use super::command::{Outgoing, Then};
+use super::{Result, Writer};
+use crate::Peer;
+use crate::engine::plan::{Plan, may_end};
+use crate::issuer::spool::Batch;
+
+impl Writer {
+    pub(super) fn set_roots(&mut self, mut roots: Vec<(Identity, Pattern)>) -> Result {
+        roots.sort_unstable();
+        roots.dedup();
+        if roots == self.ledger.policy().roots() {
+            return Ok(());
+        }
+        self.record(Event::Trusted { roots });
+        self.answering.recheck_all();
+        self.recheck_requests()
+    }
+
+    /// Logs a plan that was made from the first `searched` entries, and starts telling its recipients.
+    /// This node's own revocation binds it at once.
+    pub fn tell_of(&mut self, mut plan: Plan, searched: u64) -> Result {
+        let revoked = plan.revoked();
+        self.askers.note_planned(&revoked);
+        if revoked.signer != self.ledger.identity() && self.ledger.telling(&revoked).is_none() {
+            // The request to pass it on was lost with a failed commit, and its sender asks again.
+            return Ok(());
+        }
+        self.seal_all();
+        for number in searched..self.log.size() {
+            plan.note_entry(&self.log, number)?;
+        }
+        for (peer, addresses) in plan.take_addresses() {
+            if !self.can_reach(&peer) {
+                self.keep_address(peer, addresses);
+            }
+        }
+        plan.route_by_issuer(|peer| self.can_reach(peer));
+        self.record_telling(revoked, plan.into_recipients())?;
+        self.enforce_revocations()
+    }
+
+    fn record_telling(&mut self, revoked: Revoked, mut recipients: Vec<Recipient>) -> Result {
+        recipients.retain(|one| one.duty != Duty::Hear || self.can_reach(&one.peer));
+        self.sweep_at(recipients.iter().map(|one| one.until).min().unwrap_or(Time::NEVER));
+        self.record(Event::Telling { revoked, recipients });
+        let (place, telling) = self.ledger.telling(&revoked).expect("it was just logged");
+        let missing = telling.deliveries().iter().filter(|delivery| delivery.is_missing(self.now));
+        let missing: Vec<_> = missing.map(|delivery| delivery.recipient.peer).collect();
+        let due = telling.deliveries().iter().filter_map(|one| self.due(place, telling, one));
+        self.send_all(due.collect())?;
+        // What an earlier run sent may still lack its answer.
+        missing.into_iter().for_each(|peer| self.want(peer));
+        Ok(())
+    }
+
+    /// Stops what a new revocation ends here: running and queued requests, and those that never left.
+    pub(super) fn enforce_revocations(&mut self) -> Result {
+        self.answering.recheck_all();
+        let policy = self.ledger.policy();
+        let is_revoked = |message: Message<'_>| {
+            matches!(message.envelope.kind, Kind::Request { .. })
+                && message
+                    .scope
+                    .chain
+                    .as_ref()
+                    .is_some_and(|chain| policy.check_revocations(chain).is_err())
+        };
+        let is_lost =
+            |burst: &Unreceipted| !burst.offered && burst.sent().burst.messages().all(is_revoked);
+        let waiting =
+            self.ledger.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_lost));
+        let losses: BTreeMap<_, _> = waiting
+            .filter_map(|(peer, _)| {
+                Some((*peer, self.ledger.decide_losses(peer, is_lost, |_| false)?))
+            })
+            .collect();
+        for (peer, event) in losses {
+            self.record_settlement(peer, event)?;
+        }
+        self.recheck_requests()
+    }
+
+    /// Logs grants that this identity has issued, unless they left with a call. Those who can take
+    /// one are told of the earlier revocations that may end it.
+    pub fn log_issued(&mut self, batches: Vec<Batch>) -> Result {
+        self.seal_all();
+        let mut issued = Vec::new();
+        for batch in batches {
+            for (peer, addresses) in batch.addresses {
+                self.keep_address(peer, addresses);
+            }
+            issued.extend_from_slice(batch.issued.chains());
+        }
+        let plans = self.plans_for(&issued);
+        let mut unlogged = Vec::new();
+        for (holder, chain) in issued {
+            if self.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
+                unlogged.push((holder, chain));
+            }
+        }
+        self.log_chains(unlogged);
+        for (revoked, plan) in plans {
+            let (_, telling) = self.ledger.telling(&revoked).expect("it has a plan");
+            let mut recipients = plan.into_recipients();
+            recipients.retain(|one| telling.is_news(one));
+            if recipients.iter().any(|one| one.duty != Duty::Hear || self.can_reach(&one.peer)) {
+                self.record_telling(revoked, recipients)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that this node knew when it was upgraded, and can dial.
+    pub fn peers_of_version_1(&self) -> Vec<Peer> {
+        let mut peers = Vec::new();
+        for identity in self.ledger.policy().peers_of_version_1() {
+            if self.ledger.peer(identity).is_some_and(|peer| !peer.addresses.is_empty()) {
+                peers.push(Peer::from(*identity));
+            }
+        }
+        peers
+    }
+
+    pub fn log_chains(&mut self, chains: Vec<(Identity, Chain)>) {
+        for issued in Issued::split(chains) {
+            self.record(Event::Issued(Box::new(issued)));
+        }
+    }
+
+    /// For each revocation that this node tells others of and that may end some of `chains`.
+    fn plans_for(&self, chains: &[(Identity, Chain)]) -> BTreeMap<Revoked, Plan> {
+        let mut plans = BTreeMap::new();
+        if self.ledger.tellings().is_empty() {
+            return plans;
+        }
+        let (mut identities, mut others_tasks) = (Vec::new(), Vec::new());
+        for Telling { revoked, .. } in self.ledger.tellings().values() {
+            match revoked.target {
+                Target::Identity(_) => identities.push(*revoked),
+                Target::Task(task) if task.originator != revoked.signer => {
+                    others_tasks.push(*revoked);
+                }
+                _ => {}
+            }
+        }
+        for (_, chain) in chains {
+            let mut candidates: BTreeSet<_> = Revoked::ending(chain).collect();
+            if chain.terms().depth > 0 {
+                candidates.extend(&identities);
+            }
+            if chain.terms().task.is_none() {
+                candidates.extend(&others_tasks);
+            }
+            for revoked in candidates {
+                if self.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
+                    let new = || Plan::new(revoked, self.ledger.identity(), self.now);
+                    plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
+                }
+            }
+        }
+        // A plan that is still to be made finds these in the log.
+        plans
+            .retain(|revoked, _| self.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
+        plans
+    }
+
+    /// Sends the revocations that are due, to one peer or to all.
+    pub(super) fn send_revocations(&mut self, only: Option<Identity>) -> Result {
+        let mut due = Vec::new();
+        for (&place, telling) in self.ledger.tellings() {
+            let deliveries = match &only {
+                Some(peer) => telling.delivery(peer).map(std::slice::from_ref).unwrap_or_default(),
+                None => telling.deliveries(),
+            };
+            due.extend(deliveries.iter().filter_map(|one| self.due(place, telling, one)));
+        }
+        self.send_all(due)
+    }
+
+    fn due(
+        &self,
+        place: Position,
+        telling: &Telling,
+        delivery: &Delivery,
+    ) -> Option<(Identity, Outgoing)> {
+        let Recipient { peer, duty, standing, until } = &delivery.recipient;
+        if delivery.stage != Stage::Due || *until <= self.now {
+            return None;
+        }
+        let Revoked { target, signer } = telling.revoked;
+        let scope =
+            target.scope(self.ledger.identity(), standing.as_ref().map(|chain| chain.0.clone()));
+        let slot = Slot::new(Payload::null().view(), &rand::random(), &[]);
+        let mut unsealed = Unsealed::new(scope, Kind::Revoke(Box::new(target)), *until, slot);
+        let pass_on = *duty == Duty::PassOn;
+        let notice = match &telling.origin {
+            Some(origin) => Some(Notice { signer, signature: origin.signature, pass_on }),
+            None => pass_on.then(|| Notice::sign(&self.setup.key, &target, pass_on)),
+        };
+        if let Some(notice) = notice {
+            unsealed.extras_mut().notice = Some(Box::new(notice));
+        }
+        if pass_on && telling.origin.as_ref().is_some_and(Origin::is_late) {
+            unsealed.extras_mut().is_late = Some(Present);
+        }
+        Some((*peer, Outgoing { unsealed, about: Some(place), then: Then::Nothing }))
+    }
+
+    fn send_all(&mut self, due: Vec<(Identity, Outgoing)>) -> Result {
+        due.into_iter().try_for_each(|(peer, outgoing)| self.offer(peer, outgoing))?;
+        // Sealed now, or they would still be due if this ran again before the commit.
+        self.seal_all();
+        Ok(())
+    }
+
+    pub(super) fn note_passed_on(&mut self, peer: Identity, revoked: Revoked) {
+        let delivery =
+            self.ledger.telling(&revoked).and_then(|(_, telling)| telling.delivery(&peer));
+        if delivery.is_some_and(Delivery::is_passing_on) {
+            self.record(Event::PassedOn { peer, revoked });
+        }
+    }
+
+    /// Telling stops when all that it could end has expired.
+    pub(super) fn sweep_tellings(&mut self) {
+        self.askers.look_again();
+        let deliveries = self.ledger.tellings().values().flat_map(Telling::deliveries);
+        let ends =
+            deliveries.map(|delivery| delivery.recipient.until).filter(|until| *until > self.now);
+        self.sweep_at(ends.min().unwrap_or(Time::NEVER));
+    }
+}

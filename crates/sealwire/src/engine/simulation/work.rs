@@ -1,0 +1,370 @@
+//! What the simulated agents do: call, approve, cancel, and handle requests a step at a time.
+
+use std::time::Duration;
+
+use sealwire_proto::burst::{Message, Unsealed};
+use sealwire_proto::envelope::{Kind, Scope};
+use sealwire_proto::grant::{Grant, Link};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
+use sealwire_proto::payload::Slot;
+use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::World;
+use super::grants::{APPROVERS, Authority, BANK, Issue, issuer};
+use super::member::{HANDLERS, key};
+use crate::ApprovalRequest;
+use crate::engine::command::{
+    Command, Emitted, Job, Listener, Outgoing, Report, Step, Then, Waiter,
+};
+use crate::model::limits::LARGE_PAYLOAD_BYTES;
+
+/// A request's payload, which tells the model and the handler all about it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub id: usize,
+    pub authority: Authority,
+    pub amount: u64,
+    pub parts: u64,
+    /// Whether its handler calls its sender back, and waits for that.
+    calls_back: bool,
+    padding: String,
+}
+
+impl Order {
+    pub fn of(request: Message<'_>) -> Self {
+        request.payload().unwrap().decode().unwrap().unwrap()
+    }
+}
+
+/// A reply's payload, which says whom it was made for.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    order: usize,
+    principal: Option<String>,
+    part: u64,
+}
+
+impl Answer {
+    pub fn new(order: &Order, chain: &Link, part: u64) -> Self {
+        Self { order: order.id, principal: chain.principal().map(Into::into), part }
+    }
+}
+
+/// An order with how it is sent. A keyed one may be sent many times, by anyone.
+#[derive(Clone)]
+pub struct Call {
+    pub order: Order,
+    /// Its holder is the sender.
+    pub grant: Grant,
+    to: usize,
+    capability: &'static str,
+    wants_reply: bool,
+    is_keyed: bool,
+    delegated: Option<Grant>,
+    approvals: Vec<Grant>,
+}
+
+pub struct Caller {
+    pub call: Call,
+    from: usize,
+    pub position: Option<Position>,
+    pub parts_heard: u64,
+    reports: UnboundedReceiver<Report>,
+}
+
+pub struct Handling {
+    job: Job,
+    order: Order,
+    parts_emitted: u64,
+    callback: Option<usize>,
+}
+
+/// A call that was refused for want of approval. It may be approved many times.
+#[derive(Clone)]
+struct Unapproved {
+    call: Call,
+    refused: Digest,
+    request: ApprovalRequest,
+}
+
+impl Unapproved {
+    fn of(call: &Call, report: &Report) -> Option<Self> {
+        let Report::Refused(verdict, Some(sent)) = report else { return None };
+        (verdict.refusal() == Some(Code::ApprovalRequired)).then(|| Self {
+            call: call.clone(),
+            refused: sent.message().digest(),
+            request: ApprovalRequest::of(sent.message()).unwrap(),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Work {
+    orders: usize,
+    keyed: Vec<Call>,
+    unapproved: Vec<Unapproved>,
+    callers: Vec<Caller>,
+}
+
+impl Work {
+    pub fn has_waiters(&self) -> bool {
+        !self.callers.is_empty()
+    }
+}
+
+fn slot(value: &impl Serialize) -> Slot {
+    Slot::new(Payload::value(value).unwrap().view(), &rand::random(), &[])
+}
+
+impl World {
+    pub(super) fn submit(&mut self) {
+        if !self.work.keyed.is_empty() && self.pick(4) == 0 {
+            return self.repeat_key();
+        }
+        let authority = self.authorities[self.pick(self.authorities.len())];
+        let is_counted = authority.limit().is_some();
+        let from = if is_counted { self.pick_other(BANK) } else { self.pick(self.members.len()) };
+        let grant = self.pick_grant(from, authority);
+        let to = if is_counted { BANK } else { self.pick_other(self.index(&grant.holder())) };
+        let call = Call { is_keyed: self.pick(3) == 0, ..self.call(authority, grant, to) };
+        if call.is_keyed {
+            self.work.keyed.push(call.clone());
+        }
+        self.send(call, None);
+    }
+
+    /// Under the same grant, or one that may have another holder or principal.
+    fn repeat_key(&mut self) {
+        let index = self.pick(self.work.keyed.len());
+        let mut call = self.work.keyed[index].clone();
+        let from = self.pick_other(call.to);
+        let other = self.pick_grant(from, call.order.authority);
+        if self.index(&other.holder()) != call.to && self.pick(4) > 0 {
+            call.grant = other;
+        }
+        self.send(call, None);
+    }
+
+    /// A revocable grant is any member's that has one.
+    fn pick_grant(&mut self, holder: usize, authority: Authority) -> Grant {
+        if authority == Authority::Revocable {
+            return self.pick_held();
+        }
+        let holder = self.members[holder].identity();
+        let principal = [Some("ada"), Some("ada"), Some("ada"), Some("bob"), None][self.pick(5)];
+        Issue { holder, authority, principal, edition: self.pick(2) }.grant()
+    }
+
+    /// One approver or both say yes, whoever has before, and the call is made again.
+    pub(super) fn approve(&mut self) {
+        let count = self.work.unapproved.len();
+        if count == 0 {
+            return;
+        }
+        let index = self.pick(count);
+        let Unapproved { mut call, refused, request } = self.work.unapproved[index].clone();
+        let approvers = [&APPROVERS[..1], &APPROVERS[1..], &APPROVERS[..]][self.pick(3)];
+        let approve = |approver: &usize| issuer(key(*approver)).approve(&request).unwrap();
+        call.approvals = approvers.iter().map(approve).collect();
+        for approval in &call.approvals {
+            self.model.note_approval(approval.digest(), refused);
+        }
+        self.send(call, None);
+    }
+
+    pub(super) fn send_delegating(&mut self, parent: Grant, child: Grant) {
+        let call = self.call(Authority::Revocable, parent, self.index(&child.holder()));
+        self.send(Call { delegated: Some(child), ..call }, None);
+    }
+
+    /// A plain request that wants no reply.
+    pub(super) fn send_small(&mut self, from: usize, to: usize) {
+        let grant = self.pick_grant(from, Authority::Plain);
+        let mut call = self.call(Authority::Plain, grant, to);
+        call.order = Order { parts: 0, calls_back: false, padding: String::new(), ..call.order };
+        self.send(Call { wants_reply: false, ..call }, None);
+    }
+
+    /// Returns the id of its order.
+    fn call_back(&mut self, from: usize, cause: &Job) -> usize {
+        let to = self.index(&cause.request.message().burst.route.sender);
+        let grant = self.pick_grant(from, Authority::Plain);
+        let call = self.call(Authority::Plain, grant, to);
+        let id = call.order.id;
+        let capability = self.pick_handler(true);
+        self.send(Call { capability, wants_reply: true, ..call }, Some(cause));
+        id
+    }
+
+    fn call(&mut self, authority: Authority, grant: Grant, to: usize) -> Call {
+        let wants_reply = self.pick(3) > 0;
+        // Callbacks are in the plain task, and slots are lent only within a task. So two full members
+        // that both called back from another would wait for each other until a deadline.
+        let may_call_back = wants_reply && (authority != Authority::Revocable || to == BANK);
+        self.work.orders += 1;
+        let order = Order {
+            id: self.work.orders,
+            authority,
+            amount: self.pick(6) as u64,
+            parts: if wants_reply { self.pick(5).saturating_sub(2) as u64 } else { 0 },
+            calls_back: may_call_back && self.pick(5) == 0,
+            padding: " ".repeat(if self.pick(150) == 0 { LARGE_PAYLOAD_BYTES } else { 0 }),
+        };
+        Call {
+            capability: self.pick_handler(order.calls_back),
+            order,
+            grant,
+            to,
+            wants_reply,
+            is_keyed: false,
+            delegated: None,
+            approvals: Vec::new(),
+        }
+    }
+
+    /// Serial handlers that wait on each other across nodes can deadlock, as any two locks can.
+    fn pick_handler(&mut self, is_in_callback: bool) -> &'static str {
+        HANDLERS[self.pick(if is_in_callback { 2 } else { HANDLERS.len() })].0
+    }
+
+    fn send(&mut self, call: Call, cause: Option<&Job>) {
+        let from = self.index(&call.grant.holder());
+        let peer = self.members[call.to].identity();
+        self.model.note_use(call.grant.holder(), peer, call.grant.chain(), false);
+        let scope = Scope {
+            task: call.grant.task().unwrap(),
+            capability: call.capability.parse().unwrap(),
+            chain: Some(call.grant.chain().clone()),
+        };
+        let payload = Payload::value(&call.order).unwrap();
+        let approved = call.approvals.first().map(|approval| approval.salts()[0]);
+        let slot = Slot::new(payload.view(), &approved.unwrap_or_else(rand::random), &[]);
+        let patience = Duration::from_secs([15, 600, 600][self.pick(3)]);
+        let deadline = self.members[from].wall() + patience;
+        let kind = Kind::Request { wants_reply: call.wants_reply };
+        let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
+        if call.is_keyed {
+            unsealed.extras_mut().key = Some(call.order.id.to_string());
+        }
+        if let Some(child) = &call.delegated {
+            unsealed.delegate(child.chain());
+        }
+        call.approvals.iter().for_each(|approval| unsealed.attach_approval(approval.chain()));
+        if let Some(cause) = cause {
+            unsealed.extras_mut().cause = Some(cause.request.message().digest());
+        }
+        let (sender, reports) = unbounded_channel();
+        let then = Then::Wait(Waiter::new(Listener::Stream(sender, Default::default()), deadline));
+        let outgoing =
+            Outgoing { unsealed, about: cause.map(|cause| cause.request.position()), then };
+        self.members[from].push(Command::Submit(peer.into(), outgoing));
+        self.work.callers.push(Caller { call, from, position: None, parts_heard: 0, reports });
+    }
+
+    pub(super) fn cancel(&mut self) {
+        if self.work.has_waiters() {
+            let caller = self.pick(self.work.callers.len());
+            if let Caller { from, position: Some(position), .. } = self.work.callers[caller] {
+                self.members[from].push(Command::run(move |writer| {
+                    writer.follow_up(position, None, Then::Nothing)
+                }));
+            }
+        }
+    }
+
+    pub(super) fn collect_reports(&mut self) {
+        let Self { work, members, model, .. } = self;
+        work.callers.retain_mut(|caller| {
+            loop {
+                match caller.reports.try_recv() {
+                    Err(TryRecvError::Empty) => return true,
+                    Err(TryRecvError::Disconnected) => return false,
+                    Ok(Report::Logged(position)) => caller.position = Some(position),
+                    Ok(Report::Behind) => {
+                        let (position, (sender, reports)) =
+                            (caller.position.unwrap(), unbounded_channel());
+                        let until = members[caller.from].wall() + Duration::from_secs(600);
+                        let waiter =
+                            Waiter::new(Listener::Stream(sender, Default::default()), until);
+                        caller.reports = reports;
+                        members[caller.from].push(Command::run(move |writer| {
+                            Ok(writer.after_commit(move |writer| {
+                                writer.watch(position, position, waiter)
+                            }))
+                        }));
+                    }
+                    Ok(report) => {
+                        work.unapproved.extend(Unapproved::of(&caller.call, &report));
+                        model.note_report(caller, &members[caller.from], report);
+                    }
+                }
+            }
+        });
+    }
+
+    pub(super) fn start_handlers(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        let wall = member.wall();
+        let Some(process) = &mut member.process else { return };
+        while let Ok(jobs) = process.jobs.try_recv() {
+            for job in jobs {
+                let order = Order::of(job.request.message());
+                for grant in job.request.message().delegated_grants() {
+                    self.model.count("grant left with a call");
+                    self.delegations.held.push(grant);
+                }
+                let beside = process.handling.iter().map(|other| &other.job.request);
+                self.model.note_run(&job.request, &order, wall, beside);
+                process.handling.push(Handling { job, order, parts_emitted: 0, callback: None });
+            }
+        }
+    }
+
+    /// Takes one of a member's handlers a step further. False if none can move.
+    pub(super) fn advance_handler(&mut self, member: usize) -> bool {
+        let Some(process) = &self.members[member].process else { return false };
+        let can_move = |handling: &Handling| {
+            let is_awaited = |caller: &Caller| Some(caller.call.order.id) == handling.callback;
+            handling.job.signal.is_stopped() || !self.work.callers.iter().any(is_awaited)
+        };
+        let movable: Vec<_> =
+            (0..process.handling.len()).filter(|at| can_move(&process.handling[*at])).collect();
+        if movable.is_empty() {
+            return false;
+        }
+        let chosen = movable[self.pick(movable.len())];
+        let mut handling = self.members[member].process.as_mut().unwrap().handling.remove(chosen);
+        let (request, signal) = (handling.job.request.position(), handling.job.signal.clone());
+        let emitted =
+            |slot, step| Command::Emit(Emitted { request, signal: signal.clone(), slot, step });
+        if signal.is_stopped() {
+            self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));
+            return true;
+        }
+        let has_begun = handling.parts_emitted > 0 || handling.callback.is_some();
+        if !has_begun && self.pick(4) == 0 {
+            let ending = Ending { outcome: Outcome::Failed, safe_to_retry: self.pick(4) > 0 };
+            if ending.safe_to_retry {
+                self.model.note_no_effect(&handling.job.request);
+            }
+            self.members[member].push(emitted(None, Step::End(ending)));
+            return true;
+        }
+        let chain = handling.job.request.message().scope.chain.as_ref().unwrap();
+        let answer = Some(slot(&Answer::new(&handling.order, chain, handling.parts_emitted)));
+        if handling.order.calls_back && handling.callback.is_none() {
+            handling.callback = Some(self.call_back(member, &handling.job));
+        } else if handling.parts_emitted < handling.order.parts {
+            handling.parts_emitted += 1;
+            self.members[member].push(emitted(answer, Step::Part(0)));
+        } else {
+            self.members[member].push(emitted(answer, Step::End(Ending::from(Outcome::Done))));
+            return true;
+        }
+        self.members[member].process.as_mut().unwrap().handling.push(handling);
+        true
+    }
+}

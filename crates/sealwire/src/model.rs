@@ -1,0 +1,17 @@
+//! Plain data and limits, which every other layer shares.
+
+pub mod approval;
+pub mod checked_path;
+pub mod clock;
+pub mod config;
+pub mod error;
+pub mod limits;
+pub mod meters;
+pub mod peer;
+pub mod postgres_url;
+pub mod refusal;
+pub mod revocation;
+pub mod runtime;
+pub mod status;
+#[allow(missing_docs)]
+pub mod text;

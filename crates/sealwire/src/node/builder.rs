@@ -1,0 +1,370 @@
+//! Setting a node up, and starting it.
+
+mod opening;
+
+use std::sync::Arc;
+
+use sealwire_log::Storage;
+use sealwire_proto::capability::PatternMap;
+use sealwire_proto::payload::{FromPayload, ToPayload};
+use sealwire_proto::{Keypair, Pattern};
+use tokio::sync::mpsc::unbounded_channel;
+
+use crate::admin::control::Recover;
+use crate::admin::monitor::Monitor;
+use crate::engine::queue::Queue;
+use crate::engine::{Service, Setup, Witnessing, Writer, thread};
+use crate::issuer::spool::Spool;
+use crate::model::clock::Clock;
+use crate::model::config::LoggedTrust;
+use crate::model::limits::{HANDLERS_AT_ONCE, task_share};
+use crate::model::meters::Meters;
+use crate::model::runtime::{bind, blocking};
+use crate::net::Network;
+use crate::net::socket::{Fabric, udp};
+use crate::node::Core;
+use crate::node::revocation::record::{keep_logging_issued, keep_passing_on};
+use crate::{
+    Aliases, Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
+};
+
+/// Enough that a handler which does block seldom shares one with another task.
+const DISPATCHERS: usize = 64;
+
+/// A node that has not started. What is set here adds to `sealwire.toml`, and wins over it. A mistake
+/// in any step is reported by [`start`](Self::start).
+#[derive(Clone)]
+#[must_use = "a node does nothing until `start`"]
+pub struct NodeBuilder {
+    pub(crate) directory: Option<Directory>,
+    pub(crate) storage: Storage,
+    /// Otherwise the directory says at the start where the log is.
+    is_storage_chosen: bool,
+    pub(crate) clock: Clock,
+    pub(crate) fabric: Fabric,
+    pub(crate) key: Option<Keypair>,
+    may_begin_log: bool,
+    /// What the operator says of a directory that may be a copy.
+    pub(crate) recovery: Option<Recover>,
+    pub(crate) serves: bool,
+    /// Whether it lives for one command, which has taken its turn at the directory already.
+    pub(crate) is_command: bool,
+    pub(crate) listen: Option<String>,
+    monitor: Option<String>,
+    pub(crate) current_trace: Option<fn() -> Option<String>>,
+    peers: Aliases,
+    /// Each root as it was named, since its alias may be in `sealwire.toml`.
+    trust: Vec<(String, Pattern)>,
+    witnesses: Vec<String>,
+    handlers: Vec<(Pattern, Handler)>,
+    handlers_at_once: usize,
+    handlers_per_task: Option<usize>,
+    mistake: Option<String>,
+    pub(crate) spool: Arc<Spool>,
+    /// For a node with no directory, what stands in for `sealwire.toml`.
+    pub(crate) file: Config,
+    pub(crate) queues: Option<Queues>,
+}
+
+/// The writers that a fake clock wakes when it moves.
+pub(crate) type Queues = Arc<parking_lot::Mutex<Vec<Arc<Queue>>>>;
+
+impl NodeBuilder {
+    pub(crate) fn new(directory: Option<Directory>, storage: Storage) -> Self {
+        let built_in = crate::node::built_in::handlers()
+            .map(|(name, handler)| (name.parse().expect("a pattern"), handler));
+        Self {
+            spool: Arc::new(Spool::new(directory.clone())),
+            directory,
+            storage,
+            is_storage_chosen: false,
+            clock: Clock::system(),
+            fabric: udp(),
+            key: None,
+            may_begin_log: false,
+            recovery: None,
+            serves: true,
+            is_command: false,
+            listen: None,
+            monitor: None,
+            current_trace: None,
+            peers: Aliases::default(),
+            trust: Vec::new(),
+            witnesses: Vec::new(),
+            handlers: built_in.collect(),
+            handlers_at_once: HANDLERS_AT_ONCE,
+            handlers_per_task: None,
+            mistake: None,
+            file: Config::default(),
+            queues: None,
+        }
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {
+        if let Err(error) = change(&mut self) {
+            self.mistake.get_or_insert(error.to_string());
+        }
+        self
+    }
+
+    /// Accepts connections on UDP at `host:port`. Port 0 picks a free one, and `[::]` takes IPv4 too.
+    pub fn listen(self, address: impl ToString) -> Self {
+        self.set(|node| {
+            Ok(node.listen = Some(crate::model::peer::check_address(&address.to_string())?))
+        })
+    }
+
+    /// Answers HTTP on TCP at `host:port`: `/metrics` for Prometheus, `/healthz` and `/readyz`. It asks
+    /// for no credentials, and shows only counts and the node's state.
+    pub fn monitor(self, address: impl ToString) -> Self {
+        self.set(|node| {
+            Ok(node.monitor = Some(crate::model::peer::check_address(&address.to_string())?))
+        })
+    }
+
+    /// Has each request carry the W3C `traceparent` that `current` gives where the request is made,
+    /// such as that of OpenTelemetry's current span.
+    pub fn traceparent_from(self, current: fn() -> Option<String>) -> Self {
+        Self { current_trace: Some(current), ..self }
+    }
+
+    /// Trusts `root` to grant what `pattern` covers.
+    pub fn trust(self, root: impl ToPeer, pattern: &str) -> Self {
+        self.set(|node| Ok(node.trust.push((root.to_text(), pattern.trim().parse()?))))
+    }
+
+    /// Has `peer` hold this node's latest head, so that a snapshot of its whole disk is noticed. After
+    /// each start the node serves no request until all its witnesses have answered. A witness keeps
+    /// the head through its own restarts only if it knows this node, as by a name in its settings.
+    pub fn witness(mut self, peer: impl ToPeer) -> Self {
+        self.witnesses.push(peer.to_text());
+        self
+    }
+
+    /// Gives a peer a name for this run.
+    pub fn peer(self, name: &str, peer: impl ToPeer) -> Self {
+        self.set(|node| Ok(node.peers.insert(name, peer.to_peer(&node.peers)?)?))
+    }
+
+    /// Serves a capability, or all under a pattern. `A` and `R` are serde types or
+    /// [`Payload`](crate::Payload). It runs at most once for each request, and must not block.
+    pub fn handle<A, R, F>(
+        self,
+        pattern: &str,
+        handler: impl Fn(Request<A>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: FromPayload,
+        R: ToPayload,
+        F: Future<Output = Result<R, HandlerError>> + Send + 'static,
+    {
+        self.handler(pattern, Handler::new(handler))
+    }
+
+    /// Like [`handle`](Self::handle), for a handler that is idempotent or serial.
+    pub fn handler(self, pattern: &str, handler: Handler) -> Self {
+        self.set(|node| {
+            let pattern: Pattern = pattern.trim().parse()?;
+            if node.handlers.iter().any(|(known, _)| *known == pattern) {
+                return Err(Error::Invalid(format!("{pattern} has two handlers")));
+            }
+            Ok(node.handlers.push((pattern, handler)))
+        })
+    }
+
+    /// How many handlers may run at once: 4,096 by default. Further requests wait, and none is refused.
+    pub fn handlers_at_once(self, limit: usize) -> Self {
+        Self { handlers_at_once: limit.max(1), ..self }
+    }
+
+    /// How many of those one task may have. By default a stuck task leaves room for others: it gets
+    /// half or 16, whichever is more, but never all, unless there are only one or two.
+    pub fn handlers_per_task(self, limit: usize) -> Self {
+        Self { handlers_per_task: Some(limit.max(1)), ..self }
+    }
+
+    /// Uses a key from elsewhere, such as a secret store, and writes none. See
+    /// [`parse_key`](crate::parse_key).
+    pub fn key(self, key: Keypair) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Lets a key whose log is not here begin a new one, as a worker on a throw-away disk must. What
+    /// the former log had seen is unknown to it, so it refuses counted grants from before its birth.
+    pub fn new_log_if_missing(self) -> Self {
+        Self { may_begin_log: true, ..self }
+    }
+
+    /// Keeps the log somewhere other than the node's directory.
+    #[doc(hidden)]
+    pub fn storage(self, storage: Storage) -> Self {
+        Self { storage, is_storage_chosen: true, ..self }
+    }
+
+    /// Keeps the log in the PostgreSQL database at this URL. It needs the Cargo feature `postgres`.
+    /// While another node with this identity is active there, [`start`](Self::start) stands by.
+    pub fn postgres(self, url: impl AsRef<str>) -> Self {
+        self.set(|node| {
+            let in_memory = || Error::Invalid("a node in memory has no log in PostgreSQL".into());
+            let directory = node.directory.as_mut().ok_or_else(in_memory)?;
+            Ok(directory.given_postgres = Some(url.as_ref().parse()?))
+        })
+    }
+
+    /// Only calls out. The node does not listen, reads no requests, and leaves those in its log to a
+    /// later start that has the handlers.
+    pub fn without_serving(self) -> Self {
+        Self { serves: false, ..self }
+    }
+
+    /// `file`, with what was set here.
+    pub(crate) fn overlay(&self, mut file: Config) -> Result<Config> {
+        for (name, peer) in self.peers.iter() {
+            file.peers.insert(name, peer.clone())?;
+        }
+        for (root, pattern) in &self.trust {
+            file.trust.push((file.peers.resolve(root)?.identity(), pattern.clone()));
+        }
+        file.witnesses.extend(self.witnesses.iter().cloned());
+        file.resolve_witnesses()?;
+        Ok(Config { listen: self.listen.clone().or(file.listen), ..file })
+    }
+
+    /// Opens the log and starts serving. On first use it makes the directory, the key and the log.
+    /// It waits for a command that is using the directory, and fails if another node is.
+    ///
+    /// If another node has the log in PostgreSQL, this one stands by, and returns when it takes over.
+    pub async fn start(self) -> Result<Node> {
+        self.start_or_give_up(std::future::pending()).await
+    }
+
+    /// Like [`start`](Self::start), but a standby fails as `Stopped` once `give_up` completes.
+    #[doc(hidden)]
+    pub async fn start_or_give_up(mut self, give_up: impl Future<Output = ()>) -> Result<Node> {
+        self.check()?;
+        if let Some(directory) = &self.directory {
+            directory.prepare()?;
+        }
+        let mut tenancy = self.take_directory().await?;
+        let file = self.overlay(self.read_file()?)?;
+        let meters = Arc::new(Meters::default());
+        let monitor = match self.monitor.as_ref().or(file.monitor.as_ref().filter(|_| self.serves))
+        {
+            Some(address) => Some(Monitor::start(address, meters.clone()).await?),
+            None => None,
+        };
+        let (key, log, ledger) = self.open_log(&mut tenancy, give_up).await?;
+        // The settings may have changed while it stood by.
+        let mut file = self.read_file()?;
+        let written = file.clone();
+        if self.serves {
+            LoggedTrust::of(&ledger).correct_and_warn(&mut file);
+        }
+        let config = self.overlay(file.clone())?;
+        let witnesses = config.resolve_witnesses()?;
+        if witnesses.iter().any(|witness| witness.identity() == key.identity()) {
+            return Err(Error::Invalid("a node cannot be its own witness; name another".into()));
+        }
+
+        let queue = Arc::new(Queue::default());
+        self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
+        let network = Network::new(&key, self.fabric.clone(), queue.clone());
+        let address = match config.listen.as_ref().filter(|_| self.serves) {
+            Some(address) => Some(
+                bind(address, |address| network.listen(address))
+                    .await
+                    .map_err(Error::io(format!("listen on {address}")))?,
+            ),
+            None => None,
+        };
+        let (sessions, session_requests) = unbounded_channel();
+        let (forwards, asked_to_forward) = unbounded_channel();
+        let (dispatchers, jobs): (_, Vec<_>) =
+            (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
+        let service = self.serves.then(|| Service {
+            handlers: self
+                .handlers
+                .iter()
+                .map(|(pattern, handler)| (pattern.clone(), handler.manner))
+                .collect(),
+            handlers_at_once: self.handlers_at_once,
+            handlers_per_task: self.handlers_per_task.unwrap_or(task_share(self.handlers_at_once)),
+        });
+        let (storage, clock) = (self.storage.clone(), self.clock.clone());
+        let setup = Setup {
+            key: key.clone(),
+            storage,
+            clock: clock.clone(),
+            meters,
+            service,
+            sessions,
+            forwards,
+            is_draining: false,
+            stamp: self.stamp()?,
+            witnesses,
+            witnessing: Witnessing::default(),
+            dispatchers,
+        };
+        let (starting, writer_queue) = (config.clone(), queue.clone());
+        let directory = self.directory.clone().filter(|_| self.serves);
+        let writer = blocking(move || {
+            let writer = Writer::start(setup, log, ledger, Some(&starting))?;
+            let logged = LoggedTrust::of(writer.ledger());
+            if let Some(directory) = directory.filter(|_| !logged.is_known_to(&written)) {
+                directory.correct_config(&logged);
+            }
+            let thread = thread::spawn(writer, writer_queue);
+            Ok((thread.map_err(Error::io("start the writer's thread"))?, logged))
+        });
+        let (writer, logged) = writer.await.inspect_err(|_| network.close())?;
+        if self.serves {
+            logged.correct(&mut file);
+        }
+
+        let handlers: Arc<PatternMap<Handler>> = Arc::new(self.handlers.iter().cloned().collect());
+        let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));
+        tokio::spawn(network.clone().open_sessions(session_requests));
+        let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
+        crate::node::handler::start_dispatchers(&node, &handlers, jobs);
+        *node.core.tenancy.lock() = tenancy.map(|tenancy| tenancy.serving(&node)).transpose()?;
+        *node.core.monitor.lock() = monitor.map(|monitor| monitor.watching(&node));
+        if node.core.builder.serves {
+            let address = node.address().map(tracing::field::display);
+            tracing::info!(identity = %node.identity(), address, "serving");
+        }
+        tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));
+        if !node.core.builder.is_command {
+            node.core.builder.spool.set_attended(true);
+            tokio::spawn(keep_logging_issued(node.borrowed()));
+        }
+        crate::audit::start_retention(&node).await;
+        Ok(node)
+    }
+
+    /// The node's identity and its power to grant, before it starts. On first use it makes the
+    /// directory, the key and the log.
+    pub fn issuer(&self) -> Result<Issuer> {
+        self.check()?;
+        let peers = self.overlay(self.read_file()?)?.peers;
+        Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), Some(self.spool.clone())))
+    }
+
+    /// Its directory, with the key and the database that were given here. `None` for a node in memory.
+    #[doc(hidden)]
+    pub fn directory(&self) -> Result<Option<Directory>> {
+        self.check()?;
+        let mut directory = self.directory.clone();
+        if let Some(directory) = &mut directory {
+            directory.given_key.clone_from(&self.key);
+        }
+        Ok(directory)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Invalid(mistake)))
+    }
+
+    fn read_file(&self) -> Result<Config> {
+        self.directory.as_ref().map_or_else(|| Ok(self.file.clone()), Directory::config)
+    }
+}

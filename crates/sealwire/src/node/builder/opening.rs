@@ -1,0 +1,134 @@
+//! Finding a node's key and log, and standing by while another node has that log.
+
+use std::time::Duration;
+
+use sealwire_log::{Log, LogError, Storage};
+use sealwire_proto::ledger::Ledger;
+use sealwire_proto::{Identity, Keypair};
+
+use super::NodeBuilder;
+use crate::admin::control::{Recover, Tenancy};
+use crate::directory::stamp::{Provenance, Stamp};
+use crate::engine::{begin_log, recover_log};
+use crate::model::runtime::blocking;
+use crate::{Error, Result};
+
+/// How often a standby looks at the active node's lease.
+const STANDBY_INTERVAL: Duration = Duration::from_millis(100);
+
+impl NodeBuilder {
+    pub(super) async fn take_directory(&self) -> Result<Option<Tenancy>> {
+        match self.directory.as_ref().filter(|_| !self.is_command) {
+            Some(directory) => Tenancy::take(directory).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn own_key(&self) -> Result<Keypair> {
+        match (&self.key, &self.directory) {
+            (Some(key), None) => Ok(key.clone()),
+            (Some(key), Some(directory)) => directory.clone().with_key(key.clone()).key(),
+            (None, Some(directory)) => {
+                directory.make_key(self.is_storage_chosen.then_some(&self.storage))
+            }
+            (None, None) => unreachable!("a node in memory is given its key"),
+        }
+    }
+
+    /// Settles `self.storage`, and opens it. A node that serves waits for its turn, or for `give_up`.
+    pub(super) async fn open_log(
+        &mut self,
+        tenancy: &mut Option<Tenancy>,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<(Keypair, Log, Ledger)> {
+        let (finding, mut give_up) = (self.clone(), std::pin::pin!(give_up));
+        let key;
+        (key, self.storage) = blocking(move || finding.find_log()).await?;
+        let mut has_stood_by = false;
+        loop {
+            let (opening, own) = (self.clone(), key.identity());
+            match blocking(move || opening.try_open_log(own)).await {
+                Err(Error::Log(LogError::ActiveElsewhere)) if self.serves => {}
+                Err(Error::Log(error)) if has_stood_by && error.is_passing() => {}
+                opened => return opened.map(|(log, ledger)| (key, log, ledger)),
+            }
+            if !std::mem::replace(&mut has_stood_by, true) {
+                tracing::warn!("standing by: another node with this identity is active");
+            }
+            // Or commands in this directory would wait for as long as this does.
+            *tenancy = None;
+            tokio::select! {
+                biased;
+                () = &mut give_up => return Err(Error::Stopped),
+                free = stand_by(&self.storage) => free?,
+            }
+            *tenancy = self.take_directory().await?;
+        }
+    }
+
+    fn find_log(&self) -> Result<(Keypair, Storage)> {
+        let key = self.own_key()?;
+        match self.directory.as_ref().filter(|_| !self.is_storage_chosen) {
+            Some(directory) => directory.storage_of(Some(key.identity())).map(|log| (key, log)),
+            None => Ok((key, self.storage.clone())),
+        }
+    }
+
+    fn try_open_log(&self, own: Identity) -> Result<(Log, Ledger)> {
+        if !self.may_begin_log && !Log::exists(&self.storage) {
+            return Err(Error::Invalid(format!(
+                "{own} has no log here, so it could not tell a replay from a new message. Restore the log, or begin a \
+                 new one on purpose with `--new-log` or `new_log_if_missing()`"
+            )));
+        }
+        let (mut log, ledger) = Log::open(self.storage.clone())?;
+        if let Some(owner) = ledger.as_ref().map(Ledger::identity).filter(|owner| *owner != own) {
+            return Err(Error::Invalid(format!(
+                "this log belongs to {owner}, and the key to {own}"
+            )));
+        }
+        let (stamp, now) = (self.stamp()?, self.clock.now());
+        let renew_stamp = |log: &Log| stamp.as_ref().map_or(Ok(()), |stamp| stamp.renew(log));
+        let Some(mut ledger) = ledger else {
+            renew_stamp(&log)?;
+            let ledger = begin_log(&mut log, own, false, now)?;
+            return Ok((log, ledger));
+        };
+        if let Some(Recover::Restored { keeps_grants }) = self.recovery {
+            // In this order, so that a crash cannot leave a copy that passes for the original.
+            recover_log(&mut log, &mut ledger, keeps_grants, now)?;
+            renew_stamp(&log)?;
+            return Ok((log, ledger));
+        }
+        if let Some(stamp) = &stamp
+            && stamp.check(&log, &ledger)? == Provenance::Unstamped
+        {
+            stamp.renew(&log)?;
+        }
+        if log.is_backup() {
+            recover_log(&mut log, &mut ledger, false, now)?;
+        }
+        Ok((log, ledger))
+    }
+
+    /// `None` unless the log is in the directory's own files.
+    pub(super) fn stamp(&self) -> Result<Option<Stamp>> {
+        match self.directory.as_ref().filter(|_| !self.is_storage_chosen) {
+            Some(directory) => directory.stamp_if_in_files(),
+            None => Ok(None),
+        }
+    }
+}
+
+/// Returns when the log seems free. It outlasts any outage of the database.
+async fn stand_by(storage: &Storage) -> Result<()> {
+    loop {
+        tokio::time::sleep(STANDBY_INTERVAL).await;
+        let storage = storage.clone();
+        match blocking(move || Ok(storage.backend().is_active_elsewhere())).await? {
+            Ok(false) => return Ok(()),
+            Err(error) if !error.is_passing() => return Err(error.into()),
+            Ok(true) | Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A request that is in this node's log.
+
+use std::time::Duration;
+
+use sealwire_proto::grant::Grant;
+use sealwire_proto::limits::ATTACHED_GRANTS_MAX;
+use sealwire_proto::payload::FromPayload;
+use sealwire_proto::{Payload, Position};
+
+use super::{Replies, decode};
+use crate::engine::Writer;
+use crate::engine::command::{Command, Then, Waiter};
+use crate::model::limits::CALL_TIMEOUT;
+use crate::{Error, Node, Result};
+
+/// Asks after, cancels or renews a request. Its [`position`](Self::position) outlasts a restart:
+/// [`Node::call_at`] turns it back into a handle.
+#[derive(Clone)]
+pub struct CallHandle {
+    pub(crate) node: Node,
+    pub(crate) position: Position,
+    pub(crate) timeout: Duration,
+    pub(crate) is_delegated: bool,
+}
+
+impl CallHandle {
+    pub(crate) fn new(node: Node, position: Position) -> Self {
+        Self { node, position, timeout: CALL_TIMEOUT, is_delegated: false }
+    }
+
+    /// The request's place in this node's log.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// How long each of its methods waits: five minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The last reply, from the log if it has come. For a `send` or `post`, `()` once it is admitted.
+    pub async fn reply<R: FromPayload>(&self) -> Result<R> {
+        let position = self.position;
+        let watch = move |writer: &mut Writer, waiter| {
+            Ok(writer.after_commit(move |writer| writer.watch(position, position, waiter)))
+        };
+        decode(self.wait(watch).await?)
+    }
+
+    /// All of its replies, from the first.
+    pub fn replies<R: FromPayload>(&self) -> Replies<R> {
+        Replies::from_log(self.clone())
+    }
+
+    /// Stops the request, and waits until its receiver has been told. The handler may have finished
+    /// first: [`reply`](Self::reply) says how it ended.
+    pub async fn cancel(&self) -> Result<()> {
+        let position = self.position;
+        self.wait(move |writer, waiter| writer.follow_up(position, None, Then::Wait(waiter)))
+            .await
+            .map(drop)
+    }
+
+    /// Gives its handler fresh grants, for a call that outlasts those delegated with it.
+    pub async fn renew(&self, grants: impl IntoIterator<Item = Grant>) -> Result<()> {
+        let (position, grants) = (self.position, Vec::from_iter(grants));
+        if grants.is_empty() || grants.len() > ATTACHED_GRANTS_MAX {
+            return Err(Error::Invalid(format!(
+                "a renewal carries 1 to {ATTACHED_GRANTS_MAX} grants"
+            )));
+        }
+        self.wait(move |writer, waiter| {
+            writer.follow_up(position, Some(&grants), Then::Wait(waiter))
+        })
+        .await
+        .map(drop)
+    }
+
+    async fn wait(
+        &self,
+        act: impl FnOnce(&mut Writer, Waiter) -> crate::engine::Result + Send + 'static,
+    ) -> Result<Payload> {
+        let (waiter, report) = Waiter::once(self.node.issuer().now() + self.timeout);
+        self.node.queue().push(Command::run(move |writer| act(writer, waiter)));
+        let report = report.await.map_err(|_| self.node.queue().why_stopped())?;
+        self.node.interpret(report, || None, self.is_delegated)
+    }
+}
+
+impl std::fmt::Debug for CallHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "CallHandle({})", self.position)
+    }
+}

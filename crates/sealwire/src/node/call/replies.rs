@@ -1,0 +1,160 @@
+//! The replies to one request, in order, with no gap or repeat.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use sealwire_proto::envelope::Kind;
+use sealwire_proto::history::replies_after;
+use sealwire_proto::payload::FromPayload;
+use sealwire_proto::record::Logged;
+use sealwire_proto::{Payload, Position, Time};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::submission::Mode;
+use super::{Submission, decode};
+use crate::engine::buffer_cost;
+use crate::engine::command::{Command, Listener, Report, Waiter};
+use crate::{CallHandle, Error, Result};
+
+/// Replies read from the log at a time by a reader that has fallen behind.
+const CATCH_UP_REPLIES: usize = 64;
+
+/// Yields what the handler emits, and then what it returns unless that is `()`. A slow reader holds
+/// nobody up: what it has not read waits in the log. Dropping it only stops the reading.
+pub struct Replies<R> {
+    call: CallHandle,
+    until: Time,
+    /// The last reply that was taken from either source.
+    after: Position,
+    source: Source,
+    from_log: VecDeque<Logged>,
+    reply: PhantomData<fn() -> R>,
+}
+
+enum Source {
+    Live(UnboundedReceiver<Report>, Arc<AtomicUsize>),
+    Log,
+    Ended,
+}
+
+fn live() -> (Listener, Source) {
+    let ((sender, receiver), buffered) = (unbounded_channel(), Arc::<AtomicUsize>::default());
+    (Listener::Stream(sender, buffered.clone()), Source::Live(receiver, buffered))
+}
+
+impl<R: FromPayload> Replies<R> {
+    pub(crate) async fn open(mut submission: Box<Submission>) -> Result<Self> {
+        let (listener, mut source) = live();
+        let until = submission.submit(Mode::Call, listener).await?;
+        let node = submission.task.node();
+        let Source::Live(reports, _) = &mut source else { unreachable!("it is live") };
+        match reports.recv().await.ok_or_else(|| node.queue().why_stopped())? {
+            Report::Logged(position) => {
+                Ok(Self { until, source, ..Self::from_log(submission.handle(position)) })
+            }
+            report => Err(submission.interpret(report).err().unwrap_or(Error::Stopped)),
+        }
+    }
+
+    pub(crate) fn from_log(call: CallHandle) -> Self {
+        let (until, after) = (call.node.issuer().now() + call.timeout, call.position);
+        Self {
+            call,
+            until,
+            after,
+            source: Source::Log,
+            from_log: VecDeque::new(),
+            reply: PhantomData,
+        }
+    }
+
+    /// For cancelling or renewing the request.
+    pub fn handle(&self) -> &CallHandle {
+        &self.call
+    }
+
+    /// The next reply, or `None` after the last or after an error. It is safe to cancel.
+    pub async fn next(&mut self) -> Option<Result<R>> {
+        let (payload, is_last) = self.next_payload().await?;
+        match payload {
+            Ok(payload) if is_last && payload == Payload::null() => None,
+            payload => Some(payload.and_then(decode)),
+        }
+    }
+
+    /// Like [`next`](Self::next), but also yields a last reply of `()`, and says which is the last.
+    #[doc(hidden)]
+    pub async fn next_payload(&mut self) -> Option<(Result<Payload>, bool)> {
+        let report = self.next_report().await.transpose()?;
+        let is_last = !matches!(&report, Ok(Report::Reply(reply))
+            if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }));
+        if is_last {
+            (self.source, self.from_log) = (Source::Ended, VecDeque::new());
+        }
+        Some((
+            report.and_then(|report| {
+                self.call.node.interpret(report, || None, self.call.is_delegated)
+            }),
+            is_last,
+        ))
+    }
+
+    /// As a `futures` stream.
+    pub fn into_stream(self) -> impl futures_util::Stream<Item = Result<R>> {
+        futures_util::stream::unfold(self, |mut replies| async {
+            Some((replies.next().await?, replies))
+        })
+    }
+
+    async fn next_report(&mut self) -> Result<Option<Report>> {
+        loop {
+            if let Some(reply) = self.from_log.pop_front() {
+                return Ok(Some(Report::Reply(reply)));
+            }
+            let (reports, buffered) = match &mut self.source {
+                Source::Ended => return Ok(None),
+                Source::Log => {
+                    self.catch_up().await?;
+                    continue;
+                }
+                Source::Live(reports, buffered) => (reports, buffered),
+            };
+            match reports.recv().await.ok_or_else(|| self.call.node.queue().why_stopped())? {
+                // The request that it had joined by its key was refused, and this one took its place.
+                Report::Logged(position) => (self.call.position, self.after) = (position, position),
+                Report::Behind => self.source = Source::Log,
+                Report::Reply(reply) => {
+                    let taken = |bytes: usize| Some(bytes.saturating_sub(buffer_cost(&reply)));
+                    buffered.fetch_update(Ordering::Relaxed, Ordering::Relaxed, taken).ok();
+                    self.after = reply.position();
+                    return Ok(Some(Report::Reply(reply)));
+                }
+                report => return Ok(Some(report)),
+            }
+        }
+    }
+
+    /// Reads the next replies from the log, off the writer's thread, or else watches for more.
+    async fn catch_up(&mut self) -> Result<()> {
+        let (position, after, until) = (self.call.position, self.after, self.until);
+        let reader = self.call.node.reader().await?;
+        let read = tokio::task::spawn_blocking(move || {
+            replies_after(&reader, position, after, CATCH_UP_REPLIES)
+        });
+        self.from_log =
+            read.await.map_err(|_| Error::Stopped)?.map_err(sealwire_log::LogError::from)?.into();
+        if let Some(last) = self.from_log.back() {
+            self.after = last.position();
+            return Ok(());
+        }
+        let (listener, source) = live();
+        self.source = source;
+        let waiter = Waiter::new(listener, until);
+        self.call.node.queue().push(Command::run(move |writer| {
+            Ok(writer.after_commit(move |writer| writer.watch(position, after, waiter)))
+        }));
+        Ok(())
+    }
+}

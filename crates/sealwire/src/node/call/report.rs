@@ -1,0 +1,105 @@
+//! From the writer's last word on a request to the caller's result.
+
+use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
+use sealwire_proto::burst::Message;
+use sealwire_proto::envelope::{Kind, Scope};
+use sealwire_proto::internal::VerdictExt;
+use sealwire_proto::limits::RULES;
+use sealwire_proto::record::Logged;
+use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};
+
+use crate::engine::command::Report;
+use crate::{ApprovalRequest, Error, HandlerError, Node, Refusal, Result};
+
+impl Node {
+    /// What the writer's last word on a request means. `subject` gives its receiver and scope, for a
+    /// report that does not name them.
+    pub(crate) fn interpret(
+        &self,
+        report: Report,
+        subject: impl FnOnce() -> Option<(Identity, Scope)>,
+        is_delegated: bool,
+    ) -> Result<Payload> {
+        self.read_report(report, subject).map_err(|mut error| {
+            match &mut error {
+                Error::Refused(refusal) => refusal.is_delegated = is_delegated,
+                Error::Failed(failure) => failure.is_delegated = is_delegated,
+                _ => {}
+            }
+            error
+        })
+    }
+
+    fn read_report(
+        &self,
+        report: Report,
+        subject: impl FnOnce() -> Option<(Identity, Scope)>,
+    ) -> Result<Payload> {
+        Err(match report {
+            Report::Accepted => return Ok(Payload::null()),
+            Report::Reply(reply) => return self.interpret_reply(&reply),
+            Report::Refused(verdict, Some(request)) => {
+                let message = request.message();
+                let verdict = name_unlisted(&verdict, message).unwrap_or(verdict);
+                let mut refusal =
+                    self.explain(verdict, message.burst.route.receiver, message.scope);
+                if refusal.code() == Code::ApprovalRequired {
+                    refusal.approval_request = ApprovalRequest::of(message);
+                }
+                refusal.into()
+            }
+            Report::Refused(verdict, None) => match subject() {
+                Some((receiver, scope)) => self.explain(verdict, receiver, &scope).into(),
+                None => Error::Invalid(format!("refused: {}", verdict.code)),
+            },
+            Report::Undelivered(trouble) => Error::Undelivered {
+                peer: subject()
+                    .map_or("its receiver".into(), |(peer, _)| self.aliases().name(&peer)),
+                reason: trouble
+                    .unwrap_or("it did not answer in time; is it serving at that address?".into()),
+            },
+            Report::Unknown(position, trouble) => Error::Unknown {
+                call: self.call_at(position),
+                reason: format!(
+                    "it may have run: {}",
+                    trouble.unwrap_or("no answer came in time".into())
+                ),
+            },
+            Report::Invalid(problem) => Error::Invalid(problem),
+            Report::Logged(_) | Report::Behind => {
+                unreachable!("only streams and posts get these, and they look first")
+            }
+        })
+    }
+
+    fn explain(&self, verdict: Verdict, receiver: Identity, scope: &Scope) -> Refusal {
+        Refusal::explain(verdict, self.identity(), receiver, scope, &self.aliases())
+    }
+
+    fn interpret_reply(&self, reply: &Logged) -> Result<Payload> {
+        let message = reply.message();
+        let Some(payload) = message.payload() else {
+            let verdict = Verdict::from(Code::Erased).in_field("key");
+            return Err(self.explain(verdict, message.burst.route.sender, message.scope).into());
+        };
+        let Kind::Reply { ending: Some(ending), .. } = message.envelope.kind else {
+            return Ok(payload);
+        };
+        match ending.outcome {
+            Outcome::Done => Ok(payload),
+            Outcome::Failed => {
+                let mut failure = HandlerError::with_payload(payload);
+                failure.safe_to_retry = ending.safe_to_retry;
+                Err(Error::Failed(failure))
+            }
+            Outcome::Cancelled => Err(Error::Cancelled),
+            Outcome::Interrupted => Err(Error::Interrupted),
+        }
+    }
+}
+
+/// The receiver logs no key of the payload, so the caller finds the unlisted one itself.
+fn name_unlisted(verdict: &Verdict, message: Message<'_>) -> Option<Verdict> {
+    message.payload_ref().filter(|_| verdict.field() == Some(UNLISTED))?;
+    check_rules(message.scope.chain.as_ref()?, Attempt::of(message, RULES)).err()
+}

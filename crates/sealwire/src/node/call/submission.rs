@@ -1,0 +1,260 @@
+//! From a caller's arguments to the writer's queue.
+
+use std::time::Duration;
+
+use sealwire_proto::admission::check_reach;
+use sealwire_proto::burst::Unsealed;
+use sealwire_proto::envelope::{Extras, Kind, Scope};
+use sealwire_proto::grant::Grant;
+use sealwire_proto::internal::{GrantExt, PayloadExt};
+use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
+use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
+use sealwire_proto::{Capability, Code, Payload, Position, Time, check_name};
+
+use crate::engine::command::{Command, Listener, Outgoing, Report, Then, Waiter};
+use crate::model::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
+use crate::model::text::is_traceparent;
+use crate::{CallHandle, Error, Peer, Result, Task, ToPeer};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Call,
+    /// A call whose caller waits only for this node's log.
+    Start,
+    Send,
+    Post,
+}
+
+pub struct Submission {
+    pub task: Task,
+    peer: Peer,
+    capability: Capability,
+    payload: Payload,
+    pub extras: Extras,
+    pub timeout: Option<Duration>,
+    pub deadline: Option<Duration>,
+    pub grant: Option<Grant>,
+    pub delegated: Vec<Grant>,
+    pub approvals: Vec<Grant>,
+}
+
+/// Lays a payload out with its salt, and commits to it.
+pub async fn salted(payload: &Payload, salt: Salt, grant_salts: Vec<Salt>) -> Result<Slot> {
+    match payload.data().len() {
+        size if size > PAYLOAD_BYTES_MAX => Err(Error::Invalid(format!(
+            "too_large: a payload of {size} bytes is over the limit of 64 MiB; send it in parts"
+        ))),
+        size if size >= LARGE_PAYLOAD_BYTES => {
+            let payload = payload.clone();
+            let slot =
+                tokio::task::spawn_blocking(move || Slot::new(payload.view(), &salt, &grant_salts));
+            slot.await.map_err(|_| Error::Stopped)
+        }
+        _ => Ok(Slot::new(payload.view(), &salt, &grant_salts)),
+    }
+}
+
+pub fn decode<R: FromPayload>(payload: Payload) -> Result<R> {
+    let opaque = || {
+        Error::Invalid("the payload is opaque bytes, and a structured value was expected".into())
+    };
+    Ok(R::from_payload(payload).ok_or_else(opaque)??)
+}
+
+impl Submission {
+    pub fn new(
+        task: &Task,
+        peer: impl ToPeer,
+        capability: &str,
+        args: &(impl ToPayload + ?Sized),
+    ) -> Result<Box<Self>> {
+        let traceparent = task.node().core.builder.current_trace.and_then(|current| current());
+        Ok(Box::new(Self {
+            task: task.clone(),
+            peer: task.node().resolve(peer)?,
+            capability: capability.parse()?,
+            payload: args.to_payload()?,
+            extras: Extras { traceparent, ..Extras::NONE },
+            timeout: None,
+            deadline: None,
+            grant: None,
+            delegated: Vec::new(),
+            approvals: Vec::new(),
+        }))
+    }
+
+    /// Waits for the reply or the receipt.
+    pub async fn settle(mut self: Box<Self>, mode: Mode) -> Result<Payload> {
+        let report = self.report(mode).await?;
+        let earlier = match &report {
+            Report::Reply(reply) => match reply.message().envelope.kind {
+                Kind::Reply { part, .. } => part,
+                _ => 0,
+            },
+            _ => 0,
+        };
+        let last = self.interpret(report)?;
+        // Parts ahead of a result are progress. With no result, they were the answer.
+        if earlier > 0 && last == Payload::null() {
+            return Err(Error::Invalid(format!(
+                "{} ran, and streamed its answer in {earlier} part{}; use `stream` in place of `call`",
+                self.capability,
+                if earlier == 1 { "" } else { "s" }
+            )));
+        }
+        Ok(last)
+    }
+
+    /// Waits for this node's own log.
+    pub async fn log(mut self: Box<Self>, mode: Mode) -> Result<CallHandle> {
+        match self.report(mode).await? {
+            Report::Logged(position) => Ok(self.handle(position)),
+            report => Err(self.interpret(report).err().unwrap_or(Error::Stopped)),
+        }
+    }
+
+    async fn report(&mut self, mode: Mode) -> Result<Report> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        self.submit(mode, Listener::Once(sender)).await?;
+        receiver.await.map_err(|_| self.task.node().queue().why_stopped())
+    }
+
+    pub fn interpret(&self, report: Report) -> Result<Payload> {
+        let subject = || Some((self.peer.identity(), self.scope(self.authority())));
+        self.task.node().interpret(report, subject, self.is_delegated())
+    }
+
+    /// A handle to this request, once it is in the log.
+    pub fn handle(&self, position: Position) -> CallHandle {
+        CallHandle { is_delegated: self.is_delegated(), ..self.task.node().call_at(position) }
+    }
+
+    /// Whether it is sent under a grant that a handler's caller delegated.
+    fn is_delegated(&self) -> bool {
+        let is_the_tasks = |chosen: &Grant| {
+            self.task.grants().iter().any(|grant| grant.digest() == chosen.digest())
+        };
+        self.task.0.is_delegated && self.grant.as_ref().is_none_or(is_the_tasks)
+    }
+
+    /// Returns the time until which the caller waits.
+    pub async fn submit(&mut self, mode: Mode, listener: Listener) -> Result<Time> {
+        let Some(grant) = self.authority() else {
+            let refused = Report::Refused(Code::NotGranted.into(), None);
+            return self.interpret(refused).map(|_| Time::NEVER);
+        };
+        let scope = self.scope(Some(grant));
+        let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
+        let opens = |approval: &&Grant| {
+            let Some(salt) = salt_for(approval) else { return false };
+            let mut exact = approval.terms().rules.iter().filter_map(|rule| rule.payload);
+            exact.any(|exact| self.payload.view().opens(&exact, &salt))
+        };
+        let (granted, approved) =
+            (salt_for(grant), self.approvals.iter().find(opens).and_then(salt_for));
+        if granted.zip(approved).is_some_and(|(granted, approved)| granted != approved) {
+            return Err(Error::Invalid(
+                "this approval was given under another grant for the same exact payload; call with that grant, \
+                 or have the call approved again"
+                    .into(),
+            ));
+        }
+        let salt = granted.or(approved);
+        let grant_salts = Grant::salts_of(&self.delegated)?;
+        let slot = salted(&self.payload, salt.unwrap_or_else(rand::random), grant_salts).await?;
+
+        let (until, deadline) = self.times(mode);
+        let kind = Kind::Request { wants_reply: matches!(mode, Mode::Call | Mode::Start) };
+        let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
+        self.attach_extras(&mut unsealed)?;
+        let wants_only_logged = matches!(mode, Mode::Start | Mode::Post);
+        let then = Then::Wait(Waiter { wants_only_logged, ..Waiter::new(listener, until) });
+        let about = self.task.0.cause.as_ref().map(|cause| cause.position);
+        self.task
+            .node()
+            .queue()
+            .push(Command::Submit(self.peer.clone(), Outgoing { unsealed, about, then }));
+        Ok(until)
+    }
+
+    /// Until when the caller waits, and the request's deadline.
+    fn times(&self, mode: Mode) -> (Time, Time) {
+        let now = self.task.node().issuer().now();
+        let default = if mode == Mode::Post { POST_DEADLINE } else { CALL_TIMEOUT };
+        let deadline = match (self.deadline.or(self.timeout), &self.task.0.cause) {
+            (Some(span), _) => now + span,
+            // An onward call has as long as the handler that waits for it.
+            (None, Some(cause)) if mode == Mode::Call && cause.deadline > now => cause.deadline,
+            (None, _) => now + default,
+        };
+        (self.timeout.map_or(deadline, |timeout| now + timeout), deadline)
+    }
+
+    fn attach_extras(&mut self, unsealed: &mut Unsealed) -> Result<()> {
+        let mut extras = std::mem::take(&mut self.extras);
+        if let Some(text) = extras.traceparent.as_ref().filter(|text| !is_traceparent(text)) {
+            return Err(Error::Invalid(format!(
+                "{text:?} is not a W3C traceparent, such as \
+                 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+            )));
+        }
+        if let Some(cause) = &self.task.0.cause {
+            extras.cause = Some(cause.digest);
+            extras.traceparent = extras.traceparent.or_else(|| cause.traceparent.clone());
+        }
+        if let Some(key) = &extras.key {
+            check_name("an idempotency key", key)?;
+            if self.task.0.is_unnamed {
+                return Err(Error::Invalid(
+                    "a key in a task with no name could never be found again, so the step would run \
+                     twice; name the task, or give no key"
+                        .into(),
+                ));
+            }
+        }
+        unsealed.extras = (extras != Extras::NONE).then(|| Box::new(extras));
+        self.delegated.iter().for_each(|grant| unsealed.delegate(grant.chain()));
+        self.approvals.iter().for_each(|approval| unsealed.attach_approval(approval.chain()));
+        if let Some(Err(malformed)) = unsealed.extras.as_ref().map(|extras| extras.check_limits()) {
+            return Err(Error::Invalid(malformed.0.into()));
+        }
+        check_attached_size(unsealed)
+    }
+
+    fn scope(&self, grant: Option<&Grant>) -> Scope {
+        let chain = grant.map(|grant| grant.chain().clone());
+        Scope { task: self.task.id(), capability: self.capability.clone(), chain }
+    }
+
+    /// Of several grants, the first that allows this call. If none does, the receiver says why.
+    fn authority(&self) -> Option<&Grant> {
+        let grants = self.task.grants();
+        let receiver = &self.peer.identity();
+        if let (None, Some(handover)) = (&self.grant, &self.task.0.handover)
+            && !self.delegated.is_empty()
+            && check_reach(grants[0].chain(), receiver, &self.capability).is_err()
+        {
+            return Some(handover);
+        }
+        if self.grant.is_some() || grants.len() < 2 {
+            return self.grant.as_ref().or(grants.first());
+        }
+        let (now, payload) = (self.task.node().issuer().now(), self.payload.view());
+        let allows = |grant: &&Grant| {
+            grant.expires() > now && grant.check_rules(receiver, &self.capability, payload).is_ok()
+        };
+        let names_it = |grant: &&Grant| grant.terms().rule_for(&self.capability).is_some();
+        grants.iter().find(allows).or_else(|| grants.iter().find(names_it)).or(grants.first())
+    }
+}
+
+/// An envelope may be the last of a burst that is nearly full, and the whole must still be accepted.
+fn check_attached_size(unsealed: &Unsealed) -> Result<()> {
+    const GRANTS_BYTES_MAX: usize = BURST_BYTES_MAX / 2 - BURST_FILL_BYTES;
+    if !unsealed.attached.is_empty() && unsealed.grants_size() > GRANTS_BYTES_MAX {
+        return Err(Error::Invalid(format!(
+            "the attached grants are over {GRANTS_BYTES_MAX} bytes; attach fewer"
+        )));
+    }
+    Ok(())
+}
