@@ -1,7 +1,7 @@
 //! Plain data and limits, which every other layer shares.
 
 pub mod approval;
-pub mod checked_path;
+pub mod call_handle;
 pub mod clock;
 pub mod config;
 pub mod error;

@@ -3,6 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod built_in;
 pub mod call;
+pub mod checked_path;
 #[allow(missing_docs)]
 pub mod explain;
 pub(crate) mod handler;
@@ -11,6 +12,7 @@ pub(crate) mod register;
 pub(crate) mod request;
 pub(crate) mod revocation;
 mod settings;
+mod status;
 pub(crate) mod task;
 
 use std::net::SocketAddr;

@@ -10,7 +10,7 @@ use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Digest, Identity, LogId, words};
 use serde::{Deserialize, Serialize};
 
-use crate::{Aliases, Node, Result};
+use crate::Aliases;
 
 words!(
     /// What a node is doing. It is ready only while `serving` or `calling`.
@@ -197,20 +197,5 @@ impl Status {
         for (name, peer) in names.iter().filter(|(_, peer)| peer.identity() != own) {
             self.peer(peer.identity()).name.get_or_insert(name.into());
         }
-    }
-}
-
-impl Node {
-    /// Its state, head, backlog and peers. It fails with the cause while the node's log has failed.
-    pub async fn status(&self) -> Result<Status> {
-        let mut status = self.queue().ask(|writer| Ok(writer.status())).await?;
-        (status.address, status.monitor) = (self.address(), self.monitor_address());
-        status.name_peers(&self.aliases());
-        for connection in self.connected_peers() {
-            let peer = status.peer(connection.identity);
-            peer.connected = Some(connection.address);
-            peer.round_trip_seconds = Some(connection.round_trip.as_secs_f64());
-        }
-        Ok(status)
     }
 }

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use sealwire_proto::grant::Grant;
 use sealwire_proto::payload::FromPayload;
 
-pub use handle::CallHandle;
+pub use crate::model::call_handle::CallHandle;
 pub use replies::Replies;
 use submission::Mode;
 pub(crate) use submission::{Submission, decode, salted};

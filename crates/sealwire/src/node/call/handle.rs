@@ -1,6 +1,6 @@
 //! A request that is in this node's log.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use sealwire_proto::grant::Grant;
 use sealwire_proto::limits::ATTACHED_GRANTS_MAX;
@@ -11,31 +11,15 @@ use super::{Replies, decode};
 use crate::engine::Writer;
 use crate::engine::command::{Command, Then, Waiter};
 use crate::model::limits::CALL_TIMEOUT;
-use crate::{Error, Node, Result};
-
-/// Asks after, cancels or renews a request. Its [`position`](Self::position) outlasts a restart:
-/// [`Node::call_at`] turns it back into a handle.
-#[derive(Clone)]
-pub struct CallHandle {
-    pub(crate) node: Node,
-    pub(crate) position: Position,
-    pub(crate) timeout: Duration,
-    pub(crate) is_delegated: bool,
-}
+use crate::{CallHandle, Error, Node, Result};
 
 impl CallHandle {
     pub(crate) fn new(node: Node, position: Position) -> Self {
-        Self { node, position, timeout: CALL_TIMEOUT, is_delegated: false }
+        Self { sender: Arc::new(node), position, timeout: CALL_TIMEOUT, is_delegated: false }
     }
 
-    /// The request's place in this node's log.
-    pub fn position(&self) -> Position {
-        self.position
-    }
-
-    /// How long each of its methods waits: five minutes by default.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    pub(crate) fn node(&self) -> &Node {
+        self.sender.downcast_ref().expect("only `new` makes a handle")
     }
 
     /// The last reply, from the log if it has come. For a `send` or `post`, `()` once it is admitted.
@@ -80,15 +64,9 @@ impl CallHandle {
         &self,
         act: impl FnOnce(&mut Writer, Waiter) -> crate::engine::Result + Send + 'static,
     ) -> Result<Payload> {
-        let (waiter, report) = Waiter::once(self.node.issuer().now() + self.timeout);
-        self.node.queue().push(Command::run(move |writer| act(writer, waiter)));
-        let report = report.await.map_err(|_| self.node.queue().why_stopped())?;
-        self.node.interpret(report, || None, self.is_delegated)
-    }
-}
-
-impl std::fmt::Debug for CallHandle {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "CallHandle({})", self.position)
+        let (waiter, report) = Waiter::once(self.node().issuer().now() + self.timeout);
+        self.node().queue().push(Command::run(move |writer| act(writer, waiter)));
+        let report = report.await.map_err(|_| self.node().queue().why_stopped())?;
+        self.node().interpret(report, || None, self.is_delegated)
     }
 }

@@ -59,7 +59,7 @@ impl<R: FromPayload> Replies<R> {
     }
 
     pub(crate) fn from_log(call: CallHandle) -> Self {
-        let (until, after) = (call.node.issuer().now() + call.timeout, call.position);
+        let (until, after) = (call.node().issuer().now() + call.timeout, call.position);
         Self {
             call,
             until,
@@ -95,7 +95,7 @@ impl<R: FromPayload> Replies<R> {
         }
         Some((
             report.and_then(|report| {
-                self.call.node.interpret(report, || None, self.call.is_delegated)
+                self.call.node().interpret(report, || None, self.call.is_delegated)
             }),
             is_last,
         ))
@@ -121,7 +121,7 @@ impl<R: FromPayload> Replies<R> {
                 }
                 Source::Live(reports, buffered) => (reports, buffered),
             };
-            match reports.recv().await.ok_or_else(|| self.call.node.queue().why_stopped())? {
+            match reports.recv().await.ok_or_else(|| self.call.node().queue().why_stopped())? {
                 // The request that it had joined by its key was refused, and this one took its place.
                 Report::Logged(position) => (self.call.position, self.after) = (position, position),
                 Report::Behind => self.source = Source::Log,
@@ -139,7 +139,7 @@ impl<R: FromPayload> Replies<R> {
     /// Reads the next replies from the log, off the writer's thread, or else watches for more.
     async fn catch_up(&mut self) -> Result<()> {
         let (position, after, until) = (self.call.position, self.after, self.until);
-        let reader = self.call.node.reader().await?;
+        let reader = self.call.node().reader().await?;
         let read = tokio::task::spawn_blocking(move || {
             replies_after(&reader, position, after, CATCH_UP_REPLIES)
         });
@@ -152,7 +152,7 @@ impl<R: FromPayload> Replies<R> {
         let (listener, source) = live();
         self.source = source;
         let waiter = Waiter::new(listener, until);
-        self.call.node.queue().push(Command::run(move |writer| {
+        self.call.node().queue().push(Command::run(move |writer| {
             Ok(writer.after_commit(move |writer| writer.watch(position, after, waiter)))
         }));
         Ok(())
