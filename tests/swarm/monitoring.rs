@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use sealwire::internal::NodeBuilderExt;
 use sealwire::internal::proto::burst::{BurstBuilder, Unsealed};
 use sealwire::internal::proto::envelope::Kind;
 use sealwire::internal::proto::internal::PayloadExt;

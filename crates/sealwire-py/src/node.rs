@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use sealwire::internal::NodeBuilderExt;
 use sealwire::log::Erasure;
 use sealwire::{NodeBuilder, Position, TaskId, ToPeer};
 use tokio::sync::{Mutex, oneshot};
@@ -123,7 +124,7 @@ impl Builder {
         Operation::new(async move {
             let (turn, (mut sender, started)) = (starting.lock_owned().await, oneshot::channel());
             tokio::spawn(async move {
-                let node = builder.start_or_give_up(sender.closed()).await;
+                let node = sealwire::internal::start_or_give_up(builder, sender.closed()).await;
                 if let Err(Ok(Node(unwanted))) = &sender.send(node.map(Node)) {
                     drop(unwanted.shutdown().await);
                 }

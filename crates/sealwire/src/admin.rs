@@ -1,5 +1,6 @@
-//! The control socket and the monitor. They hold no policy.
+//! The control socket and the monitor, which hold no policy, and the start that adds them to a node.
 
 #[allow(missing_docs)]
 pub mod control;
-pub mod monitor;
+mod monitor;
+pub mod start;

@@ -3,6 +3,7 @@
 mod git;
 mod kept;
 mod location;
+pub(crate) mod lock;
 pub(crate) mod stamp;
 
 use std::fs::{self, File};

@@ -4,5 +4,26 @@
 pub use sealwire_proto as proto;
 
 pub use crate::admin::control;
+pub use crate::admin::start::start_or_give_up;
 pub use crate::model::text;
 pub use crate::node::explain;
+use crate::{Directory, NodeBuilder, Result};
+
+/// More of [`NodeBuilder`].
+pub trait NodeBuilderExt {
+    /// Keeps the log somewhere other than the node's directory.
+    fn storage(self, storage: sealwire_log::Storage) -> Self;
+
+    /// Its directory, with the key and the database that it was given. `None` for a node in memory.
+    fn directory(&self) -> Result<Option<Directory>>;
+}
+
+impl NodeBuilderExt for NodeBuilder {
+    fn storage(self, storage: sealwire_log::Storage) -> Self {
+        self.with_storage(storage)
+    }
+
+    fn directory(&self) -> Result<Option<Directory>> {
+        self.given_directory()
+    }
+}

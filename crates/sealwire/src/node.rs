@@ -27,7 +27,6 @@ use sealwire_proto::{Identity, Position};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::admin::control::Tenancy;
 use crate::engine::queue::Queue;
 use crate::engine::{self, Writer};
 use crate::model::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
@@ -64,9 +63,9 @@ pub(crate) struct Core {
     network: Arc<Network>,
     address: Option<SocketAddr>,
     writer: Mutex<Option<JoinHandle<engine::Result>>>,
-    /// Its hold on its directory, until its log is closed.
-    pub tenancy: Mutex<Option<Tenancy>>,
-    pub monitor: Mutex<Option<crate::admin::monitor::Monitor>>,
+    /// What it holds until its log is closed, such as its directory's lock. The last is dropped first.
+    resources: Mutex<Vec<Box<dyn Send>>>,
+    pub monitor_address: Mutex<Option<SocketAddr>>,
 }
 
 /// Handlers hold the core without this, or a node could never be dropped.
@@ -101,8 +100,8 @@ impl Core {
             network,
             address,
             writer: Mutex::new(Some(writer)),
-            tenancy: Mutex::default(),
-            monitor: Mutex::default(),
+            resources: Mutex::default(),
+            monitor_address: Mutex::default(),
         }
     }
 
@@ -115,8 +114,8 @@ impl Core {
         let writer =
             writer.take().filter(|writer| writer.thread().id() != std::thread::current().id());
         let closed = writer.map_or(Ok(Ok(())), JoinHandle::join);
-        self.tenancy.lock().take();
-        self.monitor.lock().take();
+        self.resources.lock().drain(..).rev().for_each(drop);
+        self.monitor_address.lock().take();
         match closed.map_err(|_| Error::Stopped)? {
             // It was standing by, and so has nothing to close.
             Err(sealwire_log::LogError::ActiveElsewhere) => Ok(()),
@@ -153,6 +152,11 @@ impl Node {
         Self { core: self.core.clone(), _owner: None }
     }
 
+    /// Drops `resource` once the log is closed, and before any that was given earlier.
+    pub(crate) fn hold(&self, resource: impl Send + 'static) {
+        self.core.resources.lock().push(Box::new(resource));
+    }
+
     pub(crate) fn queue(&self) -> &Queue {
         &self.core.queue
     }
@@ -169,7 +173,7 @@ impl Node {
 
     /// Where it answers HTTP for metrics, health and readiness, if it does.
     pub fn monitor_address(&self) -> Option<SocketAddr> {
-        self.core.monitor.lock().as_ref().map(|monitor| monitor.address)
+        *self.core.monitor_address.lock()
     }
 
     /// How a node on this machine reaches it.

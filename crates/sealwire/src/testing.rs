@@ -147,7 +147,7 @@ impl Swarm {
         self.crash(node).await;
         self.disks.lock().insert(node.identity(), disk.clone());
         let mut builder =
-            node.core.builder.clone().storage(Storage::memory(disk)).new_log_if_missing();
+            node.core.builder.clone().with_storage(Storage::memory(disk)).new_log_if_missing();
         builder.file = node.file().await;
         builder.start().await
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use sealwire::audit::{Finding, Kind, Local, Source};
+use sealwire::internal::NodeBuilderExt;
 use sealwire::internal::proto::internal::HeadExt;
 use sealwire::internal::proto::merkle;
 use sealwire::internal::proto::record::{Entry, Event};

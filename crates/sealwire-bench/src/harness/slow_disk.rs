@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
+use sealwire::internal::NodeBuilderExt;
 use sealwire::log::{
     Backend, Journal, Locator, LogError, PageId, PageStore, Record, Scan, Storage, Stored,
 };

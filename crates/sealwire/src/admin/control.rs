@@ -15,7 +15,6 @@ mod revoke;
 mod server;
 mod settings;
 mod status;
-mod tenancy;
 
 use std::time::{Duration, Instant};
 
@@ -31,9 +30,9 @@ pub use failure::{Failure, FailureKind};
 pub use host::Host;
 pub use log::{MoveLog, Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
+pub(super) use server::Server;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
 pub use status::{Seen, ShowStatus};
-pub(crate) use tenancy::Tenancy;
 
 use crate::{Directory, Error, Result};
 use frame::{Answer, Greeting};

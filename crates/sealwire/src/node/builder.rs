@@ -10,8 +10,7 @@ use sealwire_proto::payload::{FromPayload, ToPayload};
 use sealwire_proto::{Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
-use crate::admin::control::Recover;
-use crate::admin::monitor::Monitor;
+use crate::directory::lock::DirectoryLock;
 use crate::engine::queue::Queue;
 use crate::engine::{Service, Setup, Witnessing, Writer, thread};
 use crate::issuer::spool::Spool;
@@ -45,7 +44,7 @@ pub struct NodeBuilder {
     pub(crate) key: Option<Keypair>,
     may_begin_log: bool,
     /// What the operator says of a directory that may be a copy.
-    pub(crate) recovery: Option<Recover>,
+    pub(crate) recovery: Option<Recovery>,
     pub(crate) serves: bool,
     /// Whether it lives for one command, which has taken its turn at the directory already.
     pub(crate) is_command: bool,
@@ -66,13 +65,26 @@ pub struct NodeBuilder {
     pub(crate) queues: Option<Queues>,
 }
 
+/// Says that the log was restored or cloned. See [`Node::recover`].
+#[derive(Clone, Copy)]
+pub(crate) struct Recovery {
+    pub keeps_grants: bool,
+}
+
+/// A start that has its directory, and has not yet opened the log.
+pub(crate) struct Prepared {
+    lock: Option<DirectoryLock>,
+    handlers: Vec<(Pattern, Handler)>,
+    pub meters: Arc<Meters>,
+    /// Where the node is to answer monitoring.
+    pub monitor: Option<String>,
+}
+
 /// The writers that a fake clock wakes when it moves.
 pub(crate) type Queues = Arc<parking_lot::Mutex<Vec<Arc<Queue>>>>;
 
 impl NodeBuilder {
     pub(crate) fn new(directory: Option<Directory>, storage: Storage) -> Self {
-        let built_in = crate::node::built_in::handlers()
-            .map(|(name, handler)| (name.parse().expect("a pattern"), handler));
         Self {
             spool: Arc::new(Spool::new(directory.clone())),
             directory,
@@ -91,7 +103,7 @@ impl NodeBuilder {
             peers: Aliases::default(),
             trust: Vec::new(),
             witnesses: Vec::new(),
-            handlers: built_in.collect(),
+            handlers: Vec::new(),
             handlers_at_once: HANDLERS_AT_ONCE,
             handlers_per_task: None,
             mistake: None,
@@ -165,9 +177,7 @@ impl NodeBuilder {
     pub fn handler(self, pattern: &str, handler: Handler) -> Self {
         self.set(|node| {
             let pattern: Pattern = pattern.trim().parse()?;
-            if node.handlers.iter().any(|(known, _)| *known == pattern) {
-                return Err(Error::Invalid(format!("{pattern} has two handlers")));
-            }
+            node.check_unhandled(&pattern)?;
             Ok(node.handlers.push((pattern, handler)))
         })
     }
@@ -196,8 +206,7 @@ impl NodeBuilder {
     }
 
     /// Keeps the log somewhere other than the node's directory.
-    #[doc(hidden)]
-    pub fn storage(self, storage: Storage) -> Self {
+    pub(crate) fn with_storage(self, storage: Storage) -> Self {
         Self { storage, is_storage_chosen: true, ..self }
     }
 
@@ -230,30 +239,44 @@ impl NodeBuilder {
         Ok(Config { listen: self.listen.clone().or(file.listen), ..file })
     }
 
-    /// Opens the log and starts serving. On first use it makes the directory, the key and the log.
-    /// It waits for a command that is using the directory, and fails if another node is.
-    ///
-    /// If another node has the log in PostgreSQL, this one stands by, and returns when it takes over.
-    pub async fn start(self) -> Result<Node> {
-        self.start_or_give_up(std::future::pending()).await
-    }
-
-    /// Like [`start`](Self::start), but a standby fails as `Stopped` once `give_up` completes.
-    #[doc(hidden)]
-    pub async fn start_or_give_up(mut self, give_up: impl Future<Output = ()>) -> Result<Node> {
+    /// Checks the settings and takes the directory. It waits for a command that is using that.
+    pub(crate) async fn prepare(
+        &self,
+        built_in: impl IntoIterator<Item = (&'static str, Handler)>,
+    ) -> Result<Prepared> {
         self.check()?;
+        let mut handlers = Vec::new();
+        for (name, handler) in built_in {
+            let pattern: Pattern = name.parse()?;
+            self.check_unhandled(&pattern)?;
+            handlers.push((pattern, handler));
+        }
+        handlers.extend(self.handlers.iter().cloned());
         if let Some(directory) = &self.directory {
             directory.prepare()?;
         }
-        let mut tenancy = self.take_directory().await?;
+        let lock = self.lock_directory().await?;
         let file = self.overlay(self.read_file()?)?;
-        let meters = Arc::new(Meters::default());
-        let monitor = match self.monitor.as_ref().or(file.monitor.as_ref().filter(|_| self.serves))
-        {
-            Some(address) => Some(Monitor::start(address, meters.clone()).await?),
-            None => None,
-        };
-        let (key, log, ledger) = self.open_log(&mut tenancy, give_up).await?;
+        let monitor = self.monitor.clone().or(file.monitor.filter(|_| self.serves));
+        Ok(Prepared { lock, handlers, meters: Arc::default(), monitor })
+    }
+
+    fn check_unhandled(&self, pattern: &Pattern) -> Result<()> {
+        if self.handlers.iter().any(|(known, _)| known == pattern) {
+            return Err(Error::Invalid(format!("{pattern} has two handlers")));
+        }
+        Ok(())
+    }
+
+    /// Opens the log, and starts the engine and the network. A standby fails as `Stopped` once
+    /// `give_up` completes.
+    pub(crate) async fn launch(
+        mut self,
+        prepared: Prepared,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<Node> {
+        let Prepared { mut lock, handlers, meters, .. } = prepared;
+        let (key, log, ledger) = self.open_log(&mut lock, give_up).await?;
         // The settings may have changed while it stood by.
         let mut file = self.read_file()?;
         let written = file.clone();
@@ -282,8 +305,7 @@ impl NodeBuilder {
         let (dispatchers, jobs): (_, Vec<_>) =
             (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
         let service = self.serves.then(|| Service {
-            handlers: self
-                .handlers
+            handlers: handlers
                 .iter()
                 .map(|(pattern, handler)| (pattern.clone(), handler.manner))
                 .collect(),
@@ -321,23 +343,17 @@ impl NodeBuilder {
             logged.correct(&mut file);
         }
 
-        let handlers: Arc<PatternMap<Handler>> = Arc::new(self.handlers.iter().cloned().collect());
+        let handlers: Arc<PatternMap<Handler>> = Arc::new(handlers.into_iter().collect());
         let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));
         tokio::spawn(network.clone().open_sessions(session_requests));
         let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
         crate::node::handler::start_dispatchers(&node, &handlers, jobs);
-        *node.core.tenancy.lock() = tenancy.map(|tenancy| tenancy.serving(&node)).transpose()?;
-        *node.core.monitor.lock() = monitor.map(|monitor| monitor.watching(&node));
-        if node.core.builder.serves {
-            let address = node.address().map(tracing::field::display);
-            tracing::info!(identity = %node.identity(), address, "serving");
-        }
+        node.hold(lock);
         tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));
         if !node.core.builder.is_command {
             node.core.builder.spool.set_attended(true);
             tokio::spawn(keep_logging_issued(node.borrowed()));
         }
-        crate::audit::start_retention(&node).await;
         Ok(node)
     }
 
@@ -349,9 +365,7 @@ impl NodeBuilder {
         Ok(Issuer::with(self.own_key()?, peers, self.clock.clone(), Some(self.spool.clone())))
     }
 
-    /// Its directory, with the key and the database that were given here. `None` for a node in memory.
-    #[doc(hidden)]
-    pub fn directory(&self) -> Result<Option<Directory>> {
+    pub(crate) fn given_directory(&self) -> Result<Option<Directory>> {
         self.check()?;
         let mut directory = self.directory.clone();
         if let Some(directory) = &mut directory {

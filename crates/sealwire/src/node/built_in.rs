@@ -8,13 +8,12 @@ use sealwire_proto::{Capability, Pattern};
 
 use crate::{Handler, HandlerError, Request};
 
-pub fn handlers() -> impl Iterator<Item = (&'static str, Handler)> {
-    let own = [
+pub fn handlers() -> [(&'static str, Handler); 3] {
+    [
         (DISCOVER, Handler::new(discover).idempotent()),
         (REMAINING, Handler::new(tell_remaining).idempotent()),
         (crate::COMPARE_AND_SET, Handler::new(crate::node::register::serve)),
-    ];
-    own.into_iter().chain(crate::audit::handlers())
+    ]
 }
 
 async fn discover(request: Request<()>) -> Result<Vec<Pattern>, HandlerError> {

@@ -91,7 +91,7 @@ impl Command for Sign {
 async fn signed_reader(host: &mut Host) -> Result<Reader> {
     let reader = host.reader().await?;
     let is_signed = reader.head().is_some_and(|head| head.size >= reader.size());
-    if host.is_active_elsewhere() || host.running().is_none() && is_signed {
+    if host.is_read_only() || host.running().is_none() && is_signed {
         return Ok(reader);
     }
     let node = host.node().await?;

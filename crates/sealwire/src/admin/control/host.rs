@@ -2,15 +2,14 @@
 
 use sealwire_log::{Log, LogError, Reader, View};
 use sealwire_os::lock::Lock;
-use sealwire_os::user;
 use sealwire_proto::ledger::Ledger;
 
-use super::Recover;
 use super::server::Server;
-use super::tenancy::{TURN, try_turn};
 use crate::audit::next_erasure;
+use crate::directory::lock::try_turn;
 use crate::model::clock::Clock;
 use crate::model::runtime::blocking;
+use crate::node::builder::Recovery;
 use crate::{Directory, Error, Node, Result};
 
 /// A running node, or a directory in which none runs. There it opens only what a command asks for,
@@ -40,8 +39,6 @@ impl Host {
 
     /// `None` while another process has its turn.
     pub(super) fn try_take(directory: &Directory) -> Result<Option<Self>> {
-        check_usable(directory)?;
-        directory.try_to_keep_out_of_git();
         let host = |turn| Self {
             directory: directory.clone(),
             opened: Opened::Nothing,
@@ -69,7 +66,7 @@ impl Host {
         self.start_node(None).await
     }
 
-    pub(super) async fn start_node(&mut self, recovery: Option<Recover>) -> Result<Node> {
+    pub(super) async fn start_node(&mut self, recovery: Option<Recovery>) -> Result<Node> {
         self.close().await?;
         let mut builder = self.directory.node().key(self.directory.key()?).without_serving();
         builder.is_command = true;
@@ -156,7 +153,7 @@ impl Host {
 
     /// Whether [`reader`](Self::reader) found that the log is another node's to write: one on another
     /// machine, or the original of this copy.
-    pub fn is_active_elsewhere(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.is_copy || matches!(self.opened, Opened::Elsewhere(_))
     }
 
@@ -174,25 +171,6 @@ impl Host {
             Opened::Nothing | Opened::Elsewhere(_) | Opened::Node(_, None) => Ok(()),
         }
     }
-}
-
-fn check_usable(directory: &Directory) -> Result<()> {
-    let (path, log) = (directory.path().display(), directory.log_path().metadata());
-    // A log in PostgreSQL leaves only the locks here.
-    let problem = match log.or_else(|_| directory.path().join(TURN).metadata()) {
-        Ok(log) if user::current() == user::ROOT && user::owner(&log) != user::ROOT => format!(
-            "{path} belongs to user {}, whose node could not use the files that root would leave; \
-             run this as that user",
-            user::owner(&log)
-        ),
-        Err(_) if !directory.path().exists() => {
-            format!("there is no {path}; make it with `sealwire -d {path} init`")
-        }
-        // A mistyped path is an error, and nothing is made there.
-        Err(_) => return directory.key().map(drop),
-        Ok(_) => return Ok(()),
-    };
-    Err(Error::Invalid(problem))
 }
 
 fn open_log(directory: &Directory) -> Result<(Log, Ledger)> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Command, Host, Output};
 use crate::directory::stamp::Provenance;
 use crate::model::runtime::blocking;
+use crate::node::builder::Recovery;
 use crate::{LogId, Outcome, Position, Result};
 
 /// Large enough that opening the log again for each page costs little beside it.
@@ -84,7 +85,9 @@ impl Command for Recover {
             (Self::Restored { keeps_grants }, Some(node)) => {
                 node.recover_with(keeps_grants).await?.log
             }
-            (Self::Restored { .. }, None) => host.start_node(Some(self)).await?.head().await?.log,
+            (Self::Restored { keeps_grants }, None) => {
+                host.start_node(Some(Recovery { keeps_grants })).await?.head().await?.log
+            }
         };
         output.send(log).await
     }

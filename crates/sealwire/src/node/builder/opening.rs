@@ -6,8 +6,8 @@ use sealwire_log::{Log, LogError, Storage};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Identity, Keypair};
 
-use super::NodeBuilder;
-use crate::admin::control::{Recover, Tenancy};
+use super::{NodeBuilder, Recovery};
+use crate::directory::lock::DirectoryLock;
 use crate::directory::stamp::{Provenance, Stamp};
 use crate::engine::{begin_log, recover_log};
 use crate::model::runtime::blocking;
@@ -17,9 +17,9 @@ use crate::{Error, Result};
 const STANDBY_INTERVAL: Duration = Duration::from_millis(100);
 
 impl NodeBuilder {
-    pub(super) async fn take_directory(&self) -> Result<Option<Tenancy>> {
+    pub(super) async fn lock_directory(&self) -> Result<Option<DirectoryLock>> {
         match self.directory.as_ref().filter(|_| !self.is_command) {
-            Some(directory) => Tenancy::take(directory).await.map(Some),
+            Some(directory) => DirectoryLock::acquire(directory).await.map(Some),
             None => Ok(None),
         }
     }
@@ -38,31 +38,34 @@ impl NodeBuilder {
     /// Settles `self.storage`, and opens it. A node that serves waits for its turn, or for `give_up`.
     pub(super) async fn open_log(
         &mut self,
-        tenancy: &mut Option<Tenancy>,
+        lock: &mut Option<DirectoryLock>,
         give_up: impl Future<Output = ()>,
     ) -> Result<(Keypair, Log, Ledger)> {
-        let (finding, mut give_up) = (self.clone(), std::pin::pin!(give_up));
-        let key;
-        (key, self.storage) = blocking(move || finding.find_log()).await?;
+        let mut give_up = std::pin::pin!(give_up);
+        let builder = self.clone();
+        let (key, storage) = blocking(move || builder.find_log()).await?;
+        self.storage = storage;
+        let own = key.identity();
         let mut has_stood_by = false;
         loop {
-            let (opening, own) = (self.clone(), key.identity());
-            match blocking(move || opening.try_open_log(own)).await {
+            let builder = self.clone();
+            match blocking(move || builder.try_open_log(own)).await {
                 Err(Error::Log(LogError::ActiveElsewhere)) if self.serves => {}
                 Err(Error::Log(error)) if has_stood_by && error.is_passing() => {}
                 opened => return opened.map(|(log, ledger)| (key, log, ledger)),
             }
-            if !std::mem::replace(&mut has_stood_by, true) {
+            if !has_stood_by {
+                has_stood_by = true;
                 tracing::warn!("standing by: another node with this identity is active");
             }
             // Or commands in this directory would wait for as long as this does.
-            *tenancy = None;
+            *lock = None;
             tokio::select! {
                 biased;
                 () = &mut give_up => return Err(Error::Stopped),
                 free = stand_by(&self.storage) => free?,
             }
-            *tenancy = self.take_directory().await?;
+            *lock = self.lock_directory().await?;
         }
     }
 
@@ -87,14 +90,15 @@ impl NodeBuilder {
                 "this log belongs to {owner}, and the key to {own}"
             )));
         }
-        let (stamp, now) = (self.stamp()?, self.clock.now());
+        let stamp = self.stamp()?;
+        let now = self.clock.now();
         let renew_stamp = |log: &Log| stamp.as_ref().map_or(Ok(()), |stamp| stamp.renew(log));
         let Some(mut ledger) = ledger else {
             renew_stamp(&log)?;
             let ledger = begin_log(&mut log, own, false, now)?;
             return Ok((log, ledger));
         };
-        if let Some(Recover::Restored { keeps_grants }) = self.recovery {
+        if let Some(Recovery { keeps_grants }) = self.recovery {
             // In this order, so that a crash cannot leave a copy that passes for the original.
             recover_log(&mut log, &mut ledger, keeps_grants, now)?;
             renew_stamp(&log)?;

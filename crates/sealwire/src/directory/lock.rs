@@ -5,24 +5,22 @@ use std::fs::File;
 
 use sealwire_os::files::private_options;
 use sealwire_os::lock::Lock;
+use sealwire_os::user;
 
-use super::server::Server;
 use crate::model::runtime::blocking;
-use crate::{Directory, Error, Node, Result};
+use crate::{Directory, Error, Result};
 
-pub(super) const TURN: &str = "turn.lock";
+const TURN: &str = "turn.lock";
 const NODE: &str = "node.lock";
 
 /// A node's hold on its directory. The fields are released in their order.
-pub struct Tenancy {
-    server: Option<Server>,
+pub struct DirectoryLock {
     _node: Lock,
     _turn: Lock,
-    directory: Directory,
 }
 
-impl Tenancy {
-    pub async fn take(directory: &Directory) -> Result<Self> {
+impl DirectoryLock {
+    pub async fn acquire(directory: &Directory) -> Result<Self> {
         let directory = directory.clone();
         blocking(move || {
             directory.create()?;
@@ -32,7 +30,7 @@ impl Tenancy {
                     directory.path().display()
                 ))
             })?;
-            let turn = match try_turn(&directory)? {
+            let turn = match try_lock(&directory, TURN)? {
                 Some(turn) => turn,
                 None => {
                     tracing::info!(
@@ -43,20 +41,36 @@ impl Tenancy {
                     turn.map_err(cannot_use(&directory))?
                 }
             };
-            Ok(Self { server: None, _node: node, _turn: turn, directory })
+            Ok(Self { _node: node, _turn: turn })
         })
         .await
     }
-
-    /// Starts serving commands.
-    pub fn serving(mut self, node: &Node) -> Result<Self> {
-        self.server = Some(Server::start(&self.directory, node)?);
-        Ok(self)
-    }
 }
 
-pub(super) fn try_turn(directory: &Directory) -> Result<Option<Lock>> {
+/// A command's turn at the log. `None` while another process has it.
+pub fn try_turn(directory: &Directory) -> Result<Option<Lock>> {
+    check_usable(directory)?;
+    directory.try_to_keep_out_of_git();
     try_lock(directory, TURN)
+}
+
+fn check_usable(directory: &Directory) -> Result<()> {
+    let (path, log) = (directory.path().display(), directory.log_path().metadata());
+    // A log in PostgreSQL leaves only the locks here.
+    let problem = match log.or_else(|_| directory.path().join(TURN).metadata()) {
+        Ok(log) if user::current() == user::ROOT && user::owner(&log) != user::ROOT => format!(
+            "{path} belongs to user {}, whose node could not use the files that root would leave; \
+             run this as that user",
+            user::owner(&log)
+        ),
+        Err(_) if !directory.path().exists() => {
+            format!("there is no {path}; make it with `sealwire -d {path} init`")
+        }
+        // A mistyped path is an error, and nothing is made there.
+        Err(_) => return directory.key().map(drop),
+        Ok(_) => return Ok(()),
+    };
+    Err(Error::Invalid(problem))
 }
 
 fn try_lock(directory: &Directory, name: &str) -> Result<Option<Lock>> {
