@@ -1,12 +1,13 @@
 //! Each verdict, with its words, and no handler behind any refusal.
 
+use sealwire::internal::explain_refusal;
 use sealwire::internal::proto::envelope::Stream;
 use sealwire::internal::proto::grant::Terms;
 use sealwire::internal::proto::internal::GrantExt;
 use sealwire::log::Direction;
 use sealwire::log::internal::ReaderExt;
 use sealwire::testing::{Captured, Carrier};
-use sealwire::{Code, Grant, GrantBuilder, Node, Refusal, hours, minutes};
+use sealwire::{Code, Grant, GrantBuilder, Node, hours, minutes};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -108,7 +109,7 @@ async fn forged_altered_and_misdirected_bytes_run_nothing() -> Outcome {
         assert_eq!((verdict.code, count_verdicts(&w.tools, code).await), (code, 1));
         let (sender, receiver) = (w.alice.identity(), w.tools.identity());
         let names = w.alice.aliases();
-        assert_says(Refusal::explain(verdict, sender, receiver, &honest.scope, &names), words);
+        assert_says(explain_refusal(verdict, sender, receiver, &honest.scope, &names), words);
     }
     for at in 0..sealed.burst.len() + sealed.payloads.len() {
         let mut all = [&sealed.burst[..], &sealed.payloads].concat();

@@ -9,7 +9,6 @@ mod ui;
 mod verify;
 
 use anyhow::Result;
-use sealwire::internal::control::Failure;
 use tokio::runtime::Handle;
 
 use crate::Setting;
@@ -33,18 +32,13 @@ pub enum Audit {
 impl Audit {
     pub fn run(self, setting: &Setting) -> Result<()> {
         // Sources block, and remote ones use the runtime meanwhile.
-        let result = tokio::task::block_in_place(|| match self {
+        tokio::task::block_in_place(|| match self {
             Self::Verify(command) => command.run(setting),
             Self::Query(command) => command.run(setting),
             Self::Trace(command) => command.run(setting),
             Self::Evidence(command) => command.run(setting),
             Self::Ui(command) => command.run(setting),
             Self::Collect(command) => Handle::current().block_on(command.run(setting)),
-        });
-        // A refusal has its own exit status.
-        result.map_err(|error| match error.downcast::<sealwire::Error>() {
-            Ok(error) => Failure::from(error).into(),
-            Err(error) => error,
         })
     }
 }

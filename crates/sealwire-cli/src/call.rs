@@ -6,11 +6,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sealwire::internal::control::{self, CallNews, Cancel, Failure, FailureKind, Origin};
+use sealwire::internal::DirectoryExt;
+use sealwire::internal::control::{self, CallNews, Cancel, Origin};
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::text::is_traceparent;
 use sealwire::internal::text::{parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};
+use sealwire::{ErrorKind, Failure};
 use sealwire_os::signal::Signal;
 
 use crate::exit::{self, Exit};
@@ -174,8 +176,8 @@ fn print(reply: &Payload, is_raw: bool) -> Result<()> {
 
 /// Adds what the user of this command can do next.
 fn advise(mut failure: Failure, directory: &Directory, has_key: bool) -> Result<anyhow::Error> {
-    failure.message += &match &failure.kind {
-        FailureKind::Refused(_, Some(request)) => {
+    failure.message += &match (failure.kind, &failure.approval_request) {
+        (_, Some(request)) => {
             let path = output::quoted(directory.keep_approval_request(&request.parse()?)?);
             format!(
                 "\n  the approval request is saved as {path}\
@@ -183,13 +185,13 @@ fn advise(mut failure: Failure, directory: &Directory, has_key: bool) -> Result<
                  \n  then repeat this call with: --approval approval"
             )
         }
-        FailureKind::Unknown(_) if has_key => {
+        (ErrorKind::Unknown, _) if has_key => {
             "\n  hint: repeat this call with the same --key to learn its outcome; it will not run twice".into()
         }
-        FailureKind::Unknown(_) => {
+        (ErrorKind::Unknown, _) => {
             "\n  hint: `sealwire log query` shows what is known; a call with --key is safe to repeat".into()
         }
-        FailureKind::Interrupted => {
+        (ErrorKind::Interrupted, _) => {
             "\n  hint: its operator can look with `sealwire log interrupted`, and run it again".into()
         }
         _ => String::new(),

@@ -1,7 +1,8 @@
 //! How a command ends: what it says on stderr, and its exit status.
 
 use anyhow::Error;
-use sealwire::internal::control::{Failure, FailureKind};
+use sealwire::internal::hide_postgres_urls;
+use sealwire::{ErrorKind, Failure};
 
 use crate::output;
 
@@ -27,11 +28,14 @@ pub fn usage(message: impl ToString) -> Error {
     Exit(USAGE, message.to_string()).into()
 }
 
-pub fn status_of(kind: &FailureKind) -> u8 {
+pub fn status_of(kind: ErrorKind) -> u8 {
     match kind {
-        FailureKind::Refused(..) => REFUSED,
-        FailureKind::Interrupted | FailureKind::Undelivered | FailureKind::Unknown(_) => UNSETTLED,
-        FailureKind::Failed | FailureKind::Cancelled | FailureKind::Other => ERROR,
+        ErrorKind::Refused | ErrorKind::RevocationRefused => REFUSED,
+        ErrorKind::Interrupted
+        | ErrorKind::Undelivered
+        | ErrorKind::Unknown
+        | ErrorKind::RevocationPending => UNSETTLED,
+        _ => ERROR,
     }
 }
 
@@ -40,7 +44,7 @@ pub fn report(error: &Error) -> u8 {
     if let Some(error) = error.downcast_ref::<clap::Error>() {
         // It quotes the argument that it does not understand.
         let said = error.to_string();
-        match sealwire::PostgresUrl::hide_in(&said) {
+        match hide_postgres_urls(&said) {
             hidden if hidden != said && error.use_stderr() => output::note(hidden),
             _ => drop(error.print()),
         }
@@ -50,6 +54,12 @@ pub fn report(error: &Error) -> u8 {
     if !message.is_empty() {
         output::note(format_args!("error: {message}"));
     }
-    let failure = error.downcast_ref::<Failure>().map(|failure| status_of(&failure.kind));
-    error.downcast_ref::<Exit>().map(|exit| exit.0).or(failure).unwrap_or(ERROR)
+    if let Some(Exit(status, _)) = error.downcast_ref() {
+        return *status;
+    }
+    let kind = match error.downcast_ref::<Failure>() {
+        Some(failure) => Some(failure.kind),
+        None => error.downcast_ref().map(sealwire::Error::kind),
+    };
+    kind.map_or(ERROR, status_of)
 }

@@ -1,6 +1,7 @@
 //! `sealwire init`
 
 use anyhow::Result;
+use sealwire::internal::DirectoryExt;
 use sealwire::{Config, Directory, PostgresUrl};
 
 use crate::{Setting, output};

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use sealwire::Failure;
 use sealwire::Revocation;
-use sealwire::internal::control::{self, Failure, Revocations, RevokeTarget};
+use sealwire::internal::control::{self, Revocations, RevokeTarget};
 use sealwire::internal::explain::Explainer;
 use sealwire::internal::text::parse_span;
 

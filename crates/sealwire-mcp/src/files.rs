@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use sealwire::internal::DirectoryExt;
 use sealwire::{Directory, Error, Result};
 use sealwire_os::files::{change_stamp, create_private_directory, sync_directory};
 use sealwire_os::lock::Lock;

@@ -3,7 +3,8 @@
 use std::io;
 
 use pyo3::prelude::*;
-use sealwire::Error;
+use sealwire::internal::concerns_caller;
+use sealwire::{Error, ErrorKind};
 
 use crate::call::CallHandle;
 use crate::grant::ApprovalRequest;
@@ -42,26 +43,32 @@ fn raise(error: Error) -> PyErr {
     Python::attach(|py| exception(py, error).map_or_else(|failure| failure, PyErr::from_value))
 }
 
+fn class_of(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::Refused => "Refused",
+        ErrorKind::Failed => "Failed",
+        ErrorKind::Cancelled => "Cancelled",
+        ErrorKind::Interrupted => "Interrupted",
+        ErrorKind::Undelivered => "Undelivered",
+        ErrorKind::Unknown => "Unknown",
+        ErrorKind::RevocationPending | ErrorKind::RevocationRefused => "RevocationIncomplete",
+        ErrorKind::Issue => "IssueError",
+        ErrorKind::Value => "PayloadError",
+        ErrorKind::Invalid => "Invalid",
+        ErrorKind::Log => "LogError",
+        ErrorKind::Stopped => "Stopped",
+        ErrorKind::Io => "IoError",
+        _ => "Error",
+    }
+}
+
 fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
     let class = match &error {
         Error::Refused(refusal) if refusal.approval_request().is_some() => "ApprovalRequired",
-        Error::Refused(_) => "Refused",
-        Error::Failed(_) => "Failed",
-        Error::Cancelled => "Cancelled",
-        Error::Interrupted => "Interrupted",
-        Error::Undelivered { .. } => "Undelivered",
-        Error::Unknown { .. } => "Unknown",
-        Error::RevocationIncomplete { .. } => "RevocationIncomplete",
-        Error::Issue(_) => "IssueError",
-        Error::Value(_) => "PayloadError",
-        Error::Invalid(_) => "Invalid",
-        Error::Log(_) => "LogError",
-        Error::Stopped => "Stopped",
-        Error::Io { .. } => "IoError",
-        _ => "Error",
+        error => class_of(error.kind()),
     };
     let exception = py.import("sealwire._errors")?.call_method1(class, (error.to_string(),))?;
-    if error.concerns_caller() {
+    if concerns_caller(&error) {
         exception.setattr(FOR_CALLER, error.to_string())?;
     }
     match error {
@@ -86,6 +93,10 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         }
         Error::RevocationIncomplete { revocation, .. } => {
             exception.setattr("revocation", Revocation(*revocation))?;
+        }
+        Error::Reported(failure) if failure.kind == ErrorKind::Failed => {
+            exception.setattr("detail", failure.message)?;
+            exception.setattr("safe_to_retry", false)?;
         }
         Error::Value(error) => exception.setattr("field", error.field())?,
         _ => {}

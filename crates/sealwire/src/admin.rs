@@ -3,4 +3,5 @@
 #[allow(missing_docs)]
 pub mod control;
 mod monitor;
+mod recover;
 pub mod start;

@@ -1,7 +1,9 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
+pub(crate) mod birth;
+pub(crate) mod ext;
 mod git;
-mod kept;
+pub(crate) mod kept;
 mod location;
 pub(crate) mod lock;
 pub(crate) mod stamp;
@@ -9,7 +11,6 @@ pub(crate) mod stamp;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
@@ -20,12 +21,10 @@ use sealwire_os::lock::Lock;
 use sealwire_proto::Keypair;
 use sealwire_proto::internal::HeadExt;
 
-use crate::admin::control::{self, Recover};
-use crate::engine::begin_log;
-use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
 use crate::model::config::LoggedTrust;
-use crate::{Config, Error, Issuer, LogId, NodeBuilder, PostgresUrl, Result};
+use crate::{Config, Error, PostgresUrl, Result};
+use birth::begin_log;
 
 const KEY: &str = "key.pem";
 const CONFIG: &str = "sealwire.toml";
@@ -90,16 +89,8 @@ impl Directory {
     }
 
     /// Where the log lies, unless it is in PostgreSQL.
-    #[doc(hidden)]
     pub fn log_path(&self) -> PathBuf {
         self.path.join("log")
-    }
-
-    /// The node that lives here.
-    pub fn node(&self) -> NodeBuilder {
-        let mut builder = NodeBuilder::new(Some(self.clone()), self.files());
-        builder.key = self.given_key.clone();
-        builder
     }
 
     /// Whether a key is kept here.
@@ -136,10 +127,15 @@ impl Directory {
             self.write_key(&unborn, rand::random())?;
         }
         let key = self.read_key(&unborn)?;
-        let storage = chosen.cloned().map_or_else(|| self.storage_of(Some(key.identity())), Ok)?;
+        let storage = match chosen {
+            Some(storage) => storage.clone(),
+            None => self.storage_of(Some(key.identity()))?,
+        };
         let (mut log, ledger) = Log::open(storage)?;
-        let begin = || begin_log(&mut log, key.identity(), true, Clock::system().now());
-        let ledger = ledger.map_or_else(begin, Ok)?;
+        let ledger = match ledger {
+            Some(ledger) => ledger,
+            None => begin_log(&mut log, key.identity(), true, Clock::system().now())?,
+        };
         let root = log.root(ledger.size()).map_err(sealwire_log::LogError::from)?;
         log.keep_head(&crate::Head::sign(&key, ledger.log(), ledger.size(), root))?;
         if chosen.is_none()
@@ -154,8 +150,9 @@ impl Directory {
 
     /// The key that was given, or the one that is kept here. If there are both, they must agree.
     pub fn key(&self) -> Result<Keypair> {
-        let (kept, path) = (self.has_key().then(|| self.read_key(KEY)), self.path.display());
-        match (kept.transpose()?, &self.given_key) {
+        let kept = self.has_key().then(|| self.read_key(KEY)).transpose()?;
+        let path = self.path.display();
+        match (kept, &self.given_key) {
             (Some(kept), Some(given)) if kept.identity() != given.identity() => {
                 Err(Error::Invalid(format!(
                     "{path} belongs to {}, and the key that was given to {}; use another directory, \
@@ -183,12 +180,6 @@ impl Directory {
         let pem =
             fs::read_to_string(&path).map_err(Error::io(format!("read {}", path.display())))?;
         parse_key(&pem).map_err(|error| Error::Invalid(format!("{}: {error}", path.display())))
-    }
-
-    /// Signs with its key, and knows its peers' names. It fails if there is no key.
-    pub fn issuer(&self) -> Result<Issuer> {
-        let spool = Some(Arc::new(Spool::new(Some(self.clone()))));
-        Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), spool))
     }
 
     /// The defaults, if there is no `sealwire.toml`.
@@ -252,9 +243,10 @@ impl Directory {
         let key = with_key.then(|| self.key()).transpose()?;
         // The copy's log is in files, wherever this one's is.
         let (_, config) = match self.read_config()? {
-            (Config { postgres: Some(_), .. }, _) => {
-                self.changed_config(|it| Ok(it.postgres = None))?
-            }
+            (Config { postgres: Some(_), .. }, _) => self.changed_config(|config| {
+                config.postgres = None;
+                Ok(())
+            })?,
             unchanged => unchanged,
         };
         let mut files = fs::read_dir(&copy.path).into_iter().flatten().flatten();
@@ -268,27 +260,10 @@ impl Directory {
         self.copy_issued(copy)?;
         let entries = storage.backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
-
-        key.map(|key| copy.write_key(KEY, *key.seed())).transpose()?;
+        if let Some(key) = key {
+            copy.write_key(KEY, *key.seed())?;
+        }
         Ok(entries)
-    }
-
-    /// Says that this directory was restored or cloned, whether or not its node runs. Returns the
-    /// log's new id. See [`Node::recover`](crate::Node::recover).
-    pub async fn recover(&self) -> Result<LogId> {
-        Ok(control::ask(self, Recover::Restored { keeps_grants: false }).await?)
-    }
-
-    /// Like [`recover`](Self::recover), but older grants hold. See
-    /// [`Node::recover_keeping_grants`](crate::Node::recover_keeping_grants).
-    pub async fn recover_keeping_grants(&self) -> Result<LogId> {
-        Ok(control::ask(self, Recover::Restored { keeps_grants: true }).await?)
-    }
-
-    /// Says that this copy has all that the original ever logged, and that the original will never
-    /// run again. Returns the log's id, which stays.
-    pub async fn confirm_moved(&self) -> Result<LogId> {
-        Ok(control::ask(self, Recover::Moved).await?)
     }
 
     pub(crate) fn create(&self) -> Result<()> {

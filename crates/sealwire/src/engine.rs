@@ -37,6 +37,8 @@ use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Keypair, Pattern, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
+pub use crate::directory::birth::begin_log;
+use crate::directory::birth::new_log_id;
 use crate::directory::stamp::Stamp;
 use crate::model::clock::{Clock, Reading};
 use crate::model::limits::{CLOCK_STEP, RIDE_ALONG, SWEEP_INTERVAL};
@@ -50,7 +52,7 @@ use serving::Serving;
 use upkeep::Upkeep;
 use waiting::Waiting;
 pub use waiting::buffer_cost;
-use witnesses::{Witnesses, new_log_id};
+use witnesses::Witnesses;
 pub use witnessing::Witnessing;
 
 pub type Result<T = ()> = std::result::Result<T, LogError>;
@@ -110,15 +112,6 @@ pub struct Writer {
     askers: Askers,
     upkeep: Upkeep,
     witnesses: Witnesses,
-}
-
-/// Begins an empty log. `with_key`: the identity never had another.
-pub fn begin_log(log: &mut Log, identity: Identity, with_key: bool, now: Time) -> Result<Ledger> {
-    let born = Arc::new(Entry::new(now, Event::Born { identity, log: new_log_id(now), with_key }));
-    log.push(born.clone());
-    let ledger = Ledger::new(&born)?;
-    log.commit(&ledger)?;
-    Ok(ledger)
 }
 
 /// Gives a new id to a restored log that has no writer yet.

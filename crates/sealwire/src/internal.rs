@@ -5,6 +5,10 @@ pub use sealwire_proto as proto;
 
 pub use crate::admin::control;
 pub use crate::admin::start::start_or_give_up;
+pub use crate::directory::ext::DirectoryExt;
+pub use crate::model::error::concerns_caller;
+pub use crate::model::postgres_url::hide_postgres_urls;
+pub use crate::model::refusal::explain_refusal;
 pub use crate::model::text;
 pub use crate::node::explain;
 use crate::{Directory, NodeBuilder, Result};

@@ -107,3 +107,11 @@ impl Issuer {
         kept
     }
 }
+
+impl crate::Directory {
+    /// Signs with its key, and knows its peers' names. It fails if there is no key.
+    pub fn issuer(&self) -> Result<Issuer> {
+        let spool = Some(Arc::new(Spool::new(Some(self.clone()))));
+        Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), spool))
+    }
+}

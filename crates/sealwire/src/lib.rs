@@ -50,7 +50,7 @@ pub use issuer::{GrantBuilder, Issuer};
 pub use model::approval::ApprovalRequest;
 pub use model::call_handle::CallHandle;
 pub use model::config::Config;
-pub use model::error::{Error, HandlerError, Result};
+pub use model::error::{Error, ErrorKind, Failure, HandlerError, Result};
 pub use model::peer::{Aliases, Peer, ToPeer};
 pub use model::postgres_url::PostgresUrl;
 pub use model::refusal::Refusal;

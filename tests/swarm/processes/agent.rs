@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
+use sealwire::internal::DirectoryExt;
 use sealwire::log::{Direction, Row};
 use sealwire::{Directory, Identity, Node, Peer};
 

@@ -59,7 +59,7 @@ impl Trace {
             (false, true) => output::json([&trace]),
             (false, false) => output::lines(tree(&trace.steps, &names)),
         };
-        match trace.failures.iter().map(|failure| exit::status_of(&failure.kind)).max() {
+        match trace.failures.iter().map(|failure| exit::status_of(failure.kind)).max() {
             Some(status) => {
                 let (unread, all) = (trace.failures.len(), sources.len());
                 Err(Exit(status, format!("{unread} of {all} logs could not be read")).into())

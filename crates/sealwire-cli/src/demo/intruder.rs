@@ -1,6 +1,7 @@
 //! Bytes that no honest node would send, for the demo's own tool server.
 
 use anyhow::{Context, Result};
+use sealwire::internal::DirectoryExt;
 use sealwire::internal::proto::Version;
 use sealwire::internal::proto::burst::{BurstBuilder, Route, Unsealed};
 use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use sealwire::internal::control::{self, Failure, FailureKind, Follow, FollowNews};
+use sealwire::internal::control::{self, Follow, FollowNews};
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::{Code, Directory, Outcome, Pattern, Position, TaskId, Time};
+use sealwire::{ErrorKind, Failure};
 
 use super::rows::{Printer, Shape};
 use crate::progress::Bar;
@@ -162,5 +163,5 @@ async fn follow(directory: &Directory, filter: Filter, mut printer: Printer) -> 
 }
 
 fn is_cut_off(failure: &Failure) -> bool {
-    matches!(failure.kind, FailureKind::Unknown(_))
+    failure.kind == ErrorKind::Unknown
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use sealwire::Directory;
+use sealwire::internal::DirectoryExt;
 use sealwire::log::Report;
 
 use crate::audit::Archives;

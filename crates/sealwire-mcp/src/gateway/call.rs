@@ -4,10 +4,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use sealwire::internal::explain_refusal;
 use sealwire::internal::proto::envelope::Scope;
 use sealwire::internal::proto::internal::GrantExt;
 use sealwire::internal::text::span;
-use sealwire::{Error, Payload, Refusal};
+use sealwire::{Error, ErrorKind, Payload};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -201,7 +202,7 @@ impl Call {
         self.log_denial("constraint_failed", Some(&self.authority.task)).await.map_err(Err)?;
         let (task, chain) = (self.authority.task.id(), Some(chain.clone()));
         let scope = Scope { task, capability: capability.clone(), chain };
-        let refusal = Refusal::explain(verdict, node.identity(), receiver, &scope, &node.aliases());
+        let refusal = explain_refusal(verdict, node.identity(), receiver, &scope, &node.aliases());
         Err(self.denial(&format!("{}: {}", refusal.code(), refusal.reason())))
     }
 
@@ -245,7 +246,7 @@ impl Call {
 
     /// A call that never reached its server gets its quota back.
     pub async fn fail(&self, error: Error, buckets: &[Bucket]) -> Answer {
-        if matches!(error, Error::Refused(_) | Error::Failed(_) | Error::Undelivered { .. }) {
+        if matches!(error.kind(), ErrorKind::Refused | ErrorKind::Failed | ErrorKind::Undelivered) {
             self.caller.record.lock().await.refund(buckets);
             return self.refused(error).await;
         }

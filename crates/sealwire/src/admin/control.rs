@@ -7,7 +7,6 @@
 
 mod audit;
 mod call;
-mod failure;
 mod frame;
 mod host;
 mod log;
@@ -26,7 +25,6 @@ use tokio::sync::mpsc;
 pub use audit::{Archive, Count, Erase, Follow, FollowNews, Prove, ShowHead, Sign};
 pub(crate) use audit::{RelatedTasks, ShowTask};
 pub use call::{Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
-pub use failure::{Failure, FailureKind};
 pub use host::Host;
 pub use log::{MoveLog, Page, Query, Recover, Rerun};
 pub use revoke::{Revocations, Revoke, RevokeTarget};
@@ -34,8 +32,8 @@ pub(super) use server::Server;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
 pub use status::{Seen, ShowStatus};
 
-use crate::{Directory, Error, Result};
-use frame::{Answer, Greeting};
+use crate::{Directory, Error, ErrorKind, Failure, Result};
+use frame::{Answer, Declined, Greeting};
 
 /// How soon a waiting command looks again, at first and at most.
 const RETRY_FIRST: Duration = Duration::from_millis(1);
@@ -136,7 +134,8 @@ async fn greet(directory: &Directory, name: &str) -> Result<Option<local_socket:
     let greet = async {
         let mut stream = server::connect(directory).await?;
         frame::write(&mut stream, &greeting).await?;
-        let accepted: Result<bool, Failure> = frame::read(&mut stream).await?;
+        let accepted: Result<bool, Declined> = frame::read(&mut stream).await?;
+        let accepted = accepted.map_err(Failure::from);
         std::io::Result::Ok(accepted.map(|is_accepted| is_accepted.then_some(stream)))
     };
     greet.await.unwrap_or(Ok(None))
@@ -147,13 +146,24 @@ async fn run_there<C: Command, E: From<Failure>>(
     command: C,
     mut each: impl FnMut(C::Item) -> Result<(), E>,
 ) -> Result<(), E> {
-    frame::write(&mut stream, &command).await.map_err(Failure::cut_off)?;
+    frame::write(&mut stream, &command).await.map_err(cut_off)?;
     loop {
-        match frame::read(&mut stream).await.map_err(Failure::cut_off)? {
+        match frame::read(&mut stream).await.map_err(cut_off)? {
             Answer::Item(item) => each(item)?,
             Answer::End(result) => return Ok(result?),
         }
     }
+}
+
+fn cut_off(cause: std::io::Error) -> Failure {
+    let message = match cause.kind() {
+        std::io::ErrorKind::Other => format!(
+            "outcome unknown: the node's answer cannot be read ({cause}); if it runs another release \
+             than this command, restart it"
+        ),
+        _ => format!("outcome unknown: the node stopped while it ran the command ({cause})"),
+    };
+    Failure::new(ErrorKind::Unknown, message)
 }
 
 async fn run_here<C: Command, E: From<Failure>>(

@@ -17,8 +17,8 @@ use uuid::Uuid;
 use super::excerpt::{self, Proofs};
 use super::opening::Opener;
 use super::{Source, Subject, Trace};
-use crate::admin::control::{Failure, FailureKind};
 use crate::{Error, Result};
+use crate::{ErrorKind, Failure};
 
 /// Envelopes with their seals and grants, and proof of where they are in signed logs. Its text form
 /// is one line. Every value of this type has been verified, since parsing does that.
@@ -194,12 +194,16 @@ fn named(source: &dyn Source, error: Error) -> Error {
     if matches!(error, Error::Refused(_) | Error::Undelivered { .. }) {
         return error;
     }
-    let Failure { kind, message } = error.into();
-    let message = format!("{}: {message}", source.name());
-    if kind == FailureKind::Other {
-        Error::Invalid(message)
-    } else {
-        Failure { kind, message }.into()
+    let mut failure = Failure::from(error);
+    failure.message = format!("{}: {}", source.name(), failure.message);
+    match failure.kind {
+        // These would speak of this node's own log, files and state.
+        ErrorKind::Invalid
+        | ErrorKind::Log
+        | ErrorKind::Io
+        | ErrorKind::Stopped
+        | ErrorKind::Value => Error::Invalid(failure.message),
+        _ => failure.into(),
     }
 }
 

@@ -21,9 +21,9 @@ use uuid::Uuid;
 use super::serving::{EXPORT, FOLLOW, HEAD, Page, QUERY, RELATED, TASK};
 use super::source::limited;
 use super::{Excerpt, Rows, Source, Subject, Whole};
-use crate::admin::control::{Failure, FailureKind};
 use crate::node::call::decode;
 use crate::{Directory, Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
+use crate::{ErrorKind, Failure};
 use caller::Caller;
 
 /// How long a node may take over a short answer.
@@ -252,7 +252,7 @@ impl Source for Remote {
                     }
                     Err(error) => Failure::from(error),
                 };
-                let (FailureKind::Cancelled | FailureKind::Interrupted | FailureKind::Unknown(_)) =
+                let (ErrorKind::Cancelled | ErrorKind::Interrupted | ErrorKind::Unknown) =
                     failure.kind
                 else {
                     return Some(Err(failure.into()));

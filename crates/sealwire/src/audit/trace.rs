@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::opening::{Opened, Opener};
 use super::{Source, Subject};
-use crate::admin::control::Failure;
+use crate::Failure;
 
 /// The tasks that a trace follows beyond the one that was asked for.
 const RELATED_TASKS_MAX: usize = 64;

@@ -48,8 +48,7 @@ const OWN_FILES: &str = "\
 
 impl Directory {
     /// Creates the directory if need be, and has git ignore what Sealwire keeps there.
-    #[doc(hidden)]
-    pub fn prepare(&self) -> Result<()> {
+    pub(crate) fn prepare(&self) -> Result<()> {
         if self.path.is_dir() {
             self.try_to_keep_out_of_git();
             return Ok(());

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use sealwire_os::files::{private_options, sync_directory};
-use sealwire_proto::Digest;
 use sealwire_proto::grant::{decode_text, encode_text};
+use sealwire_proto::record::Issued;
+use sealwire_proto::{Digest, Identity, wire_struct};
 use uuid::Uuid;
 
 use super::Directory;
-use crate::issuer::spool::Batch;
 use crate::{ApprovalRequest, Error, Grant, Peer, Result};
 
 const APPROVAL_REQUESTS: &str = "approval-requests";
@@ -25,6 +25,14 @@ const AUDIENCES: &str = "audiences";
 const HOLDERS: &str = "holders";
 const TASKS: &str = "tasks";
 const STANDING: &str = "standing";
+
+/// Grants that were issued together, with where their holders and audiences were said to be.
+#[derive(Clone)]
+pub struct Batch {
+    pub issued: Issued,
+    pub addresses: Vec<(Identity, Vec<String>)>,
+}
+wire_struct!(Batch { issued, addresses });
 
 fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match read {
@@ -140,8 +148,7 @@ impl Directory {
     }
 
     /// Keeps an approval request, which holds the call's arguments, where only the owner can read it.
-    #[doc(hidden)]
-    pub fn keep_approval_request(&self, request: &ApprovalRequest) -> Result<PathBuf> {
+    pub(super) fn keep_approval_request(&self, request: &ApprovalRequest) -> Result<PathBuf> {
         let digest = Digest::of(&[request.to_string().as_bytes()]).to_string();
         self.save(&format!("{APPROVAL_REQUESTS}/{}", &digest[..16]), request)
     }
@@ -151,8 +158,12 @@ impl Directory {
     }
 
     fn save(&self, name: &str, line: &impl Display) -> Result<PathBuf> {
-        let (_lock, path) = (self.lock()?, self.path.join(name));
-        path.parent().map(|folder| Self::new(folder).create()).transpose()?;
-        self.write_private(name, format!("{line}\n").as_bytes()).map(|()| path)
+        let _lock = self.lock()?;
+        let path = self.path.join(name);
+        if let Some(folder) = path.parent() {
+            Self::new(folder).create()?;
+        }
+        self.write_private(name, format!("{line}\n").as_bytes())?;
+        Ok(path)
     }
 }

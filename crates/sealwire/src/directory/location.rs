@@ -13,12 +13,14 @@ impl Directory {
 
     /// The database that holds the log, if one does.
     pub fn postgres(&self) -> Result<Option<PostgresUrl>> {
-        self.given_postgres.clone().map_or_else(|| Ok(self.config()?.postgres), |url| Ok(Some(url)))
+        match &self.given_postgres {
+            Some(url) => Ok(Some(url.clone())),
+            None => Ok(self.config()?.postgres),
+        }
     }
 
     /// The log. One in PostgreSQL is found by the key's identity, or by the URL's `identity`.
-    #[doc(hidden)]
-    pub fn storage(&self) -> Result<Storage> {
+    pub(crate) fn storage(&self) -> Result<Storage> {
         self.storage_of(None)
     }
 
@@ -63,7 +65,7 @@ impl Directory {
         }
     }
 
-    /// See [`MoveLog`](crate::admin::control::MoveLog).
+    /// Moves the log to that database, or with none to files. Returns the number of entries.
     pub(crate) fn move_log(&self, to: Option<PostgresUrl>) -> Result<u64> {
         // Settings that name the target already leave only the files to move from.
         let from = self.postgres()?.filter(|from| Some(from) != to.as_ref());
@@ -87,6 +89,10 @@ impl Directory {
         }
         // A URL that is given from outside is kept out of the file on purpose.
         let kept = to.filter(|to| Some(to) != self.given_postgres.as_ref());
-        self.configure(|config| Ok(config.postgres = kept)).map(|_| entries)
+        self.configure(|config| {
+            config.postgres = kept;
+            Ok(())
+        })?;
+        Ok(entries)
     }
 }

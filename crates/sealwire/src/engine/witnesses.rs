@@ -9,11 +9,12 @@ use sealwire_proto::history::{Fact, History};
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use sealwire_proto::record::Event;
 use sealwire_proto::session::Witnessed;
-use sealwire_proto::{Head, Identity, LogId, Time};
+use sealwire_proto::{Head, Identity, Time};
 use tokio::sync::watch;
 
 use super::{Result, Writer};
 use crate::Status;
+use crate::directory::birth::birth_of;
 
 /// Heads are offered at most this often, unless something was taken back.
 const OFFER_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,18 +52,6 @@ impl Witness {
     fn lacks(&self, size: u64) -> bool {
         self.held_size.unwrap_or(0) < size
     }
-}
-
-/// It ends in its time, by which a later log of this identity can be told from an earlier one.
-pub fn new_log_id(now: Time) -> LogId {
-    let mut id: [u8; 16] = rand::random();
-    id[8..].copy_from_slice(&now.0.to_be_bytes());
-    LogId(id)
-}
-
-/// An id of Sealwire 1 is all random, and so gives a time far in the future.
-fn birth_of(log: LogId) -> Time {
-    Time(u64::from_be_bytes(*log.0.last_chunk().expect("an id is longer")))
 }
 
 impl Witnesses {

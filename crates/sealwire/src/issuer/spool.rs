@@ -10,18 +10,10 @@ use parking_lot::Mutex;
 use sealwire_proto::grant::Chain;
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Issued;
-use sealwire_proto::wire_struct;
 use tokio::sync::Notify;
 
+pub use crate::directory::kept::Batch;
 use crate::{Directory, Grant, Identity, Peer, Result};
-
-/// Grants that were issued together, with where their holders and audiences were said to be.
-#[derive(Clone)]
-pub struct Batch {
-    pub issued: Issued,
-    pub addresses: Vec<(Identity, Vec<String>)>,
-}
-wire_struct!(Batch { issued, addresses });
 
 pub struct Spool {
     /// With none, batches wait in `memory`.

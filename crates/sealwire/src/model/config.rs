@@ -10,6 +10,7 @@ use serde::Deserialize;
 use toml_edit::{Array, DocumentMut, Item, value};
 
 use crate::model::peer::check_address;
+use crate::model::postgres_url::hide_postgres_urls;
 use crate::model::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
 pub(crate) use removals::LoggedTrust;
@@ -81,7 +82,7 @@ impl std::str::FromStr for Config {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        Self::parse(text).map_err(|error| ParseError(PostgresUrl::hide_in(&error.0)))
+        Self::parse(text).map_err(|error| ParseError(hide_postgres_urls(&error.0)))
     }
 }
 
@@ -150,9 +151,9 @@ impl Config {
     }
 
     /// Sets where the node listens, from its next start.
-    #[doc(hidden)]
     pub fn listen_at(&mut self, address: &str) -> Result<(), ParseError> {
-        Ok(self.listen = Some(check_address(address.trim())?))
+        self.listen = Some(check_address(address.trim())?);
+        Ok(())
     }
 
     /// Changes `document`, which reads as `old`, to read as this. Comments and order survive wherever

@@ -1,6 +1,7 @@
 //! What can go wrong, sorted by whether anything ran and whose turn it is.
 
 mod handler;
+mod kind;
 
 use std::fmt;
 
@@ -11,6 +12,7 @@ use sealwire_proto::{Code, ParseError};
 
 pub use handler::HandlerError;
 pub(crate) use handler::Unconfined;
+pub use kind::{ErrorKind, Failure};
 
 use crate::model::text::printable;
 use crate::{CallHandle, Refusal, Revocation};
@@ -74,10 +76,10 @@ pub enum Error {
     /// This node was shut down. A request that it had logged is sent at its next start.
     #[error("this node has stopped")]
     Stopped,
-    /// What another process's node answered to a command.
-    #[doc(hidden)]
+    /// An error that is known only by its kind and its words, such as one from the process that
+    /// runs a directory's node. [`kind`](Self::kind) tells whether a handler may have run.
     #[error(transparent)]
-    Command(#[from] crate::admin::control::Failure),
+    Reported(#[from] Failure),
     /// A file or a socket of this node's failed.
     #[error("cannot {action}: {cause}")]
     Io {
@@ -89,23 +91,49 @@ pub enum Error {
 }
 
 impl Error {
-    /// The verdict's code, if this is a refusal.
-    pub fn code(&self) -> Option<Code> {
-        if let Self::Refused(refusal) = self { Some(refusal.code()) } else { None }
+    /// Its kind, which is the same in whichever process it arose.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Refused(_) => ErrorKind::Refused,
+            Self::Failed(_) => ErrorKind::Failed,
+            Self::Cancelled => ErrorKind::Cancelled,
+            Self::Interrupted => ErrorKind::Interrupted,
+            Self::Undelivered { .. } => ErrorKind::Undelivered,
+            Self::Unknown { .. } => ErrorKind::Unknown,
+            Self::RevocationIncomplete { revocation, .. } if revocation.pending.is_empty() => {
+                ErrorKind::RevocationRefused
+            }
+            Self::RevocationIncomplete { .. } => ErrorKind::RevocationPending,
+            Self::Issue(_) => ErrorKind::Issue,
+            Self::Value(_) => ErrorKind::Value,
+            Self::Invalid(_) => ErrorKind::Invalid,
+            Self::Log(_) => ErrorKind::Log,
+            Self::Stopped => ErrorKind::Stopped,
+            Self::Reported(failure) => failure.kind,
+            Self::Io { .. } => ErrorKind::Io,
+        }
     }
 
-    /// Whether a handler that lets it out tells its caller nothing of this node's own.
-    #[doc(hidden)]
-    pub fn concerns_caller(&self) -> bool {
+    /// The verdict's code, if this is a refusal.
+    pub fn code(&self) -> Option<Code> {
         match self {
-            Self::Refused(refusal) => refusal.is_delegated,
-            Self::Failed(failure) => failure.is_delegated,
-            _ => false,
+            Self::Refused(refusal) => Some(refusal.code()),
+            Self::Reported(failure) => failure.code,
+            _ => None,
         }
     }
 
     pub(crate) fn io(action: impl fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause }
+    }
+}
+
+/// Whether a handler that lets `error` out tells its caller nothing of this node's own.
+pub fn concerns_caller(error: &Error) -> bool {
+    match error {
+        Error::Refused(refusal) => refusal.is_delegated,
+        Error::Failed(failure) => failure.is_delegated,
+        _ => false,
     }
 }
 

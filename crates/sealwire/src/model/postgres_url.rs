@@ -57,18 +57,17 @@ impl PostgresUrl {
     pub(crate) fn foreign(self) -> Self {
         Self { is_foreign: true, ..self }
     }
+}
 
-    /// `text` with each line cut where such a URL begins, for errors that quote what they were given.
-    #[doc(hidden)]
-    pub fn hide_in(text: &str) -> String {
-        let cut = |line: &str| {
-            let lower = line.to_ascii_lowercase();
-            let end = |scheme: &&str| Some(lower.find(*scheme)? + scheme.len());
-            let end = ["postgres:/", "postgresql:/", "password="].iter().filter_map(end).min();
-            end.map_or_else(|| line.to_owned(), |end| format!("{}…", &line[..end]))
-        };
-        text.split('\n').map(cut).collect::<Vec<_>>().join("\n")
-    }
+/// `text` with each line cut where such a URL begins, for errors that quote what they were given.
+pub fn hide_postgres_urls(text: &str) -> String {
+    let cut = |line: &str| {
+        let lower = line.to_ascii_lowercase();
+        let end = |scheme: &&str| Some(lower.find(*scheme)? + scheme.len());
+        let end = ["postgres:/", "postgresql:/", "password="].iter().filter_map(end).min();
+        end.map_or_else(|| line.to_owned(), |end| format!("{}…", &line[..end]))
+    };
+    text.split('\n').map(cut).collect::<Vec<_>>().join("\n")
 }
 
 impl fmt::Display for PostgresUrl {

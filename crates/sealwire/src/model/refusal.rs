@@ -23,8 +23,7 @@ pub struct Refusal {
 
 impl Refusal {
     /// Explains `verdict` from the chain that was sent. `sender` made the call.
-    #[doc(hidden)]
-    pub fn explain(
+    pub(crate) fn explain(
         verdict: Verdict,
         sender: Identity,
         receiver: Identity,
@@ -66,6 +65,17 @@ impl Refusal {
     pub fn approval_request(&self) -> Option<&ApprovalRequest> {
         self.approval_request.as_ref()
     }
+}
+
+/// Explains `verdict` from the chain that was sent. `sender` made the call.
+pub fn explain_refusal(
+    verdict: Verdict,
+    sender: Identity,
+    receiver: Identity,
+    scope: &Scope,
+    names: &Aliases,
+) -> Refusal {
+    Refusal::explain(verdict, sender, receiver, scope, names)
 }
 
 impl fmt::Display for Refusal {

@@ -141,7 +141,8 @@ impl PeerStatus {
 impl Status {
     /// What the log shows by itself.
     pub(crate) fn of(log: &Log, ledger: &Ledger, now: Time) -> Self {
-        let (mut peers, mut backlog) = (BTreeMap::new(), Backlog::default());
+        let mut peers = BTreeMap::new();
+        let mut backlog = Backlog::default();
         for (&identity, peer) in ledger.peers() {
             let head_size = peer.head.map(|head| head.size);
             peers.insert(identity, PeerStatus { head_size, ..PeerStatus::new(identity) });

@@ -80,6 +80,15 @@ pub(crate) struct Prepared {
     pub monitor: Option<String>,
 }
 
+impl Directory {
+    /// The node that lives here.
+    pub fn node(&self) -> NodeBuilder {
+        let mut builder = NodeBuilder::new(Some(self.clone()), self.files());
+        builder.key = self.given_key.clone();
+        builder
+    }
+}
+
 /// The writers that a fake clock wakes when it moves.
 pub(crate) type Queues = Arc<parking_lot::Mutex<Vec<Arc<Queue>>>>;
 

@@ -25,7 +25,8 @@ impl Context {
     /// Confines `path` to the folder that each link's `under` conditions allow it in. It is an error
     /// if a link's folders do not hold it, or if no link has any, since nothing would then confine it.
     pub fn checked_path(&self, path: impl AsRef<Path>) -> io::Result<CheckedPath> {
-        let (path, grant) = (path.as_ref(), self.grant());
+        let path = path.as_ref();
+        let grant = self.grant();
         let unconfined = || io::Error::new(io::ErrorKind::PermissionDenied, Unconfined);
         let mut folders = Vec::new();
         for link in grant.chain().links() {
@@ -45,7 +46,8 @@ impl Context {
         // Each narrower folder is opened inside the last: a holder may have named a symbolic link.
         for inner in folders {
             if inner != path || folder.is_dir(below(inner, opened)) {
-                (folder, opened) = (folder.open_dir(below(inner, opened))?, inner);
+                folder = folder.open_dir(below(inner, opened))?;
+                opened = inner;
             }
         }
         Ok(CheckedPath { folder, below: below(path, opened) })

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sealwire::internal::DirectoryExt;
 use sealwire::internal::NodeBuilderExt;
 use sealwire::testing::Swarm;
 use sealwire::{Code, Directory, Grant, Node, NodeBuilder, Request};

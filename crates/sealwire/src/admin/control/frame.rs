@@ -9,14 +9,33 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Failure;
-use crate::Identity;
+use crate::{ErrorKind, Failure, Identity};
 
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub command: String,
     /// Whom the client takes the node for, if it was given a key.
     pub identity: Option<Identity>,
+}
+
+/// Why a greeting's command will never be run. Its form is the same in every release, since a client
+/// that cannot read it would wait for ever.
+#[derive(Serialize, Deserialize)]
+pub struct Declined {
+    kind: String,
+    message: String,
+}
+
+impl Declined {
+    pub fn new(message: String) -> Self {
+        Self { kind: "Other".into(), message }
+    }
+}
+
+impl From<Declined> for Failure {
+    fn from(declined: Declined) -> Self {
+        Self::new(ErrorKind::Invalid, declined.message)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use sealwire_os::user::{self, UserId};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::frame::{self, Answer, Greeting};
+use super::frame::{self, Answer, Declined, Greeting};
 use super::{Command, Failure, Host, channel};
 use crate::{Directory, Error, Node, Result};
 
@@ -142,14 +142,14 @@ async fn answer(mut stream: Stream, node: Node, directory: Directory) -> io::Res
 }
 
 async fn decline(stream: &mut Stream, why: String) -> io::Result<()> {
-    frame::write(stream, &Err::<bool, Failure>(Error::Invalid(why).into())).await
+    frame::write(stream, &Err::<bool, _>(Declined::new(why))).await
 }
 
 async fn serve<C: Command>(stream: &mut Stream, mut host: Host) -> io::Result<()> {
     let takes =
         |node: &Node| node.queue().is_open() && !(C::IS_SLOW && node.core.builder.is_command);
     let is_accepted = host.running().is_some_and(takes);
-    frame::write(stream, &Ok::<_, Failure>(is_accepted)).await?;
+    frame::write(stream, &Ok::<_, Declined>(is_accepted)).await?;
     if !is_accepted {
         return Ok(());
     }

@@ -7,8 +7,9 @@ use sealwire_proto::grant::Grant;
 use tokio::runtime::Handle;
 
 use super::{REACH_PATIENCE, SILENCE_MAX};
-use crate::admin::control::{self, CallNews, Failure, FailureKind, Origin};
+use crate::admin::control::{self, CallNews, Origin};
 use crate::{Directory, Error, Payload, Peer, Replies, Result, Task};
+use crate::{ErrorKind, Failure};
 
 pub type Answers = Box<dyn Iterator<Item = Result<Payload>> + Send>;
 
@@ -39,7 +40,7 @@ impl Caller {
         };
         let (origin, peer, timeout) = (self.origin(), peer.to_string(), REACH_PATIENCE);
         match control::ask(directory, control::Discover { origin, peer, timeout }).await {
-            Ok(_) | Err(Failure { kind: FailureKind::Refused(..), .. }) => Ok(()),
+            Ok(_) | Err(Failure { kind: ErrorKind::Refused, .. }) => Ok(()),
             Err(failure) => Err(failure.into()),
         }
     }
@@ -99,8 +100,7 @@ impl Caller {
 }
 
 fn silence() -> Error {
-    Failure { kind: FailureKind::Unknown(None), message: "the node stopped answering".into() }
-        .into()
+    Failure::new(ErrorKind::Unknown, "the node stopped answering").into()
 }
 
 /// Cancels its request if it is dropped early.

@@ -7,7 +7,6 @@ use std::fmt;
 use sealwire_proto::Payload;
 use sealwire_proto::internal::PayloadExt;
 
-use super::Error;
 use crate::model::text::printable;
 
 /// A handler's failure. Its caller learns only what the handler chose to tell it: a text, or what it
@@ -95,5 +94,5 @@ pub(crate) struct Unconfined;
 fn concerns_caller(error: &(dyn std::error::Error + 'static)) -> bool {
     let inner = error.downcast_ref().and_then(std::io::Error::get_ref);
     inner.is_some_and(|inner| inner.is::<Unconfined>())
-        || error.downcast_ref().is_some_and(Error::concerns_caller)
+        || error.downcast_ref().is_some_and(super::concerns_caller)
 }
