@@ -14,6 +14,7 @@ mod guarantees;
 mod keys;
 mod load;
 mod monitoring;
+mod options;
 mod paths;
 mod planners;
 mod postgres;

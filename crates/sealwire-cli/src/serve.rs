@@ -8,6 +8,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
+use sealwire::internal::{NodeBuilderExt, NodeOptions};
 use sealwire::{Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
 
@@ -16,7 +17,7 @@ use crate::{Setting, exit, output};
 /// Where a node listens if nothing says where.
 const ANY_LOCAL_PORT: &str = "127.0.0.1:0";
 /// A peer that takes longer to answer is mentioned.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Run the node, with shell commands as its handlers
 ///
@@ -72,21 +73,23 @@ impl Serve {
             return Err(exit::usage(format!("{pattern} covers no handler that --exec names")));
         }
         let directory = setting.directory()?;
-        let (key, config) = (directory.key()?, directory.config()?);
+        let key = directory.key()?;
+        let config = directory.config()?;
         let peers = self.connect.iter().map(|peer| config.peers.resolve(peer));
         let peers = peers.collect::<Result<Vec<_>, _>>()?;
         let address = self.listen.or(config.listen).unwrap_or(ANY_LOCAL_PORT.into());
         let jobs = self.jobs.get();
-        let mut node = directory.node().key(key).listen(address);
-        node = node.handlers_at_once(jobs).handlers_per_task(jobs.div_ceil(2));
-        if let Some(address) = self.monitor {
-            node = node.monitor(address);
-        }
-        if self.new_log {
-            node = node.new_log_if_missing();
-        }
-        let (path, has_database) =
-            (std::path::absolute(directory.path())?, directory.postgres()?.is_some());
+        let options = NodeOptions {
+            listen: Some(address),
+            monitor: self.monitor,
+            handlers_at_once: Some(jobs),
+            handlers_per_task: Some(jobs.div_ceil(2)),
+            new_log_if_missing: self.new_log,
+            ..NodeOptions::default()
+        };
+        let mut node = directory.node().key(key).with_options(options);
+        let path = std::path::absolute(directory.path())?;
+        let has_database = directory.postgres()?.is_some();
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
             let mut handler = exec::handler(command, path.clone(), has_database);
@@ -105,7 +108,9 @@ impl Serve {
             () = stop.asked() => return Ok(()),
         };
         // Nobody need be reading.
-        node.address().map(|address| output::line(format_args!("listening on {address}")).ok());
+        if let Some(address) = node.address() {
+            output::line(format_args!("listening on {address}")).ok();
+        }
         let connecting: tokio::task::JoinSet<_> =
             peers.into_iter().map(|peer| connect(node.clone(), peer)).collect();
         stop.asked().await;
@@ -123,10 +128,10 @@ impl Serve {
 
 async fn connect(node: Node, peer: Peer) {
     let name = node.aliases().name(&peer.identity());
-    if let Err(error) = node.connect(&peer, CONNECT_PATIENCE).await {
+    if let Err(error) = node.connect(&peer, CONNECT_TIMEOUT).await {
         output::note(format_args!("still trying to connect: {error}"));
-        while node.connect(&peer, CONNECT_PATIENCE).await.is_err() {
-            tokio::time::sleep(CONNECT_PATIENCE / 5).await;
+        while node.connect(&peer, CONNECT_TIMEOUT).await.is_err() {
+            tokio::time::sleep(CONNECT_TIMEOUT / 5).await;
         }
     }
     output::line(format_args!("connected to {name}")).ok();

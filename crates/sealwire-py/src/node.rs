@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sealwire::internal::NodeBuilderExt;
+use sealwire::internal::{NodeBuilderExt, NodeOptions};
 use sealwire::log::Erasure;
 use sealwire::{NodeBuilder, Position, TaskId, ToPeer};
 use tokio::sync::{Mutex, oneshot};
 
 use crate::call::CallHandle;
 use crate::convert::{
-    Many, Moment, Number, PeerText, Span, TaskName, fold_keywords, given, texts, unexpected,
+    Many, Moment, Number, PeerText, Span, TaskName, fold_keywords, texts, unexpected,
 };
 use crate::error::OrRaise;
 use crate::grant::{AnyGrant, Issuer};
@@ -45,43 +45,17 @@ impl Builder {
 
     /// `settings` are the keyword arguments of `Node`.
     fn with_settings(&self, settings: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let builder =
-            fold_keywords(settings, self.builder.clone(), |builder, name, value| match name {
-                "listen" => given(builder, value, |b, address: String| b.listen(address)),
-                "monitor" => given(builder, value, |b, address: String| b.monitor(address)),
-                "postgres" => given(builder, value, |b, url: String| b.postgres(url)),
-                "trust" => items::<PeerText, Many<String>>(value).map(|roots| {
-                    roots.iter().fold(builder, |builder, (root, patterns)| {
-                        patterns
-                            .0
-                            .iter()
-                            .fold(builder, |builder, pattern| builder.trust(root, pattern))
-                    })
-                }),
-                "peers" => items::<String, PeerText>(value).map(|peers| {
-                    peers.iter().fold(builder, |builder, (name, peer)| builder.peer(name, peer))
-                }),
-                "witnesses" => given(builder, value, |b, Many::<PeerText>(peers)| {
-                    peers.iter().fold(b, |builder, peer| builder.witness(peer))
-                }),
-                "key" => match value.extract::<Option<&str>>()? {
+        let builder = fold_keywords(settings, self.builder.clone(), |builder, name, value| {
+            if name == "key" {
+                return match value.extract::<Option<&str>>()? {
                     Some(pem) => Ok(builder.key(sealwire::parse_key(pem).or_raise()?)),
                     None => Ok(builder),
-                },
-                "new_log_if_missing" => {
-                    given(builder, value, |b, may| if may { b.new_log_if_missing() } else { b })
-                }
-                "serves" => {
-                    given(builder, value, |b, does| if does { b } else { b.without_serving() })
-                }
-                "handlers_at_once" => {
-                    given(builder, value, |b, Number(most)| b.handlers_at_once(most))
-                }
-                "handlers_per_task" => {
-                    given(builder, value, |b, Number(most)| b.handlers_per_task(most))
-                }
-                _ => Err(unexpected(name, "Settings")),
-            });
+                };
+            }
+            let mut options = builder.options();
+            set_option(&mut options, name, value)?;
+            Ok(builder.with_options(options))
+        });
         builder.map(Self::from)
     }
 
@@ -133,6 +107,43 @@ impl Builder {
             started.await.map_err(|_| sealwire::Error::Stopped)?
         })
     }
+}
+
+/// `None` leaves an option as it is.
+fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    match name {
+        "listen" => options.listen = value.extract::<Option<_>>()?.or(options.listen.take()),
+        "monitor" => options.monitor = value.extract()?,
+        "postgres" => options.postgres = value.extract()?,
+        "trust" => {
+            for (root, Many(patterns)) in items::<PeerText, Many<String>>(value)? {
+                options.add_trust(root.to_text(), patterns);
+            }
+        }
+        "peers" => {
+            for (name, peer) in items::<String, PeerText>(value)? {
+                options.add_peer(&name, &peer.to_text());
+            }
+        }
+        "witnesses" => {
+            if let Some(Many(peers)) = value.extract::<Option<Many<PeerText>>>()? {
+                options.witnesses.extend(peers.iter().map(ToPeer::to_text));
+            }
+        }
+        "new_log_if_missing" => {
+            options.new_log_if_missing = value.extract::<Option<bool>>()? == Some(true)
+        }
+        "serves" => options.without_serving = value.extract::<Option<bool>>()? == Some(false),
+        "handlers_at_once" => options.handlers_at_once = limit(value)?,
+        "handlers_per_task" => options.handlers_per_task = limit(value)?,
+        _ => return Err(unexpected(name, "Settings")),
+    }
+    Ok(())
+}
+
+fn limit(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+    let limit: Option<Number<usize>> = value.extract()?;
+    Ok(limit.map(|limit| limit.0))
 }
 
 fn items<'py, K, V>(mapping: &Bound<'py, PyAny>) -> PyResult<Vec<(K, V)>>

@@ -7,6 +7,7 @@ pub use crate::admin::control;
 pub use crate::admin::start::start_or_give_up;
 pub use crate::directory::ext::DirectoryExt;
 pub use crate::model::error::concerns_caller;
+pub use crate::model::options::node::NodeOptions;
 pub use crate::model::postgres_url::hide_postgres_urls;
 pub use crate::model::refusal::explain_refusal;
 pub use crate::model::text;
@@ -15,6 +16,12 @@ use crate::{Directory, NodeBuilder, Result};
 
 /// More of [`NodeBuilder`].
 pub trait NodeBuilderExt {
+    /// What has been set so far.
+    fn options(&self) -> NodeOptions;
+
+    /// Replaces all that [`options`](Self::options) gives.
+    fn with_options(self, options: NodeOptions) -> Self;
+
     /// Keeps the log somewhere other than the node's directory.
     fn storage(self, storage: sealwire_log::Storage) -> Self;
 
@@ -23,6 +30,14 @@ pub trait NodeBuilderExt {
 }
 
 impl NodeBuilderExt for NodeBuilder {
+    fn options(&self) -> NodeOptions {
+        self.options.clone()
+    }
+
+    fn with_options(self, options: NodeOptions) -> Self {
+        self.set_options(options)
+    }
+
     fn storage(self, storage: sealwire_log::Storage) -> Self {
         self.with_storage(storage)
     }

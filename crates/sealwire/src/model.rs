@@ -7,6 +7,7 @@ pub mod config;
 pub mod error;
 pub mod limits;
 pub mod meters;
+pub mod options;
 pub mod peer;
 pub mod postgres_url;
 pub mod refusal;

@@ -36,7 +36,7 @@ pub async fn start_or_give_up(
         *node.core.monitor_address.lock() = Some(monitor.address);
         node.hold(monitor.watching(&node));
     }
-    if builder.serves {
+    if builder.options.serves() {
         let address = node.address().map(tracing::field::display);
         tracing::info!(identity = %node.identity(), address, "serving");
     }

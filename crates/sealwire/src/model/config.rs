@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use sealwire_proto::{Identity, ParseError, Pattern, Time};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml_edit::{Array, DocumentMut, Item, value};
 
+use crate::model::options::node::NodeOptions;
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
 use crate::model::text::{check_age, check_keys, parse_span};
@@ -26,6 +28,10 @@ const SETTINGS: [&str; 9] = [
     "version",
     "witnesses",
 ];
+
+/// TOML puts one of these into the section that it follows.
+const ABOVE_SECTIONS: [&str; 6] =
+    ["listen", "monitor", "postgres", "retention", "trust_as_of", "witnesses"];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
@@ -56,26 +62,12 @@ struct Versioned {
     version: Option<std::num::NonZeroU64>,
 }
 
+/// What the file has beside [`NodeOptions`].
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Written {
-    listen: Option<String>,
-    monitor: Option<String>,
-    postgres: Option<String>,
+struct FileOnly {
     retention: Option<String>,
     trust_as_of: Option<String>,
-    witnesses: Vec<String>,
-    peers: BTreeMap<String, String>,
-    trust: BTreeMap<String, Patterns>,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, serde::de::IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a pattern in quotes, or a list of them")]
-enum Patterns {
-    One(String),
-    Many(Vec<String>),
 }
 
 impl std::str::FromStr for Config {
@@ -95,59 +87,31 @@ impl Config {
                 "it is of version {newer}, and this Sealwire reads version 1; upgrade Sealwire"
             )));
         }
-        let written: Written = toml::from_str(text).map_err(unfit)?;
-        check_keys(written.unknown.keys(), &SETTINGS)?;
-        let mut config = Self::default();
-        written.listen.map(|address| config.listen_at(&address)).transpose()?;
-        let monitor = written.monitor.map(|address| check_address(address.trim())).transpose();
-        config.monitor = monitor.map_err(|error| ParseError(format!("monitor: {error}")))?;
-        config.postgres = written.postgres.map(|url| url.parse()).transpose()?;
-        let retention =
-            written.retention.as_deref().map(|age| parse_span(check_age(age)?)).transpose();
-        config.retention = retention.map_err(|error| ParseError(format!("retention: {error}")))?;
-        let as_of = written.trust_as_of.map(|time| time.trim().parse::<Time>()).transpose();
-        config.trust_as_of = as_of.map_err(|error| ParseError(format!("trust_as_of: {error}")))?;
+        let keys: BTreeMap<String, IgnoredAny> = toml::from_str(text).map_err(unfit)?;
+        check_keys(keys.keys(), &SETTINGS)?;
+        let options: NodeOptions = toml::from_str(text).map_err(unfit)?;
         let is_misplaced =
-            |name: &&str| written.peers.contains_key(*name) || written.trust.contains_key(*name);
-        if let Some(name) =
-            ["listen", "monitor", "postgres", "retention", "trust_as_of", "witnesses"]
-                .into_iter()
-                .find(is_misplaced)
-        {
+            |name: &&str| options.peers.contains_key(*name) || options.trust.contains_key(*name);
+        if let Some(name) = ABOVE_SECTIONS.into_iter().find(is_misplaced) {
             return Err(ParseError(format!("{name:?} belongs above the first [section]")));
         }
-        for (name, peer) in written.peers {
-            let peer = peer.trim().parse::<Peer>();
-            let peer = peer.map_err(|error| ParseError(format!("peer {name:?}: {error}")))?;
-            if config.peers.resolve(&name).is_ok() {
-                return Err(ParseError(format!(
-                    "two peers are named {name:?}; letter case does not tell them apart"
-                )));
-            }
-            config.peers.insert(&name, peer)?;
+        let mut config = options.apply(Self::default())?;
+        let FileOnly { retention, trust_as_of } = toml::from_str(text).map_err(unfit)?;
+        if let Some(age) = retention {
+            let age = check_age(&age).and_then(parse_span);
+            config.retention =
+                Some(age.map_err(|error| ParseError(format!("retention: {error}")))?);
         }
-        for (root, patterns) in written.trust {
-            let root = config
-                .peers
-                .resolve(&root)
-                .map_err(|error| ParseError(format!("[trust]: {error}")))?
-                .identity();
-            let patterns = match patterns {
-                Patterns::One(pattern) => vec![pattern],
-                Patterns::Many(patterns) => patterns,
-            };
-            for pattern in patterns {
-                config.trust.push((root, pattern.trim().parse()?));
-            }
+        if let Some(time) = trust_as_of {
+            let time = time.trim().parse::<Time>();
+            config.trust_as_of =
+                Some(time.map_err(|error| ParseError(format!("trust_as_of: {error}")))?);
         }
-        config.witnesses = written.witnesses;
-        config.resolve_witnesses()?;
         Ok(config)
     }
 
     pub(crate) fn resolve_witnesses(&self) -> Result<Vec<Peer>, ParseError> {
-        let peers = self.witnesses.iter().map(|witness| self.peers.resolve(witness.trim()));
-        peers.collect::<Result<_, _>>().map_err(|error| ParseError(format!("witnesses: {error}")))
+        self.witnesses.iter().map(|witness| self.peers.resolve(witness.trim())).collect()
     }
 
     /// Sets where the node listens, from its next start.
@@ -191,7 +155,9 @@ impl Config {
                 .map(|(name, _)| name.to_owned())
                 .filter(|name| !is_kept(name))
                 .collect();
-            stale.iter().for_each(|name| drop(peers.remove(name)));
+            for name in &stale {
+                peers.remove(name);
+            }
             for (name, peer) in self.peers.iter().filter(|(name, _)| !is_kept(name)) {
                 peers.insert(name, value(peer.to_string()));
             }
@@ -209,7 +175,9 @@ impl Config {
             |root: &String| identity(old, root).is_some_and(|root| changed.contains(&root));
         let stale: Vec<_> =
             trust.iter().map(|(root, _)| root.to_owned()).filter(is_stale).collect();
-        stale.iter().for_each(|root| drop(trust.remove(root)));
+        for root in &stale {
+            trust.remove(root);
+        }
         for root in changed.iter().filter(|root| !self.patterns(root).is_empty()) {
             trust.insert(&root.to_string(), value(Array::from_iter(self.patterns(root))));
         }

@@ -65,7 +65,7 @@ mod tests {
         let swarm = Swarm::new();
         let alice = swarm.node().start().await.unwrap();
         let tools = swarm.node().trust(&alice, "note");
-        let address = tools.listen.clone().unwrap();
+        let address = tools.options.listen.clone().unwrap();
         let peer = format!("{}@{address}", tools.key.as_ref().unwrap().identity());
         let old = version_1(&tools).listen(address.parse().unwrap()).unwrap();
         tokio::spawn(async move {

@@ -16,15 +16,15 @@ use crate::engine::{Service, Setup, Witnessing, Writer, thread};
 use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
 use crate::model::config::LoggedTrust;
-use crate::model::limits::{HANDLERS_AT_ONCE, task_share};
 use crate::model::meters::Meters;
+use crate::model::options::node::NodeOptions;
 use crate::model::runtime::{bind, blocking};
 use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
 use crate::node::revocation::record::{keep_logging_issued, keep_passing_on};
 use crate::{
-    Aliases, Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
+    Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
 };
 
 /// Enough that a handler which does block seldom shares one with another task.
@@ -42,22 +42,13 @@ pub struct NodeBuilder {
     pub(crate) clock: Clock,
     pub(crate) fabric: Fabric,
     pub(crate) key: Option<Keypair>,
-    may_begin_log: bool,
     /// What the operator says of a directory that may be a copy.
     pub(crate) recovery: Option<Recovery>,
-    pub(crate) serves: bool,
     /// Whether it lives for one command, which has taken its turn at the directory already.
     pub(crate) is_command: bool,
-    pub(crate) listen: Option<String>,
-    monitor: Option<String>,
+    pub(crate) options: NodeOptions,
     pub(crate) current_trace: Option<fn() -> Option<String>>,
-    peers: Aliases,
-    /// Each root as it was named, since its alias may be in `sealwire.toml`.
-    trust: Vec<(String, Pattern)>,
-    witnesses: Vec<String>,
     handlers: Vec<(Pattern, Handler)>,
-    handlers_at_once: usize,
-    handlers_per_task: Option<usize>,
     mistake: Option<String>,
     pub(crate) spool: Arc<Spool>,
     /// For a node with no directory, what stands in for `sealwire.toml`.
@@ -102,19 +93,11 @@ impl NodeBuilder {
             clock: Clock::system(),
             fabric: udp(),
             key: None,
-            may_begin_log: false,
             recovery: None,
-            serves: true,
             is_command: false,
-            listen: None,
-            monitor: None,
+            options: NodeOptions::default(),
             current_trace: None,
-            peers: Aliases::default(),
-            trust: Vec::new(),
-            witnesses: Vec::new(),
             handlers: Vec::new(),
-            handlers_at_once: HANDLERS_AT_ONCE,
-            handlers_per_task: None,
             mistake: None,
             file: Config::default(),
             queues: None,
@@ -129,18 +112,16 @@ impl NodeBuilder {
     }
 
     /// Accepts connections on UDP at `host:port`. Port 0 picks a free one, and `[::]` takes IPv4 too.
-    pub fn listen(self, address: impl ToString) -> Self {
-        self.set(|node| {
-            Ok(node.listen = Some(crate::model::peer::check_address(&address.to_string())?))
-        })
+    pub fn listen(mut self, address: impl ToString) -> Self {
+        self.options.listen = Some(address.to_string());
+        self
     }
 
     /// Answers HTTP on TCP at `host:port`: `/metrics` for Prometheus, `/healthz` and `/readyz`. It asks
     /// for no credentials, and shows only counts and the node's state.
-    pub fn monitor(self, address: impl ToString) -> Self {
-        self.set(|node| {
-            Ok(node.monitor = Some(crate::model::peer::check_address(&address.to_string())?))
-        })
+    pub fn monitor(mut self, address: impl ToString) -> Self {
+        self.options.monitor = Some(address.to_string());
+        self
     }
 
     /// Has each request carry the W3C `traceparent` that `current` gives where the request is made,
@@ -150,21 +131,23 @@ impl NodeBuilder {
     }
 
     /// Trusts `root` to grant what `pattern` covers.
-    pub fn trust(self, root: impl ToPeer, pattern: &str) -> Self {
-        self.set(|node| Ok(node.trust.push((root.to_text(), pattern.trim().parse()?))))
+    pub fn trust(mut self, root: impl ToPeer, pattern: &str) -> Self {
+        self.options.add_trust(root.to_text(), [pattern.into()]);
+        self
     }
 
     /// Has `peer` hold this node's latest head, so that a snapshot of its whole disk is noticed. After
     /// each start the node serves no request until all its witnesses have answered. A witness keeps
     /// the head through its own restarts only if it knows this node, as by a name in its settings.
     pub fn witness(mut self, peer: impl ToPeer) -> Self {
-        self.witnesses.push(peer.to_text());
+        self.options.witnesses.push(peer.to_text());
         self
     }
 
     /// Gives a peer a name for this run.
-    pub fn peer(self, name: &str, peer: impl ToPeer) -> Self {
-        self.set(|node| Ok(node.peers.insert(name, peer.to_peer(&node.peers)?)?))
+    pub fn peer(mut self, name: &str, peer: impl ToPeer) -> Self {
+        self.options.add_peer(name, &peer.to_text());
+        self
     }
 
     /// Serves a capability, or all under a pattern. `A` and `R` are serde types or
@@ -187,19 +170,22 @@ impl NodeBuilder {
         self.set(|node| {
             let pattern: Pattern = pattern.trim().parse()?;
             node.check_unhandled(&pattern)?;
-            Ok(node.handlers.push((pattern, handler)))
+            node.handlers.push((pattern, handler));
+            Ok(())
         })
     }
 
     /// How many handlers may run at once: 4,096 by default. Further requests wait, and none is refused.
-    pub fn handlers_at_once(self, limit: usize) -> Self {
-        Self { handlers_at_once: limit.max(1), ..self }
+    pub fn handlers_at_once(mut self, limit: usize) -> Self {
+        self.options.handlers_at_once = Some(limit);
+        self
     }
 
     /// How many of those one task may have. By default a stuck task leaves room for others: it gets
     /// half or 16, whichever is more, but never all, unless there are only one or two.
-    pub fn handlers_per_task(self, limit: usize) -> Self {
-        Self { handlers_per_task: Some(limit.max(1)), ..self }
+    pub fn handlers_per_task(mut self, limit: usize) -> Self {
+        self.options.handlers_per_task = Some(limit);
+        self
     }
 
     /// Uses a key from elsewhere, such as a secret store, and writes none. See
@@ -210,8 +196,9 @@ impl NodeBuilder {
 
     /// Lets a key whose log is not here begin a new one, as a worker on a throw-away disk must. What
     /// the former log had seen is unknown to it, so it refuses counted grants from before its birth.
-    pub fn new_log_if_missing(self) -> Self {
-        Self { may_begin_log: true, ..self }
+    pub fn new_log_if_missing(mut self) -> Self {
+        self.options.new_log_if_missing = true;
+        self
     }
 
     /// Keeps the log somewhere other than the node's directory.
@@ -222,30 +209,31 @@ impl NodeBuilder {
     /// Keeps the log in the PostgreSQL database at this URL. It needs the Cargo feature `postgres`.
     /// While another node with this identity is active there, [`start`](Self::start) stands by.
     pub fn postgres(self, url: impl AsRef<str>) -> Self {
-        self.set(|node| {
+        let options = NodeOptions { postgres: Some(url.as_ref().into()), ..self.options.clone() };
+        self.set_options(options)
+    }
+
+    /// The directory is told of the database at once, since it is what finds the log.
+    pub(crate) fn set_options(self, options: NodeOptions) -> Self {
+        Self { options, ..self }.set(|node| {
+            let Some(url) = &node.options.postgres else { return Ok(()) };
             let in_memory = || Error::Invalid("a node in memory has no log in PostgreSQL".into());
             let directory = node.directory.as_mut().ok_or_else(in_memory)?;
-            Ok(directory.given_postgres = Some(url.as_ref().parse()?))
+            directory.given_postgres = Some(url.parse()?);
+            Ok(())
         })
     }
 
     /// Only calls out. The node does not listen, reads no requests, and leaves those in its log to a
     /// later start that has the handlers.
-    pub fn without_serving(self) -> Self {
-        Self { serves: false, ..self }
+    pub fn without_serving(mut self) -> Self {
+        self.options.without_serving = true;
+        self
     }
 
     /// `file`, with what was set here.
-    pub(crate) fn overlay(&self, mut file: Config) -> Result<Config> {
-        for (name, peer) in self.peers.iter() {
-            file.peers.insert(name, peer.clone())?;
-        }
-        for (root, pattern) in &self.trust {
-            file.trust.push((file.peers.resolve(root)?.identity(), pattern.clone()));
-        }
-        file.witnesses.extend(self.witnesses.iter().cloned());
-        file.resolve_witnesses()?;
-        Ok(Config { listen: self.listen.clone().or(file.listen), ..file })
+    pub(crate) fn overlay(&self, file: Config) -> Result<Config> {
+        Ok(self.options.apply(file)?)
     }
 
     /// Checks the settings and takes the directory. It waits for a command that is using that.
@@ -266,7 +254,9 @@ impl NodeBuilder {
         }
         let lock = self.lock_directory().await?;
         let file = self.overlay(self.read_file()?)?;
-        let monitor = self.monitor.clone().or(file.monitor.filter(|_| self.serves));
+        // The file's address is for the node that serves.
+        let monitor =
+            file.monitor.filter(|_| self.options.serves() || self.options.monitor.is_some());
         Ok(Prepared { lock, handlers, meters: Arc::default(), monitor })
     }
 
@@ -289,7 +279,7 @@ impl NodeBuilder {
         // The settings may have changed while it stood by.
         let mut file = self.read_file()?;
         let written = file.clone();
-        if self.serves {
+        if self.options.serves() {
             LoggedTrust::of(&ledger).correct_and_warn(&mut file);
         }
         let config = self.overlay(file.clone())?;
@@ -301,7 +291,7 @@ impl NodeBuilder {
         let queue = Arc::new(Queue::default());
         self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
         let network = Network::new(&key, self.fabric.clone(), queue.clone());
-        let address = match config.listen.as_ref().filter(|_| self.serves) {
+        let address = match config.listen.as_ref().filter(|_| self.options.serves()) {
             Some(address) => Some(
                 bind(address, |address| network.listen(address))
                     .await
@@ -313,13 +303,13 @@ impl NodeBuilder {
         let (forwards, asked_to_forward) = unbounded_channel();
         let (dispatchers, jobs): (_, Vec<_>) =
             (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
-        let service = self.serves.then(|| Service {
+        let service = self.options.serves().then(|| Service {
             handlers: handlers
                 .iter()
                 .map(|(pattern, handler)| (pattern.clone(), handler.manner))
                 .collect(),
-            handlers_at_once: self.handlers_at_once,
-            handlers_per_task: self.handlers_per_task.unwrap_or(task_share(self.handlers_at_once)),
+            handlers_at_once: self.options.handlers_at_once(),
+            handlers_per_task: self.options.handlers_per_task(),
         });
         let (storage, clock) = (self.storage.clone(), self.clock.clone());
         let setup = Setup {
@@ -337,7 +327,7 @@ impl NodeBuilder {
             dispatchers,
         };
         let (starting, writer_queue) = (config.clone(), queue.clone());
-        let directory = self.directory.clone().filter(|_| self.serves);
+        let directory = self.directory.clone().filter(|_| self.options.serves());
         let writer = blocking(move || {
             let writer = Writer::start(setup, log, ledger, Some(&starting))?;
             let logged = LoggedTrust::of(writer.ledger());
@@ -348,7 +338,7 @@ impl NodeBuilder {
             Ok((thread.map_err(Error::io("start the writer's thread"))?, logged))
         });
         let (writer, logged) = writer.await.inspect_err(|_| network.close())?;
-        if self.serves {
+        if self.options.serves() {
             logged.correct(&mut file);
         }
 
@@ -384,7 +374,10 @@ impl NodeBuilder {
     }
 
     fn check(&self) -> Result<()> {
-        self.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Invalid(mistake)))
+        if let Some(mistake) = &self.mistake {
+            return Err(Error::Invalid(mistake.clone()));
+        }
+        Ok(self.options.check()?)
     }
 
     fn read_file(&self) -> Result<Config> {

@@ -119,7 +119,7 @@ impl Node {
         old: Vec<(Identity, Pattern)>,
         removed: Vec<(Identity, Pattern)>,
     ) -> Result<()> {
-        let serves = self.core.builder.serves;
+        let serves = self.core.builder.options.serves();
         let mut config = self.core.builder.overlay(file.clone())?;
         *self.issuer().aliases().write() = config.peers.clone();
         let configured = self.queue().ask(move |writer| {

@@ -67,7 +67,7 @@ impl Command for Roots {
     type Item = Vec<(Identity, Pattern)>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let roots = match host.running().filter(|node| node.core.builder.serves) {
+        let roots = match host.running().filter(|node| node.core.builder.options.serves()) {
             Some(node) => node.roots().await?,
             None => {
                 let logged = logged_trust(host).await?;

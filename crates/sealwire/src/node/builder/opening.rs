@@ -50,7 +50,7 @@ impl NodeBuilder {
         loop {
             let builder = self.clone();
             match blocking(move || builder.try_open_log(own)).await {
-                Err(Error::Log(LogError::ActiveElsewhere)) if self.serves => {}
+                Err(Error::Log(LogError::ActiveElsewhere)) if self.options.serves() => {}
                 Err(Error::Log(error)) if has_stood_by && error.is_passing() => {}
                 opened => return opened.map(|(log, ledger)| (key, log, ledger)),
             }
@@ -78,7 +78,7 @@ impl NodeBuilder {
     }
 
     fn try_open_log(&self, own: Identity) -> Result<(Log, Ledger)> {
-        if !self.may_begin_log && !Log::exists(&self.storage) {
+        if !self.options.new_log_if_missing && !Log::exists(&self.storage) {
             return Err(Error::Invalid(format!(
                 "{own} has no log here, so it could not tell a replay from a new message. Restore the log, or begin a \
                  new one on purpose with `--new-log` or `new_log_if_missing()`"
