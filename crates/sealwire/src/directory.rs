@@ -6,6 +6,7 @@ mod git;
 pub(crate) mod kept;
 mod location;
 pub(crate) mod lock;
+pub(crate) mod socket;
 pub(crate) mod stamp;
 
 use std::fs::{self, File};

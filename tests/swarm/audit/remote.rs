@@ -1,4 +1,5 @@
 use sealwire::audit::{self, Evidence, Remote, Source, Subject};
+use sealwire::internal::control;
 use sealwire::log::internal::ReaderExt;
 use sealwire::log::{EnvelopeKind, ExportHeader, Filter, Row};
 use sealwire::testing::Swarm;
@@ -233,4 +234,42 @@ async fn followers_do_not_feed_on_their_own_traffic() -> Outcome {
     assert!(followed.await?.iter().map(|row| row.kind).eq([Some(EnvelopeKind::Request); 3]));
     assert!(collected.await?.end > size);
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_directory_its_socket_and_a_remote_auditor_give_the_same_rows() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let chain = Chain::in_directories(scratch.path()).await?;
+    chain.tools.trust(&chain.alice, "sealwire.audit.*").await?;
+    chain.export("report", "first").await?;
+    chain.export("other", "second").await?;
+    let task = Some(TaskId::uuid_of("report"));
+    let filter = Filter { task, kind: Some(EnvelopeKind::Request), ..Filter::default() };
+    let expected: Vec<_> =
+        chain.tools.query(filter.clone()).await?.iter().map(|row| row.position).collect();
+    assert_eq!(expected.len(), 1);
+
+    let directory = sealwire::Directory::new(scratch.path().join("tools"));
+    let page = control::ask(&directory, control::Query::new(filter.clone())).await?;
+    let rows = page.rows.lines().map(serde_json::from_str).collect::<Result<Vec<Row>, _>>()?;
+    assert_eq!(rows.iter().map(|row| row.position).collect::<Vec<_>>(), expected);
+
+    let local = audit::Local::in_directory(&directory)?.shared();
+    let remote = Remote::new(&chain.alice, &chain.tools, None)?.shared();
+    for source in [local, remote] {
+        let filter = filter.clone();
+        let read = move || source.rows(&filter)?.collect::<sealwire::Result<Vec<_>>>();
+        let rows = tokio::task::spawn_blocking(read).await??;
+        assert_eq!(rows.iter().map(|row| row.position).collect::<Vec<_>>(), expected);
+    }
+    Ok(chain.shutdown().await?)
+}
+
+#[tokio::test]
+async fn a_handler_cannot_replace_a_built_in_one() {
+    for name in ["sealwire.audit.query", sealwire::COMPARE_AND_SET] {
+        let node = Swarm::new().node().handle(name, |_: sealwire::Request<()>| async { Ok(()) });
+        let error = node.start().await.unwrap_err();
+        assert_eq!(error.to_string(), format!("{name} has two handlers"));
+    }
 }

@@ -79,9 +79,12 @@ impl Sources {
                 Path::new(text).exists() && !(grant.is_some() && known.resolve(text).is_ok());
             let source = match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
                 true => indexed(Local::open_with(text, database.as_ref())?),
-                false => {
-                    Remote::from_directory(&setting.directory()?, text, grant.as_ref())?.shared()
-                }
+                false => sealwire::internal::control::remote_log(
+                    &setting.directory()?,
+                    text,
+                    grant.as_ref(),
+                )?
+                .shared(),
             };
             opened.name(Path::new(text), source.owner());
             opened.sources.push(source);

@@ -6,8 +6,8 @@
 //! A new command implements [`Command`] and is named in `control/server.rs`.
 
 mod audit;
+mod auditor;
 mod call;
-mod frame;
 mod host;
 mod log;
 mod revoke;
@@ -17,23 +17,24 @@ mod status;
 
 use std::time::{Duration, Instant};
 
-use sealwire_os::local_socket;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-pub use audit::{Archive, Count, Erase, Follow, FollowNews, Prove, ShowHead, Sign};
-pub(crate) use audit::{RelatedTasks, ShowTask};
+pub use crate::audit::requests::{Count, Follow, Prove, Query, ShowHead};
+pub use crate::node::revocation::target::RevokeTarget;
+pub use audit::{FollowNews, Page, Sign};
+pub use auditor::remote_log;
 pub use call::{Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
 pub use host::Host;
-pub use log::{MoveLog, Page, Query, Recover, Rerun};
-pub use revoke::{Revocations, Revoke, RevokeTarget};
+pub use log::{Archive, Erase, MoveLog, Recover, Rerun};
+pub use revoke::{Revocations, Revoke};
 pub(super) use server::Server;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
 pub use status::{Seen, ShowStatus};
 
-use crate::{Directory, Error, ErrorKind, Failure, Result};
-use frame::{Answer, Declined, Greeting};
+use crate::directory::socket::{Client, frame};
+use crate::{Directory, Error, Failure, Result};
 
 /// How soon a waiting command looks again, at first and at most.
 const RETRY_FIRST: Duration = Duration::from_millis(1);
@@ -82,7 +83,11 @@ fn channel<T>() -> (Output<T>, mpsc::Receiver<T>) {
 /// Runs a command that yields one item.
 pub async fn ask<C: Command>(directory: &Directory, command: C) -> Result<C::Item, Failure> {
     let mut last = None;
-    run(directory, command, |item| Ok::<_, Failure>(last = Some(item))).await?;
+    let keep = |item| {
+        last = Some(item);
+        Ok::<_, Failure>(())
+    };
+    run(directory, command, keep).await?;
     last.ok_or_else(|| Error::Stopped.into())
 }
 
@@ -92,15 +97,17 @@ pub async fn run<C: Command, E: From<Failure>>(
     command: C,
     each: impl FnMut(C::Item) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (start, mut has_said) = (Instant::now(), false);
+    let start = Instant::now();
+    let mut has_warned = false;
     loop {
-        if let Some(stream) = greet(directory, C::NAME).await? {
-            return run_there(stream, command, each).await;
+        if let Some(client) = Client::connect(directory, C::NAME).await? {
+            return client.run(command, each).await;
         }
         if let Some(host) = Host::try_take(directory).map_err(Failure::from)? {
             return run_here(host, command, each).await;
         }
-        if start.elapsed() > QUIET_WAIT && !std::mem::replace(&mut has_said, true) {
+        if start.elapsed() > QUIET_WAIT && !has_warned {
+            has_warned = true;
             tracing::warn!(
                 "waiting for another process to finish with {}",
                 directory.path().display()
@@ -108,62 +115,6 @@ pub async fn run<C: Command, E: From<Failure>>(
         }
         tokio::time::sleep((start.elapsed() / 8).clamp(RETRY_FIRST, RETRY_LONGEST)).await;
     }
-}
-
-/// Asks the node that runs in `directory`, blocking, and opens nothing there. `None` if no node gave
-/// an answer.
-pub(crate) fn ask_running<C: Command>(directory: &Directory, command: C) -> Option<C::Item> {
-    let ask = async {
-        let greeted = tokio::time::timeout(QUIET_WAIT, greet(directory, C::NAME));
-        let (stream, mut last) = (greeted.await.ok()?.ok()??, None);
-        run_there(stream, command, |item| Ok::<_, Failure>(last = Some(item))).await.ok()?;
-        last
-    };
-    // The caller's thread may be a runtime's, and could then not start another.
-    let run =
-        || tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(ask);
-    std::thread::scope(|scope| scope.spawn(run).join().ok()?)
-}
-
-/// A connection whose other end will run the command. Until it says so, nothing has been done.
-async fn greet(directory: &Directory, name: &str) -> Result<Option<local_socket::Stream>, Failure> {
-    let greeting = Greeting {
-        command: name.into(),
-        identity: directory.given_key.as_ref().map(|key| key.identity()),
-    };
-    let greet = async {
-        let mut stream = server::connect(directory).await?;
-        frame::write(&mut stream, &greeting).await?;
-        let accepted: Result<bool, Declined> = frame::read(&mut stream).await?;
-        let accepted = accepted.map_err(Failure::from);
-        std::io::Result::Ok(accepted.map(|is_accepted| is_accepted.then_some(stream)))
-    };
-    greet.await.unwrap_or(Ok(None))
-}
-
-async fn run_there<C: Command, E: From<Failure>>(
-    mut stream: local_socket::Stream,
-    command: C,
-    mut each: impl FnMut(C::Item) -> Result<(), E>,
-) -> Result<(), E> {
-    frame::write(&mut stream, &command).await.map_err(cut_off)?;
-    loop {
-        match frame::read(&mut stream).await.map_err(cut_off)? {
-            Answer::Item(item) => each(item)?,
-            Answer::End(result) => return Ok(result?),
-        }
-    }
-}
-
-fn cut_off(cause: std::io::Error) -> Failure {
-    let message = match cause.kind() {
-        std::io::ErrorKind::Other => format!(
-            "outcome unknown: the node's answer cannot be read ({cause}); if it runs another release \
-             than this command, restart it"
-        ),
-        _ => format!("outcome unknown: the node stopped while it ran the command ({cause})"),
-    };
-    Failure::new(ErrorKind::Unknown, message)
 }
 
 async fn run_here<C: Command, E: From<Failure>>(

@@ -19,7 +19,7 @@ use crate::model::runtime::bind;
 use crate::{Error, Node, Result, State};
 
 /// A writer that takes longer to answer is stalled.
-const WRITER_PATIENCE: Duration = Duration::from_secs(3);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each connection gets one answer, within this time.
 const CONNECTION_TERM: Duration = Duration::from_secs(10);
 /// So that its clients cannot use up the descriptors that the log needs.
@@ -122,7 +122,7 @@ impl Watched {
         &'a self,
         ask: impl FnOnce(&'a Node) -> F,
     ) -> Result<T, State> {
-        match timeout(WRITER_PATIENCE, ask(self.node.get().ok_or(State::Starting)?)).await {
+        match timeout(WRITER_TIMEOUT, ask(self.node.get().ok_or(State::Starting)?)).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(Error::Log(sealwire_log::LogError::ActiveElsewhere))) => Err(State::Starting),
             Ok(Err(Error::Log(_))) => Err(State::LogFailed),

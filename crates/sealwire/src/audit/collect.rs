@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::remote::{FOLLOW_TERM, REACH_PATIENCE, SILENCE_MAX, audit_task};
+use super::remote::{FOLLOW_TERM, REACH_TIMEOUT, SILENCE_MAX, audit_task};
 use super::serving::EXPORT;
 use crate::model::runtime::blocking;
 use crate::{Error, Node, Payload, Peer, Replies, Result, ToPeer, hours, seconds};
@@ -150,7 +150,7 @@ impl Collector {
 
     /// An export of the next entries that `aim` lacks, or `None` if it waited for some in vain.
     async fn fetch(&self, peer: &Peer, aim: Aim, waits: bool) -> Result<Option<File>> {
-        self.node.connect(peer, REACH_PATIENCE).await?;
+        self.node.connect(peer, REACH_TIMEOUT).await?;
         let task = audit_task(&self.node, self.grant.as_ref())?;
         let args =
             json!({ "from": aim.entries, "wait": waits, "log": aim.id, "limit": STRETCH_ENTRIES });
@@ -181,7 +181,7 @@ impl Collector {
                 Err(_) if heard.elapsed() > SILENCE_MAX => {
                     return Err(Error::Invalid("the node stopped answering".into()));
                 }
-                Err(_) => self.node.connect(peer, REACH_PATIENCE).await?,
+                Err(_) => self.node.connect(peer, REACH_TIMEOUT).await?,
             }
         }
         file.flush().await.map_err(failed())?;

@@ -1,6 +1,6 @@
 //! Another node's log, read over the network under a grant.
 
-mod caller;
+pub(crate) mod caller;
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -22,24 +22,24 @@ use super::serving::{EXPORT, FOLLOW, HEAD, Page, QUERY, RELATED, TASK};
 use super::source::limited;
 use super::{Excerpt, Rows, Source, Subject, Whole};
 use crate::node::call::decode;
-use crate::{Directory, Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
+use crate::{Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
 use crate::{ErrorKind, Failure};
 use caller::Caller;
 
 /// How long a node may take over a short answer.
-const PATIENCE: Duration = seconds(30);
+const ANSWER_TIMEOUT: Duration = seconds(30);
 /// A follower asks anew this often, in case its node has lost an answer.
 pub(super) const FOLLOW_TERM: Duration = minutes(5);
 /// How long a node may take to be reached.
-pub(super) const REACH_PATIENCE: Duration = seconds(10);
+pub(crate) const REACH_TIMEOUT: Duration = seconds(10);
 /// How long it may be silent within an answer. Answers that a crash loses are never sent again.
-pub(super) const SILENCE_MAX: Duration = minutes(10);
+pub(crate) const SILENCE_MAX: Duration = minutes(10);
 const EXCERPT_BYTES_MAX: usize = 1 << 30;
 
 /// Each read is a request, which both logs record. What is read stays in the auditor's own log.
 #[derive(Clone)]
 pub struct Remote {
-    caller: Caller,
+    caller: Arc<dyn Caller>,
     peer: Peer,
     name: String,
     /// Set once the node has answered.
@@ -52,24 +52,10 @@ impl Remote {
     /// `sealwire.audit.*`. Call it within a runtime.
     pub fn new(node: &Node, peer: impl ToPeer, grant: Option<&Grant>) -> Result<Self> {
         let task = audit_task(node, grant)?;
-        Ok(Self::by(Caller::Task(task), node.resolve(peer)?, &node.aliases()))
+        Ok(Self::by(Arc::new(task), node.resolve(peer)?, &node.aliases()))
     }
 
-    /// Like [`new`](Self::new), from the node of a directory, whether or not that is running.
-    #[doc(hidden)]
-    pub fn from_directory(
-        directory: &Directory,
-        peer: impl ToPeer,
-        grant: Option<&Grant>,
-    ) -> Result<Self> {
-        let (names, caller) = (
-            directory.config()?.peers,
-            Caller::Directory(directory.clone().into(), grant.cloned()),
-        );
-        Ok(Self::by(caller, peer.to_peer(&names)?, &names))
-    }
-
-    fn by(caller: Caller, peer: Peer, names: &crate::Aliases) -> Self {
+    pub(crate) fn by(caller: Arc<dyn Caller>, peer: Peer, names: &crate::Aliases) -> Self {
         let name = names.name(&peer.identity());
         Self { caller, peer, name, reached: Arc::default(), runtime: Handle::current() }
     }
@@ -114,7 +100,7 @@ impl Remote {
 
     fn call<R: FromPayload>(&self, capability: &str, args: &Value) -> Result<R> {
         let answers =
-            self.stream(capability, args, PATIENCE)?.take(2).collect::<Result<Vec<_>>>()?;
+            self.stream(capability, args, ANSWER_TIMEOUT)?.take(2).collect::<Result<Vec<_>>>()?;
         answers.into_iter().next().ok_or_else(|| self.nonsense())
     }
 
@@ -125,7 +111,7 @@ impl Remote {
         term: Duration,
     ) -> Result<impl Iterator<Item = Result<R>> + Send + use<R>> {
         if self.reached.get().is_none() {
-            self.runtime.block_on(self.caller.reach(&self.peer))?;
+            self.caller.reach(&self.runtime, &self.peer)?;
             self.reached.get_or_init(|| ());
         }
         let args = Payload::value(args)?;

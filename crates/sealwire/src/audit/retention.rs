@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use sealwire_log::internal::ReaderExt;
-use sealwire_log::{Erasure, Reader};
+use sealwire_log::{Erasure, Log, Reader};
 use sealwire_proto::Time;
 
 use super::upkeep::saved_approval_requests;
+use crate::model::clock::Clock;
 use crate::model::runtime::blocking;
 use crate::{Directory, Node, Result, hours, minutes, seconds};
 
@@ -31,8 +32,16 @@ pub(crate) async fn start_retention(node: &Node) {
     });
 }
 
+/// Whether a stopped node should be started to erase. A backup is left as it is, since starting would
+/// recover it.
+pub(crate) fn is_erasure_due(log: &Log, directory: &Directory) -> Result<bool> {
+    let Some(age) = directory.config()?.retention else { return Ok(false) };
+    let due = next_erasure(&log.reader(), Some(directory), age)?;
+    Ok(!log.is_backup() && due.is_some_and(|due| due <= Clock::system().now()))
+}
+
 /// When the next erasure is due, or `None` if nothing is kept. It reads little of the log.
-pub(crate) fn next_erasure(
+fn next_erasure(
     reader: &Reader,
     directory: Option<&Directory>,
     age: Duration,

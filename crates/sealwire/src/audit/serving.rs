@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sealwire_log::internal::ReaderExt;
-use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Follower, LogError, Reader, Row};
+use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Reader, Row};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::internal::GrantExt;
@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 
+use super::Subject;
+use super::requests::{Follow, LogRequest, Matches, Query, RelatedTasks, ShowTask, Snapshot};
 use super::source::FOLLOW_INTERVAL;
-use super::{Subject, excerpt};
 use crate::model::runtime::blocking;
 use crate::{Context, Error, Handler, HandlerError, Request, Result, ToPayload, minutes};
 
@@ -34,7 +35,7 @@ const CHUNK_BYTES: usize = 192 << 10;
 const CHUNK_ROWS: usize = 256;
 
 /// An auditor that has gone holds a thread for this long.
-const AUDITOR_PATIENCE: Duration = minutes(2);
+const AUDITOR_TIMEOUT: Duration = minutes(2);
 
 type Answer<T = ()> = Result<T, HandlerError>;
 
@@ -84,6 +85,7 @@ pub fn handlers() -> [(&'static str, Handler); 8] {
     ]
 }
 
+/// Not the head that the log keeps, which stays behind once the log is known to be rolled back.
 async fn head(request: Request<Option<Nothing>>) -> Answer<Payload> {
     Ok(Payload::bytes(request.node().head().await?.encode()))
 }
@@ -136,28 +138,35 @@ fn filter(context: &Context, mut args: Map<String, Value>) -> Answer<Filter> {
 
 async fn query(request: Request<Option<Map<String, Value>>>) -> Answer {
     let filter = filter(&request.context, request.args.unwrap_or_default())?;
-    let reader = request.context.node().reader().await?;
+    let Matches { rows, .. } = Query::new(filter).ask(request.context.node()).await?;
     let emitter = Emitter::new(&request.context);
-    Ok(blocking(move || emitter.rows(reader.query(&filter), None)).await?)
+    Ok(blocking(move || emitter.rows(rows, None)).await?)
 }
 
 async fn follow(request: Request<Option<Map<String, Value>>>) -> Answer {
     let mut args = request.args.unwrap_or_default();
     let from = args.remove("from").map(serde_json::from_value).transpose();
     let from = from.map_err(|error| format!("the argument \"from\" does not fit: {error}"))?;
-    let mut follower = Follower::new(filter(&request.context, args)?, from.unwrap_or(0));
+    let mut from = from.unwrap_or(0);
+    let filter = filter(&request.context, args)?;
     let reader = request.context.node().reader().await?;
     loop {
-        let (rows, emitter) = (follower.poll(&reader), Emitter::new(&request.context));
-        // Showing an answer would take another answer, without end.
-        let is_answer = |row: &Row| {
-            row.kind == Some(EnvelopeKind::Reply) && row.capability.iter().any(|it| it.reads_log())
-        };
-        let (rows, from) =
-            (rows.filter(move |row| !row.as_ref().is_ok_and(is_answer)), follower.next);
-        blocking(move || emitter.rows(rows, Some(from))).await?;
-        grow(&reader, follower.next).await;
+        let follow = Follow { filter: filter.clone(), from: Some(from) };
+        let log = Snapshot::new(reader.clone());
+        let emitter = Emitter::new(&request.context);
+        from = blocking(move || {
+            let Matches { rows, end } = follow.answer(&log)?;
+            // Showing an answer would take another answer, without end.
+            emitter.rows(rows.filter(|row| !row.as_ref().is_ok_and(is_answer)), Some(end))?;
+            Ok(end)
+        })
+        .await?;
+        grow(&reader, from).await;
     }
+}
+
+fn is_answer(row: &Row) -> bool {
+    row.kind == Some(EnvelopeKind::Reply) && row.capability.iter().any(|it| it.reads_log())
 }
 
 async fn grow(reader: &Reader, size: u64) {
@@ -175,11 +184,10 @@ fn subject(name: &str, originator: Option<Identity>) -> Answer<Subject> {
 async fn task(request: Request<OfTask>, with_payloads: bool) -> Answer {
     let task = subject(&request.args.task, request.args.originator)?;
     check_originator_is_limited(&request.context, &task)?;
-    let size = request.node().head().await?.size;
-    let reader = request.node().reader().await?;
+    let log = Snapshot::of_node(request.node(), ShowTask::NEEDS_HEAD).await?;
     let mut out = Emitter::new(&request.context);
     let sent = blocking(move || {
-        let excerpt = excerpt::of_task(&reader, &task, with_payloads, size)?;
+        let excerpt = ShowTask { task, with_payloads }.answer(&log)?;
         out.write_all(&excerpt.encode()).map_err(|_| Error::Cancelled)
     });
     match sent.await {
@@ -197,14 +205,14 @@ struct Related {
 }
 
 async fn related(request: Request<Related>) -> Answer<Vec<uuid::Uuid>> {
-    let (reader, task) = (request.node().reader().await?, request.args.to.into());
-    Ok(blocking(move || excerpt::related_tasks(&reader, &task)).await?)
+    Ok(RelatedTasks(request.args.to.into()).ask(request.node()).await?)
 }
 
 async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer {
-    let (Stretch { from, wait, log, limit }, context) =
-        (request.args.unwrap_or_default(), request.context);
-    let (node, reader) = (context.node(), context.node().reader().await?);
+    let Stretch { from, wait, log, limit } = request.args.unwrap_or_default();
+    let context = request.context;
+    let node = context.node();
+    let reader = node.reader().await?;
     let now = node.head().await?;
     if wait && from <= now.size && log.is_none_or(|log| log == now.log) {
         await_news(&reader, from).await?;
@@ -264,17 +272,13 @@ impl Emitter {
     }
 
     fn emit(&self, part: &impl ToPayload) -> Result<()> {
-        let emitted = async { tokio::time::timeout(AUDITOR_PATIENCE, self.0.emit(part)).await };
+        let emitted = async { tokio::time::timeout(AUDITOR_TIMEOUT, self.0.emit(part)).await };
         self.1
             .block_on(emitted)
             .map_err(|_| Error::Invalid("the auditor stopped reading".into()))?
     }
 
-    fn rows(
-        &self,
-        rows: impl Iterator<Item = Result<Row, LogError>>,
-        from: Option<u64>,
-    ) -> Result<()> {
+    fn rows(&self, rows: impl Iterator<Item = Result<Row>>, from: Option<u64>) -> Result<()> {
         let mut rows = rows.peekable();
         while rows.peek().is_some() {
             let page = rows.by_ref().take(CHUNK_ROWS).collect::<Result<_, _>>()?;

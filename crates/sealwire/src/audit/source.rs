@@ -4,21 +4,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealwire_log::{ExportHeader, Filter, Follower, LogError, Reader, Row, Storage, View};
+use sealwire_log::{ExportHeader, Filter, LogError, Reader, Row, Storage, View};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::{Identity, Position, Time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
-use super::excerpt::{self, Excerpt, Subject};
+use super::excerpt::{Excerpt, Subject};
+use super::requests::{
+    Follow, LogRequest, Matches, Prove, Query, RelatedTasks, ShowTask, Snapshot,
+};
 use super::{Evidence, Finding};
-use crate::admin::control::{self, RelatedTasks, ShowTask};
+use crate::directory::socket;
 use crate::{Directory, Error, Node, PostgresUrl, Result};
 
 /// How often a follower looks for new entries.
 pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// A running node keeps a head over each entry well within this time.
-const HEAD_PATIENCE: Duration = Duration::from_millis(600);
+const HEAD_TIMEOUT: Duration = Duration::from_millis(600);
 
 /// Oldest first. Taking the next one blocks.
 pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
@@ -123,7 +129,8 @@ impl Local {
     /// Like [`open`](Self::open). The log of a directory that holds none is looked for in `database`.
     #[doc(hidden)]
     pub fn open_with(path: impl AsRef<Path>, database: Option<&PostgresUrl>) -> Result<Self> {
-        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
+        let path = path.as_ref();
+        let name = path.display().to_string();
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
             let taken = Some(ExportHeader::read(path)?.taken);
             return Ok(Self { taken, ..Self::new(name, Storage::export(path.to_owned())) });
@@ -137,7 +144,10 @@ impl Local {
             return Ok(Self::new(name, Storage::directory(path)));
         }
         let url = database.cloned().or(directory.postgres()?.map(PostgresUrl::foreign));
-        Self::in_directory(&url.into_iter().fold(directory, Directory::with_postgres))
+        match url {
+            Some(url) => Self::in_directory(&directory.with_postgres(url)),
+            None => Self::in_directory(&directory),
+        }
     }
 
     /// The log of one's own directory, wherever its settings put it.
@@ -213,28 +223,39 @@ impl Local {
     /// The proof that the envelope or entry at `position` is in this log. That of a sent envelope
     /// includes its receipt.
     pub fn prove(&self, position: Position, with_payload: bool) -> Result<Evidence> {
-        let (reader, _) = self.signed_reader()?;
-        Evidence::prove(&reader, position, with_payload)
+        self.ask(Prove { position, with_payload })
     }
 
-    fn ask_node<C: control::Command>(&self, command: C) -> Option<C::Item> {
-        control::ask_running(self.directory.as_ref()?, command)
+    fn ask<R: LogRequest>(&self, request: R) -> Result<R::Answer> {
+        let log = match &self.index {
+            Index::Node(node, runtime) => {
+                runtime.block_on(Snapshot::of_node(node, R::NEEDS_HEAD))?
+            }
+            Index::Scratch(_) if R::NEEDS_HEAD => self.await_head()?,
+            Index::Scratch(_) => Snapshot::new(self.reader()?),
+        };
+        request.answer(&log)
     }
 
-    /// The size now, and a reader whose head covers it unless its node crashed before signing that.
-    fn signed_reader(&self) -> Result<(Reader, u64)> {
-        if let Index::Node(node, runtime) = &self.index {
-            let size = runtime.block_on(node.head())?.size;
-            return Ok((self.reader()?, size));
-        }
-        let (mut reader, start) = (self.reader()?, Instant::now());
-        let (size, patience) =
-            (reader.size(), self.taken.map_or(HEAD_PATIENCE, |_| Duration::ZERO));
-        while reader.head().is_some_and(|head| head.size < size) && start.elapsed() < patience {
+    /// The answer on the control socket, if a node runs in the directory.
+    fn ask_socket<R: LogRequest + Serialize + Sync, T: DeserializeOwned + Send>(
+        &self,
+        request: &R,
+    ) -> Option<T> {
+        socket::ask_running(self.directory.as_ref()?, R::NAME, request)
+    }
+
+    /// The log as it is now, under a head unless its node crashed before signing that.
+    fn await_head(&self) -> Result<Snapshot> {
+        let mut log = Snapshot::new(self.reader()?);
+        // A copy gets no later head.
+        let timeout = if self.taken.is_some() { Duration::ZERO } else { HEAD_TIMEOUT };
+        let start = Instant::now();
+        while log.reader.head().is_some() && !log.is_signed() && start.elapsed() < timeout {
             std::thread::sleep(FOLLOW_INTERVAL / 2);
-            reader = self.reader()?;
+            log.reader = self.reader()?;
         }
-        Ok((reader, size))
+        Ok(log)
     }
 }
 
@@ -252,17 +273,23 @@ impl Source for Local {
     }
 
     fn rows(&self, filter: &Filter) -> Result<Rows> {
-        Ok(Box::new(self.reader()?.query(filter).map(|row| Ok(row?))))
+        Ok(self.ask(Query::new(filter.clone()))?.rows)
     }
 
     fn follow(&self, filter: &Filter) -> Result<Rows> {
-        let (source, mut follower) = (self.clone(), Follower::new(filter.clone(), 0));
+        let source = self.clone();
+        let conditions = filter.clone();
+        let mut from = 0;
         let mut pause = Duration::ZERO;
         let polls = std::iter::repeat_with(move || -> Rows {
-            std::thread::sleep(std::mem::replace(&mut pause, FOLLOW_INTERVAL));
-            match source.reader() {
-                Ok(reader) => Box::new(follower.poll(&reader).map(|row| Ok(row?))),
-                Err(error) => Box::new([Err(error)].into_iter()),
+            std::thread::sleep(pause);
+            pause = FOLLOW_INTERVAL;
+            match source.ask(Follow { filter: conditions.clone(), from: Some(from) }) {
+                Ok(Matches { rows, end }) => {
+                    from = end;
+                    rows
+                }
+                Err(error) => Box::new(std::iter::once(Err(error))),
             }
         });
         Ok(limited(polls.flatten(), filter))
@@ -274,21 +301,21 @@ impl Source for Local {
         {
             return Ok(Excerpt::empty(head));
         }
-        let answer = self.ask_node(ShowTask { task: *task, with_payloads });
+        let request = ShowTask { task: *task, with_payloads };
+        let answer: Option<ByteBuf> = self.ask_socket(&request);
         let answer = answer.and_then(|bytes| Excerpt::decode(&bytes.into_vec().into()).ok());
         if let Some(excerpt) = answer.filter(|it| Some(it.proofs.head.owner) == self.owner()) {
             return Ok(excerpt);
         }
-        let (reader, size) = self.signed_reader()?;
-        excerpt::of_task(&reader, task, with_payloads, size)
+        self.ask(request)
     }
 
     fn related_tasks(&self, task: &Subject) -> Result<Vec<Uuid>> {
         if !self.may_have(task)? {
             return Ok(Vec::new());
         }
-        let answer = self.ask_node(RelatedTasks(*task));
-        answer.map_or_else(|| excerpt::related_tasks(&self.reader()?, task), Ok)
+        let request = RelatedTasks(*task);
+        self.ask_socket(&request).map_or_else(|| self.ask(request), Ok)
     }
 
     fn whole(&self, _with_payloads: bool) -> Result<Whole> {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use sealwire_log::{Log, LogError};
 use sealwire_os::files::{self, create_private_directory, private_options, sync_directory};
 use sealwire_proto::ledger::Ledger;
-use sealwire_proto::{Digest, Head};
+use sealwire_proto::{Digest, Head, LogId};
 
 use super::Directory;
 use crate::{Error, Result};
@@ -41,6 +41,26 @@ impl Directory {
     /// `None` for a log in PostgreSQL, which is not copied with its directory.
     pub(crate) fn stamp_if_in_files(&self) -> Result<Option<Stamp>> {
         Ok(self.postgres()?.is_none().then(|| self.stamp()))
+    }
+
+    /// Makes a copy the original, unless anything shows that it is behind. Returns the log's id.
+    pub(crate) fn accept_move(
+        &self,
+        stamp: Option<Stamp>,
+        log: &Log,
+        ledger: &Ledger,
+    ) -> Result<LogId> {
+        let provenance = stamp.map(|stamp| stamp.inspect(log, ledger)).transpose()?;
+        if log.is_backup()
+            || ledger.rolled_back().is_some()
+            || provenance == Some(Provenance::Behind)
+        {
+            return Err(self.stamp().behind());
+        }
+        if provenance == Some(Provenance::Copied) {
+            self.stamp().renew(log)?;
+        }
+        Ok(ledger.log())
     }
 }
 

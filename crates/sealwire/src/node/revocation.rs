@@ -2,6 +2,7 @@
 
 pub(crate) mod record;
 
+pub(crate) mod target;
 mod tasks;
 
 use std::future::IntoFuture;

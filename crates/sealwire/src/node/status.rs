@@ -1,6 +1,13 @@
-//! How a running node is doing.
+//! How a node is doing.
 
+use sealwire_log::Reader;
+use sealwire_log::internal::ReaderExt;
+
+use crate::model::status::clock_reading;
 use crate::{Node, Result, Status};
+
+/// How far back a stopped node's receipts are looked for.
+const RECENT_ENTRIES: u64 = 256;
 
 impl Node {
     /// Its state, head, backlog and peers. It fails with the cause while the node's log has failed.
@@ -14,5 +21,18 @@ impl Node {
             peer.round_trip_seconds = Some(connection.round_trip.as_secs_f64());
         }
         Ok(status)
+    }
+}
+
+impl Status {
+    /// Fills in a stopped node's clock differences from the last receipts in its log. It blocks.
+    pub(crate) fn read_clocks(&mut self, reader: &Reader) -> Result<()> {
+        for entry in reader.scan(reader.size().saturating_sub(RECENT_ENTRIES)) {
+            let (_, entry) = entry?;
+            if let Some((peer, ahead)) = clock_reading(&entry) {
+                self.peer(peer).clock_ahead_seconds = Some(ahead);
+            }
+        }
+        Ok(())
     }
 }

@@ -1,44 +1,62 @@
-//! Commands that count, follow, prove, erase and archive.
+//! The log requests as commands. Only the form of their answers on the socket is here.
 
-use std::path::PathBuf;
-
-use sealwire_log::internal::ReaderExt;
-use sealwire_log::{Erasure, Filter, Follower, LogError, Reader};
+use sealwire_log::{Filter, Row};
 use sealwire_proto::cbor::Wire;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use uuid::Uuid;
 
 use super::{Command, Host, Output};
-use crate::audit::{self, Archived, Erased, Evidence, Group, Local, Source, Subject};
+use crate::audit::requests::{
+    Count, Follow, LogRequest, Matches, Prove, Query, RelatedTasks, ShowHead, ShowTask,
+};
 use crate::model::runtime::blocking;
-use crate::{Digest, Error, Position, Result, Time};
+use crate::{Digest, Result};
 
-/// Yields how many envelopes meet a filter, for each combination of values.
+/// Large enough that opening the log again for each page costs little beside it.
+const PAGE_BYTES: usize = 8 << 20;
+const FOLLOW_ROWS: usize = 1024;
+
+/// Some of a query's rows. The log is free between pages, so a reader that is slow, or that runs a
+/// command for each row, holds nobody up.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Count(pub Filter, pub Vec<Group>);
+pub struct Page {
+    /// Each [`Row`] as a line of JSON. Reading one back checks its identities again, which costs far
+    /// more than the query.
+    pub rows: String,
+    /// Asks for the rest.
+    pub next: Option<Query>,
+}
 
-impl Command for Count {
-    const NAME: &str = "count";
-    const IS_SLOW: bool = true;
-    type Item = (Vec<Option<String>>, u64);
-
-    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let reader = host.reader().await?;
-        blocking(move || {
-            let counts = audit::count(reader.query(&self.0).map(|row| Ok(row?)), &self.1)?;
-            counts.into_iter().try_for_each(|count| output.blocking_send(count))
-        })
-        .await
+impl Page {
+    fn first(matches: Matches, filter: Filter) -> Result<Self> {
+        let mut rows = String::new();
+        for (count, row) in (1..).zip(matches.rows) {
+            let row = row?;
+            rows += &json_line(&row);
+            if rows.len() >= PAGE_BYTES {
+                let limit = filter.limit.map(|limit| limit - count);
+                let filter = Filter { after: Some(row.position), limit, ..filter };
+                return Ok(Self { rows, next: Some(Query { filter, size: Some(matches.end) }) });
+            }
+        }
+        Ok(Self { rows, next: None })
     }
 }
 
-/// Yields the rows that have come to meet a filter since entry `from`. With none it yields no rows,
-/// only where to begin.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Follow {
-    pub filter: Filter,
-    pub from: Option<u64>,
+fn json_line(row: &Row) -> String {
+    serde_json::to_string(row).expect("a row is JSON") + "\n"
+}
+
+impl Command for Query {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    type Item = Page;
+
+    async fn run(self, host: &mut Host, output: Output<Page>) -> Result<()> {
+        let filter = self.filter.clone();
+        let matches = host.ask(self).await?;
+        output.send(blocking(move || Page::first(matches, filter)).await?).await
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,23 +68,76 @@ pub enum FollowNews {
 }
 
 impl Command for Follow {
-    const NAME: &str = "follow";
+    const NAME: &str = <Self as LogRequest>::NAME;
     type Item = FollowNews;
 
     async fn run(self, host: &mut Host, output: Output<FollowNews>) -> Result<()> {
-        let (reader, is_running) = (host.reader().await?, host.running().is_some());
+        let Matches { rows, end } = host.ask(self).await?;
+        let is_running = host.running().is_some();
         blocking(move || {
-            let mut follower = Follower::new(self.filter, self.from.unwrap_or(reader.size()));
-            let mut rows =
-                self.from.map(|_| follower.poll(&reader)).into_iter().flatten().peekable();
-            while rows.peek().is_some() {
-                let line = |row| serde_json::to_string(&row).expect("a row is JSON") + "\n";
-                let lines = rows.by_ref().take(1024).map(|row| row.map(line));
-                output.blocking_send(FollowNews::Rows(lines.collect::<Result<_, _>>()?))?;
+            let mut lines = rows.map(|row| Ok(json_line(&row?))).peekable();
+            while lines.peek().is_some() {
+                let text = lines.by_ref().take(FOLLOW_ROWS).collect::<Result<_>>()?;
+                output.blocking_send(FollowNews::Rows(text))?;
             }
-            output.blocking_send(FollowNews::GoOn { from: follower.next, is_running })
+            output.blocking_send(FollowNews::GoOn { from: end, is_running })
         })
         .await
+    }
+}
+
+impl Command for Count {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    const IS_SLOW: bool = true;
+    type Item = (Vec<Option<String>>, u64);
+
+    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
+        for count in host.ask(self).await? {
+            output.send(count).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Command for ShowHead {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    /// The head is a signed note.
+    type Item = (String, Vec<Digest>);
+
+    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
+        let (head, proof) = host.ask(self).await?;
+        output.send((head.note(), proof)).await
+    }
+}
+
+impl Command for Prove {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    type Item = String;
+
+    async fn run(self, host: &mut Host, output: Output<String>) -> Result<()> {
+        let text = host.ask(self).await?.to_string();
+        output.send(text).await
+    }
+}
+
+impl Command for ShowTask {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    const IS_SLOW: bool = true;
+    type Item = ByteBuf;
+
+    async fn run(self, host: &mut Host, output: Output<ByteBuf>) -> Result<()> {
+        let excerpt = host.ask(self).await?;
+        output.send(blocking(move || Ok(ByteBuf::from(excerpt.encode()))).await?).await
+    }
+}
+
+impl Command for RelatedTasks {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    const IS_SLOW: bool = true;
+    type Item = Vec<Uuid>;
+
+    async fn run(self, host: &mut Host, output: Output<Vec<Uuid>>) -> Result<()> {
+        output.send(host.ask(self).await?).await
     }
 }
 
@@ -83,124 +154,5 @@ impl Command for Sign {
             node.head().await?;
         }
         output.send(()).await
-    }
-}
-
-/// A reader whose kept head covers all that was logged. It needs the key only after a crash. Of a
-/// node on another machine, it has the last head that was kept.
-async fn signed_reader(host: &mut Host) -> Result<Reader> {
-    let reader = host.reader().await?;
-    let is_signed = reader.head().is_some_and(|head| head.size >= reader.size());
-    if host.is_read_only() || host.running().is_none() && is_signed {
-        return Ok(reader);
-    }
-    let node = host.node().await?;
-    node.head().await?;
-    node.reader().await
-}
-
-/// Yields the log's head as a signed note, with the proof that it extends the head of this size.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ShowHead(pub u64);
-
-impl Command for ShowHead {
-    const NAME: &str = "head";
-    type Item = (String, Vec<Digest>);
-
-    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let reader = signed_reader(host).await?;
-        let head = reader.head().ok_or(LogError::Closed)?;
-        if self.0 > head.size {
-            let (asked, size) = (self.0, head.size);
-            return Err(Error::Invalid(format!(
-                "the log has {size} entries, so it does not extend {asked}"
-            )));
-        }
-        let proof = reader.prove_consistency(self.0, head.size).map_err(LogError::from)?;
-        output.send((head.note(), proof)).await
-    }
-}
-
-/// Yields the text of [`Evidence::prove`].
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Prove {
-    pub position: Position,
-    pub with_payload: bool,
-}
-
-impl Command for Prove {
-    const NAME: &str = "prove";
-    type Item = String;
-
-    async fn run(self, host: &mut Host, output: Output<String>) -> Result<()> {
-        let reader = signed_reader(host).await?;
-        let proof = blocking(move || Evidence::prove(&reader, self.position, self.with_payload));
-        output.send(proof.await?.to_string()).await
-    }
-}
-
-/// Yields the encoding of [`Source::excerpt`].
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ShowTask {
-    pub task: Subject,
-    pub with_payloads: bool,
-}
-
-impl Command for ShowTask {
-    const NAME: &str = "task";
-    const IS_SLOW: bool = true;
-    type Item = ByteBuf;
-
-    async fn run(self, host: &mut Host, output: Output<ByteBuf>) -> Result<()> {
-        let log = Local::of(&host.node().await?);
-        let excerpt = blocking(move || Ok(log.excerpt(&self.task, self.with_payloads)?.encode()));
-        output.send(ByteBuf::from(excerpt.await?)).await
-    }
-}
-
-/// Yields [`Source::related_tasks`].
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct RelatedTasks(pub Subject);
-
-impl Command for RelatedTasks {
-    const NAME: &str = "related";
-    const IS_SLOW: bool = true;
-    type Item = Vec<Uuid>;
-
-    async fn run(self, host: &mut Host, output: Output<Vec<Uuid>>) -> Result<()> {
-        let log = Local::of(&host.node().await?);
-        output.send(blocking(move || log.related_tasks(&self.0)).await?).await
-    }
-}
-
-/// See [`Node::erase`](crate::Node::erase).
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Erase(pub Erasure);
-
-impl Command for Erase {
-    const NAME: &str = "erase";
-    const IS_SLOW: bool = true;
-    type Item = Erased;
-
-    async fn run(self, host: &mut Host, output: Output<Erased>) -> Result<()> {
-        output.send(host.node().await?.erase(self.0).await?).await
-    }
-}
-
-/// See [`Node::archive`](crate::Node::archive). The node's process reads the path.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Archive {
-    pub to: PathBuf,
-    pub before: Option<Time>,
-}
-
-impl Command for Archive {
-    const NAME: &str = "archive";
-    const IS_SLOW: bool = true;
-    type Item = Archived;
-
-    async fn run(self, host: &mut Host, output: Output<Archived>) -> Result<()> {
-        let before = self.before.unwrap_or(Time::NEVER);
-        output.send(host.node().await?.archive(self.to, before).await?).await
     }
 }

@@ -5,9 +5,9 @@ use sealwire_os::lock::Lock;
 use sealwire_proto::ledger::Ledger;
 
 use super::server::Server;
-use crate::audit::next_erasure;
+use crate::audit::is_erasure_due;
+use crate::audit::requests::{LogRequest, Snapshot};
 use crate::directory::lock::try_turn;
-use crate::model::clock::Clock;
 use crate::model::runtime::blocking;
 use crate::node::builder::Recovery;
 use crate::{Directory, Error, Node, Result};
@@ -118,13 +118,10 @@ impl Host {
         Ok(())
     }
 
-    /// Starts a node for a moment if the open log has something to erase. A backup is left as it is,
-    /// since starting would recover it.
+    /// Starts a node for a moment if the open log has something to erase.
     async fn apply_retention(&mut self) -> Result<()> {
         let Opened::Log(log) = &self.opened else { return Ok(()) };
-        let Some(age) = self.directory.config()?.retention else { return Ok(()) };
-        let due = next_erasure(&log.0.reader(), Some(&self.directory), age)?;
-        if log.0.is_backup() || due.is_none_or(|due| due > Clock::system().now()) {
+        if !is_erasure_due(&log.0, &self.directory)? {
             return Ok(());
         }
         // A reader who has no key may still read.
@@ -151,9 +148,20 @@ impl Host {
         }
     }
 
+    /// Signing for a request that needs a head takes the key only after a crash. A log that is
+    /// read-only here is left with the last head that it kept.
+    pub(super) async fn ask<R: LogRequest>(&mut self, request: R) -> Result<R::Answer> {
+        let log = Snapshot::new(self.reader().await?);
+        if R::NEEDS_HEAD && !self.is_read_only() && (self.running().is_some() || !log.is_signed()) {
+            drop(log);
+            return request.ask(&self.node().await?).await;
+        }
+        blocking(move || request.answer(&log)).await
+    }
+
     /// Whether [`reader`](Self::reader) found that the log is another node's to write: one on another
     /// machine, or the original of this copy.
-    pub fn is_read_only(&self) -> bool {
+    fn is_read_only(&self) -> bool {
         self.is_copy || matches!(self.opened, Opened::Elsewhere(_))
     }
 

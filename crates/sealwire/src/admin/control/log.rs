@@ -1,70 +1,15 @@
-//! Commands about the log.
+//! Commands that change the log.
 
-use sealwire_log::{Filter, Log, Reader};
-use sealwire_proto::ledger::Ledger;
+use std::path::PathBuf;
+
+use sealwire_log::Erasure;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
-use crate::directory::stamp::Provenance;
+use crate::audit::{Archived, Erased};
 use crate::model::runtime::blocking;
 use crate::node::builder::Recovery;
-use crate::{LogId, Outcome, Position, Result};
-
-/// Large enough that opening the log again for each page costs little beside it.
-const PAGE_BYTES: usize = 8 << 20;
-
-/// Yields one page of the envelopes that meet a filter. The log is free between pages, so a reader
-/// that is slow, or that runs a command for each row, holds nobody up.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Query {
-    filter: Filter,
-    /// The log's size at the first page. What is logged later is left out.
-    size: Option<u64>,
-}
-
-/// Some of a query's rows.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Page {
-    /// Each [`Row`](sealwire_log::Row) as a line of JSON. Reading one back checks its identities
-    /// again, which costs far more than the query.
-    pub rows: String,
-    /// Asks for the rest.
-    pub next: Option<Query>,
-}
-
-impl Query {
-    pub fn new(filter: Filter) -> Self {
-        Self { filter, size: None }
-    }
-
-    fn page(self, reader: &Reader) -> Result<Page> {
-        let (size, mut rows) = (self.size.unwrap_or(reader.size()), String::new());
-        for (count, row) in (1..).zip(reader.query(&self.filter)) {
-            let row = row?;
-            if row.position.entry() >= size {
-                break;
-            }
-            rows += &serde_json::to_string(&row).expect("a row is JSON");
-            rows.push('\n');
-            if rows.len() >= PAGE_BYTES {
-                let limit = self.filter.limit.map(|limit| limit - count);
-                let filter = Filter { after: Some(row.position), limit, ..self.filter };
-                return Ok(Page { rows, next: Some(Self { filter, size: Some(size) }) });
-            }
-        }
-        Ok(Page { rows, next: None })
-    }
-}
-
-impl Command for Query {
-    const NAME: &str = "query";
-    type Item = Page;
-
-    async fn run(self, host: &mut Host, output: Output<Page>) -> Result<()> {
-        let reader = host.reader().await?;
-        output.send(blocking(move || self.page(&reader)).await?).await
-    }
-}
+use crate::{LogId, Outcome, Position, Result, Time};
 
 /// Says what happened to a directory, and yields the id that its log goes on under.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -96,20 +41,7 @@ impl Command for Recover {
 async fn confirm_moved(host: &mut Host) -> Result<LogId> {
     let directory = host.directory().clone();
     let stamp = directory.stamp_if_in_files()?;
-    let confirm = move |log: &Log, ledger: &Ledger| {
-        let provenance = stamp.as_ref().map(|stamp| stamp.inspect(log, ledger)).transpose()?;
-        if log.is_backup()
-            || ledger.rolled_back().is_some()
-            || provenance == Some(Provenance::Behind)
-        {
-            return Err(directory.stamp().behind());
-        }
-        if provenance == Some(Provenance::Copied) {
-            directory.stamp().renew(log)?;
-        }
-        Ok(ledger.log())
-    };
-    host.read_as_it_is(move |log, ledger| Ok(confirm(log, ledger))).await?
+    host.read_as_it_is(move |log, ledger| Ok(directory.accept_move(stamp, log, ledger))).await?
 }
 
 /// Moves the log to a database, or with none to the directory, and has `sealwire.toml` say so. Yields
@@ -146,5 +78,37 @@ impl Command for Rerun {
             )
         };
         output.send(host.running().ok_or_else(idle)?.rerun(self.0).await?).await
+    }
+}
+
+/// See [`Node::erase`](crate::Node::erase).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Erase(pub Erasure);
+
+impl Command for Erase {
+    const NAME: &str = "erase";
+    const IS_SLOW: bool = true;
+    type Item = Erased;
+
+    async fn run(self, host: &mut Host, output: Output<Erased>) -> Result<()> {
+        output.send(host.node().await?.erase(self.0).await?).await
+    }
+}
+
+/// See [`Node::archive`](crate::Node::archive). The node's process reads the path.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Archive {
+    pub to: PathBuf,
+    pub before: Option<Time>,
+}
+
+impl Command for Archive {
+    const NAME: &str = "archive";
+    const IS_SLOW: bool = true;
+    type Item = Archived;
+
+    async fn run(self, host: &mut Host, output: Output<Archived>) -> Result<()> {
+        let before = self.before.unwrap_or(Time::NEVER);
+        output.send(host.node().await?.archive(self.to, before).await?).await
     }
 }

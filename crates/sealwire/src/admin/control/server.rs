@@ -11,11 +11,12 @@ use sealwire_os::user::{self, UserId};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::frame::{self, Answer, Declined, Greeting};
 use super::{Command, Failure, Host, channel};
+use crate::audit::requests::{RelatedTasks, ShowTask};
+use crate::directory::socket::SOCKET;
+use crate::directory::socket::frame::{self, Answer, Declined, Greeting};
 use crate::{Directory, Error, Node, Result};
 
-const SOCKET: &str = "control.sock";
 /// Accepting fails while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -33,10 +34,10 @@ async fn dispatch(name: &str, stream: &mut Stream, host: Host) -> io::Result<()>
         super::Erase,
         super::Follow,
         super::Prove,
-        super::RelatedTasks,
+        RelatedTasks,
         super::ShowHead,
         super::ShowStatus,
-        super::ShowTask,
+        ShowTask,
         super::Sign,
         super::Call,
         super::Cancel,
@@ -90,14 +91,10 @@ impl Server {
 
     /// Takes no more commands, and waits for those that have begun.
     pub async fn finish(self) {
-        drop((self.socket, self.stop));
+        drop(self.socket);
+        drop(self.stop);
         self.accepting.await.ok();
     }
-}
-
-pub async fn connect(directory: &Directory) -> io::Result<Stream> {
-    let (address, _folder) = local_socket::address(directory.path(), SOCKET)?;
-    Stream::connect(address).await
 }
 
 async fn accept(
@@ -164,12 +161,13 @@ async fn serve<C: Command>(stream: &mut Stream, mut host: Host) -> io::Result<()
                 io::Result::Ok(())
             };
             // A client that leaves does not stop the command half way through a change.
-            tokio::join!(command.run(&mut host, output), pass_on).0
+            let (result, _) = tokio::join!(command.run(&mut host, output), pass_on);
+            result
         }
         Err(error) => Err(Error::Invalid(format!(
             "the running node cannot read this command; is it another version? ({error})"
         ))),
     };
-    let end = frame::write(stream, &Answer::<()>::End(result.map_err(Failure::from)));
-    end.await
+    let end = Answer::<()>::End(result.map_err(Failure::from));
+    frame::write(stream, &end).await
 }

@@ -1,17 +1,12 @@
 //! The command that asks how a node is doing.
 
 use sealwire_log::LogError;
-use sealwire_log::internal::ReaderExt;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
 use crate::model::clock::Clock;
 use crate::model::runtime::blocking;
-use crate::model::status::clock_reading;
 use crate::{Error, Result, State, Status};
-
-/// A stopped node's clock differences are from the receipts among this many last entries.
-const RECENT_ENTRIES: u64 = 256;
 
 /// Yields the running node's status, or else what its log shows.
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,11 +52,7 @@ impl ShowStatus {
         status.name_peers(&host.directory().config()?.peers);
         let reader = host.reader().await?;
         blocking(move || {
-            for entry in reader.scan(reader.size().saturating_sub(RECENT_ENTRIES)) {
-                if let Some((peer, ahead)) = clock_reading(&entry?.1) {
-                    status.peer(peer).clock_ahead_seconds = Some(ahead);
-                }
-            }
+            status.read_clocks(&reader)?;
             Ok(status)
         })
         .await

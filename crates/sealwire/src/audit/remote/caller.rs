@@ -1,52 +1,43 @@
-//! How an auditor's requests are sent: by a node in this process, or by a directory's.
+//! How an auditor's requests are sent.
 
-use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
 use sealwire_proto::grant::Grant;
 use tokio::runtime::Handle;
 
-use super::{REACH_PATIENCE, SILENCE_MAX};
-use crate::admin::control::{self, CallNews, Origin};
-use crate::{Directory, Error, Payload, Peer, Replies, Result, Task};
-use crate::{ErrorKind, Failure};
+use super::{REACH_TIMEOUT, SILENCE_MAX};
+use crate::{Error, ErrorKind, Failure, Payload, Peer, Replies, Result, Task};
 
 pub type Answers = Box<dyn Iterator<Item = Result<Payload>> + Send>;
 
-#[derive(Clone)]
-pub enum Caller {
-    Task(Task),
-    /// Whether or not its node is running.
-    Directory(Box<Directory>, Option<Grant>),
-}
-
-impl Caller {
-    pub fn grants(&self) -> &[Grant] {
-        match self {
-            Self::Task(task) => task.grants(),
-            Self::Directory(_, grant) => grant.as_slice(),
-        }
-    }
-
-    fn origin(&self) -> Origin {
-        Origin { grants: self.grants().into(), ..Origin::default() }
-    }
+/// Sends requests in some identity's name. Its methods block.
+pub trait Caller: Send + Sync {
+    fn grants(&self) -> &[Grant];
 
     /// A request that may take hours must not wait that long for a node that is away.
-    pub async fn reach(&self, peer: &Peer) -> Result<()> {
-        let directory = match self {
-            Self::Task(task) => return task.node().connect(peer, REACH_PATIENCE).await,
-            Self::Directory(directory, _) => directory,
-        };
-        let (origin, peer, timeout) = (self.origin(), peer.to_string(), REACH_PATIENCE);
-        match control::ask(directory, control::Discover { origin, peer, timeout }).await {
-            Ok(_) | Err(Failure { kind: ErrorKind::Refused, .. }) => Ok(()),
-            Err(failure) => Err(failure.into()),
-        }
-    }
+    fn reach(&self, runtime: &Handle, peer: &Peer) -> Result<()>;
 
     /// The replies to a request that has `term` to finish, without a last one of `null`.
-    pub fn ask(
+    fn ask(
+        &self,
+        runtime: &Handle,
+        peer: &Peer,
+        capability: &str,
+        args: Payload,
+        term: Duration,
+    ) -> Result<Answers>;
+}
+
+impl Caller for Task {
+    fn grants(&self) -> &[Grant] {
+        Task::grants(self)
+    }
+
+    fn reach(&self, runtime: &Handle, peer: &Peer) -> Result<()> {
+        runtime.block_on(self.node().connect(peer, REACH_TIMEOUT))
+    }
+
+    fn ask(
         &self,
         runtime: &Handle,
         peer: &Peer,
@@ -54,52 +45,13 @@ impl Caller {
         args: Payload,
         term: Duration,
     ) -> Result<Answers> {
-        let runtime = runtime.clone();
-        let directory = match self {
-            Self::Task(task) => {
-                let replies = task.stream(peer, capability, &args).timeout(term).into_future();
-                return Ok(Box::new(Live { replies: Some(runtime.block_on(replies)?), runtime }));
-            }
-            Self::Directory(directory, _) => directory.clone(),
-        };
-        let call = control::Call {
-            origin: self.origin(),
-            peer: peer.to_string(),
-            capability: capability.parse()?,
-            payload: args,
-            key: None,
-            timeout: term,
-            deadline: None,
-            delegated: Vec::new(),
-            approvals: Vec::new(),
-            traceparent: None,
-            wants_reply: true,
-        };
-        let (sender, answers) = sync_channel(2);
-        std::thread::spawn(move || {
-            let pass_on = |news| match news {
-                CallNews::Logged(_) => Ok(()),
-                CallNews::Last(last) if last == Payload::null() => Ok(()),
-                CallNews::Part(it) | CallNews::Last(it) => {
-                    sender.send(Ok(it)).map_err(|_| Error::Stopped)
-                }
-            };
-            if let Err(error) = runtime.block_on(control::run(&directory, call, pass_on)) {
-                drop(sender.send(Err(error)));
-            }
-        });
-        let mut answers = Some(answers);
-        Ok(Box::new(std::iter::from_fn(move || {
-            match answers.as_ref()?.recv_timeout(SILENCE_MAX) {
-                Ok(answer) => Some(answer),
-                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => None,
-                Err(_) => answers.take().map(|_| Err(silence())),
-            }
-        })))
+        let replies = self.stream(peer, capability, &args).timeout(term).into_future();
+        let replies = Some(runtime.block_on(replies)?);
+        Ok(Box::new(Live { replies, runtime: runtime.clone() }))
     }
 }
 
-fn silence() -> Error {
+pub fn silence() -> Error {
     Failure::new(ErrorKind::Unknown, "the node stopped answering").into()
 }
 
