@@ -1,6 +1,6 @@
 //! Power cuts, failing disks and stepping clocks.
 
-use sealwire::log::internal::{MemoryDiskExt, ReaderExt};
+use sealwire::internal::log::internal::{MemoryDiskExt, ReaderExt};
 use sealwire::log::{Direction, Filter, LogError};
 use sealwire::testing::Fault;
 use sealwire::{Code, Error, Outcome as Ended, Payload, hours, minutes};

@@ -1,9 +1,9 @@
 //! Uses, budgets, approvals, discovery, trust and mistakes at issue.
 
 use futures_util::future::{join_all, try_join_all};
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::internal::proto::internal::GrantExt;
 use sealwire::internal::proto::record::Event;
-use sealwire::log::internal::ReaderExt;
 use sealwire::{ApprovalRequest, Code, Error, Grant, Node, Task, hours, minutes};
 use serde_json::{Value, json};
 

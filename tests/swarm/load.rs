@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::{try_join, try_join_all};
-use sealwire::log::internal::ReaderExt;
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::{Error, Handler, Node, Payload, Request, Task, minutes};
 

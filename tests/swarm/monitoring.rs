@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sealwire::internal::NodeBuilderExt;
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::{Backend, Journal, PageStore, Storage};
 use sealwire::internal::proto::burst::{BurstBuilder, Unsealed};
 use sealwire::internal::proto::envelope::Kind;
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::proto::payload::Slot;
-use sealwire::log::{Backend, Journal, LogError, PageStore, Storage};
+use sealwire::log::LogError;
 use sealwire::testing::MemoryDisk;
 use sealwire::{Node, Payload, Request, State, minutes, seconds};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

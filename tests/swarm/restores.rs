@@ -1,6 +1,6 @@
 //! Logs that were restored, cloned, backed up or lost.
 
-use sealwire::log::Storage;
+use sealwire::internal::log::Storage;
 use sealwire::testing::MemoryDisk;
 use sealwire::{Code, Directory, Error, Node, minutes, seconds};
 

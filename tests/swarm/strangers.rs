@@ -1,10 +1,11 @@
 //! What someone with a fresh key and no grant can cost a node.
 
 use futures_util::{StreamExt, stream};
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::internal::proto::envelope::Stream;
 use sealwire::internal::proto::record::Event;
-use sealwire::log::internal::ReaderExt;
-use sealwire::testing::{Captured, Carrier};
+use sealwire::internal::{Captured, Carrier};
 use sealwire::{Aliases, Code, Issuer, Keypair, Payload, hours, minutes};
 
 use crate::support::*;

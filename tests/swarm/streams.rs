@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use sealwire::internal::SwarmExt;
 use sealwire::{Error, Handler, Replies, Request};
 
 use crate::support::*;

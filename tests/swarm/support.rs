@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire::internal::Captured;
+use sealwire::internal::log::internal::ReaderExt;
+use sealwire::internal::log::{Storage, verify};
 use sealwire::internal::proto::burst::{BurstBuilder, Route, Unsealed};
 use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::internal::proto::payload::Slot;
-use sealwire::log::internal::ReaderExt;
-use sealwire::log::{Direction, EnvelopeKind, Filter, Row, Storage, verify};
-use sealwire::testing::{Captured, Swarm};
+use sealwire::log::{Direction, EnvelopeKind, Filter, Row};
+use sealwire::testing::Swarm;
 use sealwire::{
     CallHandle, Code, Error, Grant, Handler, Identity, Keypair, Node, NodeBuilder, Payload,
     Position, Refusal, Request, Task, Time, minutes,

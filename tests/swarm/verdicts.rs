@@ -1,12 +1,13 @@
 //! Each verdict, with its words, and no handler behind any refusal.
 
+use sealwire::internal::SwarmExt;
 use sealwire::internal::explain_refusal;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::internal::proto::envelope::Stream;
 use sealwire::internal::proto::grant::Terms;
 use sealwire::internal::proto::internal::GrantExt;
+use sealwire::internal::{Captured, Carrier};
 use sealwire::log::Direction;
-use sealwire::log::internal::ReaderExt;
-use sealwire::testing::{Captured, Carrier};
 use sealwire::{Code, Grant, GrantBuilder, Node, hours, minutes};
 use serde_json::{Value, json};
 

@@ -108,7 +108,7 @@ async fn a_witness_logs_nothing_for_a_stranger_and_remembers_a_peer_that_it_name
     w.swarm.isolate(&w.alice, true);
     w.tools = w.swarm.restart_on(&w.tools, snapshot).await?;
     assert_eq!(settled(&w.tools).await, State::RolledBack);
-    assert_verifies(sealwire::log::Storage::memory(w.swarm.disk(&witness).duplicate()));
+    assert_verifies(sealwire::internal::log::Storage::memory(w.swarm.disk(&witness).duplicate()));
     Ok(())
 }
 

@@ -18,15 +18,15 @@
 
 #[cfg(feature = "postgres")]
 mod collect;
-mod evidence;
-mod excerpt;
+pub(crate) mod evidence;
+pub(crate) mod excerpt;
 mod opening;
 pub(crate) mod remote;
 pub(crate) mod requests;
 mod retention;
 mod rows;
 mod serving;
-mod source;
+pub(crate) mod source;
 mod swarm;
 mod trace;
 mod upkeep;
@@ -34,15 +34,13 @@ mod upkeep;
 #[cfg(feature = "postgres")]
 pub use collect::{Collection, Collector};
 pub use evidence::{Disclosure, Evidence};
-#[doc(hidden)]
-pub use excerpt::Excerpt;
 pub use excerpt::Subject;
 pub use remote::Remote;
 pub(crate) use retention::{is_erasure_due, start_retention};
 pub use rows::{Group, count, newest};
 pub use sealwire_log::{Remnant, RemnantKind};
 pub(crate) use serving::handlers;
-pub use source::{Local, Progress, Rows, Source, Whole};
+pub use source::{Local, Progress, Rows, Source};
 pub use swarm::{Finding, Kind, LogReport, Severity, SwarmReport, verify};
 pub use trace::{GrantLink, Sighting, Step, Trace, trace};
 pub use upkeep::{Archived, Erased};

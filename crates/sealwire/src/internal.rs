@@ -1,10 +1,14 @@
 //! What Sealwire's own command, gateway and Python package need beyond the documented API. It may
 //! change in any release, so they pin this crate exactly.
 
+pub use sealwire_log as log;
 pub use sealwire_proto as proto;
 
 pub use crate::admin::control;
 pub use crate::admin::start::start_or_give_up;
+pub use crate::audit::evidence::EvidenceExt;
+pub use crate::audit::excerpt::Excerpt;
+pub use crate::audit::source::{SourceExt, Whole};
 pub use crate::directory::ext::DirectoryExt;
 pub use crate::model::error::concerns_caller;
 pub use crate::model::options::node::NodeOptions;
@@ -12,7 +16,13 @@ pub use crate::model::postgres_url::hide_postgres_urls;
 pub use crate::model::refusal::explain_refusal;
 pub use crate::model::text;
 pub use crate::node::explain;
+pub use crate::testing::carrier::{Captured, Carrier, SwarmExt};
 use crate::{Directory, NodeBuilder, Result};
+
+/// An auditor's source for a log in any storage.
+pub fn local_log(name: &str, storage: log::Storage) -> crate::audit::Local {
+    crate::audit::Local::in_storage(name, storage)
+}
 
 /// More of [`NodeBuilder`].
 pub trait NodeBuilderExt {
@@ -23,7 +33,7 @@ pub trait NodeBuilderExt {
     fn with_options(self, options: NodeOptions) -> Self;
 
     /// Keeps the log somewhere other than the node's directory.
-    fn storage(self, storage: sealwire_log::Storage) -> Self;
+    fn storage(self, storage: log::Storage) -> Self;
 
     /// Its directory, with the key and the database that it was given. `None` for a node in memory.
     fn directory(&self) -> Result<Option<Directory>>;
@@ -38,7 +48,7 @@ impl NodeBuilderExt for NodeBuilder {
         self.set_options(options)
     }
 
-    fn storage(self, storage: sealwire_log::Storage) -> Self {
+    fn storage(self, storage: log::Storage) -> Self {
         self.with_storage(storage)
     }
 

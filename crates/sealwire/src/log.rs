@@ -1,9 +1,6 @@
 //! Querying one log: what to ask for, and what comes back. [`Node::query`](crate::Node::query) asks a
 //! running node, and [`audit`](crate::audit) reads any number of logs.
 
-#[doc(hidden)]
-pub use sealwire_log::*;
-
 #[doc(inline)]
 pub use sealwire_log::{
     Damage, Direction, EnvelopeKind, Erasure, Filter, Finding, LogError, Problem, Query, Reader,

@@ -22,7 +22,7 @@
 //! # Ok(()) }
 //! ```
 
-mod carrier;
+pub(crate) mod carrier;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -35,9 +35,6 @@ use parking_lot::Mutex;
 pub use sealwire_log::{Fault, MemoryDisk};
 use sealwire_log::{Log, Storage};
 use sealwire_proto::{Identity, Keypair, Time};
-
-#[doc(hidden)]
-pub use carrier::{Captured, Carrier};
 
 use crate::engine::begin_log;
 use crate::engine::command::Command;
@@ -155,11 +152,5 @@ impl Swarm {
     /// Drops all packets to and from the node, or lets them through again.
     pub fn isolate(&self, node: &Node, is_isolated: bool) {
         self.wire.isolate(node.identity(), is_isolated);
-    }
-
-    /// A client in this swarm that delivers bytes as they are. See [`Carrier`].
-    #[doc(hidden)]
-    pub async fn carrier(&self, key: &Keypair, to: &Node) -> Result<Carrier> {
-        Carrier::connect_over(key, &to.peer(), self.wire.fabric()).await
     }
 }

@@ -1,7 +1,11 @@
 use sealwire::audit::{self, Local, RemnantKind, Subject};
-use sealwire::log::internal::{MemoryDiskExt, ReaderExt};
-use sealwire::log::{Erasure, Filter, Log, Storage};
-use sealwire::testing::{Captured, Fault, MemoryDisk, Swarm};
+use sealwire::internal::Captured;
+use sealwire::internal::EvidenceExt;
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::internal::{MemoryDiskExt, ReaderExt};
+use sealwire::internal::log::{Log, Storage};
+use sealwire::log::{Erasure, Filter};
+use sealwire::testing::{Fault, MemoryDisk, Swarm};
 use sealwire::{Code, Keypair, Node, Time, hours};
 use serde_json::Value;
 

@@ -1,10 +1,12 @@
 use std::time::Duration;
 
 use sealwire::audit::{self, Collection, Collector, Kind, Local, Subject};
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::internal::ReaderExt;
+use sealwire::internal::log::{Backend, ExportHeader, Frontier, Record, Stretch};
 use sealwire::internal::proto::internal::HeadExt;
 use sealwire::internal::proto::record::{Entry, Event};
-use sealwire::log::internal::ReaderExt;
-use sealwire::log::{Backend, ExportHeader, Filter, Frontier, Problem, Record, Stretch};
+use sealwire::log::{Filter, Problem};
 use sealwire::testing::{MemoryDisk, Swarm};
 use sealwire::{Code, Head, Node, Time, hours};
 use sealwire_test_postgres::Server;
@@ -304,7 +306,7 @@ async fn it_follows_a_node_that_is_recovered_restored_or_begun_anew_and_repeats_
     call(&f, "b", "a b").await;
     assert_eq!(f.sql("SELECT cardinality(log_ids) FROM logs"), "2");
 
-    let (backup, storage) = (MemoryDisk::default(), sealwire::log::Storage::memory);
+    let (backup, storage) = (MemoryDisk::default(), sealwire::internal::log::Storage::memory);
     storage(f.swarm.disk(&f.chain.tools).duplicate()).backup_to(&storage(backup.clone()))?;
     call(&f, "c", "a b c").await;
     f.chain.tools = f.swarm.restart_on(&f.chain.tools, backup).await?;

@@ -1,5 +1,5 @@
 use sealwire::audit::{Erased, Evidence, RemnantKind, Subject};
-use sealwire::log::internal::ReaderExt;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::log::{Erasure, Filter};
 use sealwire::testing::Swarm;
 use sealwire::{Code, Node, TaskId, hours, seconds};

@@ -1,8 +1,10 @@
 use sealwire::audit::{self, Evidence, Group, Local, Source, Step, Subject};
+use sealwire::internal::Captured;
+use sealwire::internal::EvidenceExt;
+use sealwire::internal::SwarmExt;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::internal::proto::grant::encode_text;
-use sealwire::log::internal::ReaderExt;
 use sealwire::log::{Direction, EnvelopeKind, Filter};
-use sealwire::testing::Captured;
 use sealwire::{Code, Keypair, Node, Request, TaskId};
 use serde_json::{Value, json};
 
@@ -187,8 +189,8 @@ async fn rows_are_counted_paged_from_the_end_and_followed() -> Outcome {
     }
     settle(&chain.worker).await;
     let all = chain.worker.query(Filter::default()).await?;
-    let disk = sealwire::log::Storage::memory(swarm.disk(&chain.worker));
-    let source = Local::new("worker", disk);
+    let disk = sealwire::internal::log::Storage::memory(swarm.disk(&chain.worker));
+    let source = sealwire::internal::local_log("worker", disk);
     let counts = audit::count(source.rows(&Filter::default())?, &[Group::Direction, Group::Kind])?;
     assert_eq!(counts[&vec![Some("in".into()), Some("reply".into())]], 12);
     assert_eq!(counts.len(), 4);

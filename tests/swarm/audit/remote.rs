@@ -1,7 +1,8 @@
 use sealwire::audit::{self, Evidence, Remote, Source, Subject};
 use sealwire::internal::control;
-use sealwire::log::internal::ReaderExt;
-use sealwire::log::{EnvelopeKind, ExportHeader, Filter, Row};
+use sealwire::internal::log::ExportHeader;
+use sealwire::internal::log::internal::ReaderExt;
+use sealwire::log::{EnvelopeKind, Filter, Row};
 use sealwire::testing::Swarm;
 use sealwire::{Code, Grant, Node, Payload, TaskId, hours};
 use serde_json::{Value, json};

@@ -5,11 +5,12 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use sealwire::audit::{Finding, Kind, Local, Source};
 use sealwire::internal::NodeBuilderExt;
+use sealwire::internal::log::internal::ReaderExt;
+use sealwire::internal::log::{Backend, MemoryDisk, Record, Storage};
 use sealwire::internal::proto::internal::HeadExt;
 use sealwire::internal::proto::merkle;
 use sealwire::internal::proto::record::{Entry, Event};
-use sealwire::log::internal::ReaderExt;
-use sealwire::log::{Backend, MemoryDisk, Problem, Record, Storage};
+use sealwire::log::Problem;
 use sealwire::{Code, Directory, Head, Node, Position, Time, seconds};
 use serde_json::json;
 
@@ -60,7 +61,7 @@ fn rewrite(directory: &Path, has_key: bool, change: impl FnOnce(&mut Vec<Entry>)
 }
 
 fn source(disk: MemoryDisk) -> Arc<dyn Source> {
-    Local::new("rewritten", Storage::memory(disk)).shared()
+    sealwire::internal::local_log("rewritten", Storage::memory(disk)).shared()
 }
 
 fn refuse(entry: &mut Entry) {
@@ -91,7 +92,8 @@ async fn witnessed(root: &Path, disk: MemoryDisk) -> Finding {
 }
 
 fn alone(disk: &MemoryDisk) -> Vec<(usize, Problem)> {
-    let findings = sealwire::log::verify(Storage::memory(disk.clone()), |_, _| ()).findings;
+    let findings =
+        sealwire::internal::log::verify(Storage::memory(disk.clone()), |_, _| ()).findings;
     findings.into_iter().map(|it| (it.entry as usize, it.problem)).collect()
 }
 
@@ -138,7 +140,7 @@ async fn a_log_rewritten_without_its_key_fails_by_itself() -> Outcome {
     assert_eq!(summarized, [(at, Problem::ForgedSummaries)]);
 
     std::fs::remove_file(tools.join("log/journal/head"))?;
-    let report = sealwire::log::verify(Storage::directory(tools.join("log")), |_, _| ());
+    let report = sealwire::internal::log::verify(Storage::directory(tools.join("log")), |_, _| ());
     assert_eq!(report.findings[0].problem, Problem::NoHead);
     Ok(())
 }
@@ -325,7 +327,10 @@ async fn an_old_export_is_behind_and_a_cut_one_is_unsound() -> Outcome {
         changed[offset] ^= 1 << (offset % 8);
         for changed in [&changed[..], &bytes[..offset]] {
             std::fs::write(&old, changed)?;
-            assert!(!sealwire::log::verify(Storage::export(old.clone()), |_, _| ()).is_sound());
+            assert!(
+                !sealwire::internal::log::verify(Storage::export(old.clone()), |_, _| ())
+                    .is_sound()
+            );
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sealwire::internal::SwarmExt;
 use sealwire::{Code, Error, Grant, Node, Task, hours, minutes};
 
 use super::incomplete;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sealwire::log::{Filter, Log, Storage, verify};
+use sealwire::internal::log::{Log, Storage, verify};
+use sealwire::log::Filter;
 use sealwire::{Digest, Position, TaskId};
 
 use super::Case;

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use sealwire::internal::log::{Log, Storage};
 use sealwire::internal::proto::burst::{Arrival, Burst};
 use sealwire::internal::proto::ledger::Ledger;
 use sealwire::internal::proto::record::{Entry, Event};
 use sealwire::internal::proto::{LogId, Verifier};
-use sealwire::log::{Log, Storage};
 use sealwire::{Code, Identity, Issuer, hours};
 use tenuo::wire::{self, WarrantStack};
 use tenuo::{

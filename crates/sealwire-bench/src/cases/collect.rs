@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use sealwire::audit::{Collection, Collector};
-use sealwire::log::postgres::Database;
+use sealwire::internal::log::postgres::Database;
 use sealwire::{Grant, Node, Payload, Peer, Request, hours};
 use sealwire_test_postgres::Server;
 use tokio::time::{MissedTickBehavior, interval, sleep};

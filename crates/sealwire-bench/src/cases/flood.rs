@@ -9,7 +9,7 @@ use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use sealwire::internal::proto::envelope::Stream;
-use sealwire::testing::{Captured, Carrier};
+use sealwire::internal::{Captured, Carrier};
 use sealwire::{Aliases, Issuer, Keypair, Payload, Peer, hours};
 use serde::{Deserialize, Serialize};
 use tokio::net::UdpSocket;

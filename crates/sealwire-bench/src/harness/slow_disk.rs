@@ -6,9 +6,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use sealwire::internal::NodeBuilderExt;
-use sealwire::log::{
-    Backend, Journal, Locator, LogError, PageId, PageStore, Record, Scan, Storage, Stored,
+use sealwire::internal::log::{
+    Backend, Journal, Locator, PageId, PageStore, Record, Scan, Storage, Stored,
 };
+use sealwire::log::LogError;
 use sealwire::{Directory, Head, Node, NodeBuilder};
 
 type Result<T> = std::result::Result<T, LogError>;

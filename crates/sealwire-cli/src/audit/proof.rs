@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealwire::audit::Evidence;
+use sealwire::internal::EvidenceExt;
 use sealwire::internal::explain::Explainer;
 use sealwire::internal::proto::Verifier;
 use sealwire::internal::proto::cbor::Wire;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sealwire::audit::{Collection, Local, Remote, Source};
+use sealwire::audit::{Collection, Local, Source};
 use sealwire::{Aliases, Identity};
 use tokio::runtime::Handle;
 

@@ -2,14 +2,15 @@
 
 use anyhow::{Context, Result};
 use sealwire::internal::DirectoryExt;
+use sealwire::internal::log::Log;
+use sealwire::internal::log::internal::ReaderExt;
 use sealwire::internal::proto::Version;
 use sealwire::internal::proto::burst::{BurstBuilder, Route, Unsealed};
 use sealwire::internal::proto::envelope::{Kind, Lane, Scope, Stream};
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::internal::proto::payload::Slot;
-use sealwire::log::internal::ReaderExt;
-use sealwire::log::{Filter, Log};
-use sealwire::testing::{Captured, Carrier};
+use sealwire::internal::{Captured, Carrier};
+use sealwire::log::Filter;
 use sealwire::{Directory, Grant, Keypair, Payload, Peer, minutes};
 use serde_json::Value;
 

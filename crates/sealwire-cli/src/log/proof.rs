@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use sealwire::audit::Evidence;
 use sealwire::internal::DirectoryExt;
+use sealwire::internal::EvidenceExt;
 use sealwire::internal::control;
 use sealwire::internal::proto::grant::encode_text;
 use sealwire::{Directory, Position};

@@ -25,7 +25,8 @@ impl Verify {
     pub fn run(self, directory: &Directory) -> Result<()> {
         let (storage, bar) =
             (directory.storage()?.with_archives(self.archives.files()?), Bar::new("verifying"));
-        let report = sealwire::log::verify(storage, move |done, total| bar.show(done, total));
+        let report =
+            sealwire::internal::log::verify(storage, move |done, total| bar.show(done, total));
         let printed = if self.json { output::json([&report]) } else { Ok(()) };
         if !report.is_sound() {
             let findings: String = report.findings.iter().map(|one| format!("\n  {one}")).collect();

@@ -67,7 +67,6 @@ pub struct Disclosure {
 
 impl Evidence {
     /// The start of its text form.
-    #[doc(hidden)]
     pub const LABEL: &str = "sealwire-evidence";
 
     /// All that `sources` hold of a task. It fails if any of them cannot be read or proven.
@@ -125,40 +124,6 @@ impl Evidence {
         &self.trace
     }
 
-    /// Each leaf that it proves, with the head that it is under. Receipts are among them.
-    #[doc(hidden)]
-    pub fn inclusions(&self) -> impl Iterator<Item = (&Head, &Inclusion)> {
-        self.file.logs.iter().flat_map(|log| {
-            let bursts = log.bursts.iter().flat_map(|burst| {
-                let receipt = burst.receipt.iter().map(|(head, inclusion)| (head, inclusion));
-                [(&log.head, &burst.inclusion)].into_iter().chain(receipt)
-            });
-            bursts.chain(log.entries.iter().map(|(inclusion, _)| (&log.head, inclusion)))
-        })
-    }
-
-    /// The entries that it shows whole, each with its log's owner and its number.
-    #[doc(hidden)]
-    pub fn entries(&self) -> impl Iterator<Item = (Identity, u64, Entry)> {
-        self.file.logs.iter().flat_map(|log| {
-            log.entries.iter().filter_map(|(inclusion, encoding)| {
-                let entry = Entry::decode(encoding.clone()?, Default::default()).ok()?;
-                Some((log.head.owner, inclusion.entry, entry))
-            })
-        })
-    }
-
-    /// The receipts in it, each of which is a receiver's own proof of its verdicts.
-    #[doc(hidden)]
-    pub fn receipts(&self) -> impl Iterator<Item = Receipt> {
-        let bursts = self.file.logs.iter().flat_map(|log| &log.bursts);
-        bursts.filter_map(|burst| burst.receipt.clone()).map(|(head, inclusion)| Receipt {
-            head,
-            consistency: Vec::new(),
-            bursts: vec![inclusion],
-        })
-    }
-
     /// What its reader learns. Look before handing it over.
     pub fn disclosure(&self) -> Disclosure {
         let mut all = Disclosure { entries: self.entries().count(), ..Disclosure::default() };
@@ -186,6 +151,48 @@ impl Evidence {
         let sightings = self.trace.steps.iter().flat_map(|step| &step.sightings);
         let own = sightings.filter(|sighting| sighting.verdict.is_some()).count();
         Disclosure { other_verdicts: verdicts.saturating_sub(own), ..all }
+    }
+}
+
+/// The parts of some [`Evidence`], in the protocol's own types.
+pub trait EvidenceExt {
+    /// Each leaf that it proves, with the head that it is under. Receipts are among them.
+    fn inclusions(&self) -> impl Iterator<Item = (&Head, &Inclusion)>;
+
+    /// The entries that it shows whole, each with its log's owner and its number.
+    fn entries(&self) -> impl Iterator<Item = (Identity, u64, Entry)>;
+
+    /// The receipts in it, each of which is a receiver's own proof of its verdicts.
+    fn receipts(&self) -> impl Iterator<Item = Receipt>;
+}
+
+impl EvidenceExt for Evidence {
+    fn inclusions(&self) -> impl Iterator<Item = (&Head, &Inclusion)> {
+        self.file.logs.iter().flat_map(|log| {
+            let bursts = log.bursts.iter().flat_map(|burst| {
+                let receipt = burst.receipt.iter().map(|(head, inclusion)| (head, inclusion));
+                [(&log.head, &burst.inclusion)].into_iter().chain(receipt)
+            });
+            bursts.chain(log.entries.iter().map(|(inclusion, _)| (&log.head, inclusion)))
+        })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (Identity, u64, Entry)> {
+        self.file.logs.iter().flat_map(|log| {
+            log.entries.iter().filter_map(|(inclusion, encoding)| {
+                let entry = Entry::decode(encoding.clone()?, Default::default()).ok()?;
+                Some((log.head.owner, inclusion.entry, entry))
+            })
+        })
+    }
+
+    fn receipts(&self) -> impl Iterator<Item = Receipt> {
+        let bursts = self.file.logs.iter().flat_map(|log| &log.bursts);
+        bursts.filter_map(|burst| burst.receipt.clone()).map(|(head, inclusion)| Receipt {
+            head,
+            consistency: Vec::new(),
+            bursts: vec![inclusion],
+        })
     }
 }
 

@@ -18,9 +18,10 @@ use serde_json::{Map, Value, json};
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
+use super::excerpt::Excerpt;
 use super::serving::{EXPORT, FOLLOW, HEAD, Page, QUERY, RELATED, TASK};
-use super::source::limited;
-use super::{Excerpt, Rows, Source, Subject, Whole};
+use super::source::{SourceExt, Whole, limited};
+use super::{Rows, Source, Subject};
 use crate::node::call::decode;
 use crate::{Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
 use crate::{ErrorKind, Failure};
@@ -251,7 +252,9 @@ impl Source for Remote {
         });
         Ok(filtered(pages.flat_map(rows_of), rest))
     }
+}
 
+impl SourceExt for Remote {
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt> {
         let capability = TASK[usize::from(with_payloads)];
         let args = [("task", json!(task.uuid)), ("originator", json!(task.originator))];

@@ -34,7 +34,7 @@ pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// One node's log. Each method blocks, and sees what is there when it is called. It is not
 /// meant to be implemented outside this crate.
-pub trait Source: Send + Sync {
+pub trait Source: SourceExt + Send + Sync {
     /// What to call it in a report.
     fn name(&self) -> String;
 
@@ -49,37 +49,35 @@ pub trait Source: Send + Sync {
 
     /// Like [`rows`](Self::rows), and then each envelope as it comes to meet `filter`, without end.
     fn follow(&self, filter: &Filter) -> Result<Rows>;
+}
 
+/// What verifying, tracing and the command ask of a [`Source`].
+pub trait SourceExt {
     /// One task's envelopes, with the proof that they are in this log.
-    #[doc(hidden)]
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt>;
 
     /// The tasks that caused an envelope of this one here, or that one of its requests caused.
-    #[doc(hidden)]
     fn related_tasks(&self, _task: &Subject) -> Result<Vec<Uuid>> {
         Ok(Vec::new())
     }
 
     /// All its entries, for verifying or exporting.
-    #[doc(hidden)]
     fn whole(&self, with_payloads: bool) -> Result<Whole>;
 
     /// What was found wrong while it was being copied, and cannot be seen in the copy.
-    #[doc(hidden)]
     fn findings(&self) -> Result<Vec<Finding>> {
         Ok(Vec::new())
     }
 
     /// Itself, if it is on this machine, where reading adds nothing to it.
-    #[doc(hidden)]
     fn as_local(&self) -> Option<&Local> {
         None
     }
 }
 
 /// A whole log that can be read.
-#[doc(hidden)]
 pub struct Whole {
+    /// Where its entries are.
     pub storage: Storage,
     /// When it was copied, if that was before this call.
     pub taken: Option<Time>,
@@ -127,21 +125,20 @@ impl Local {
     }
 
     /// Like [`open`](Self::open). The log of a directory that holds none is looked for in `database`.
-    #[doc(hidden)]
     pub fn open_with(path: impl AsRef<Path>, database: Option<&PostgresUrl>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.display().to_string();
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
             let taken = Some(ExportHeader::read(path)?.taken);
-            return Ok(Self { taken, ..Self::new(name, Storage::export(path.to_owned())) });
+            return Ok(Self { taken, ..Self::in_storage(name, Storage::export(path.to_owned())) });
         }
         let directory = Directory::new(path);
         if directory.has_log_in_files() {
-            let log = Self::new(name, directory.files());
+            let log = Self::in_storage(name, directory.files());
             return Ok(Self { directory: Some(directory), ..log });
         }
         if !matches!(Storage::directory(path).size(), Ok(0)) {
-            return Ok(Self::new(name, Storage::directory(path)));
+            return Ok(Self::in_storage(name, Storage::directory(path)));
         }
         let url = database.cloned().or(directory.postgres()?.map(PostgresUrl::foreign));
         match url {
@@ -157,15 +154,13 @@ impl Local {
             Ok(0) => Err(LogError::NoLog(directory.path().into()).into()),
             // Damage is for the audit to report.
             Ok(_) | Err(LogError::Damaged(_)) => {
-                Ok(Self { directory: Some(directory.clone()), ..Self::new(name, storage) })
+                Ok(Self { directory: Some(directory.clone()), ..Self::in_storage(name, storage) })
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    /// A log in any storage.
-    #[doc(hidden)]
-    pub fn new(name: impl Into<String>, storage: Storage) -> Self {
+    pub(crate) fn in_storage(name: impl Into<String>, storage: Storage) -> Self {
         let index = Index::Scratch(Arc::new(View::new(storage.clone())));
         let progress = Arc::new(|_, _| ());
         Self {
@@ -192,13 +187,14 @@ impl Local {
     pub fn of(node: &Node) -> Self {
         let name = crate::model::text::short(&node.identity());
         let index = Index::Node(node.borrowed(), Handle::current());
-        Self { index, ..Self::new(name, node.core.builder.storage.clone()) }
+        Self { index, ..Self::in_storage(name, node.core.builder.storage.clone()) }
     }
 
     /// Reads archived entries from those of these files that are this log's.
     pub fn with_archives(self, archives: Vec<PathBuf>) -> Self {
         let directory = self.directory.filter(|_| archives.is_empty());
-        let Self { storage, index, .. } = Self::new("", self.storage.with_archives(archives));
+        let Self { storage, index, .. } =
+            Self::in_storage("", self.storage.with_archives(archives));
         Self { storage, index, directory, ..self }
     }
 
@@ -294,7 +290,9 @@ impl Source for Local {
         });
         Ok(limited(polls.flatten(), filter))
     }
+}
 
+impl SourceExt for Local {
     fn excerpt(&self, task: &Subject, with_payloads: bool) -> Result<Excerpt> {
         if !self.may_have(task)?
             && let Some(head) = self.storage.head()?

@@ -30,7 +30,6 @@ pub struct Trace {
     pub warnings: Vec<String>,
     /// Why logs gave nothing of the task that was asked for. Each is among the warnings too.
     #[serde(skip)]
-    #[doc(hidden)]
     pub failures: Vec<Failure>,
 }
 
@@ -137,9 +136,8 @@ pub struct GrantLink {
     pub rules: Vec<String>,
 }
 
-#[doc(hidden)]
-impl From<&Link> for GrantLink {
-    fn from(link: &Link) -> Self {
+impl GrantLink {
+    fn of(link: &Link) -> Self {
         let terms = link.terms();
         Self {
             digest: link.digest(),
@@ -293,7 +291,7 @@ impl Step {
             Kind::Cancel(request) | Kind::Renew(request) => (Some(request.digest), None),
             _ => (extras.cause, ending.map(|(outcome, _)| outcome)),
         };
-        let links = |chain: &Chain| chain.links().map(GrantLink::from).collect::<Vec<_>>();
+        let links = |chain: &Chain| chain.links().map(GrantLink::of).collect::<Vec<_>>();
         Self {
             digest,
             parent,

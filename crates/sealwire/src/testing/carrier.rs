@@ -10,17 +10,20 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::session::{Answer, Hello};
 use sealwire_proto::{Keypair, Verdict, Verifier};
 
+use super::Swarm;
 use crate::model::limits::ANSWER_BYTES_MAX;
 use crate::net::socket::{Fabric, Sockets, udp};
 use crate::net::{dial, frame, sending};
-use crate::{Error, Peer, Result};
+use crate::{Error, Node, Peer, Result};
 
 /// A burst's bytes as they travel.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct Captured {
+    /// The stream that carries it.
     pub stream: Stream,
+    /// Its seal and headers.
     pub burst: Bytes,
+    /// Its payloads.
     pub payloads: Bytes,
 }
 
@@ -35,7 +38,6 @@ impl From<&Burst> for Captured {
 }
 
 /// Shows what a node of yours does with captured, altered or forged bytes.
-#[doc(hidden)]
 pub struct Carrier {
     peer: Peer,
     connection: Connection,
@@ -45,13 +47,25 @@ pub struct Carrier {
     _sockets: Sockets,
 }
 
+/// More of [`Swarm`].
+pub trait SwarmExt {
+    /// A [`Carrier`] on the swarm's network.
+    fn carrier(&self, key: &Keypair, to: &Node) -> impl Future<Output = Result<Carrier>> + Send;
+}
+
+impl SwarmExt for Swarm {
+    async fn carrier(&self, key: &Keypair, to: &Node) -> Result<Carrier> {
+        Carrier::connect_over(key, &to.peer(), self.wire.fabric()).await
+    }
+}
+
 impl Carrier {
     /// Connects as the identity of `key`.
     pub async fn connect(key: &Keypair, to: &Peer) -> Result<Self> {
         Self::connect_over(key, to, udp()).await
     }
 
-    pub(super) async fn connect_over(key: &Keypair, to: &Peer, fabric: Fabric) -> Result<Self> {
+    async fn connect_over(key: &Keypair, to: &Peer, fabric: Fabric) -> Result<Self> {
         let sockets = Sockets::new(key, fabric);
         let greet = async {
             let dialled = dial(&sockets, to.identity(), to.addresses()).await;
