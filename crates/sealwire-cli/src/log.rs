@@ -129,7 +129,8 @@ impl Log {
                 ))
             }
             Self::Interrupted { json } => {
-                let (direction, outcome) = (Some(Direction::In), Some(Outcome::Interrupted));
+                let direction = Some(Direction::In);
+                let outcome = Some(Outcome::Interrupted);
                 let format = if json { rows::Format::Json } else { rows::Format::Table };
                 let mut printer = rows::Printer::new(format, setting.explainer()?.names);
                 let filter = Filter { direction, outcome, ..Filter::default() };

@@ -224,6 +224,23 @@ impl Directory {
         }
     }
 
+    /// Trusts `root` in the settings alone, since another node is writing the log.
+    pub(crate) fn add_trust_as_standby(
+        &self,
+        logged: &LoggedTrust,
+        root: &str,
+        patterns: &[sealwire_proto::Pattern],
+    ) -> Result<()> {
+        self.configure(|config| {
+            logged.correct_and_warn(config);
+            let root = config.peers.resolve(root)?.identity();
+            config.trust.extend(patterns.iter().map(|pattern| (root, pattern.clone())));
+            Ok(())
+        })?;
+        tracing::warn!("another node is active, so this holds only once this one takes over");
+        Ok(())
+    }
+
     fn changed_config(
         &self,
         change: impl FnOnce(&mut Config) -> Result<()>,

@@ -71,7 +71,8 @@ impl Swarm {
 
     /// A node with a new key, an empty disk and an address of its own.
     pub fn node(&self) -> NodeBuilder {
-        let (key, disk) = (Keypair::from_seed(&rand::random()), MemoryDisk::default());
+        let key = Keypair::from_seed(&rand::random());
+        let disk = MemoryDisk::default();
         let storage = Storage::memory(disk.clone());
         let (mut log, _) = Log::open(storage.clone()).expect("an empty disk opens");
         let ledger =

@@ -45,7 +45,8 @@ pub struct Collect {
 impl Collect {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let directory = setting.directory()?;
-        let (key, names) = (directory.key()?, directory.config()?.peers);
+        let key = directory.key()?;
+        let names = directory.config()?.peers;
         let mut peers: Vec<Peer> = match &self.peers[..] {
             [] => names.iter().map(|(_, peer)| peer.clone()).collect(),
             named => named.iter().map(|peer| names.resolve(peer)).collect::<Result<_, _>>()?,
@@ -78,9 +79,12 @@ impl Collect {
 }
 
 async fn collect(node: &Node, collector: &Collector, peers: Vec<Peer>, once: bool) -> Result<()> {
-    let (mut running, mut failures, count) = (JoinSet::new(), 0, peers.len());
+    let mut running = JoinSet::new();
+    let mut failures = 0;
+    let count = peers.len();
     for peer in peers {
-        let (collector, name) = (collector.clone(), node.aliases().name(&peer.identity()));
+        let collector = collector.clone();
+        let name = node.aliases().name(&peer.identity());
         running.spawn(async move {
             let ended =
                 if once { collector.catch_up(peer).await } else { collector.follow(peer).await };

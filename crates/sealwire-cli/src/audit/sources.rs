@@ -56,7 +56,8 @@ impl Archives {
 
 impl Sources {
     pub fn open(&self, setting: &Setting) -> Result<Opened> {
-        let (archives, known) = (self.archives.files()?, setting.explainer()?.names);
+        let archives = self.archives.files()?;
+        let known = setting.explainer()?.names;
         let grant = self.under.as_deref().map(input::grant).transpose()?;
         let database = crate::setting::postgres()?;
         let indexed = |source: Local| {

@@ -61,7 +61,8 @@ impl Trace {
         };
         match trace.failures.iter().map(|failure| exit::status_of(failure.kind)).max() {
             Some(status) => {
-                let (unread, all) = (trace.failures.len(), sources.len());
+                let unread = trace.failures.len();
+                let all = sources.len();
                 Err(Exit(status, format!("{unread} of {all} logs could not be read")).into())
             }
             None => printed,
@@ -98,7 +99,8 @@ impl Evidence {
 pub fn tree(steps: &[Step], names: &Aliases) -> Vec<String> {
     let start = steps.iter().map(|step| step.sent).min().unwrap_or_default();
     let (named, shown) = Default::default();
-    let (mut tree, mut task) = (Tree { names, start, named, shown }, None);
+    let mut tree = Tree { names, start, named, shown };
+    let mut task = None;
     let mut lines =
         Vec::from_iter(steps.first().map(|_| format!("from {start}, by each node's own clock")));
     for step in steps {
@@ -190,7 +192,8 @@ impl Tree<'_> {
     }
 
     fn link(&mut self, role: &str, link: &GrantLink) -> String {
-        let (issuer, holder) = (self.name(link.issuer), self.name(link.holder));
+        let issuer = self.name(link.issuer);
+        let holder = self.name(link.holder);
         let line = format!("{role} {:.12} {issuer} -> {holder}", link.digest);
         if !self.shown.insert(link.digest) {
             return line;
@@ -206,7 +209,8 @@ impl Tree<'_> {
         line.extend(it.link.map(|link| format!(" at link {}", link + 1)));
         line.extend(it.field.as_ref().map(|field| format!(" in {field:?}")));
         let proof = if it.is_proven { "" } else { ", NOT PROVEN" };
-        let (node, time) = (self.name(it.node), offset(self.start, it.time));
+        let node = self.name(it.node);
+        let time = offset(self.start, it.time);
         format!("{line}: logged at {node} {}, {time}{proof}", it.position)
     }
 }

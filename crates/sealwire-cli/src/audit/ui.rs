@@ -45,8 +45,8 @@ impl Ui {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
             let listener = listener
                 .with_context(|| format!("cannot listen on port {port}; try without --port"))?;
-            let (token, mut stop) =
-                (URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>()), Stop::watch()?);
+            let token = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>());
+            let mut stop = Stop::watch()?;
             output::line(format_args!("http://{}/#token={token}", listener.local_addr()?))?;
             output::note("Open that address in a browser. Ctrl-C stops the page.");
             tokio::select! {

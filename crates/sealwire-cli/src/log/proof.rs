@@ -63,7 +63,8 @@ pub struct Prove {
 
 impl Prove {
     pub async fn run(self, directory: &Directory) -> Result<()> {
-        let (position, with_payload) = (Position(self.position), self.payload);
+        let position = Position(self.position);
+        let with_payload = self.payload;
         let text = control::ask(directory, control::Prove { position, with_payload }).await?;
         if self.receipt {
             let receipt = text.parse::<Evidence>()?.receipts().next();
@@ -90,7 +91,8 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, directory: &Directory) -> Result<()> {
-        let (taken, storage) = (setting::now(), directory.storage()?);
+        let taken = setting::now();
+        let storage = directory.storage()?;
         anyhow::ensure!(storage.size()? > 0, "there is no log in {}", directory.path().display());
         control::ask(directory, control::Sign).await?;
         output::binary(|out| {

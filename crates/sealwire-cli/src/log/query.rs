@@ -111,12 +111,17 @@ impl Conditions {
 
 impl Query {
     pub async fn run(self, setting: &Setting) -> Result<()> {
-        let (directory, names) = (setting.directory()?, setting.explainer()?.names);
+        let directory = setting.directory()?;
+        let names = setting.explainer()?.names;
         let filter = self.conditions.filter(&names)?;
         let mut printer = Printer::new(self.shape.format(), names);
         if let Some(by) = self.shape.groups() {
-            let (mut counts, bar) = (Vec::new(), Bar::spinner("counting"));
-            let each = |count| Ok::<_, Failure>(counts.push(count));
+            let mut counts = Vec::new();
+            let bar = Bar::spinner("counting");
+            let each = |count| {
+                counts.push(count);
+                Ok::<_, Failure>(())
+            };
             control::run(&directory, control::Count(filter, by.clone()), each).await?;
             drop(bar);
             return printer.counts(&by, counts);
@@ -142,13 +147,16 @@ pub async fn print(directory: &Directory, filter: Filter, printer: &mut Printer)
 async fn follow(directory: &Directory, filter: Filter, mut printer: Printer) -> Result<()> {
     let mut from = None;
     loop {
-        let (mut next, mut pause) = (0, Duration::ZERO);
-        let each =
-            |news| match news {
-                FollowNews::Rows(rows) => printer.rows(rows),
-                FollowNews::GoOn { from, is_running } => Ok((next, pause) =
-                    (from, Duration::from_millis(if is_running { 100 } else { 1000 }))),
-            };
+        let mut next = 0;
+        let mut pause = Duration::ZERO;
+        let each = |news| match news {
+            FollowNews::Rows(rows) => printer.rows(rows),
+            FollowNews::GoOn { from, is_running } => {
+                next = from;
+                pause = Duration::from_millis(if is_running { 100 } else { 1000 });
+                Ok(())
+            }
+        };
         match control::run(directory, Follow { filter: filter.clone(), from }, each).await {
             // The node stopped while it was being asked.
             Err(error) if error.downcast_ref().is_some_and(is_cut_off) => continue,

@@ -39,10 +39,10 @@ impl Erase {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let names = setting.explainer()?.names;
         let originator = self.originator.map(|name| names.resolve(&name)).transpose()?;
-        let (task, originator) =
-            (self.task.as_deref().map(TaskId::uuid_of), originator.map(|it| it.identity()));
-        let (erasure, bar) =
-            (Erasure { task, originator, before: self.before }, Bar::spinner("erasing"));
+        let task = self.task.as_deref().map(TaskId::uuid_of);
+        let originator = originator.map(|it| it.identity());
+        let erasure = Erasure { task, originator, before: self.before };
+        let bar = Bar::spinner("erasing");
         let erased = control::ask(&setting.directory()?, control::Erase(erasure)).await?;
         drop(bar);
         if self.json {
@@ -94,7 +94,8 @@ pub struct Archive {
 
 impl Archive {
     pub async fn run(self, directory: &Directory) -> Result<()> {
-        let (to, bar) = (std::path::absolute(self.to)?, Bar::spinner("archiving"));
+        let to = std::path::absolute(self.to)?;
+        let bar = Bar::spinner("archiving");
         let archived =
             control::ask(directory, control::Archive { to, before: self.before }).await?;
         drop(bar);

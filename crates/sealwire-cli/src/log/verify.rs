@@ -23,8 +23,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, directory: &Directory) -> Result<()> {
-        let (storage, bar) =
-            (directory.storage()?.with_archives(self.archives.files()?), Bar::new("verifying"));
+        let storage = directory.storage()?.with_archives(self.archives.files()?);
+        let bar = Bar::new("verifying");
         let report =
             sealwire::internal::log::verify(storage, move |done, total| bar.show(done, total));
         let printed = if self.json { output::json([&report]) } else { Ok(()) };

@@ -82,7 +82,8 @@ async fn accept(listener: TcpListener, watched: Arc<Watched>) {
         let watched = watched.clone();
         connections.spawn(timeout(CONNECTION_TERM, async move {
             let answer = |request| async { Ok::<_, Infallible>(watched.answer(request).await) };
-            let (socket, service) = (TokioIo::new(socket), hyper::service::service_fn(answer));
+            let socket = TokioIo::new(socket);
+            let service = hyper::service::service_fn(answer);
             drop(http1::Builder::new().keep_alive(false).serve_connection(socket, service).await);
         }));
     }

@@ -56,7 +56,8 @@ pub struct Collector {
 impl Collector {
     /// Asks in `node`'s name. With no grant, each peer must trust `node` itself for `sealwire.audit.*`.
     pub fn new(node: &Node, collection: Collection) -> Self {
-        let (node, intakes) = (node.borrowed(), Arc::new(Semaphore::new(INTAKES_AT_ONCE)));
+        let node = node.borrowed();
+        let intakes = Arc::new(Semaphore::new(INTAKES_AT_ONCE));
         Self { node, collection, grant: None, with_payloads: false, interval: seconds(1), intakes }
     }
 
@@ -84,7 +85,9 @@ impl Collector {
     /// Keeps collecting `peer`'s log until this node stops. A failure or an alarm is noted in the
     /// collection, and it tries again.
     pub async fn follow(&self, peer: impl ToPeer) -> Result<()> {
-        let (peer, mut waits, mut rest) = (self.node.resolve(peer)?, false, RETRY_FIRST);
+        let peer = self.node.resolve(peer)?;
+        let mut waits = false;
+        let mut rest = RETRY_FIRST;
         let intake = self.intake(&peer);
         while self.node.queue().is_open() {
             let next = Instant::now() + self.interval;
@@ -118,8 +121,8 @@ impl Collector {
     async fn step(&self, peer: &Peer, intake: &Intake, waits: bool) -> Result<()> {
         let Err(error) = self.take(peer, intake, waits).await else { return Ok(()) };
         // If that fails too, the first cause says more.
-        let trouble = intake::Trouble::of(&error);
-        drop(self.in_turn(intake, move |intake| intake.note(&trouble)).await);
+        let noted = intake::NodeError::of(&error);
+        drop(self.in_turn(intake, move |intake| intake.note(&noted)).await);
         Err(error)
     }
 
@@ -144,7 +147,8 @@ impl Collector {
         intake: &Intake,
         work: impl FnOnce(&Intake) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (_turn, intake) = (self.intakes.acquire().await, intake.clone());
+        let _turn = self.intakes.acquire().await;
+        let intake = intake.clone();
         blocking(move || work(&intake)).await
     }
 

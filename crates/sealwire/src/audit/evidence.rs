@@ -75,7 +75,8 @@ impl Evidence {
         task: &Subject,
         with_payloads: bool,
     ) -> Result<Self> {
-        let (mut logs, mut warnings) = (Vec::new(), Vec::new());
+        let mut logs = Vec::new();
+        let mut warnings = Vec::new();
         for source in sources {
             let excerpt = source.excerpt(task, with_payloads).map_err(|it| named(&**source, it))?;
             warnings.extend((excerpt.archived > 0).then(|| {
@@ -107,7 +108,8 @@ impl Evidence {
     }
 
     fn of(logs: Vec<(String, Proofs)>) -> Result<Self> {
-        let (verifier, mut envelopes) = (Verifier::default(), Vec::new());
+        let verifier = Verifier::default();
+        let mut envelopes = Vec::new();
         for (name, proofs) in &logs {
             let opener = Opener::open(proofs, &verifier);
             if let Some(flaw) = opener.flaw {

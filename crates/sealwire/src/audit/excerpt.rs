@@ -137,7 +137,8 @@ pub(super) fn of_task(
 ) -> Result<Excerpt> {
     let mut numbers = postings(reader, Fact::task(&task.uuid))?;
     numbers.retain(|&number| number < size);
-    let (mut prover, mut archived) = (Prover::new(reader, numbers.last(), with_payloads)?, 0);
+    let mut prover = Prover::new(reader, numbers.last(), with_payloads)?;
+    let mut archived = 0;
     for number in numbers {
         let entry = kept(reader, number)?;
         match entry.as_ref().and_then(|entry| Some((entry, entry.burst()?))) {
@@ -196,7 +197,9 @@ impl<'a> Prover<'a> {
     }
 
     fn add_entry(&mut self, number: u64, entry: &Entry, shown: Option<Bytes>) -> Result<()> {
-        Ok(self.proofs.entries.push((self.include(number, entry)?, shown)))
+        let inclusion = self.include(number, entry)?;
+        self.proofs.entries.push((inclusion, shown));
+        Ok(())
     }
 
     fn add_burst(
@@ -211,7 +214,8 @@ impl<'a> Prover<'a> {
         }
         let inclusion = self.include(number, entry)?;
         let is_forged = inclusion.leaf.verdicts.iter().any(|it| it.code == Code::BadSignature);
-        let (mut grants, mut envelopes) = (Bundle::default(), Vec::new());
+        let mut grants = Bundle::default();
+        let mut envelopes = Vec::new();
         for &message in messages {
             let chains = message.scope.chain.iter().chain(message.delegated());
             let chains = chains.chain(message.approvals()).filter(|_| !is_forged);
@@ -219,16 +223,21 @@ impl<'a> Prover<'a> {
             let slot = burst.payloads().slot(message.index).filter(|_| self.with_payloads);
             let payload = slot.map(|(salts, data)| (salts[0], Bytes::copy_from_slice(data)));
             self.weigh(slot.map_or(0, |(_, data)| data.len()))?;
-            let (index, header) = (message.index as u32, message.header().into());
+            let index = message.index as u32;
+            let header = message.header().into();
             envelopes.push(Shown { index, header, payload });
         }
-        let (seal, leaves) = (burst.seal(), Vec::from_iter((0..).zip(burst.digests().to_vec())));
+        let seal = burst.seal();
+        let leaves = Vec::from_iter((0..).zip(burst.digests().to_vec()));
         let tree = Tree::new(seal.size, &leaves, &[]).expect("it has all its leaves");
         let proof = tree.prove(&envelopes.iter().map(|it| it.index).collect::<Vec<_>>());
-        let (size, signature) = (seal.size, Some(seal.signature).filter(|_| !is_forged));
-        let (receipt, grants) = (self.follow(number, &envelopes)?, Grants(grants));
+        let size = seal.size;
+        let signature = Some(seal.signature).filter(|_| !is_forged);
+        let receipt = self.follow(number, &envelopes)?;
+        let grants = Grants(grants);
         let extract = Extract { inclusion, size, signature, envelopes, proof, grants, receipt };
-        Ok(self.proofs.bursts.push(extract))
+        self.proofs.bursts.push(extract);
+        Ok(())
     }
 
     fn weigh(&mut self, payload_bytes: usize) -> Result<()> {

@@ -132,7 +132,8 @@ impl<'a> Opener<'a> {
 
         let is_forged = at.leaf.verdicts.iter().any(|it| it.code == Code::BadSignature);
         let is_authentic = signature.is_some_and(|signature| {
-            let (statements, size) = (Statements::Envelopes, *size);
+            let statements = Statements::Envelopes;
+            let size = *size;
             self.verifier.is_sealed(&Seal { statements, signer: sender, size, root, signature })
                 && self.verifier.are_sealed(grants.0.links())
         });
@@ -155,8 +156,8 @@ impl<'a> Opener<'a> {
                 Some(chains)
             };
             let extras = header.envelope.extras();
-            let (chain, delegated) =
-                (chains(header.scope.chain.as_slice())?.pop(), chains(&extras.grants)?);
+            let chain = chains(header.scope.chain.as_slice())?.pop();
+            let delegated = chains(&extras.grants)?;
             let approvals = chains(&extras.approvals)?;
             let payload = open_payload(shown, &header.envelope);
             let is_intact = payload.is_some() == shown.payload.is_some();

@@ -225,7 +225,8 @@ impl Source for Remote {
         }
         let mut pages = self.stream::<Page>(FOLLOW, &args.clone().into(), FOLLOW_TERM)?;
         // The rows that asking anew would bring again.
-        let (can_resume, mut seen) = (self.conditions(FOLLOW).1, BTreeSet::new());
+        let can_resume = self.conditions(FOLLOW).1;
+        let mut seen = BTreeSet::new();
         let pages = std::iter::from_fn(move || {
             loop {
                 let failure = match pages.next()? {

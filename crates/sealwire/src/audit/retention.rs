@@ -70,7 +70,8 @@ async fn erase_or_warn(node: &Node, age: Option<Duration>) -> Time {
 
 async fn erase_if_due(node: &Node, age: Duration) -> Result<Time> {
     let now = node.issuer().now();
-    let (reader, directory) = (node.reader().await?, node.core.builder.directory.clone());
+    let reader = node.reader().await?;
+    let directory = node.core.builder.directory.clone();
     match blocking(move || next_erasure(&reader, directory.as_ref(), age)).await? {
         None => Ok(now + age),
         Some(due) if due > now => Ok(due),

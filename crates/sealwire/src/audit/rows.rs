@@ -109,7 +109,8 @@ pub fn newest(source: &dyn Source, filter: &Filter, count: usize) -> Result<Vec<
         (.., Some(before)) => Some(before.entry().saturating_add(1).min(source.size()?)),
         _ => Some(source.size()?),
     };
-    let (mut found, mut step) = (VecDeque::new(), 16);
+    let mut found = VecDeque::new();
+    let mut step = 16;
     loop {
         let start = end.map_or(0, |end| end.saturating_sub(step));
         let within = |end| filter.within(Position::new(start, 0)..Position::new(end, 0));

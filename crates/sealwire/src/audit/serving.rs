@@ -218,8 +218,10 @@ async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer
         await_news(&reader, from).await?;
     }
     let size = from.saturating_add(limit.unwrap_or(u64::MAX));
-    let (now, head) = (node.issuer().now(), node.head_near(from, size).await?);
-    let (first, end) = (from.min(head.size), head.size);
+    let now = node.issuer().now();
+    let head = node.head_near(from, size).await?;
+    let first = from.min(head.size);
+    let end = head.size;
     let mut out = BufWriter::with_capacity(CHUNK_BYTES, Emitter::new(&context));
     Ok(blocking(move || {
         // Or a witness of the entries that are left out would show them as cut.
@@ -232,7 +234,9 @@ async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer
 
 async fn await_news(reader: &Reader, mut from: u64) -> Result<()> {
     loop {
-        let (size, entries, log) = (reader.size(), reader.scan(from), reader.clone());
+        let size = reader.size();
+        let entries = reader.scan(from);
+        let log = reader.clone();
         let mut news =
             entries.filter(move |it| it.as_ref().map_or(true, |it| is_news(&log, &it.1)));
         if blocking(move || Ok(news.next().transpose()?)).await?.is_some() {

@@ -149,7 +149,8 @@ impl Local {
 
     /// The log of one's own directory, wherever its settings put it.
     pub fn in_directory(directory: &Directory) -> Result<Self> {
-        let (name, storage) = (directory.path().display().to_string(), directory.storage()?);
+        let name = directory.path().display().to_string();
+        let storage = directory.storage()?;
         match storage.size() {
             Ok(0) => Err(LogError::NoLog(directory.path().into()).into()),
             // Damage is for the audit to report.

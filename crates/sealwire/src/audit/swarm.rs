@@ -70,7 +70,8 @@ impl Notes {
             Event::Summary(summary) => self.sent.extend(summary.leaf.burst.as_ref().map(half)),
             _ if !testifies => {}
             Event::Received(it) if it.judgement.verdicts[0].code != Code::BadSignature => {
-                let (route, root) = (&it.burst.route, half(&it.burst.seal().root));
+                let route = &it.burst.route;
+                let root = half(&it.burst.seal().root);
                 self.received.entry(route.sender).or_default().push((number, route.time, root));
                 let is_party = it.accepted().any(|(message, _)| is_business(&message));
                 self.parties.extend(is_party.then_some(route.sender));
@@ -93,7 +94,8 @@ impl Audited {
     }
 
     fn finding(&self, kind: Kind, entry: Option<u64>, text: String) -> Finding {
-        let (node, source) = (self.identity(), Some(self.summary.source.clone()));
+        let node = self.identity();
+        let source = Some(self.summary.source.clone());
         Finding { severity: kind.severity(), kind, node, source, entry, witness: None, text }
     }
 }
@@ -105,7 +107,8 @@ pub fn verify(
     mut progress: impl FnMut(usize, u64, u64),
 ) -> SwarmReport {
     let sizes: Vec<_> = sources.iter().map(|source| source.size().unwrap_or(u64::MAX)).collect();
-    let (mut logs, mut findings) = (Vec::new(), Vec::new());
+    let mut logs = Vec::new();
+    let mut findings = Vec::new();
     for (index, (source, size)) in sources.iter().zip(sizes).enumerate() {
         let whole = source.findings().and_then(|known| {
             let source_name = || Some(source.name());

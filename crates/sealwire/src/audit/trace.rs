@@ -183,8 +183,11 @@ fn payload_as_text<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S
 /// Traces a task through all `sources`, with the requests of other tasks that caused it or that it
 /// caused. A source that fails is a warning.
 pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
-    let (verifier, mut warnings) = (Verifier::default(), BTreeSet::new());
-    let (mut envelopes, mut tasks, mut done) = (Vec::new(), vec![*task], 0);
+    let verifier = Verifier::default();
+    let mut warnings = BTreeSet::new();
+    let mut envelopes = Vec::new();
+    let mut tasks = vec![*task];
+    let mut done = 0;
     let mut failures = Vec::new();
     while let Some(&task) = tasks.get(done) {
         for source in sources {
@@ -259,7 +262,8 @@ impl Trace {
             let children = children.get(&parent).into_iter().flatten().rev();
             children.map(move |&(_, _, child)| (child, depth, is_inside))
         };
-        let (mut trace, mut places) = (Self::default(), BTreeMap::new());
+        let mut trace = Self::default();
+        let mut places = BTreeMap::new();
         let mut stack: Vec<_> = below(None, 0, false).collect();
         while let Some((digest, depth, is_inside)) = stack.pop() {
             let step = steps.remove(&digest).expect("each step has one parent");
@@ -285,7 +289,9 @@ impl Trace {
 impl Step {
     fn new(opened: Opened) -> Self {
         let Opened { digest, header, is_authentic, chain, payload, sightings, ending, .. } = opened;
-        let (route, scope, extras) = (header.route, header.scope, header.envelope.extras());
+        let route = header.route;
+        let scope = header.scope;
+        let extras = header.envelope.extras();
         let (parent, outcome) = match &header.envelope.kind {
             Kind::Reply { request, ending, .. } => (Some(*request), ending.map(|it| it.outcome)),
             Kind::Cancel(request) | Kind::Renew(request) => (Some(request.digest), None),

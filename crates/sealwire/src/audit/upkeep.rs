@@ -59,14 +59,17 @@ impl Node {
         if let Some(task) = erasure.task {
             // Headers are left also where retention has taken the payloads.
             start = reader.first_kept();
-            let (reader, originator) = (reader.clone(), erasure.originator);
+            let reader = reader.clone();
+            let originator = erasure.originator;
             let archived = blocking(move || find_task(&reader, task, originator)).await?;
             left.add_archived(archived);
         }
-        let (mut retained, mut erased) = (start, Erased::default());
+        let mut retained = start;
+        let mut erased = Erased::default();
         let mut from = Some(start);
         while let Some(first) = from {
-            let (reader, named) = (reader.clone(), erasure.clone());
+            let reader = reader.clone();
+            let named = erasure.clone();
             let mut chosen = blocking(move || Ok(reader.choose(&named, first)?)).await?;
             let end = chosen.end;
             from = chosen.next;
@@ -108,8 +111,9 @@ impl Node {
         create_private_directory(to.as_ref()).map_err(make)?;
         let mut archived = Archived::default();
         loop {
-            let (head, reader, to) =
-                (self.head().await?, self.reader().await?, to.as_ref().to_owned());
+            let head = self.head().await?;
+            let reader = self.reader().await?;
+            let to = to.as_ref().to_owned();
             let needed = self.queue().ask(|writer| Ok(Log::first_needed(writer.ledger()))).await?;
             let now = self.issuer().now();
             let copied = blocking(move || {
@@ -119,7 +123,9 @@ impl Node {
                 else {
                     return Ok(None);
                 };
-                let (first, end, head) = (part.first, part.end, Some(head));
+                let first = part.first;
+                let end = part.end;
+                let head = Some(head);
                 let header = ExportHeader { head, taken: now, first, end, has_payloads: true };
                 Ok(Some((part, digest, write_archive(&reader, &header, &to)?)))
             });

@@ -64,7 +64,8 @@ impl Api {
         let names = self.names.iter().map(|(_, peer)| peer.identity());
         let names = names.map(|identity| (identity.to_string(), self.names.name(&identity)));
         let logs = self.logs.iter().map(|log| {
-            let (source, is_local) = (&log.source, log.source.as_local().is_some());
+            let source = &log.source;
+            let is_local = log.source.as_local().is_some();
             json!({ "source": source.name(), "owner": source.owner(), "is_local": is_local })
         });
         json!({
@@ -133,7 +134,8 @@ impl Api {
         let task = Subject { originator: self.identity(asked, "originator")?, ..task };
         let trace = audit::trace(&self.sources(), &task);
         let steps: &[Step] = &trace.steps[..trace.steps.len().min(TRACE_STEPS_MAX)];
-        let (total, warnings) = (trace.steps.len(), &trace.warnings);
+        let total = trace.steps.len();
+        let warnings = &trace.warnings;
         Ok(json!({ "task": task.uuid, "steps": steps, "total": total, "warnings": warnings }))
     }
 }

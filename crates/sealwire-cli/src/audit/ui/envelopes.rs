@@ -35,11 +35,14 @@ impl Search {
         if is_remote && self.filter.task.is_some() {
             return Ok(Page::of(self.last(log, &self.filter, PAGE_ROWS)?.collect(), 0));
         }
-        let (began, size) = (Instant::now(), log.size()?);
+        let began = Instant::now();
+        let size = log.size()?;
         let mut end = self.filter.before.map_or(size, |before| size.min(before.entry() + 1));
-        let (mut rows, mut step) = (Vec::new(), if is_remote { 256 } else { 1 });
+        let mut rows = Vec::new();
+        let mut step = if is_remote { 256 } else { 1 };
         loop {
-            let (start, step_began) = (end.saturating_sub(step), Instant::now());
+            let start = end.saturating_sub(step);
+            let step_began = Instant::now();
             let filter = self.filter.within(Position::new(start, 0)..Position::new(end, 0));
             rows.extend(self.last(log, &filter, PAGE_ROWS - rows.len())?);
             if start == 0 || rows.len() == PAGE_ROWS || (!is_remote && began.elapsed() > SLICE) {

@@ -78,7 +78,8 @@ async fn answer(request: Request<Incoming>, credentials: Digest, api: Arc<Api>) 
     if Digest::of(&[given(header::AUTHORIZATION)]) != credentials {
         return refuse(StatusCode::UNAUTHORIZED, "open the address that `audit ui` printed");
     }
-    let (path, parameters) = (path.to_owned(), Parameters::of(request.uri().query()));
+    let path = path.to_owned();
+    let parameters = Parameters::of(request.uri().query());
     match tokio::task::spawn_blocking(move || api.answer(&path, &parameters)).await {
         Ok(Ok(Some(value))) => respond(StatusCode::OK, "application/json", value.to_string()),
         Ok(Ok(None)) => refuse(StatusCode::NOT_FOUND, "there is no such page"),

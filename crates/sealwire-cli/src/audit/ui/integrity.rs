@@ -24,7 +24,8 @@ struct State {
 impl Integrity {
     /// Does nothing if it is running already.
     pub fn begin(self: &Arc<Self>, sources: Vec<Arc<dyn Source>>) {
-        let (mut state, this) = (self.0.lock(), self.clone());
+        let mut state = self.0.lock();
+        let this = self.clone();
         if state.progress.is_none() {
             state.progress = Some(vec![(0, 0); sources.len()]);
             std::thread::spawn(move || this.run(&sources));

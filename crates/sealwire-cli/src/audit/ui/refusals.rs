@@ -43,7 +43,8 @@ pub struct Tally {
 impl Tally {
     /// Reads on, and says which fraction of the log is counted.
     fn advance(&mut self, log: &Log, began: Instant) -> Result<f64> {
-        let (size, is_local) = (log.size()?, log.source.as_local().is_some());
+        let size = log.size()?;
+        let is_local = log.source.as_local().is_some();
         if self.after.is_some_and(|after| after.entry() >= size) {
             *self = Self::default();
         }
@@ -70,7 +71,9 @@ impl Tally {
 
 /// Counts to the second. While `progress` is below 1, asking again counts more.
 pub fn summary(logs: &[Arc<Log>], since: Option<Time>, until: Option<Time>) -> Value {
-    let (began, mut progress, mut warnings) = (Instant::now(), 0.0, Vec::new());
+    let began = Instant::now();
+    let mut progress = 0.0;
+    let mut warnings = Vec::new();
     let mut tallies: Vec<_> = logs.iter().map(|log| log.refusals.lock()).collect();
     for (log, tally) in logs.iter().zip(&mut tallies) {
         progress += tally.advance(log, began).unwrap_or_else(|error| {
@@ -86,7 +89,8 @@ pub fn summary(logs: &[Arc<Log>], since: Option<Time>, until: Option<Time>) -> V
     let refused = refused.filter(|(it, _)| period.contains(&it.second));
 
     let seconds = received.clone().map(|(second, _)| *second);
-    let (first, last) = (seconds.clone().min().unwrap_or(0), seconds.max().unwrap_or(0));
+    let first = seconds.clone().min().unwrap_or(0);
+    let last = seconds.max().unwrap_or(0);
     let least = (last - first) / BARS_MAX + 1;
     let step = BAR_SECONDS.into_iter().find(|step| *step >= least);
     let step = step.unwrap_or(least.next_multiple_of(DAY_SECONDS));

@@ -182,7 +182,8 @@ impl Host {
 }
 
 fn open_log(directory: &Directory) -> Result<(Log, Ledger)> {
-    let (storage, url) = (directory.storage()?, directory.postgres()?);
+    let storage = directory.storage()?;
+    let url = directory.postgres()?;
     let place = url.map_or(directory.log_path(), |url| url.to_string().into());
     let absent = || Error::from(LogError::NoLog(place.clone()));
     if !Log::exists(&storage) {

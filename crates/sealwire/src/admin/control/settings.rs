@@ -27,14 +27,7 @@ impl Command for ChangeTrust {
             // This is how a standby is set up. A removal would seem to hold where it does not.
             (Err(Error::Log(LogError::ActiveElsewhere)), Self::Add(root, patterns)) => {
                 let logged = logged_trust(host).await?;
-                host.directory().configure(|config| {
-                    logged.correct_and_warn(config);
-                    let root = config.peers.resolve(root)?.identity();
-                    Ok(config.trust.extend(patterns.iter().map(|it| (root, it.clone()))))
-                })?;
-                tracing::warn!(
-                    "another node is active, so this holds only once this one takes over"
-                );
+                host.directory().add_trust_as_standby(&logged, root, patterns)?;
                 return output.send(()).await;
             }
             (node, _) => node?,
@@ -44,7 +37,11 @@ impl Command for ChangeTrust {
             Self::Add(root, patterns) => {
                 let root = identity(&root)?;
                 let added = patterns.into_iter().map(move |pattern| (root, pattern));
-                node.configure(move |config| Ok(config.trust.extend(added))).await?;
+                node.configure(move |config| {
+                    config.trust.extend(added);
+                    Ok(())
+                })
+                .await?;
             }
             Self::Remove(root, patterns) => {
                 node.move_trust(identity(&root)?, patterns, None).await?
@@ -104,7 +101,7 @@ impl Command for ChangePeers {
 
     async fn run(self, host: &mut Host, output: Output<()>) -> Result<()> {
         let change = move |config: &mut Config| match self {
-            Self::Add(name, peer) => Ok(config.peers.insert(&name, peer)?),
+            Self::Add(name, peer) => config.peers.insert(&name, peer).map_err(Error::from),
             Self::Remove(name) => config.peers.remove(&name).map(drop).ok_or_else(|| {
                 Error::Invalid(format!("no peer is named {name:?}; see `sealwire peer list`"))
             }),

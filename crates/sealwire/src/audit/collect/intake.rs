@@ -40,7 +40,7 @@ pub enum Taken {
 }
 
 /// Why a node could not be collected.
-pub struct Trouble {
+pub struct NodeError {
     text: String,
     alarm: Option<Kind>,
 }
@@ -60,7 +60,7 @@ struct Heads<'a> {
     shown: Option<&'a Head>,
 }
 
-impl Trouble {
+impl NodeError {
     /// The collector's node is a witness too, and may find a fault before any export comes.
     pub fn of(error: &Error) -> Self {
         let text = error.to_string();
@@ -109,12 +109,12 @@ impl Intake {
         })?)
     }
 
-    pub fn note(&self, trouble: &Trouble) -> crate::Result<()> {
+    pub fn note(&self, error: &NodeError) -> crate::Result<()> {
         let node = self.node.to_string();
         Ok(self.collection.run(async |client| {
             let update = "UPDATE nodes SET trouble = $2 WHERE node = $1";
-            client.execute(update, &[&node, &storable(&trouble.text)]).await?;
-            let Some(kind) = trouble.alarm else { return Ok(()) };
+            client.execute(update, &[&node, &storable(&error.text)]).await?;
+            let Some(kind) = error.alarm else { return Ok(()) };
             let held = Held::find(client, &node, "$2", &true).await?.unwrap_or_default();
             let heads = Heads { held: held.head.as_deref(), shown: None };
             let text = match kind {
@@ -127,8 +127,8 @@ impl Intake {
 
     /// `export` is what the node gave for `aim`.
     pub fn take(&self, export: File, aim: Aim) -> crate::Result<Taken> {
-        let (node, opened) =
-            (self.node.to_string(), Stretch::open(export, &self.node, aim.entries));
+        let node = self.node.to_string();
+        let opened = Stretch::open(export, &self.node, aim.entries);
         Ok(self.collection.run(async |client| {
             let mut stretch = match opened {
                 Ok(stretch) => stretch,
@@ -179,7 +179,8 @@ impl Intake {
         stretch: &mut Stretch,
         held: &mut Held,
     ) -> Result<Result<(), Finding>> {
-        let (head, first) = (stretch.head, held.aim.entries);
+        let head = stretch.head;
+        let first = held.aim.entries;
         let heads = Heads { held: held.head.as_deref(), shown: Some(&head) };
         let log: i32 = match held.aim.log {
             Some(log) => log,
@@ -221,8 +222,10 @@ impl Intake {
                     collected_at = clock_timestamp(), log_ids = array_remove(log_ids, $6) || $6::text \
                 WHERE log = $1 RETURNING log, entries, head, collected_at\
             ) INSERT INTO heads SELECT * FROM kept ON CONFLICT DO NOTHING";
-        let (entries, frontier) = (head.size as i64, held.frontier.encode());
-        let (taken, id) = (instant(stretch.taken), head.log.to_string());
+        let entries = head.size as i64;
+        let frontier = held.frontier.encode();
+        let taken = instant(stretch.taken);
+        let id = head.log.to_string();
         to.execute(keep, &[&log, &entries, &head.note(), &frontier, &taken, &id]).await?;
         held.aim = Aim { log: Some(log), id: Some(head.log), entries: head.size };
         Ok(Ok(()))
@@ -291,8 +294,9 @@ impl Intake {
     ) -> Result<()> {
         let add = "INSERT INTO findings (node, severity, kind, entry, text, held_head, shown_head) \
             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
-        let (node, severity, shown) =
-            (self.node.to_string(), kind.severity(), heads.shown.map(Head::note));
+        let node = self.node.to_string();
+        let severity = kind.severity();
+        let shown = heads.shown.map(Head::note);
         let values: [&(dyn tokio_postgres::types::ToSql + Sync); _] = [
             &node,
             &severity.as_str(),

@@ -61,13 +61,13 @@ impl Keeper for Collected {
     fn taken(&self) -> crate::Result<Time> {
         let select = "SELECT (SELECT taken_at FROM logs WHERE log = $2), trouble \
             FROM nodes WHERE node = $1";
-        let (taken, trouble): (Option<SystemTime>, Option<String>) =
+        let (taken, error): (Option<SystemTime>, Option<String>) =
             self.collection.run(async |client| {
                 let row = client.query_one(select, &[&self.node.to_string(), &self.log]).await?;
                 Ok((row.try_get(0)?, row.try_get(1)?))
             })?;
         let never = || {
-            let why = trouble.map(|trouble| format!(": {trouble}")).unwrap_or_default();
+            let why = error.map(|error| format!(": {error}")).unwrap_or_default();
             Error::Invalid(format!("nothing of it has been collected{why}"))
         };
         Ok(Time(0) + taken.ok_or_else(never)?.duration_since(UNIX_EPOCH).unwrap_or_default())
@@ -124,7 +124,8 @@ impl Collected {
         let whole = page.into_iter().zip(from..).take_while(|(it, number)| it.entry == *number);
         let whole: Vec<_> = whole.map(|(stored, _)| stored).collect();
         let gone = || {
-            let (file, reason) = ("sealwire_audit.entries".into(), "its row is gone".into());
+            let file = "sealwire_audit.entries".into();
+            let reason = "its row is gone".into();
             LogError::Damaged(Damage { file, offset: 0, entry: from, reason })
         };
         if whole.is_empty() { Err(gone()) } else { Ok(whole) }
@@ -133,27 +134,38 @@ impl Collected {
 
 struct Entries {
     of: Collected,
-    end: Mutex<(u64, Option<Head>)>,
+    end: Mutex<End>,
+}
+
+/// How far the copy reached at the last refresh.
+#[derive(Default)]
+struct End {
+    size: u64,
+    head: Option<Head>,
 }
 
 impl Journal for Entries {
     fn size(&self) -> u64 {
-        self.end.lock().0
+        self.end.lock().size
     }
 
     fn refresh(&self) -> Result<(), LogError> {
         let Collected { collection, node, log, .. } = &self.of;
         let end = collection.run(async |client| {
             let select = "SELECT entries, head FROM logs WHERE log = $1";
-            let Some(row) = client.query_opt(select, &[log]).await? else { return Ok((0, None)) };
+            let Some(row) = client.query_opt(select, &[log]).await? else {
+                return Ok(End::default());
+            };
             let head = row.try_get::<_, Option<&str>>(1)?.and_then(|it| Head::from_note(it).ok());
-            Ok((row.try_get::<_, i64>(0)? as u64, head.filter(|head| head.owner == *node)))
+            let size = row.try_get::<_, i64>(0)? as u64;
+            Ok(End { size, head: head.filter(|head| head.owner == *node) })
         })?;
-        Ok(*self.end.lock() = end)
+        *self.end.lock() = end;
+        Ok(())
     }
 
     fn head(&self) -> Option<Head> {
-        self.end.lock().1
+        self.end.lock().head
     }
 
     fn has_payloads(&self) -> bool {
@@ -161,7 +173,8 @@ impl Journal for Entries {
     }
 
     fn scan(&self, mut from: u64, _: Option<Locator>) -> Scan {
-        let (log, end) = (self.of.clone(), self.size());
+        let log = self.of.clone();
+        let end = self.size();
         let pages = std::iter::from_fn(move || {
             let page = (from < end).then(|| log.page(from, end))?;
             from = page.as_ref().map_or(end, |page| from + page.len() as u64);

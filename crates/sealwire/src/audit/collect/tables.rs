@@ -80,7 +80,8 @@ impl Batch {
             self.write_envelopes(to).await?;
             self.update_earlier(to).await?;
         }
-        Ok(*self = Self::new(self.log, self.first + self.entries.len() as u64, self.with_payloads))
+        *self = Self::new(self.log, self.first + self.entries.len() as u64, self.with_payloads);
+        Ok(())
     }
 
     async fn write_entries(&self, to: &Transaction<'_>) -> Result<()> {

@@ -89,7 +89,8 @@ impl<'a> Testimony<'a> {
 
     /// Holds a head against each log that has its id, and says whether there is any.
     fn weigh(&mut self, claim: &Claim<'_>, except: Option<&Audited>) -> Result<bool> {
-        let (head, mut is_known) = (claim.head, except.is_some());
+        let head = claim.head;
+        let mut is_known = except.is_some();
         for (log, case) in self.logs.iter().zip(&mut self.cases) {
             let birth = log.notes.births.iter().position(|birth| birth.log == head.log);
             let is_meant = log.identity() == Some(head.owner)
@@ -124,7 +125,8 @@ impl<'a> Testimony<'a> {
         for (log, case) in self.logs.iter().zip(&self.cases) {
             findings.extend(case.findings(log));
             let (witnessed, witness) = case.agreed.last_key_value().map(|(a, b)| (*a, *b)).unzip();
-            let (witnessed, receipts_matched) = (witnessed.unwrap_or(0), case.receipts_matched);
+            let witnessed = witnessed.unwrap_or(0);
+            let receipts_matched = case.receipts_matched;
             reports.push(LogReport { witnessed, witness, receipts_matched, ..log.summary.clone() });
         }
         let present: BTreeSet<_> = self.logs.iter().filter_map(Audited::identity).collect();
@@ -227,7 +229,8 @@ impl Dispute {
         let Claim { witness, head, bursts, time } = *claim;
         // The witness's clock may be behind the owner's, so only a leaf's time is exact.
         let mut existed = time + CLOCK_TOLERANCE;
-        let (mut changed, mut is_backdated) = (None, false);
+        let mut changed = None;
+        let mut is_backdated = false;
         for Inclusion { entry, leaf, path } in bursts {
             if !head.includes(*entry, leaf.hash(), path) {
                 continue;
@@ -285,7 +288,8 @@ impl Case {
 
     /// `reborn` is the entry at which the disputed log id was given up.
     fn judge(&self, dispute: &Dispute, log: &Audited, reborn: Option<u64>) -> (Kind, u64, String) {
-        let (held, size) = (dispute.size, log.summary.report.size);
+        let held = dispute.size;
+        let size = log.summary.report.size;
         let agreed = self.agreed.range(..held).next_back().map_or(0, |(size, _)| *size);
         if let (Some(reborn), false) = (reborn, dispute.is_backdated) {
             let text = format!(
