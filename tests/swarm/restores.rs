@@ -181,3 +181,20 @@ async fn a_reload_of_older_settings_gives_no_more_than_the_log_and_code_is_obeye
     assert!(node.roots().await?.contains(&(root, "*".parse()?)));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_missing_settings_file_stops_a_reload_and_a_start_only_if_it_gave_roots() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let root = new_key().identity();
+    let builder = Node::builder(scratch.path());
+    builder.clone().trust(root, "code").start().await?.shutdown().await?;
+    let node = builder.clone().start().await?;
+    node.trust(root, "file").await?;
+
+    std::fs::remove_file(scratch.path().join("sealwire.toml"))?;
+    assert_says(node.reload().await.unwrap_err(), "sealwire.toml is missing");
+    assert_eq!(node.roots().await?, [(root, "file".parse()?)]);
+    node.shutdown().await?;
+    assert_says(builder.start().await.unwrap_err(), "sealwire.toml is missing");
+    Ok(())
+}

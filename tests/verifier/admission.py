@@ -81,8 +81,7 @@ class Receiver:
         for position in positions:
             due.update(self._refund_of(position, uncertain))
         claimed, counts = dict(totals), self._counts
-        is_forfeit = uncertain and not totals
-        require(is_forfeit or claimed.keys() == due.keys(), "a refund is to other counts")
+        require(claimed.keys() == due.keys(), "a refund is to other counts")
         for key, total in totals:
             least = counts.refunded[key] + due[key]
             most = counts.totals[key] if key in uncertain else least

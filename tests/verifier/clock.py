@@ -13,10 +13,14 @@ class Clock:
         self.now = self._start = self._end = born
         self._closed: list[tuple[int, int]] = []
         self._steps_back: list[tuple[int, int]] = []
-        self._restored = 0
+        self._restored = self._restored_before = 0
 
     def restore(self, keeps_grants: bool) -> None:
-        self._restored = 0 if keeps_grants else self.now
+        if keeps_grants:
+            self._restored = self._restored_before
+        else:
+            self._restored_before = self._restored
+            self._restored = max(self._restored, self.now)
 
     def run(self, to: int) -> None:
         self.now, self._end = to, max(self._end, to)

@@ -78,6 +78,7 @@ Event = (
     | tuple[Literal[27], Identity, Revocation]  # passed-on
     | tuple[Literal[28], tuple[list[Group], list[tuple[Identity, Digest]]]]  # issued
     | tuple[Literal[29], Skipped]
+    | tuple[Literal[30], list[tuple[Identity, Pattern]], list[tuple[Identity, Pattern]]]  # listed
 )
 
 

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 pub use counts::{Remaining, remaining};
 pub(crate) use judge::{Judge, JudgeError};
 pub(crate) use keys::EarlierKeys;
-pub(crate) use refunds::{is_charged, refund_totals};
+pub(crate) use refunds::{is_charged, refund_of};
 
 use crate::burst::Message;
 use crate::capability::PatternMap;

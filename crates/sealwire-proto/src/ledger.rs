@@ -21,7 +21,7 @@ pub use outbox::{Call, Peer, Unreceipted};
 use tellings::Tellings;
 pub use tellings::{Delivery, Origin, Stage, Telling};
 
-use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_totals};
+use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_of};
 use crate::burst::{Arrival, Opened};
 use crate::clock::Clock;
 use crate::envelope::Kind;
@@ -92,8 +92,11 @@ pub struct Ledger {
     inbox: Inbox,
     outbox: Outbox,
     tellings: Tellings,
-    /// When each root last lost a pattern. No two times are equal unless one entry gave them.
-    trust_removals: BTreeMap<Identity, Time>,
+    listed_roots: Vec<(Identity, Pattern)>,
+    /// No two times are equal unless one entry gave them.
+    trust_removals: BTreeMap<(Identity, Pattern), Time>,
+    /// What the policy's `grants_since` was before the last restore.
+    earlier_grants_since: Time,
     effects: Effects,
 }
 
@@ -122,7 +125,9 @@ impl Ledger {
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             tellings: Tellings::default(),
+            listed_roots: Vec::new(),
             trust_removals: BTreeMap::new(),
+            earlier_grants_since: Time::default(),
             effects: Effects::default(),
         }
     }
@@ -154,9 +159,19 @@ impl Ledger {
         self.rolled_back.as_ref()
     }
 
-    /// When each root last lost a pattern. A later removal has a later time, whatever the clock did.
-    pub fn trust_removals(&self) -> &BTreeMap<Identity, Time> {
+    /// The roots that came from a settings file.
+    pub fn listed_roots(&self) -> &[(Identity, Pattern)] {
+        &self.listed_roots
+    }
+
+    /// When a root last lost each pattern. A later removal has a later time, whatever the clock did.
+    pub fn trust_removals(&self) -> &BTreeMap<(Identity, Pattern), Time> {
         &self.trust_removals
+    }
+
+    /// Whether the last restore refuses older grants, which a `Restored` entry could still keep.
+    pub fn last_restore_refuses_grants(&self) -> bool {
+        self.policy.grants_since != self.earlier_grants_since
     }
 
     /// The entry that gives back what was charged to requests that have ended safe to retry.
@@ -165,12 +180,7 @@ impl Ledger {
         if due.is_empty() {
             return Ok(None);
         }
-        let totals = match refund_totals(due.values(), history) {
-            Ok(totals) => totals,
-            Err(JudgeError::History(error)) => return Err(error),
-            // Without their amounts, the charges stay.
-            Err(JudgeError::PayloadErased) => Vec::new(),
-        };
+        let totals = refund_of(due.values(), history)?.totals;
         Ok(Some(Event::Refunded { requests: due.keys().copied().collect(), totals }))
     }
 
@@ -189,11 +199,14 @@ impl Ledger {
         let Some(due) = due.filter(|_| requests.is_sorted_by(|a, b| a < b)) else {
             return Ok(Recheck::Differs(0));
         };
-        match refund_totals(due, history) {
-            Ok(expected) if expected == totals => Ok(Recheck::Follows),
-            Ok(_) => Ok(Recheck::Differs(0)),
-            Err(JudgeError::PayloadErased) => Ok(Recheck::Erased),
-            Err(JudgeError::History(error)) => Err(error),
+        let expected = refund_of(due, history)?;
+        if expected.lacks_amount {
+            // The payload may have been erased after the refund.
+            Ok(Recheck::Erased)
+        } else if expected.totals == totals {
+            Ok(Recheck::Follows)
+        } else {
+            Ok(Recheck::Differs(0))
         }
     }
 
@@ -281,6 +294,10 @@ impl Ledger {
                 self.inbox.orphan_claims();
             }
             Event::Trusted { roots } => self.trust(roots, entry.time()),
+            Event::Listed { roots, removed } => {
+                self.listed_roots.clone_from(roots);
+                self.note_removals(removed.iter().cloned(), entry.time());
+            }
             Event::ClockStepped { from } => self.policy.clock.step(*from, entry.time()),
             Event::Received(received) => self.receive(number, entry, received),
             Event::Garbled { .. } => effects.push(Effect::Answer(number, entry.clone())),
@@ -330,9 +347,12 @@ impl Ledger {
             }
             Event::PassedOn { peer, revoked } => self.tellings.note_passed_on(peer, revoked),
             &Event::Rules { version } => self.upgrade(number, version),
-            &Event::Restored { keeps_grants } => {
-                self.policy.grants_since =
-                    if keeps_grants { Time::default() } else { entry.time() };
+            Event::Restored { keeps_grants: false } => {
+                self.earlier_grants_since = self.policy.grants_since;
+                self.policy.grants_since = self.policy.grants_since.max(entry.time());
+            }
+            Event::Restored { keeps_grants: true } => {
+                self.policy.grants_since = self.earlier_grants_since;
             }
             Event::Refunded { requests, .. } => {
                 for request in requests {
@@ -342,7 +362,11 @@ impl Ledger {
             Event::RolledBack { head, .. } => self.rolled_back = Some(**head),
             // If the node stops during a rerun, the request simply stays `interrupted`.
             Event::Reopened { request } => effects.push(Effect::Rerun(*request)),
-            Event::Summary(summary) => summary.peer.iter().for_each(|&it| _ = self.outbox.know(it)),
+            Event::Summary(summary) => {
+                if let Some(peer) = summary.peer {
+                    self.outbox.know(peer);
+                }
+            }
             Event::Forked { .. } | Event::StrangersDropped { .. } => {}
             Event::Erased { .. } | Event::Retained { .. } | Event::Archived { .. } => {}
             Event::Set { .. } | Event::Issued(_) | Event::Skipped(_) => {}
@@ -354,16 +378,21 @@ impl Ledger {
     }
 
     fn trust(&mut self, roots: &[(Identity, Pattern)], now: Time) {
+        // Version 1 has no `Listed` entry, so whatever a root lost there counts as removed.
+        if self.policy.rules == 1 {
+            let mut lost = self.policy.roots();
+            lost.retain(|(root, pattern)| {
+                !roots.iter().any(|(kept, wider)| kept == root && wider.covers(pattern))
+            });
+            self.note_removals(lost, now);
+        }
+        self.policy.set_roots(roots);
+    }
+
+    fn note_removals(&mut self, removed: impl IntoIterator<Item = (Identity, Pattern)>, now: Time) {
         let last = self.trust_removals.values().max();
         let time = last.map_or(now, |last| now.max(Time(last.0.saturating_add(1))));
-        let before = self.policy.roots();
-        self.policy.set_roots(roots);
-        let after = self.policy.roots();
-        for pair in before {
-            if after.binary_search(&pair).is_err() {
-                self.trust_removals.insert(pair.0, time);
-            }
-        }
+        self.trust_removals.extend(removed.into_iter().map(|trust| (trust, time)));
     }
 
     /// Rules never go back.
@@ -378,7 +407,9 @@ impl Ledger {
 
     /// A new or recovered log runs and resends nothing inherited, but keeps its revocations.
     fn begin(&mut self, log: LogId, with_key: bool, now: Time) {
-        (self.log, self.rolled_back, self.inbox) = (log, None, Inbox::default());
+        self.log = log;
+        self.rolled_back = None;
+        self.inbox = Inbox::default();
         self.outbox.clear();
         self.tellings.note_outbox_cleared();
         if !with_key {

@@ -137,7 +137,8 @@ pub enum Event {
     Rules {
         version: u64,
     },
-    /// The log was restored, and may have lost revocations. Older grants are refused, unless kept.
+    /// The log was restored, and may have lost revocations, so older grants are refused. With
+    /// `keeps_grants` it takes back the last such refusal, and no earlier one.
     Restored {
         keeps_grants: bool,
     },
@@ -158,6 +159,11 @@ pub enum Event {
     },
     Issued(Box<Issued>),
     Skipped(Skipped),
+    /// The roots that the settings file gives, and those that its operator has just taken out.
+    Listed {
+        roots: Vec<(Identity, Pattern)>,
+        removed: Vec<(Identity, Pattern)>,
+    },
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -190,6 +196,7 @@ wire_enum!(Event {
     27 => PassedOn { peer, revoked },
     28 => Issued(issued),
     29 => Skipped(extension),
+    30 => Listed { roots, removed },
 });
 
 crate::words!(

@@ -1,5 +1,6 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
+mod applied;
 pub(crate) mod birth;
 pub(crate) mod ext;
 mod git;
@@ -203,6 +204,7 @@ impl Directory {
     /// [`Node::reload`](crate::Node::reload).
     pub fn configure(&self, change: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
         let _lock = self.lock()?;
+        self.require_config(&self.applied_roots()?)?;
         let (config, text) = self.changed_config(change)?;
         self.write_private(CONFIG, text.as_bytes())?;
         Ok(config)
@@ -259,6 +261,7 @@ impl Directory {
     /// node may be running. Returns the number of entries.
     pub fn back_up(&self, copy: &Self, with_key: bool) -> Result<u64> {
         let key = with_key.then(|| self.key()).transpose()?;
+        self.require_config(&self.applied_roots()?)?;
         // The copy's log is in files, wherever this one's is.
         let (_, config) = match self.read_config()? {
             (Config { postgres: Some(_), .. }, _) => self.changed_config(|config| {
@@ -278,6 +281,7 @@ impl Directory {
         self.copy_issued(copy)?;
         let entries = storage.backup(copy.log_path())?;
         copy.write_private(CONFIG, config.as_bytes())?;
+        copy.note_applied_roots(&self.applied_roots()?)?;
         if let Some(key) = key {
             copy.write_key(KEY, *key.seed())?;
         }

@@ -34,13 +34,14 @@ use sealwire_proto::ledger::{Effect, Ledger};
 use sealwire_proto::limits::RULES;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, Keypair, Pattern, Time};
+use sealwire_proto::{Identity, Keypair, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use crate::directory::birth::begin_log;
 use crate::directory::birth::new_log_id;
 use crate::directory::stamp::Stamp;
 use crate::model::clock::{Clock, Reading};
+use crate::model::config::Listing;
 use crate::model::limits::{CLOCK_STEP, RIDE_ALONG, SWEEP_INTERVAL};
 use crate::model::meters::Meters;
 use crate::{Aliases, Config, Peer};
@@ -116,7 +117,7 @@ pub struct Writer {
 
 /// Gives a new id to a restored log that has no writer yet.
 pub fn recover_log(log: &mut Log, ledger: &mut Ledger, keeps_grants: bool, now: Time) -> Result {
-    for event in recovery(ledger.identity(), keeps_grants, now) {
+    for event in recovery(ledger.identity(), true, keeps_grants, now) {
         let entry = Arc::new(Entry::new(now, event));
         ledger.replay(&entry);
         log.push(entry);
@@ -129,11 +130,15 @@ pub fn recover_log(log: &mut Log, ledger: &mut Ledger, keeps_grants: bool, now: 
     Ok(())
 }
 
-fn recovery(identity: Identity, keeps_grants: bool, now: Time) -> [Event; 2] {
-    [
-        Event::Born { identity, log: new_log_id(now), with_key: false },
-        Event::Restored { keeps_grants },
-    ]
+fn recovery(identity: Identity, is_new_restore: bool, keeps_grants: bool, now: Time) -> Vec<Event> {
+    let mut events = vec![Event::Born { identity, log: new_log_id(now), with_key: false }];
+    if is_new_restore {
+        events.push(Event::Restored { keeps_grants: false });
+    }
+    if keeps_grants {
+        events.push(Event::Restored { keeps_grants: true });
+    }
+    events
 }
 
 impl Writer {
@@ -195,10 +200,12 @@ impl Writer {
         self.set_roots(config.trust.clone())
     }
 
-    /// Logs trust that the settings gave and that was never applied, so that its removal is logged
-    /// too. [`configure`](Self::configure) must follow in the same command.
-    pub fn log_unapplied_trust(&mut self, removed: Vec<(Identity, Pattern)>) -> Result {
-        self.set_roots([self.ledger.policy().roots(), removed].concat())
+    /// Logs what the settings file gives and has lost, if that is news.
+    pub fn log_listing(&mut self, Listing { roots, removed }: Listing) {
+        if roots != self.ledger.listed_roots() || !removed.is_empty() {
+            self.record(Event::Listed { roots, removed });
+            self.must_commit = true;
+        }
     }
 
     fn address_all(&mut self, peers: &Aliases) {
@@ -211,7 +218,9 @@ impl Writer {
         self.seal_all();
         self.refund()?;
         self.halt();
-        for event in recovery(self.ledger.identity(), keeps_grants, self.now) {
+        // A node that runs on was not restored again, so keeping grants amends the last restore.
+        let is_new_restore = !keeps_grants || self.ledger.rolled_back().is_some();
+        for event in recovery(self.ledger.identity(), is_new_restore, keeps_grants, self.now) {
             self.record(event);
         }
         self.is_spent = true;
@@ -297,7 +306,7 @@ impl Writer {
         self.after_commit.push(Box::new(run));
     }
 
-    fn flush(&mut self) -> Result {
+    pub fn flush(&mut self) -> Result {
         loop {
             self.claim()?;
             self.seal_due();

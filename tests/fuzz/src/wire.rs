@@ -274,6 +274,7 @@ fn is_a_nodes_choice(event: &Event) -> bool {
     matches!(
         event,
         Event::Trusted { .. }
+            | Event::Listed { .. }
             | Event::Started { .. }
             | Event::ClockStepped { .. }
             | Event::Revoked { .. }

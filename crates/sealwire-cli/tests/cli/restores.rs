@@ -98,6 +98,91 @@ fn a_standby_does_not_trust_a_removed_root_and_is_no_copy() {
 }
 
 #[test]
+fn a_missing_settings_file_is_an_error_and_removes_nothing() {
+    let (world, tools) = World::with_tools(&[], ECHO);
+    stop(tools);
+    let settings = world.read("tools/sealwire.toml");
+    world.shell("rm tools/sealwire.toml").ok();
+    let alice = world.ok("-d alice id");
+    for command in ["serve", &format!("trust add {alice} a"), &format!("peer add a {alice}")] {
+        world.fails(&format!("-d tools {command}"), 1, "sealwire.toml is missing");
+    }
+    world.write("tools/sealwire.toml", &settings);
+    let _tools = world.serve("tools", ECHO);
+    world.ok(CALL);
+    assert!(!world.read("tools/sealwire.toml").contains("trust_as_of"));
+}
+
+#[test]
+fn a_standby_removes_only_roots_that_its_own_file_had() {
+    let (world, server) = (World::new(&["alice"]), Server::start().unwrap());
+    let alice = world.ok("-d alice id");
+    world.ok(&format!("-d tools init --postgres {}", server.url()));
+    world.ok(&format!("-d tools trust add {alice} both"));
+    world.shell("cp -r tools twin").ok();
+    world.ok(&format!("-d tools trust add {alice} echo"));
+    let settings = world.read("tools/sealwire.toml");
+
+    let twin = world.serve("twin", ECHO);
+    assert_eq!(patterns(&world, "twin"), ["both"]);
+    stop(twin);
+    stop(world.serve("tools", ECHO));
+    assert_eq!(patterns(&world, "tools"), ["both", "echo"]);
+
+    world.write("twin/sealwire.toml", settings.split("[trust]").next().unwrap());
+    stop(world.serve("twin", ECHO));
+    let _tools = world.serve("tools", ECHO);
+    assert_eq!(patterns(&world, "tools"), ["echo"]);
+}
+
+#[test]
+fn a_template_may_widen_trust_and_loses_only_what_was_removed() {
+    let world = World::new(&["alice", "tools"]);
+    let template = world.read("tools/sealwire.toml");
+    let deploy = |trust: &str| {
+        world
+            .write("tools/sealwire.toml", format!("{template}[trust]\n# Ours.\nalice = {trust}\n"));
+        stop(world.serve("tools", ECHO));
+        patterns(&world, "tools")
+    };
+    assert_eq!(deploy("['text.upper']"), ["text.upper"]);
+    assert_eq!(deploy("['text.*']"), ["text.*"]);
+    assert_eq!(deploy("['img.*', 'text.*']"), ["img.*", "text.*"]);
+    assert!(!world.read("tools/sealwire.toml").contains("trust_as_of"));
+
+    assert_eq!(deploy("['img.*']"), ["img.*"]);
+    assert_eq!(deploy("['img.*', 'pdf.*',\n  'text.upper']"), ["img.*", "pdf.*"]);
+    let corrected = world.read("tools/sealwire.toml");
+    assert!(corrected.contains("[trust]\n# Ours.\n"), "{corrected}");
+    assert!(corrected.contains("# alice = ['img.*', 'pdf.*',\n#   'text.upper']\n"), "{corrected}");
+    assert_eq!(deploy("'*'"), ["img.*", "pdf.*"]);
+}
+
+#[test]
+fn keeping_grants_revives_none_that_an_earlier_restore_refused() {
+    let (world, tools) = World::with_tools(&["worker"], ECHO);
+    stop(tools);
+    let grant = "-d alice grant --to worker --allow echo --at tools --task t --ttl 1h";
+    let copy = "mv tools old; cp -a old tools; rm -r old";
+    world.save("first.grant", grant);
+    world.shell(copy).ok();
+    world.ok("-d tools log recover");
+    // This is also how a later snapshot of the whole disk would look.
+    world.fails("-d tools log recover --keep-grants", 1, "start the node and run this again");
+    world.save("second.grant", grant);
+    world.shell(copy).ok();
+    world.ok("-d tools log recover --keep-grants");
+
+    let _tools = world.serve("tools", ECHO);
+    let call = "-d worker call tools echo 1 --grant";
+    world.fails(&format!("{call} first.grant"), 3, "log_reset");
+    world.ok("-d tools log recover --keep-grants");
+    world.fails(&format!("{call} first.grant"), 3, "log_reset");
+    world.ok(&format!("{call} second.grant"));
+    world.ok("-d tools log verify");
+}
+
+#[test]
 fn a_backup_refuses_older_grants_unless_they_are_kept() {
     for keeps_before_start in [false, true] {
         let (world, tools) = World::with_tools(&["worker"], ECHO);

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::JudgeError;
 use super::counts::refunded;
 use crate::Code;
 use crate::burst::Message;
 use crate::grant::Link;
-use crate::history::{Fact, History};
+use crate::history::{Fact, History, HistoryError};
 use crate::record::{Event, Logged, Received};
 
 /// Whether an admitted request may have been charged anything.
@@ -19,26 +18,35 @@ pub(crate) fn is_charged(request: Message<'_>) -> bool {
     !capability.needs_no_rule() && (links.any(is_counted) || request.approvals().next().is_some())
 }
 
-/// All that each count has been given back once `requests` have had theirs, in the facts' order.
-pub(crate) fn refund_totals<'a>(
+pub(crate) struct Refund {
+    /// All that each count has been given back, in the facts' order.
+    pub totals: Vec<(Fact, u64)>,
+    /// Whether an amount went with its payload. That amount stays charged.
+    pub lacks_amount: bool,
+}
+
+/// The counts once `requests` have had their refunds.
+pub(crate) fn refund_of<'a>(
     requests: impl IntoIterator<Item = &'a Logged>,
     history: &impl History,
-) -> Result<Vec<(Fact, u64)>, JudgeError> {
+) -> Result<Refund, HistoryError> {
     let mut totals = BTreeMap::new();
+    let mut lacks_amount = false;
     for request in requests {
-        for (count, amount) in charges(request)? {
+        for (count, amount) in charges(request) {
             let before = match totals.get(&count) {
                 Some(&total) => total,
                 None => refunded(history, count)?,
             };
-            totals.insert(count, amount.saturating_add(before));
+            lacks_amount |= amount.is_none();
+            totals.insert(count, before.saturating_add(amount.unwrap_or(0)));
         }
     }
-    Ok(totals.into_iter().collect())
+    Ok(Refund { totals: totals.into_iter().collect(), lacks_amount })
 }
 
-/// Each count once, also if several links name it.
-fn charges(request: &Logged) -> Result<BTreeMap<Fact, u64>, JudgeError> {
+/// Each count once, also if several links name it. An amount whose payload is erased is `None`.
+fn charges(request: &Logged) -> BTreeMap<Fact, Option<u64>> {
     let message = request.message();
     let mut charges = BTreeMap::new();
     for link in message.scope.chain.iter().flat_map(|chain| chain.ancestry()) {
@@ -46,19 +54,20 @@ fn charges(request: &Logged) -> Result<BTreeMap<Fact, u64>, JudgeError> {
             continue;
         };
         if rule.uses.is_some() {
-            charges.insert(Fact::uses(link, index), 1);
+            charges.insert(Fact::uses(link, index), Some(1));
         }
         if let Some(field) = rule.budget_field() {
-            let payload = message.payload_ref().ok_or(JudgeError::PayloadErased)?;
-            let amount = payload.as_value().and_then(|value| field.amount(value));
-            charges.insert(Fact::spent(link, index), amount.unwrap_or(0));
+            let amount = message.payload_ref().map(|payload| {
+                payload.as_value().and_then(|value| field.amount(value)).unwrap_or(0)
+            });
+            charges.insert(Fact::spent(link, index), amount);
         }
     }
     if let Event::Received(received) = request.entry().event() {
         let spent = approval_counts(message).filter(|count| is_spent_by(received, message, count));
-        charges.extend(spent.map(|count| (count, 1)));
+        charges.extend(spent.map(|count| (count, Some(1))));
     }
-    Ok(charges)
+    charges
 }
 
 fn approval_counts(message: Message<'_>) -> impl Iterator<Item = Fact> {

@@ -31,6 +31,18 @@ pub(super) fn check_shedding(rules: &[RuleDraft]) -> Result<(), IssueError> {
 
 fn shed_limits(narrow: &RuleDraft, wide: &RuleDraft) -> Vec<&'static str> {
     let shares_count = narrow.count.is_some() && narrow.count == wide.count;
+    let keeps_uses = match (narrow.uses, wide.uses) {
+        (_, None) => true,
+        (Some(own), Some(wider)) => shares_count && own <= wider,
+        (None, Some(_)) => false,
+    };
+    let keeps_budget = match (&narrow.budget, &wide.budget) {
+        (_, None) => true,
+        (Some(own), Some(wider)) => {
+            shares_count && own.field == wider.field && own.limit <= wider.limit
+        }
+        (None, Some(_)) => false,
+    };
     let keeps_payload = match (&narrow.payload, &wide.payload) {
         (_, None) => true,
         (Some((own, _)), Some((wider, _))) => own.view().equals(wider.view()),
@@ -38,8 +50,8 @@ fn shed_limits(narrow: &RuleDraft, wide: &RuleDraft) -> Vec<&'static str> {
     };
     let kept = [
         ("approvers", wide.approvers.as_ref().is_none_or(|wider| keeps_approvers(narrow, wider))),
-        ("uses", wide.uses.is_none() || shares_count),
-        ("budget", wide.budget.is_none() || shares_count),
+        ("uses", keeps_uses),
+        ("budget", keeps_budget),
         ("conditions", keeps_conditions(narrow, wide)),
         ("exact payload", keeps_payload),
         ("receiver", wide.audience.is_none() || narrow.audience.is_some()),

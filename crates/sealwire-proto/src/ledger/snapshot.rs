@@ -22,10 +22,12 @@ struct Snapshot {
     handlers: Vec<Pattern>,
     revocations: Revocations,
     tellings: Vec<(Position, Telling)>,
-    trust_removals: Vec<(Identity, Time)>,
+    listed_roots: Vec<(Identity, Pattern)>,
+    trust_removals: Vec<((Identity, Pattern), Time)>,
     rules: u64,
     earlier_keys: EarlierKeys,
     grants_since: Time,
+    earlier_grants_since: Time,
     refundable: Vec<Position>,
     clock: Clock,
     counts_since: Time,
@@ -44,10 +46,12 @@ wire_struct!(Snapshot {
     handlers,
     revocations,
     tellings,
+    listed_roots,
     trust_removals,
     rules,
     earlier_keys,
     grants_since,
+    earlier_grants_since,
     refundable,
     clock,
     counts_since,
@@ -84,10 +88,12 @@ impl Ledger {
             handlers: self.policy.handlers.patterns(),
             revocations: self.policy.revocations.clone(),
             tellings: self.tellings.all.clone().into_iter().collect(),
+            listed_roots: self.listed_roots.clone(),
             trust_removals: self.trust_removals.clone().into_iter().collect(),
             rules: self.policy.rules,
             earlier_keys: self.policy.earlier_keys.clone(),
             grants_since: self.policy.grants_since,
+            earlier_grants_since: self.earlier_grants_since,
             refundable: self.inbox.refundable.keys().copied().collect(),
             clock: self.policy.clock.clone(),
             counts_since: self.policy.counts_since,
@@ -107,6 +113,8 @@ impl Ledger {
         let mut ledger = Self::blank(snapshot.identity, snapshot.log);
         (ledger.size, ledger.durable) = (snapshot.size, snapshot.size);
         ledger.rolled_back = snapshot.rolled_back;
+        ledger.listed_roots = snapshot.listed_roots;
+        ledger.earlier_grants_since = snapshot.earlier_grants_since;
         ledger.trust_removals = snapshot.trust_removals.into_iter().collect();
         for (place, telling) in snapshot.tellings {
             ledger.tellings.insert(place, telling);

@@ -194,7 +194,13 @@ fn a_narrower_rule_sheds_no_limit_unless_it_overrides() {
     let ranged: RuleChange = |it| it.arguments = conditions(&["amount <= 9"]);
     let exact: RuleChange = |it| it.payload = Some((json("1"), None));
     let named: RuleChange = |it| (it.uses, it.count) = (Some(5), Some([1; 16]));
-    let shedding: [(RuleChange, RuleChange, &str); 12] = [
+    let funded: RuleChange = |it| (it.budget, it.count) = (budget("amount", 50), Some([1; 16]));
+    let shedding: [(RuleChange, RuleChange, &str); 17] = [
+        (named, |it| (it.uses, it.budget) = (None, budget("amount", 50)), "uses"),
+        (named, |it| it.uses = Some(6), "uses"),
+        (funded, |it| (it.uses, it.budget) = (Some(1), None), "budget"),
+        (funded, |it| it.budget = budget("amount", 51), "budget"),
+        (funded, |it| it.budget = budget("other", 50), "budget"),
         (two_of_two, |it| it.approvers = None, "approvers"),
         (two_of_two, |it| it.approvers = approvers(1, &[Bob, Carol]), "approvers"),
         (two_of_two, |it| it.approvers = approvers(2, &[Bob, Mallory]), "approvers"),
@@ -213,7 +219,9 @@ fn a_narrower_rule_sheds_no_limit_unless_it_overrides() {
         assert_fails(issued(Alice, nested(limit, change), keep), &problem, "`overrides`");
         issued(Alice, nested(limit, change), |it| it.rules[1].overrides = true).unwrap();
     }
-    let keeping: [(RuleChange, RuleChange); 5] = [
+    let keeping: [(RuleChange, RuleChange); 7] = [
+        (named, |it| it.uses = Some(4)),
+        (funded, |it| it.budget = budget("amount", 49)),
         (|it| it.approvers = approvers(1, &[Bob, Carol]), |it| it.approvers = approvers(1, &[Bob])),
         (ranged, |it| it.arguments = conditions(&["amount <= 3"])),
         (exact, |it| it.payload = Some((json("1.0"), None))),

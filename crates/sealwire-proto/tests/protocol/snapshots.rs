@@ -19,7 +19,8 @@ fn described(ledger: &Ledger) -> Vec<String> {
         format!("{:?}", (ledger.identity(), ledger.log(), ledger.size(), ledger.time())),
         format!("{:?}", (policy.roots(), policy.handlers(), revoked, ledger.rolled_back())),
         format!("{:?}", (ledger.onward_calls(), ledger.decide_overdue(at(99 * DAY)))),
-        format!("{:?}", ledger.trust_removals()),
+        format!("{:?}", (ledger.listed_roots(), ledger.trust_removals())),
+        format!("{:?}", ledger.last_restore_refuses_grants()),
     ];
     let revocations = ledger.tellings().iter();
     lines.extend(revocations.map(|(number, own)| format!("{number} {:?}", own.encode())));

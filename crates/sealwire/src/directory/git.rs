@@ -30,6 +30,7 @@ const OWN_FILES: &str = "\
 /approval-requests/????????????????*
 /issued
 /issued.taken
+/trust.applied*
 /audiences/z6Mk*
 /holders/z6Mk*
 /standing/z6Mk*

@@ -103,6 +103,7 @@ impl Writer {
             // Or two nodes that witness each other would never fall quiet.
             Event::Set { name, .. } if super::witnessing::is_register(name) => return,
             Event::Trusted { .. } | Event::Telling { .. } | Event::Restored { .. } => true,
+            Event::Listed { removed, .. } => !removed.is_empty(),
             Event::Received(received) => super::answering::revokes(received),
             _ => false,
         };

@@ -8,14 +8,14 @@ use std::time::Duration;
 use sealwire_proto::{Identity, ParseError, Pattern, Time};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use toml_edit::{Array, DocumentMut, Item, value};
+use toml_edit::{Array, DocumentMut, Item, Key, RawString, value};
 
 use crate::model::options::node::NodeOptions;
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
 use crate::model::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
-pub(crate) use removals::LoggedTrust;
+pub(crate) use removals::{Listing, LoggedTrust};
 
 const SETTINGS: [&str; 9] = [
     "listen",
@@ -49,11 +49,13 @@ pub struct Config {
     pub trust: Vec<(Identity, Pattern)>,
     /// How long a serving node keeps payloads. With none, it keeps them for ever.
     pub retention: Option<Duration>,
-    /// The last logged removal of trust that these settings know of. The node writes it. A root that
-    /// lost trust later gets no more from them than the log gives it.
+    /// The last logged removal of trust that these settings know of. The node writes it. What a
+    /// root lost later, they do not give back.
     pub trust_as_of: Option<Time>,
     /// Aliases or peers. See [`NodeBuilder::witness`](crate::NodeBuilder::witness).
     pub witnesses: Vec<String>,
+    /// What a logged removal has taken out of `trust`. Its lines stay in the file as comments.
+    pub(crate) withheld: Vec<(Identity, Pattern)>,
 }
 
 /// The format of the whole directory. It is read first, since a later one may change the rest.
@@ -175,12 +177,18 @@ impl Config {
             |root: &String| identity(old, root).is_some_and(|root| changed.contains(&root));
         let stale: Vec<_> =
             trust.iter().map(|(root, _)| root.to_owned()).filter(is_stale).collect();
-        for root in &stale {
-            trust.remove(root);
+        let mut comments = String::new();
+        for name in &stale {
+            let is_withheld = self.withheld.iter().any(|(it, _)| identity(old, name) == Some(*it));
+            if let Some((key, patterns)) = trust.get_key_value(name).filter(|_| is_withheld) {
+                comments += &commented_out(key, patterns);
+            }
+            trust.remove(name);
         }
         for root in changed.iter().filter(|root| !self.patterns(root).is_empty()) {
             trust.insert(&root.to_string(), value(Array::from_iter(self.patterns(root))));
         }
+        add_to_trust_section(document, &comments);
     }
 
     fn patterns(&self, root: &Identity) -> std::collections::BTreeSet<&str> {
@@ -197,4 +205,33 @@ fn section<'a>(
     name: &str,
 ) -> Option<&'a mut dyn toml_edit::TableLike> {
     document.entry(name).or_insert_with(toml_edit::table).as_table_like_mut()
+}
+
+/// A line of `[trust]` with the comments above it. Each line of the result follows a line break.
+fn commented_out(key: &Key, patterns: &Item) -> String {
+    let above = key.leaf_decor().prefix().and_then(RawString::as_str).unwrap_or_default();
+    let mut text = String::new();
+    for line in above.lines().filter(|line| !line.trim().is_empty()) {
+        text += &format!("\n{line}");
+    }
+    text += "\n# Withheld, since the log has a later removal:";
+    for line in format!("{} = {}", key.display_repr(), patterns.to_string().trim()).lines() {
+        text += &format!("\n# {line}");
+    }
+    text
+}
+
+/// Puts `comments` under the header of `[trust]`, or at the end of a file that has no such header.
+fn add_to_trust_section(document: &mut DocumentMut, comments: &str) {
+    if comments.is_empty() {
+        return;
+    }
+    if let Some(table) = document["trust"].as_table_mut().filter(|table| !table.is_dotted()) {
+        let before = table.decor().suffix().and_then(RawString::as_str).unwrap_or_default();
+        let suffix = format!("{before}{comments}");
+        table.decor_mut().set_suffix(suffix);
+    } else {
+        let before = document.trailing().as_str().unwrap_or_default();
+        document.set_trailing(format!("{before}{comments}\n"));
+    }
 }

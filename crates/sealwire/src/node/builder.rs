@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sealwire_log::Storage;
 use sealwire_proto::capability::PatternMap;
 use sealwire_proto::payload::{FromPayload, ToPayload};
-use sealwire_proto::{Keypair, Pattern};
+use sealwire_proto::{Identity, Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::directory::lock::DirectoryLock;
@@ -15,7 +15,7 @@ use crate::engine::queue::Queue;
 use crate::engine::{Service, Setup, Witnessing, Writer, thread};
 use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
-use crate::model::config::LoggedTrust;
+use crate::model::config::{Listing, LoggedTrust};
 use crate::model::meters::Meters;
 use crate::model::options::node::NodeOptions;
 use crate::model::runtime::{bind, blocking};
@@ -236,6 +236,26 @@ impl NodeBuilder {
         Ok(self.options.apply(file)?)
     }
 
+    /// What to log of `file`, which `logged` has corrected. `unapplied` is what it gave until just
+    /// now, which no node may have served with.
+    pub(crate) fn listing(
+        &self,
+        file: &Config,
+        logged: &LoggedTrust,
+        unapplied: Vec<(Identity, Pattern)>,
+    ) -> Result<Listing> {
+        let mut earlier = match &self.directory {
+            Some(directory) => {
+                directory.require_config(&logged.listed)?;
+                directory.applied_roots()?
+            }
+            None => logged.listed.clone(),
+        };
+        earlier.retain(|trust| !file.withheld.contains(trust));
+        earlier.extend(unapplied);
+        Ok(Listing::new(file, earlier, &self.overlay(file.clone())?.trust))
+    }
+
     /// Checks the settings and takes the directory. It waits for a command that is using that.
     pub(crate) async fn prepare(
         &self,
@@ -279,8 +299,11 @@ impl NodeBuilder {
         // The settings may have changed while it stood by.
         let mut file = self.read_file()?;
         let written = file.clone();
+        let mut listing = None;
         if self.options.serves() {
-            LoggedTrust::of(&ledger).correct_and_warn(&mut file);
+            let logged = LoggedTrust::of(&ledger);
+            logged.correct_and_warn(&mut file);
+            listing = Some(self.listing(&file, &logged, Vec::new())?);
         }
         let config = self.overlay(file.clone())?;
         let witnesses = config.resolve_witnesses()?;
@@ -329,10 +352,18 @@ impl NodeBuilder {
         let (starting, writer_queue) = (config.clone(), queue.clone());
         let directory = self.directory.clone().filter(|_| self.options.serves());
         let writer = blocking(move || {
-            let writer = Writer::start(setup, log, ledger, Some(&starting))?;
+            let mut writer = Writer::start(setup, log, ledger, Some(&starting))?;
+            if let Some(listing) = listing {
+                // After a crash before this, the next start finds the same roots gone.
+                writer.log_listing(listing);
+                writer.flush()?;
+            }
             let logged = LoggedTrust::of(writer.ledger());
-            if let Some(directory) = directory.filter(|_| !logged.is_known_to(&written)) {
-                directory.correct_config(&logged);
+            if let Some(directory) = directory {
+                directory.note_applied_roots(&logged.listed)?;
+                if !logged.is_known_to(&written) {
+                    directory.correct_config(&logged);
+                }
             }
             let thread = thread::spawn(writer, writer_queue);
             Ok((thread.map_err(Error::io("start the writer's thread"))?, logged))

@@ -54,7 +54,7 @@ impl Node {
     }
 
     /// Like [`recover`](Self::recover), but older grants hold unless they are counted. So does any
-    /// whose revocation the log has lost.
+    /// whose revocation the log has lost. Those that an earlier restore refused stay refused.
     pub async fn recover_keeping_grants(&self) -> Result<Head> {
         self.recover_with(true).await
     }

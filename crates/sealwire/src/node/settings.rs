@@ -12,7 +12,11 @@ impl Node {
     /// Trusts `root` to grant what `pattern` covers, from now on.
     pub async fn trust(&self, root: impl ToPeer, pattern: &str) -> Result<()> {
         let trusted = (self.resolve(root)?.identity(), pattern.trim().parse()?);
-        self.configure(move |config| Ok(config.trust.push(trusted))).await
+        self.configure(move |config| {
+            config.trust.push(trusted);
+            Ok(())
+        })
+        .await
     }
 
     /// Stops trusting `root` for one pattern, or for all. What runs on its authority is cancelled.
@@ -47,7 +51,10 @@ impl Node {
                 let why = format!("{root} is not trusted for that; see `sealwire trust list`");
                 return Err(Error::Invalid(why));
             }
-            Ok(config.trust.extend(gone.into_iter().filter_map(|pattern| Some((heir?, pattern)))))
+            if let Some(heir) = heir {
+                config.trust.extend(gone.into_iter().map(|pattern| (heir, pattern)));
+            }
+            Ok(())
         };
         self.configure(change).await
     }
@@ -59,7 +66,8 @@ impl Node {
 
     /// Gives a peer a name, from now on.
     pub async fn add_peer(&self, name: &str, peer: impl ToPeer) -> Result<()> {
-        let (name, peer) = (name.to_owned(), self.resolve(peer)?);
+        let name = name.to_owned();
+        let peer = self.resolve(peer)?;
         self.configure(move |config| Ok(config.peers.insert(&name, peer)?)).await
     }
 
@@ -70,10 +78,10 @@ impl Node {
             Some(directory) => blocking(move || directory.config()).await?,
             None => file.clone(),
         };
-        let (logged, as_of) = (self.logged_trust().await?, read.trust_as_of);
+        let logged = self.logged_trust().await?;
+        let as_of = read.trust_as_of;
         logged.correct_and_warn(&mut read);
-        let old = std::mem::replace(&mut *file, read).trust;
-        self.apply(&mut file, old, Vec::new()).await?;
+        self.apply(&mut file, read, logged, Vec::new()).await?;
         if file.trust_as_of != as_of {
             self.correct_file().await?;
         }
@@ -87,54 +95,64 @@ impl Node {
     ) -> Result<()> {
         let mut file = self.core.file.lock().await;
         let logged = self.logged_trust().await?;
-        let (directory, mut changed) = (self.core.builder.directory.clone(), file.clone());
-        let (changed, mut removed) = blocking(move || {
-            let mut before = Vec::new();
+        let directory = self.core.builder.directory.clone();
+        let mut changed = file.clone();
+        let (changed, before, logged) = blocking(move || {
+            let mut before = Config::default();
             let change = |config: &mut Config| {
                 logged.correct_and_warn(config);
-                before.clone_from(&config.trust);
+                before = config.clone();
                 change(config)
             };
             match directory {
-                Some(directory) => changed = directory.configure(change)?,
+                Some(directory) => {
+                    directory.require_config(&logged.listed)?;
+                    changed = directory.configure(change)?;
+                }
                 None => change(&mut changed)?,
             }
-            Ok((changed, before))
+            changed.withheld = before.withheld;
+            Ok((changed, before.trust, logged))
         })
         .await?;
-        removed.retain(|trusted| !changed.trust.contains(trusted));
         let as_of = changed.trust_as_of;
-        let old = std::mem::replace(&mut *file, changed).trust;
-        self.apply(&mut file, old, removed).await?;
+        self.apply(&mut file, changed, logged, before).await?;
         if file.trust_as_of != as_of {
             self.correct_file().await?;
         }
         Ok(())
     }
 
-    /// `old` is whom the file trusted when it was last read, and `removed` what was just taken out.
+    /// Replaces `file` by `new`, and logs it. `before` is whom it trusted before a command changed it.
     async fn apply(
         &self,
         file: &mut Config,
-        old: Vec<(Identity, Pattern)>,
-        removed: Vec<(Identity, Pattern)>,
+        new: Config,
+        logged: LoggedTrust,
+        before: Vec<(Identity, Pattern)>,
     ) -> Result<()> {
-        let serves = self.core.builder.options.serves();
-        let mut config = self.core.builder.overlay(file.clone())?;
+        let builder = self.core.builder.clone();
+        let mut config = builder.overlay(new.clone())?;
+        if !builder.options.serves() {
+            // The program that serves from this log may name roots in its code, and they must stay.
+            let from_files = [&logged.listed[..], &file.trust, &before].concat();
+            config.trust.extend(logged.roots.iter().filter(|it| !from_files.contains(it)).cloned());
+        }
+        let listed = new.clone();
+        let listing = blocking(move || builder.listing(&listed, &logged, before)).await?;
+        *file = new;
         *self.issuer().aliases().write() = config.peers.clone();
         let configured = self.queue().ask(move |writer| {
-            // The program that serves from this log may name roots in its code, and they must stay.
-            if !serves {
-                let mut logged = writer.ledger().policy().roots();
-                logged.retain(|root| !old.contains(root) && !removed.contains(root));
-                config.trust.extend(logged);
-            }
-            writer.log_unapplied_trust(removed)?;
+            writer.log_listing(listing);
             writer.configure(&config)?;
             Ok(LoggedTrust::of(writer.ledger()))
         });
-        configured.await?.correct(file);
-        Ok(())
+        let logged = configured.await?;
+        logged.correct(file);
+        match self.core.builder.directory.clone() {
+            Some(directory) => blocking(move || directory.note_applied_roots(&logged.listed)).await,
+            None => Ok(()),
+        }
     }
 
     async fn logged_trust(&self) -> Result<LoggedTrust> {

@@ -58,7 +58,7 @@ impl World {
         });
         if self.model.has_version_2 {
             let keeps_grants = self.dice.one_in(2);
-            self.model.restored_at = (!keeps_grants).then_some(self.dice.now);
+            self.model.restores.push((!keeps_grants).then_some(self.dice.now));
             self.node.record(Event::Restored { keeps_grants });
         }
     }

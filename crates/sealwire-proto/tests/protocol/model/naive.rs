@@ -106,7 +106,8 @@ pub struct Model {
     pub has_version_2: bool,
     pub recovered_at: Option<u64>,
     /// When the log was last restored, unless that kept its grants.
-    pub restored_at: Option<u64>,
+    /// Each restore's time, or `None` where grants were kept.
+    pub restores: Vec<Option<u64>>,
     pub revocations: Vec<(Who, Target)>,
     /// All that moved a lane.
     pub seen: Vec<Seen>,
@@ -116,6 +117,7 @@ pub struct Seen {
     pub envelope: Envelope,
     pub code: Code,
     pub is_erased: bool,
+    is_amount_refunded: bool,
     frees_key: bool,
     burst: u64,
     is_open: bool,
@@ -257,6 +259,7 @@ impl Model {
             envelope,
             code,
             is_erased: false,
+            is_amount_refunded: false,
             frees_key: false,
             burst,
             is_open: true,
@@ -274,9 +277,7 @@ impl Model {
     /// The request at this place in `seen` ends safe to retry.
     pub fn fail_safely(&mut self, place: usize) {
         let seen = &self.seen[place];
-        let has_budget =
-            seen.envelope.request().unwrap().rules().any(|(_, it)| it.budget.is_some());
-        let is_refunded = self.has_version_2 && seen.is_open && !(seen.is_erased && has_budget);
+        let is_refunded = self.has_version_2 && seen.is_open;
         let mut kept = seen.spent_approvals.clone();
         let is_neighbour = |other: &Seen| other.burst == seen.burst && !std::ptr::eq(other, seen);
         kept.retain(|&count| {
@@ -285,6 +286,7 @@ impl Model {
         });
         let seen = &mut self.seen[place];
         seen.is_refunded |= is_refunded;
+        seen.is_amount_refunded |= is_refunded && !seen.is_erased;
         seen.spent_approvals = kept;
         seen.frees_key = true;
         seen.is_open = false;
@@ -332,7 +334,9 @@ impl Model {
     fn check_validity(&self, link: &Link, at: usize) -> Result<(), Ruling> {
         require(self.now < link.ends, Expired, at)?;
         require(link.starts <= self.now + 30, NotYetValid, at)?;
-        require(self.restored_at.is_none_or(|time| link.issued >= time), LogReset, at)
+        let is_kept = |index: usize| self.restores.get(index + 1) == Some(&None);
+        let mut refusing = self.restores.iter().enumerate().filter(|(index, _)| !is_kept(*index));
+        require(refusing.all(|(_, time)| time.is_none_or(|it| link.issued >= it)), LogReset, at)
     }
 
     fn check_age(&self, link: &Link, at: usize) -> Result<(), Ruling> {
@@ -444,15 +448,16 @@ impl Model {
                 continue;
             }
             let count = count_of(link, rule);
-            let charged = |has_limit: fn(&Rule) -> bool| {
-                let unrefunded = self.admitted().filter(|(seen, _)| !seen.is_refunded);
+            let charged = |has_limit: fn(&Rule) -> bool, is_refunded: fn(&Seen) -> bool| {
+                let unrefunded = self.admitted().filter(move |(seen, _)| !is_refunded(seen));
                 unrefunded.map(|(_, earlier)| earlier).chain([request]).filter(move |each| {
                     each.rules().any(|(link, it)| has_limit(it) && count_of(link, it) == count)
                 })
             };
-            let uses = charged(|it| it.uses.is_some()).count() as u64;
-            let spent: i64 =
-                charged(|it| it.budget.is_some()).filter_map(|it| it.args.amount).sum();
+            let uses = charged(|it| it.uses.is_some(), |it| it.is_refunded).count() as u64;
+            let spent: i64 = charged(|it| it.budget.is_some(), |it| it.is_amount_refunded)
+                .filter_map(|it| it.args.amount)
+                .sum();
             require(rule.uses.is_none_or(|most| uses <= most), Exhausted, at)?;
             require(rule.budget.is_none_or(|most| spent <= most as i64), Exhausted, at)?;
             self.check_age(link, at)?;

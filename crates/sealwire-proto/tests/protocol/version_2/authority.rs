@@ -91,6 +91,15 @@ fn restored() {
         case.restore(true);
         case.post(&Letter::plain().numbered(1), "admitted");
     });
+    suite.case("keeping grants takes back only the last restore", |case| {
+        case.wait_until(at(10));
+        case.restore(false);
+        case.wait_until(at(20));
+        case.restore(false);
+        case.restore(true);
+        case.restore(true);
+        case.post_all(&[under(9, 10), under(10, 10)], &["log_reset @0 restored", "admitted"]);
+    });
     suite.case("a grant from before is still standing for a revocation", |case| {
         case.restore(false);
         let grant = chain(keep, keep);

@@ -76,6 +76,8 @@ pub fn upgraded_log() -> Node {
     node.record(Event::Telling { revoked: own, recipients: vec![hearer] });
     node.receive(Carol, &Letter::request(&link(Alice, Carol, None, keep)).frame());
     node.record(Event::Trusted { roots: vec![(Alice.id(), "notes.*".parse().unwrap())] });
+    let roots = vec![(Alice.id(), "notes.*".parse().unwrap())];
+    node.record(Event::Listed { roots, removed: vec![(Bob.id(), "*".parse().unwrap())] });
     node.record(Event::Skipped(skipped(2)));
 
     node.now = at(2);

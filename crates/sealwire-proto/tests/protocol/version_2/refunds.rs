@@ -2,11 +2,13 @@
 
 use sealwire_proto::grant::Terms;
 use sealwire_proto::history::Fact;
-use sealwire_proto::{Outcome, Position};
+use sealwire_proto::record::Event;
+use sealwire_proto::{Ending, Outcome, Position};
 
 use super::counts::{named_approval, named_budget, needing};
 use crate::forge::*;
 use crate::node::Who::*;
+use crate::node::{Frame, Node};
 use crate::vectors::Suite;
 
 fn limits(uses: u64, limit: u64) -> impl FnOnce(&mut Terms) {
@@ -147,4 +149,24 @@ fn refunds() {
         case.post(&letters[0].numbered(2), "exhausted @0 uses");
     });
     suite.publish("refunds");
+}
+
+#[test]
+fn an_erased_payload_forfeits_only_its_own_amount() {
+    let mut node = Node::new(Tools);
+    node.record(Event::Rules { version: 2 });
+    let paying = Letter::request(&chain(keep, limits(9, 12)));
+    let first = Position::new(node.ledger.size(), 0);
+    node.receive(Worker, &Frame::of(&together(&amounts(&paying, &["5", "3"]))));
+    node.record(Event::Erased { payloads: vec![(first.entry(), vec![0])] });
+    // Only a ledger that is read back lacks the payload.
+    node.ledger = node.restored();
+    let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
+    node.record(Event::Finished { requests: vec![(first, ending), (next(first), ending)] });
+
+    let refund = node.ledger.decide_refund(&node.history).unwrap();
+    let Some(Event::Refunded { totals, .. }) = refund else { panic!("no refund is due") };
+    let mut totals: Vec<_> = totals.into_iter().map(|(_, total)| total).collect();
+    totals.sort_unstable();
+    assert_eq!(totals, [2, 3], "both uses, and the amount that is known");
 }

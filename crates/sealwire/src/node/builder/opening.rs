@@ -99,6 +99,9 @@ impl NodeBuilder {
             return Ok((log, ledger));
         };
         if let Some(Recovery { keeps_grants }) = self.recovery {
+            if keeps_grants {
+                check_restore_is_known(&log, &ledger, stamp.as_ref())?;
+            }
             // In this order, so that a crash cannot leave a copy that passes for the original.
             recover_log(&mut log, &mut ledger, keeps_grants, now)?;
             renew_stamp(&log)?;
@@ -122,6 +125,25 @@ impl NodeBuilder {
             None => Ok(None),
         }
     }
+}
+
+/// A snapshot looks like the original. Keeping grants may then mean the last restore's, or only those
+/// since, and the wrong guess would revive grants that were revoked.
+fn check_restore_is_known(log: &Log, ledger: &Ledger, stamp: Option<&Stamp>) -> Result<()> {
+    let is_copy = match stamp {
+        Some(stamp) => stamp.inspect(log, ledger)?.is_copy(),
+        None => false,
+    };
+    let is_restored = is_copy || log.is_backup() || ledger.rolled_back().is_some();
+    if is_restored || !ledger.last_restore_refuses_grants() {
+        return Ok(());
+    }
+    Err(Error::Invalid(
+        "this log refuses older grants since its last restore, and cannot tell whether it was \
+         restored again. To keep those grants, start the node and run this again. If it was restored \
+         again, run `log recover` before you start it"
+            .into(),
+    ))
 }
 
 /// Returns when the log seems free. It outlasts any outage of the database.
