@@ -41,7 +41,7 @@ pub struct Erasure {
 #[derive(Debug, Default)]
 pub struct Chosen {
     /// Each envelope, with the request that it belongs to.
-    envelopes: BTreeMap<Position, Option<Position>>,
+    pub envelopes: BTreeMap<Position, Option<Position>>,
     /// The entry at which the next batch starts, if there may be one.
     pub next: Option<u64>,
     /// For an erasure by age: the first entry that is not old enough, or was not looked at.

@@ -4,6 +4,7 @@
 //! read by [`Reader`], which accepts one encoding and shares the input's bytes. A record is an
 //! array of exactly its fields, and some may end in [extensions](crate::extension).
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -292,6 +293,24 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
+impl<K: Wire + Ord, V: Wire> Wire for BTreeMap<K, V> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_array(out, self.len());
+        for (key, value) in self {
+            put_array(out, 2);
+            key.put(out);
+            value.put(out);
+        }
+    }
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let pairs: Vec<(K, V)> = reader.read()?;
+        if !pairs.is_sorted_by(|a, b| a.0 < b.0) {
+            return Err(Malformed("keys are out of order"));
+        }
+        Ok(pairs.into_iter().collect())
+    }
+}
+
 impl<A: Wire, B: Wire> Wire for (A, B) {
     fn put(&self, out: &mut Vec<u8>) {
         put_array(out, 2);
@@ -329,7 +348,7 @@ macro_rules! wire_struct {
                 $crate::cbor::Wire::put(&self.0, out);
             }
             #[inline]
-            fn take(reader: &mut $crate::cbor::Reader<'_>) -> Result<Self, $crate::cbor::Malformed> {
+            fn take(reader: &mut $crate::cbor::Reader<'_>) -> ::core::result::Result<Self, $crate::cbor::Malformed> {
                 reader.read().map(Self)
             }
         }
@@ -340,7 +359,7 @@ macro_rules! wire_struct {
                 $crate::cbor::put_array(out, [$(stringify!($field)),+].len());
                 $($crate::cbor::Wire::put(&self.$field, out);)+
             }
-            fn take(reader: &mut $crate::cbor::Reader<'_>) -> Result<Self, $crate::cbor::Malformed> {
+            fn take(reader: &mut $crate::cbor::Reader<'_>) -> ::core::result::Result<Self, $crate::cbor::Malformed> {
                 reader.fields([$(stringify!($field)),+].len())?;
                 let value = Self { $($field: reader.read()?),+ };
                 $($check(&value)?;)?
@@ -372,7 +391,7 @@ macro_rules! wire_enum {
                 )+}
             }
             #[inline]
-            fn take(reader: &mut $crate::cbor::Reader<'_>) -> Result<Self, $crate::cbor::Malformed> {
+            fn take(reader: &mut $crate::cbor::Reader<'_>) -> ::core::result::Result<Self, $crate::cbor::Malformed> {
                 let (tag, count) = reader.variant()?;
                 $(
                     let fields: &[&str] = &[$($(stringify!($field)),+)? $(stringify!($inner))?];

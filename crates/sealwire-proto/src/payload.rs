@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::cbor::{Malformed, take_slice};
+use crate::cbor::{Malformed, Reader, Wire, take_slice};
 use crate::limits::GRANT_SALTS_MAX;
 use crate::value::{self, ValueError, ValueRef};
 use crate::{Digest, wire_enum, wire_struct};
@@ -198,6 +198,23 @@ impl Slot {
     pub fn payload(&self) -> PayloadRef<'_> {
         let (_, data) = open_slot(&self.bytes).expect("a new slot has a salt");
         PayloadRef { kind: self.kind, data }
+    }
+}
+
+impl Wire for Slot {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.kind, Bytes::copy_from_slice(&self.bytes)).put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let (kind, bytes): (PayloadType, Bytes) = reader.read()?;
+        let (salts, data) = open_slot(&bytes).ok_or(Malformed("not a slot"))?;
+        let payload = PayloadRef { kind, data };
+        payload.check()?;
+        if salts.len() > 1 + GRANT_SALTS_MAX {
+            return Err(Malformed("too many salts"));
+        }
+        Ok(Self::new(payload, &salts[0], &salts[1..]))
     }
 }
 

@@ -11,6 +11,7 @@ pub mod options;
 pub mod peer;
 pub mod postgres_url;
 pub mod refusal;
+pub mod register;
 pub mod revocation;
 pub mod runtime;
 pub mod status;

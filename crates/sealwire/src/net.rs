@@ -23,8 +23,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::engine::command::{Command, SessionRequest, Trouble};
 use crate::engine::queue::Queue;
+use crate::engine::{Input, SessionError, SessionRequest};
 use crate::model::limits::{
     CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_CONNECTIONS_MAX,
     STREAM_WINDOW_BYTES,
@@ -95,7 +95,7 @@ impl Network {
         Ok(address)
     }
 
-    /// Opens the sessions that the writer asks for, until it is gone.
+    /// Opens the sessions that the engine asks for, until it is gone.
     pub async fn open_sessions(self: Arc<Self>, mut requests: UnboundedReceiver<SessionRequest>) {
         while let Some(request) = requests.recv().await {
             tokio::spawn(sending::run(self.clone(), request));
@@ -113,7 +113,7 @@ impl Network {
         peers
     }
 
-    /// Waits for the last answers to arrive, once the writer has closed.
+    /// Waits for the last answers to arrive, once the engine has closed.
     pub async fn say_farewell(&self) {
         drop(timeout(FAREWELL, self.answering.closed()).await);
         // Only long enough for the closing packets to leave: QUIC would linger for three round trips.
@@ -167,7 +167,7 @@ impl Network {
 
     /// Lifts a stranger's limits from a connection.
     fn promote(&self, connection: &Connection) {
-        // Room for every stream at once, so that unread requests never hold up replies.
+        // Permit for every stream at once, so that unread requests never hold up replies.
         let window = (Stream::ALL.len() + 1) * STREAM_WINDOW_BYTES;
         connection.set_receive_window(VarInt::from_u32(window as u32));
         self.connections
@@ -195,7 +195,7 @@ impl Network {
         connections.by_peer.insert(peer, (connection, Instant::now()));
         drop(connections);
         self.connected.notify_waiters();
-        self.queue.push(Command::Connected(peer));
+        self.queue.push(Input::Connected(peer));
     }
 
     fn forget(&self, peer: &Identity, connection: &Connection) {
@@ -229,14 +229,16 @@ pub async fn dial(
     sockets: &Sockets,
     peer: Identity,
     addresses: &[String],
-) -> Result<Connection, Trouble> {
+) -> Result<Connection, SessionError> {
     let mut trouble =
-        Trouble::passing("it has no address here, and has not connected to this node");
+        SessionError::passing("it has no address here, and has not connected to this node");
     let mut resolved = Vec::new();
     for address in addresses {
         match tokio::net::lookup_host(address).await {
             Ok(found) => resolved.extend(found),
-            Err(error) => trouble = Trouble::passing(format!("cannot resolve {address}: {error}")),
+            Err(error) => {
+                trouble = SessionError::passing(format!("cannot resolve {address}: {error}"))
+            }
         }
     }
     resolved.sort_by_key(SocketAddr::is_ipv6);
@@ -246,7 +248,9 @@ pub async fn dial(
             sleep(DIAL_STAGGER * turn).await;
         }
         let silent = |_| {
-            Trouble::passing(format!("nothing answers on UDP at {address}; is it serving there?"))
+            SessionError::passing(format!(
+                "nothing answers on UDP at {address}; is it serving there?"
+            ))
         };
         let mut refusal = None;
         let connect = async {
@@ -270,5 +274,5 @@ pub async fn dial(
             Err(failed) => (is_lasting, trouble) = (is_lasting && failed.is_lasting, failed),
         }
     }
-    Err(Trouble { is_lasting, ..trouble })
+    Err(SessionError { is_lasting, ..trouble })
 }

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::engine::queue::Queue;
-use crate::engine::{self, Writer};
+use crate::engine::{self, Command, Query};
 use crate::model::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
 use crate::model::runtime::blocking;
 use crate::net::Network;
@@ -62,7 +62,7 @@ pub(crate) struct Core {
     queue: Arc<Queue>,
     network: Arc<Network>,
     address: Option<SocketAddr>,
-    writer: Mutex<Option<JoinHandle<engine::Result>>>,
+    engine: Mutex<Option<JoinHandle<engine::Result>>>,
     /// What it holds until its log is closed, such as its directory's lock. The last is dropped first.
     resources: Mutex<Vec<Box<dyn Send>>>,
     pub monitor_address: Mutex<Option<SocketAddr>>,
@@ -88,7 +88,7 @@ impl Core {
         queue: Arc<Queue>,
         network: Arc<Network>,
         address: Option<SocketAddr>,
-        writer: JoinHandle<engine::Result>,
+        engine: JoinHandle<engine::Result>,
     ) -> Self {
         Self {
             builder,
@@ -99,7 +99,7 @@ impl Core {
             queue,
             network,
             address,
-            writer: Mutex::new(Some(writer)),
+            engine: Mutex::new(Some(engine)),
             resources: Mutex::default(),
             monitor_address: Mutex::default(),
         }
@@ -109,11 +109,11 @@ impl Core {
     fn close_log(&self) -> Result<()> {
         self.queue.close();
         self.builder.spool.set_attended(false);
-        let mut writer = self.writer.lock();
-        // The writer itself may drop the last handle, inside a command.
-        let writer =
-            writer.take().filter(|writer| writer.thread().id() != std::thread::current().id());
-        let closed = writer.map_or(Ok(Ok(())), JoinHandle::join);
+        let mut engine = self.engine.lock();
+        // The engine itself may drop the last handle, inside a command.
+        let engine =
+            engine.take().filter(|engine| engine.thread().id() != std::thread::current().id());
+        let closed = engine.map_or(Ok(Ok(())), JoinHandle::join);
         self.resources.lock().drain(..).rev().for_each(drop);
         self.monitor_address.lock().take();
         match closed.map_err(|_| Error::Stopped)? {
@@ -237,17 +237,12 @@ impl Node {
     pub async fn connect(&self, peer: impl ToPeer, timeout: Duration) -> Result<()> {
         let peer = self.resolve(peer)?;
         let identity = peer.identity();
-        self.queue()
-            .ask(move |writer| {
-                Ok((writer.address(identity, peer.addresses()), writer.pin(identity)))
-            })
-            .await?;
-        self.wait_until(timeout, move |writer| writer.link_state(&identity).is_ok()).await?;
-        self.queue().ask(move |writer| Ok(writer.link_state(&identity))).await?.map_err(|trouble| {
-            Error::Undelivered {
-                peer: self.aliases().name(&identity),
-                reason: trouble.unwrap_or("it has not answered".into()),
-            }
+        self.queue().command::<()>(Command::Connect(peer)).await?;
+        let session = || self.queue().query::<Result<(), Option<String>>>(Query::Session(identity));
+        self.wait_while(timeout, || async { Ok(session().await?.is_err()) }).await?;
+        session().await?.map_err(|error| Error::Undelivered {
+            peer: self.aliases().name(&identity),
+            reason: error.unwrap_or("it has not answered".into()),
         })
     }
 
@@ -259,16 +254,14 @@ impl Node {
             .collect()
     }
 
-    /// Returns when `is_done`, or when `patience` has run out.
-    pub(crate) async fn wait_until(
+    /// Returns when `holds` no longer does, or after `timeout`.
+    pub(crate) async fn wait_while<F: Future<Output = Result<bool>>>(
         &self,
-        patience: Duration,
-        is_done: impl Fn(&Writer) -> bool + Copy + Send + 'static,
+        timeout: Duration,
+        holds: impl Fn() -> F,
     ) -> Result<()> {
         let start = Instant::now();
-        while !self.queue().ask(move |writer| Ok(is_done(writer))).await?
-            && start.elapsed() < patience
-        {
+        while holds().await? && start.elapsed() < timeout {
             sleep(POLL_INTERVAL.max(start.elapsed() / 8)).await;
         }
         Ok(())
@@ -283,14 +276,14 @@ impl Node {
     /// Like [`shutdown`](Self::shutdown), but running handlers get `grace`.
     pub async fn shutdown_within(&self, grace: Duration) -> Result<()> {
         let drained = async {
-            self.queue().ask(|writer| Ok(writer.drain())).await?;
-            self.wait_until(grace, |writer| writer.running_handlers() == 0).await?;
+            self.queue().command::<()>(Command::Drain).await?;
+            self.wait_while(grace, || self.queue().query(Query::HasHandlers)).await?;
             if !self.core.builder.is_command {
                 self.log_issued_or_warn().await;
             }
-            self.wait_until(SHUTDOWN_LINGER, |writer| !writer.awaits_receipts()).await
+            self.wait_while(SHUTDOWN_LINGER, || self.queue().query(Query::AwaitsPeers)).await
         };
-        // If the writer has stopped or failed, closing says so.
+        // If the engine has stopped or failed, closing says so.
         drop(drained.await);
         self.stop().await
     }

@@ -36,8 +36,8 @@ pub use sealwire_log::{Fault, MemoryDisk};
 use sealwire_log::{Log, Storage};
 use sealwire_proto::{Identity, Keypair, Time};
 
-use crate::engine::begin_log;
-use crate::engine::command::Command;
+use crate::directory::birth::begin_log;
+use crate::engine::Input;
 use crate::model::clock::{Clock, Reading};
 use crate::{Node, NodeBuilder, Result};
 
@@ -112,7 +112,7 @@ impl Swarm {
         let mut reading = self.clock.lock();
         *reading = change(*reading);
         drop(reading);
-        self.queues.lock().iter().for_each(|queue| queue.push(Command::run(|_| Ok(()))));
+        self.queues.lock().iter().for_each(|queue| queue.push(Input::Wake));
     }
 
     /// A node's disk, to make it fail or fill up.

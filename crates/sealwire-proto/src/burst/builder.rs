@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 
 use super::{Burst, Route, digests};
-use crate::cbor::{Wire, put_array};
+use crate::cbor::{Malformed, Reader, Wire, put_array};
 use crate::envelope::{Envelope, Extras, Kind, Scope};
 use crate::grant::Chain;
-use crate::grant::bundle::Bundle;
+use crate::grant::bundle::{Bundle, LoneChain};
 use crate::limits::{BURST_ENVELOPES_MAX, BURST_FILL_BYTES};
 use crate::payload::{Section, Slot};
 use crate::seal::{Seal, Statements};
@@ -48,6 +48,38 @@ impl Unsealed {
         let mut bundle = Bundle::default();
         self.scope.chain.iter().chain(&self.attached).for_each(|chain| bundle.add(chain));
         bundle.size()
+    }
+}
+
+/// For handing it to the process that has the log. No peer ever sees this form.
+impl Wire for Unsealed {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_array(out, 8);
+        self.scope.task.put(out);
+        self.scope.capability.put(out);
+        self.scope.chain.clone().map(LoneChain).put(out);
+        self.kind.put(out);
+        self.deadline.put(out);
+        self.slot.put(out);
+        self.extras.put(out);
+        Vec::from_iter(self.attached.iter().cloned().map(LoneChain)).put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.fields(8)?;
+        let scope = Scope {
+            task: reader.read()?,
+            capability: reader.read()?,
+            chain: reader.read::<Option<LoneChain>>()?.map(|chain| chain.0),
+        };
+        Ok(Self {
+            scope,
+            kind: reader.read()?,
+            deadline: reader.read()?,
+            slot: reader.read()?,
+            extras: reader.read()?,
+            attached: reader.read::<Vec<LoneChain>>()?.into_iter().map(|chain| chain.0).collect(),
+        })
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::engine::Query;
 use crate::model::meters::Meters;
 use crate::model::runtime::bind;
 use crate::{Error, Node, Result, State};
@@ -108,7 +109,7 @@ impl Watched {
                 _ => (StatusCode::OK, TEXT, "alive\n".into()),
             },
             "/readyz" if is_read => {
-                let state = self.ask(|node| node.queue().ask(|writer| Ok(writer.state()))).await;
+                let state = self.ask(|node| node.queue().query::<State>(Query::State)).await;
                 let state = state.unwrap_or_else(|state| state);
                 verdict(state, state.is_ready())
             }

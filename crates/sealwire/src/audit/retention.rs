@@ -7,9 +7,11 @@ use sealwire_log::{Erasure, Log, Reader};
 use sealwire_proto::Time;
 
 use super::upkeep::saved_approval_requests;
+use crate::engine::Command;
 use crate::model::clock::Clock;
 use crate::model::runtime::blocking;
 use crate::{Directory, Node, Result, hours, minutes, seconds};
+use tokio::sync::oneshot;
 
 /// Erases what is due before it returns, since the program may be about to end. Then it goes on in
 /// the background for as long as the node runs.
@@ -20,7 +22,7 @@ pub(crate) async fn start_retention(node: &Node) {
     tokio::spawn(async move {
         loop {
             // The alarm is dropped when the settings change, and when the log closes or fails.
-            match node.queue().ask(move |writer| Ok(writer.set_alarm(due))).await {
+            match node.queue().command::<oneshot::Receiver<()>>(Command::SetAlarm(due)).await {
                 Ok(_) if node.file().await.retention != age => {}
                 Ok(alarm) => drop(alarm.await),
                 Err(_) if node.queue().is_open() => tokio::time::sleep(seconds(1)).await,

@@ -8,18 +8,17 @@ use std::time::UNIX_EPOCH;
 
 use sealwire_log::internal::ReaderExt;
 use sealwire_log::{
-    Direction, Erasure, ExportHeader, Filter, Log, RETENTION_SCAN_ENTRIES, Reader, Remnant,
-    Remnants,
+    Direction, Erasure, ExportHeader, Filter, RETENTION_SCAN_ENTRIES, Reader, Remnant, Remnants,
 };
 use sealwire_os::files::{create_private_directory, sync_directory};
-use sealwire_proto::record::Event;
+
 use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 
-use crate::engine::command::Command;
+use crate::engine::{Command, Query};
 use crate::model::runtime::blocking;
 use crate::{ApprovalRequest, Directory, Error, Node, Result};
+use sealwire_proto::Position;
 
 /// What an erasure did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +73,8 @@ impl Node {
             let end = chosen.end;
             from = chosen.next;
             left.append(&mut chosen.left);
-            let (count, in_use) = self.queue().ask(|writer| Ok(writer.erase(chosen))).await?;
+            let erase = Command::Erase(chosen.envelopes.into_iter().collect());
+            let (count, in_use): (u64, Vec<Position>) = self.queue().command(erase).await?;
             erased.payloads += count;
             erased.in_use += in_use.len() as u64;
             if retained == first {
@@ -84,8 +84,7 @@ impl Node {
         erased.left = left.into_list();
         let has_advanced = erased.payloads > 0 || retained - start > RETENTION_SCAN_ENTRIES;
         if erasure.task.is_none() && erasure.originator.is_none() && has_advanced {
-            let retained = Event::Retained { from: retained };
-            self.queue().ask(|writer| Ok(writer.record(retained))).await?;
+            self.queue().command::<()>(Command::Retain(retained)).await?;
         }
         if let Some(directory) = self.core.builder.directory.clone() {
             blocking(move || erase_approval_requests(&directory, &erasure)).await?;
@@ -114,7 +113,7 @@ impl Node {
             let head = self.head().await?;
             let reader = self.reader().await?;
             let to = to.as_ref().to_owned();
-            let needed = self.queue().ask(|writer| Ok(Log::first_needed(writer.ledger()))).await?;
+            let needed: u64 = self.queue().query(Query::FirstNeeded).await?;
             let now = self.issuer().now();
             let copied = blocking(move || {
                 let next = reader.next_to_archive(before, now)?;
@@ -132,14 +131,7 @@ impl Node {
             let Some((part, digest, file)) = copied.await? else { return Ok(archived) };
             self.keep_outflows(part).await?;
             // A crash before this commit leaves only a copy, which the next archiving replaces.
-            let (answer, is_archived) = oneshot::channel();
-            self.queue().push(Command::run(move |writer| {
-                Ok(writer.after_commit(move |writer| {
-                    let is_free = writer.archive(part, digest);
-                    Ok(writer.after_commit(move |_| Ok(_ = answer.send(is_free))))
-                }))
-            }));
-            if !is_archived.await.map_err(|_| self.queue().why_stopped())? {
+            if !self.queue().command::<bool>(Command::Archive { part, digest }).await? {
                 let remove = Error::io(format!("remove {}", file.display()));
                 return fs::remove_file(&file).map(|()| archived).map_err(remove);
             }

@@ -1,4 +1,4 @@
-//! The first entry of a log, and the id that it gives the log.
+//! The entries by which a log begins, or begins again under a new id.
 
 use std::sync::Arc;
 
@@ -21,8 +21,44 @@ pub fn begin_log(
     Ok(ledger)
 }
 
+/// Gives a new id to a restored log that has no engine yet.
+pub fn recover_log(
+    log: &mut Log,
+    ledger: &mut Ledger,
+    keeps_grants: bool,
+    now: Time,
+) -> Result<(), LogError> {
+    for event in recovery(ledger.identity(), true, keeps_grants, now) {
+        let entry = Arc::new(Entry::new(now, event));
+        ledger.replay(&entry);
+        log.push(entry);
+    }
+    // A crash before the mark is cleared only means one more new id.
+    log.commit(ledger)?;
+    if log.is_backup() {
+        log.clear_backup_mark()?;
+    }
+    Ok(())
+}
+
+pub fn recovery(
+    identity: Identity,
+    is_new_restore: bool,
+    keeps_grants: bool,
+    now: Time,
+) -> Vec<Event> {
+    let mut events = vec![Event::Born { identity, log: new_log_id(now), with_key: false }];
+    if is_new_restore {
+        events.push(Event::Restored { keeps_grants: false });
+    }
+    if keeps_grants {
+        events.push(Event::Restored { keeps_grants: true });
+    }
+    events
+}
+
 /// It ends in its time, by which a later log of this identity can be told from an earlier one.
-pub fn new_log_id(now: Time) -> LogId {
+fn new_log_id(now: Time) -> LogId {
     let mut id: [u8; 16] = rand::random();
     id[8..].copy_from_slice(&now.0.to_be_bytes());
     LogId(id)

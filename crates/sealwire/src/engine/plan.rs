@@ -17,7 +17,7 @@ use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use sealwire_proto::record::{Logged, Loss};
 use sealwire_proto::revocation::{Duty, Recipient, Revoked, Target};
-use sealwire_proto::{Code, Identity, Position, Time};
+use sealwire_proto::{Code, Identity, Position, Time, wire_enum, wire_struct};
 
 use crate::model::limits::EXPIRED_GRANT_TELLING;
 use crate::{Grant, Peer};
@@ -29,12 +29,13 @@ pub struct Plan {
     recipients: BTreeMap<Identity, Recipient>,
     reach: Reach,
     /// For a grant that another issued: the link by which that issuer holds it from this node.
-    issuers_link: Option<Chain>,
+    issuers_link: Option<LoneChain>,
     /// The latest grant that shows the signer's standing, for those who were never part of a chain.
-    standing: Option<Chain>,
+    standing: Option<LoneChain>,
     /// For peers that the log may have no address of.
     addresses: Vec<(Identity, Vec<String>)>,
 }
+wire_struct!(Plan { revoked, own, now, recipients, reach, issuers_link, standing, addresses });
 
 /// How a revocation bears on what has left this node, expired or not.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,7 @@ pub enum Reach {
     Possible,
     Certain,
 }
+wire_enum!(Reach { 0 => Nothing, 1 => Possible, 2 => Certain });
 
 impl Plan {
     pub fn new(revoked: Revoked, own: Identity, now: Time) -> Self {
@@ -171,7 +173,7 @@ impl Plan {
             let is_issuers = |link: &&Chain| {
                 link.terms().issuer == self.own && link.terms().holder == chain.terms().issuer
             };
-            self.issuers_link = above.find(is_issuers).cloned();
+            self.issuers_link = above.find(is_issuers).cloned().map(LoneChain);
             for audience in chain.terms().rules.iter().filter_map(|rule| rule.audience) {
                 self.add(
                     audience,
@@ -185,7 +187,7 @@ impl Plan {
 
     /// Leaves those who cannot be reached from here to the grant's issuer, which has met them.
     pub fn route_by_issuer(&mut self, can_reach: impl Fn(&Identity) -> bool) {
-        let Some(link) = self.issuers_link.take() else { return };
+        let Some(LoneChain(link)) = self.issuers_link.take() else { return };
         let issuer = link.terms().holder;
         let is_far = |one: &Recipient| one.duty != Duty::Hear && !can_reach(&one.peer);
         let far = self.recipients.values().filter(|one| is_far(one));
@@ -210,10 +212,11 @@ impl Plan {
     }
 
     pub fn note_standing(&mut self, chain: &Chain) {
-        if let Some(link) =
-            self.signers_link(chain).filter(|link| is_later(link, self.standing.as_ref()))
+        if let Some(link) = self
+            .signers_link(chain)
+            .filter(|link| is_later(link, self.standing.as_ref().map(|it| &it.0)))
         {
-            self.standing = Some(link.clone());
+            self.standing = Some(LoneChain(link.clone()));
         }
     }
 
@@ -234,7 +237,7 @@ impl Plan {
 
     pub fn notify_until(&mut self, peer: &Peer, until: Time) {
         self.addresses.push((peer.identity(), peer.addresses().to_vec()));
-        let standing = self.standing.clone();
+        let standing = self.standing.clone().map(|it| it.0);
         self.add(peer.identity(), Duty::Enforce, standing.as_ref(), until);
     }
 

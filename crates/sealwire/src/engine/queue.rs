@@ -1,4 +1,4 @@
-//! The one way to the writer, from any thread.
+//! The one way to the engine, from any thread.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,12 +7,12 @@ use parking_lot::{Condvar, Mutex};
 use sealwire_log::LogError;
 use tokio::sync::oneshot;
 
-use super::command::Command;
-use super::{Result, Writer};
+use super::output::{FromOutput, Output, Responder};
+use super::{Command, Input, Query};
 use crate::Error;
 use crate::model::limits::{BURST_WORTHWHILE, WAVE_GAP, WAVE_MAX};
 
-/// It has no bound of its own: every command stands for a waiting caller, a running handler or a
+/// It has no bound of its own: every input stands for a waiting caller, a running handler or a
 /// share of a stream's room.
 #[derive(Default)]
 pub struct Queue {
@@ -22,44 +22,43 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    commands: Vec<Command>,
+    inputs: Vec<Input>,
     is_closed: bool,
-    /// Whether there is no writer to take commands. One that is starting counts as there.
+    /// Whether there is no engine to take inputs. One that is starting counts as there.
     is_refusing: bool,
     failure: Option<LogError>,
 }
 
 impl Queue {
-    /// While the writer is stopped, the command is dropped, and with it whatever waits on it.
+    /// While the engine is stopped, the input is dropped, and with it whatever waits on it.
     #[inline]
-    pub fn push(&self, command: Command) {
+    pub fn push(&self, input: Input) {
         let mut state = self.state.lock();
         if !state.is_closed && !state.is_refusing {
-            state.commands.push(command);
-            if state.commands.len() == 1 {
+            state.inputs.push(input);
+            if state.inputs.len() == 1 {
                 drop(state);
                 self.filled.notify_one();
             }
         }
     }
 
-    /// Says that a command is about to come, so that the writer wakes while it is being prepared.
-    pub fn rouse(&self) {
-        self.push(Command::run(|_| Ok(())));
+    /// Answers once all that the command did is durable.
+    pub async fn command<T: FromOutput>(&self, command: Command) -> Result<T, Error> {
+        self.ask(|responder| Input::Command(Box::new(command), responder)).await
     }
 
-    /// Runs `ask` on the writer, and answers once all that it did is durable.
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        ask: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
-    ) -> std::result::Result<T, Error> {
-        let (sender, receiver) = oneshot::channel();
-        self.push(Command::run(|writer| {
-            let answer = ask(writer)?;
-            writer.after_commit(|_| Ok(drop(sender.send(answer))));
-            Ok(())
-        }));
-        receiver.await.map_err(|_| self.why_stopped())
+    pub async fn query<T: FromOutput>(&self, query: Query) -> Result<T, Error> {
+        self.ask(|responder| Input::Query(Box::new(query), responder)).await
+    }
+
+    async fn ask<T: FromOutput>(&self, input: impl FnOnce(Responder) -> Input) -> Result<T, Error> {
+        let (responder, output) = oneshot::channel();
+        self.push(input(responder));
+        match output.await.map_err(|_| self.why_stopped())? {
+            Output::Invalid(reason) => Err(Error::Invalid(reason)),
+            output => Ok(T::from_output(output).expect("each input has one type of output")),
+        }
     }
 
     pub fn why_stopped(&self) -> Error {
@@ -80,10 +79,10 @@ impl Queue {
         self.filled.notify_one();
     }
 
-    /// Returns when there is a command, or after `patience`. It lets other threads have the core.
-    pub(super) fn linger(&self, patience: Duration) {
+    /// Returns when there is an input, or after `timeout`. It lets other threads have the core.
+    pub(super) fn linger(&self, timeout: Duration) {
         let start = Instant::now();
-        while self.state.lock().commands.is_empty() && start.elapsed() < patience {
+        while self.state.lock().inputs.is_empty() && start.elapsed() < timeout {
             std::thread::yield_now();
         }
     }
@@ -91,31 +90,32 @@ impl Queue {
     /// Callers and handlers that were woken together come back together, microseconds apart. Once the
     /// first of `woken` has, this takes the others for as long as they keep coming, so that they share
     /// a signature and a sync. Returns how many have not come.
-    pub(super) fn take_wave(&self, commands: &mut Vec<Command>, woken: usize) -> usize {
-        let count = |commands: &[Command]| commands.iter().filter(|it| it.is_outgoing()).count();
-        let (mut came, start) = (count(commands), Instant::now());
+    pub(super) fn take_wave(&self, inputs: &mut Vec<Input>, woken: usize) -> usize {
+        let count = |inputs: &[Input]| inputs.iter().filter(|it| it.is_outgoing()).count();
+        let start = Instant::now();
+        let mut came = count(inputs);
         while (1..woken.min(BURST_WORTHWHILE)).contains(&came) && start.elapsed() < WAVE_MAX {
             self.linger(WAVE_GAP);
-            let more = &mut self.state.lock().commands;
+            let more = &mut self.state.lock().inputs;
             if more.is_empty() {
                 return 0;
             }
             came += count(more);
-            commands.append(more);
+            inputs.append(more);
         }
         woken.saturating_sub(came)
     }
 
     /// Swaps in all that is waiting. False once the queue is closed.
-    pub(super) fn take(&self, commands: &mut Vec<Command>, patience: Option<Duration>) -> bool {
-        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+    pub(super) fn take(&self, inputs: &mut Vec<Input>, timeout: Option<Duration>) -> bool {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut state = self.state.lock();
-        let is_idle = |state: &mut State| state.commands.is_empty() && !state.is_closed;
+        let is_idle = |state: &mut State| state.inputs.is_empty() && !state.is_closed;
         match deadline {
             Some(deadline) => drop(self.filled.wait_while_until(&mut state, is_idle, deadline)),
             None => self.filled.wait_while(&mut state, is_idle),
         }
-        std::mem::swap(commands, &mut state.commands);
+        std::mem::swap(inputs, &mut state.inputs);
         !state.is_closed
     }
 
@@ -129,20 +129,21 @@ impl Queue {
 
     pub(super) fn fail(&self, failure: LogError) {
         let mut state = self.state.lock();
-        (state.failure, state.is_refusing) = (Some(failure), true);
-        let refused = std::mem::take(&mut state.commands);
+        state.failure = Some(failure);
+        state.is_refusing = true;
+        let refused = std::mem::take(&mut state.inputs);
         drop(state);
         drop(refused);
     }
 }
 
-/// Closes the queue even if the writer panics, so that no caller waits for ever.
+/// Closes the queue even if the engine panics, so that no caller waits for ever.
 pub(super) struct Closing(pub Arc<Queue>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
         self.0.close();
-        let refused = std::mem::take(&mut self.0.state.lock().commands);
+        let refused = std::mem::take(&mut self.0.state.lock().inputs);
         drop(refused);
     }
 }

@@ -185,7 +185,7 @@ impl World {
             self.crash(index);
         }
         let process = self.members[index].process.as_ref();
-        if process.is_some_and(|process| process.writer.links.held_until != Time::NEVER) {
+        if process.is_some_and(|process| process.engine.outbound.held_until() != Time::NEVER) {
             self.model.count("held");
         }
         self.watch_revocations();
@@ -218,7 +218,7 @@ impl World {
             while self.carry() {
                 is_busy = true;
             }
-            if is_busy || self.members.iter().any(Member::has_commands) {
+            if is_busy || self.members.iter().any(Member::has_inputs) {
                 continue;
             }
             if !self.faults.disasters {
@@ -238,7 +238,7 @@ impl World {
 
     fn unsettled(&self) -> Option<String> {
         let open = self.members.iter().enumerate().find_map(|(index, member)| {
-            let ledger = member.process.as_ref()?.writer.ledger();
+            let ledger = &member.process.as_ref()?.engine.core.ledger;
             let unreceipted: usize = ledger.peers().map(|(_, peer)| peer.unreceipted.len()).sum();
             let (requests, calls) = (ledger.open_requests(0).count(), ledger.calls().count());
             let what = format!(

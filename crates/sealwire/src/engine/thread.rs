@@ -1,4 +1,4 @@
-//! The writer's thread. When the log fails, it opens it again as a restart would.
+//! The engine's thread. When the log fails, it opens it again as a restart would.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -6,45 +6,46 @@ use std::thread::JoinHandle;
 use sealwire_log::{Log, LogError};
 
 use super::queue::{Closing, Queue};
-use super::{Result, Setup, Writer};
+use super::{Engine, Result, Setup};
 use crate::model::limits::LINGER;
 use crate::model::limits::REOPEN_INTERVAL;
 
-pub fn spawn(writer: Writer, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Result>> {
-    let thread = std::thread::Builder::new().name("sealwire-writer".into());
-    thread.spawn(move || run(writer, &Closing(queue).0))
+pub fn spawn(engine: Engine, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Result>> {
+    let thread = std::thread::Builder::new().name("sealwire-engine".into());
+    thread.spawn(move || run(engine, &Closing(queue).0))
 }
 
-fn run(mut writer: Writer, queue: &Queue) -> Result {
-    let mut commands = Vec::new();
+fn run(mut engine: Engine, queue: &Queue) -> Result {
+    let mut inputs = Vec::new();
     loop {
         queue.linger(LINGER);
-        let is_open = queue.take(&mut commands, writer.patience());
-        writer.woken = queue.take_wave(&mut commands, writer.woken);
-        // Commands that an error leaves unread are dropped only once it can be asked for.
-        let mut unread = commands.drain(..);
-        let turn = writer.turn(&mut unread);
+        let is_open = queue.take(&mut inputs, engine.timeout());
+        engine.woken = queue.take_wave(&mut inputs, engine.woken);
+        // Inputs that an error leaves unread are dropped only once it can be asked for.
+        let mut unread = inputs.drain(..);
+        let turn = engine.turn(&mut unread);
         if turn.is_ok() && !is_open {
-            return writer.close();
+            return engine.close();
         }
-        if turn.is_ok() && !writer.is_spent {
+        if turn.is_ok() && !engine.core.is_spent {
             continue;
         }
         if let Err(error) = &turn {
             tracing::error!(%error, "the log failed; nothing is admitted until it opens again");
-            writer.setup.meters.note_log_failure();
+            engine.core.setup.meters.note_log_failure();
             queue.fail(error.clone());
         }
         drop(unread);
-        let (setup, peers) = (writer.setup.clone(), writer.links.peers_to_keep());
-        writer.serving.abandon();
-        drop(writer);
-        writer = reopen(&setup, queue, turn.err())?;
-        writer.keep_peers(peers);
+        let setup = engine.core.setup.clone();
+        let peers = engine.outbound.peers_to_keep();
+        engine.scheduler.abandon();
+        drop(engine);
+        engine = reopen(&setup, queue, turn.err())?;
+        engine.outbound.keep_peers(&mut engine.core, peers);
     }
 }
 
-fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result<Writer> {
+fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result<Engine> {
     loop {
         if let Some(error) = failure.clone() {
             queue.fail(error.clone());
@@ -56,11 +57,11 @@ fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result
         match opened.and_then(|(log, ledger)| {
             // A start opens sessions and runs handlers, and each of them reports only once.
             queue.accept_again();
-            Writer::start(setup.clone(), log, ledger.ok_or(LogError::Closed)?, None)
+            Engine::start(setup.clone(), log, ledger.ok_or(LogError::Closed)?, None)
         }) {
-            Ok(writer) => {
+            Ok(engine) => {
                 queue.forget_failure();
-                return Ok(writer);
+                return Ok(engine);
             }
             Err(error) => failure = Some(error),
         }
@@ -71,44 +72,10 @@ fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result
 mod tests {
     use std::time::{Duration, Instant};
 
-    use parking_lot::Mutex;
-    use sealwire_log::{MemoryDisk, Storage};
-    use sealwire_proto::{Keypair, Time};
-
     use super::*;
     use crate::State;
-    use crate::engine::begin_log;
-    use crate::engine::command::Command;
-    use crate::model::clock::{Clock, Reading};
-
-    fn setup() -> (Setup, Arc<Mutex<Reading>>) {
-        let (key, wall) = (Keypair::from_seed(&[1; 32]), Time(1_800_000_000_000_000));
-        let storage = Storage::memory(MemoryDisk::default());
-        let (mut log, _) = Log::open(storage.clone()).unwrap();
-        begin_log(&mut log, key.identity(), true, wall).unwrap();
-        let reading = Arc::new(Mutex::new(Reading { wall, monotonic: Duration::ZERO }));
-        let (clock, (sessions, _)) =
-            (Clock::Fake(reading.clone()), tokio::sync::mpsc::unbounded_channel());
-        let (forwards, _) = tokio::sync::mpsc::unbounded_channel();
-        let (meters, service, is_draining, dispatchers) = Default::default();
-        (
-            Setup {
-                key,
-                storage,
-                clock,
-                meters,
-                service,
-                sessions,
-                forwards,
-                is_draining,
-                stamp: None,
-                witnesses: Vec::new(),
-                witnessing: Default::default(),
-                dispatchers,
-            },
-            reading,
-        )
-    }
+    use crate::engine::tests::setup;
+    use crate::engine::{Command, Input, Query};
 
     #[test]
     fn what_is_said_to_a_writer_that_is_starting_again_reaches_it() {
@@ -123,7 +90,7 @@ mod tests {
                 assert!(start.elapsed() < 60 * REOPEN_INTERVAL, "every command would be dropped");
                 std::thread::sleep(Duration::from_millis(5));
             }
-            queue.rouse();
+            queue.push(Input::Wake);
             drop(held);
         });
         queue.take(&mut taken, Some(Duration::ZERO));
@@ -134,10 +101,10 @@ mod tests {
     async fn a_shutdown_outlasts_a_failure_of_the_log() {
         let queue = Arc::new(Queue::default());
         let thread = spawn(reopen(&setup().0, &queue, None).unwrap(), queue.clone()).unwrap();
-        queue.ask(|writer| Ok(writer.drain())).await.unwrap();
-        queue.push(Command::run(|_| Err(LogError::Closed)));
+        queue.command::<()>(Command::Drain).await.unwrap();
+        queue.push(Input::FailLog);
         let state = loop {
-            match queue.ask(|writer| Ok(writer.state())).await {
+            match queue.query::<State>(Query::State).await {
                 Ok(state) => break state,
                 Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
             }

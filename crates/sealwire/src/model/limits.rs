@@ -35,7 +35,7 @@ pub const POST_DEADLINE: Duration = Duration::from_secs(24 * 3600);
 /// A task's own grant is of no use to anyone but its originator.
 pub const TASK_TTL: Duration = Duration::from_secs(24 * 3600);
 /// How long past its request's deadline a reply waits for a caller that is away.
-pub const REPLY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// From this size a payload takes the stream for large ones, and is hashed off the runtime.
 pub const LARGE_PAYLOAD_BYTES: usize = 256 << 10;

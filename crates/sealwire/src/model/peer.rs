@@ -7,6 +7,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use sealwire_proto::{Identity, ParseError};
 
 use crate::Error;
+use sealwire_proto::cbor::{Malformed, Reader, Wire};
 
 /// An identity, with the addresses at which to dial it: `ID@host:port[,host:port]`, or only `ID` for
 /// one that dials this node. The address carries no authority.
@@ -205,5 +206,15 @@ impl<T: ToPeer + ?Sized> ToPeer for &T {
 
     fn to_text(&self) -> String {
         (**self).to_text()
+    }
+}
+
+impl Wire for Peer {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.to_string().put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.read::<String>()?.parse().map_err(|_| Malformed("not a peer"))
     }
 }

@@ -1,4 +1,4 @@
-//! A session that brings one peer's bursts. Seals are opened here, off the writer's thread.
+//! A session that brings one peer's bursts. Seals are opened here, off the engine's thread.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,7 +20,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{FAREWELL, Network, close, frame};
-use crate::engine::command::{Arrived, Command, Gate, Greeting, Room, SessionId};
+use crate::engine::{Arrived, Gate, Greeting, Input, Permit, SessionId};
+use crate::engine::{Command, Query};
 use crate::model::limits::{STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use crate::seconds;
 
@@ -33,7 +34,7 @@ const FRAME_COST_MIN: usize = 16 << 10;
 const FRAME_COST_MAX: usize = STREAM_WINDOW_BYTES / 2;
 /// A frame that holds shared memory gets this long. A known peer's gets a second more for each of
 /// these bytes that have come, so one that stalls soon loses its share.
-const FRAME_PATIENCE: Duration = Duration::from_secs(10);
+const FRAME_TIMEOUT: Duration = Duration::from_secs(10);
 const FRAME_BYTES_PER_SECOND_MIN: usize = 64 << 10;
 /// From this size, hashing a frame would hold up the runtime's other tasks.
 const BLOCKING_BYTES: usize = 2 << 20;
@@ -52,7 +53,7 @@ struct Session {
 pub async fn run(network: Arc<Network>, peer: Identity, connection: Connection) {
     let id = SessionId::next();
     let ended = serve(&network, peer, &connection, id).await;
-    network.queue.push(Command::Goodbye(id));
+    network.queue.push(Input::Goodbye(id));
     network.forget(&peer, &connection);
     close(
         &connection,
@@ -79,13 +80,7 @@ async fn serve(
     let _answering = network.answering.subscribe();
     let ((answers, mut unwritten), (gate, gate_state)) =
         (unbounded_channel(), watch::channel(Gate::default()));
-    network.queue.push(Command::Hello(Box::new(Greeting {
-        peer,
-        session: id,
-        held,
-        answers,
-        gate,
-    })));
+    network.queue.push(Input::Hello(Box::new(Greeting { peer, session: id, held, answers, gate })));
     let session = Session {
         network: network.clone(),
         connection: connection.clone(),
@@ -109,7 +104,8 @@ async fn witness(
     mut offers: RecvStream,
 ) -> Infallible {
     let mut offered = None;
-    while network.queue.ask(move |writer| writer.witness(peer, id, offered)).await.is_ok() {
+    while network.queue.command::<()>(Command::Witness { peer, session: id, offered }).await.is_ok()
+    {
         if offered.is_some() {
             sleep(OFFER_GAP).await;
         }
@@ -124,9 +120,9 @@ async fn witness(
 
 async fn write_answers(
     stream: &mut SendStream,
-    answers: &mut UnboundedReceiver<(Answer, Vec<Room>)>,
+    answers: &mut UnboundedReceiver<(Answer, Vec<Permit>)>,
 ) -> io::Result<()> {
-    while let Some((answer, _rooms)) = answers.recv().await {
+    while let Some((answer, _permits)) = answers.recv().await {
         frame::write_words(stream, &answer).await?;
     }
     stream.finish()?;
@@ -154,7 +150,7 @@ impl Session {
         }
     }
 
-    /// Returns `Ok` only when the writer has ended the session, whose last answers are yet to go out.
+    /// Returns `Ok` only when the engine has ended the session, whose last answers are yet to go out.
     async fn read_stream(mut self, mut stream: RecvStream) -> io::Result<()> {
         let kind = Stream::ALL.get(usize::from(stream.read_u8().await?));
         let kind = *kind.ok_or_else(|| io::Error::other("an unknown stream"))?;
@@ -193,10 +189,10 @@ impl Session {
             if size > share.num_permits() {
                 share.merge(acquire(&room, size - share.num_permits()).await);
             }
-            self.network.queue.push(Command::Arrival(Arrived {
+            self.network.queue.push(Input::Arrival(Arrived {
                 session: self.id,
                 arrival,
-                room: Some(share),
+                permit: Some(share),
                 memory,
             }));
             if is_last {
@@ -213,7 +209,7 @@ impl Session {
         kind: Stream,
         (burst_bytes, payload_bytes): (usize, usize),
         mut is_known: bool,
-    ) -> io::Result<(Arrival, Option<Room>)> {
+    ) -> io::Result<(Arrival, Option<Permit>)> {
         let (size, mut memory) = (burst_bytes + payload_bytes, None);
         let burst = if is_known || burst_bytes <= STRANGER_WINDOW_BYTES {
             frame::read_bytes(stream, burst_bytes).await?
@@ -230,7 +226,7 @@ impl Session {
                 let mut arrived = 0;
                 let keeps_up = |more| {
                     arrived += more;
-                    Ok(FRAME_PATIENCE + seconds((arrived / FRAME_BYTES_PER_SECOND_MIN) as u64))
+                    Ok(FRAME_TIMEOUT + seconds((arrived / FRAME_BYTES_PER_SECOND_MIN) as u64))
                 };
                 frame::read_paced(stream, payload_bytes, keeps_up).await?
             }
@@ -244,7 +240,8 @@ impl Session {
         let arrival = match is_known {
             false => self.network.strangers.open(open).await?,
             true if size < BLOCKING_BYTES => {
-                self.network.queue.rouse();
+                // The engine wakes while the burst is being opened.
+                self.network.queue.push(Input::Wake);
 
                 open()
             }
@@ -259,7 +256,7 @@ impl Session {
         &self,
         stream: &mut RecvStream,
         length: usize,
-        memory: &mut Option<Room>,
+        memory: &mut Option<Permit>,
     ) -> io::Result<Bytes> {
         let take = |bytes: usize| {
             let more = self.network.strangers_frames.clone().try_acquire_many_owned(bytes as u32);
@@ -268,7 +265,7 @@ impl Session {
                 Some(memory) => memory.merge(more),
                 None => *memory = Some(more),
             }
-            Ok(FRAME_PATIENCE)
+            Ok(FRAME_TIMEOUT)
         };
         frame::read_paced(stream, length, take).await
     }
@@ -283,11 +280,8 @@ impl Session {
                 .filter(|b| b.route.sender == peer && b.is_authentic(&verifier))
         };
         let Ok(Some(burst)) = self.network.strangers.open(open).await else { return false };
-        let is_authorized = self.network.queue.ask(move |writer| {
-            let policy = writer.ledger().policy();
-            Ok(burst.messages().any(|message| policy.check_claim(message, writer.now()).is_ok()))
-        });
-        let is_authorized = is_authorized.await.unwrap_or(false);
+        let is_authorized =
+            self.network.queue.query(Query::HasAuthority(burst)).await.unwrap_or(false);
         if is_authorized {
             self.network.promote(&self.connection);
         }
@@ -295,6 +289,6 @@ impl Session {
     }
 }
 
-async fn acquire(semaphore: &Arc<Semaphore>, bytes: usize) -> Room {
+async fn acquire(semaphore: &Arc<Semaphore>, bytes: usize) -> Permit {
     semaphore.clone().acquire_many_owned(bytes as u32).await.expect("it is never closed")
 }

@@ -19,7 +19,9 @@ use tokio::time::{sleep, timeout};
 
 use super::receiving::OFFER_GAP;
 use super::{FAREWELL, Network, close, dial, frame};
-use crate::engine::command::{Command, LinkNews, SessionRequest, Trouble};
+use crate::State;
+use crate::engine::Query;
+use crate::engine::{Input, SessionError, SessionEvent, SessionRequest};
 use crate::model::limits::{ANSWER_BYTES_MAX, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES};
 
 /// A peer is silent if nothing came in this time, although QUIC has probed it again and again.
@@ -38,14 +40,14 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         bursts,
         mut ended,
     } = request;
-    let tell = |news| network.queue.push(Command::Link(peer, session, news));
+    let tell = |news| network.queue.push(Input::Session(peer, session, news));
     let connection = tokio::select! {
         _ = &mut ended => return,
         connection = reach(&network, peer, &addresses, failures, &tell), if persists => Some(connection),
         connection = async { network.connection(&peer) }, if !persists => connection,
     };
-    let Some(connection) = connection else { return tell(LinkNews::Ended(None)) };
-    // The writer opens a session only to a peer that it has business with.
+    let Some(connection) = connection else { return tell(SessionEvent::Ended(None)) };
+    // The engine opens a session only to a peer that it has business with.
     network.promote(&connection);
 
     let streams = Stream::ALL
@@ -65,7 +67,7 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
     // A connection carries one session each way, so a new session needs a new connection.
     network.forget(&peer, &connection);
     match trouble {
-        Some(trouble) => tell(LinkNews::Ended(Some(trouble))),
+        Some(trouble) => tell(SessionEvent::Ended(Some(trouble))),
         None => drop(timeout(FAREWELL, connection.closed()).await),
     }
     close(&connection, "its session has ended");
@@ -77,7 +79,7 @@ async fn reach(
     peer: Identity,
     addresses: &[String],
     failures: u32,
-    tell: &impl Fn(LinkNews),
+    tell: &impl Fn(SessionEvent),
 ) -> Connection {
     let pause = |failures: u32| {
         let pause = REDIAL_FIRST.saturating_mul(1 << failures.saturating_sub(1).min(16));
@@ -91,7 +93,7 @@ async fn reach(
         for failures in failures.. {
             match dial(&network.sockets, peer, addresses).await {
                 Ok(connection) => network.adopt(peer, connection),
-                Err(trouble) => tell(LinkNews::Trouble(trouble)),
+                Err(trouble) => tell(SessionEvent::Failed(trouble)),
             }
             if addresses.is_empty() {
                 break;
@@ -151,14 +153,14 @@ async fn listen(
     peer: Identity,
     held: Option<Head>,
     offers: Option<watch::Receiver<Option<Head>>>,
-    tell: &impl Fn(LinkNews),
-) -> Result<Infallible, Trouble> {
+    tell: &impl Fn(SessionEvent),
+) -> Result<Infallible, SessionError> {
     let lost = |error: io::Error| match connection.close_reason() {
-        Some(reason) => Trouble::passing(format!(
+        Some(reason) => SessionError::passing(format!(
             "the connection was lost: {}",
             crate::model::text::printable(&reason.to_string())
         )),
-        None => Trouble::passing(format!("its answers ended: {error}")),
+        None => SessionError::passing(format!("its answers ended: {error}")),
     };
     let (mut hello, mut answers) =
         connection.open_bi().await.map_err(|error| lost(error.into()))?;
@@ -172,33 +174,36 @@ async fn listen(
     }
     let mut queued = 0;
     loop {
-        // The writer's queue has no bound of its own, and a peer can answer without end.
+        // The engine's queue has no bound of its own, and a peer can answer without end.
         if queued > STREAM_WINDOW_BYTES {
-            drop(network.queue.ask(|_| Ok(())).await);
+            drop(network.queue.query::<State>(Query::State).await);
             queued = 0;
         }
         let (answer, size) =
             frame::read_words(&mut answers, ANSWER_BYTES_MAX).await.map_err(lost)?;
-        queued += size + size_of::<Command>();
+        queued += size + size_of::<Input>();
         tell(match answer {
             Answer::Receipt(receipt) => {
                 let receipt = receipt.verify(&peer, &network.verifier);
-                LinkNews::Receipt(Box::new(
-                    receipt.ok_or_else(|| Trouble::lasting("it sent a false receipt"))?,
+                SessionEvent::Receipt(Box::new(
+                    receipt.ok_or_else(|| SessionError::lasting("it sent a false receipt"))?,
                 ))
             }
-            Answer::Pause(task) => LinkNews::Pause(task),
-            Answer::Resume(task) => LinkNews::Resume(task),
-            Answer::PassedOn(revoked) => LinkNews::PassedOn(revoked),
+            Answer::Pause(task) => SessionEvent::Pause(task),
+            Answer::Resume(task) => SessionEvent::Resume(task),
+            Answer::PassedOn(revoked) => SessionEvent::PassedOn(revoked),
             Answer::Skipped(skipped) => match read_witnessed(network, &skipped.0)? {
-                Some(answer) => LinkNews::Witnessed(answer),
+                Some(answer) => SessionEvent::Witnessed(answer),
                 None => continue,
             },
             Answer::Rejected(verdict) => {
-                return Err(Trouble::lasting(format!("it rejected a burst as {}", verdict.code)));
+                return Err(SessionError::lasting(format!(
+                    "it rejected a burst as {}",
+                    verdict.code
+                )));
             }
             Answer::RolledBack => {
-                return Err(Trouble::lasting(crate::engine::command::PEER_ROLLED_BACK));
+                return Err(SessionError::lasting(crate::engine::PEER_ROLLED_BACK));
             }
         });
     }
@@ -222,12 +227,15 @@ async fn offer_heads(
 }
 
 /// Only this node's own signature can show that it was rolled back.
-fn read_witnessed(network: &Network, extension: &Extension) -> Result<Option<Witnessed>, Trouble> {
+fn read_witnessed(
+    network: &Network,
+    extension: &Extension,
+) -> Result<Option<Witnessed>, SessionError> {
     let is_own = |head: &Head| head.is_signed_by(&network.identity, &network.verifier);
     match Witnessed::from_extension(extension) {
         Ok(None) => Ok(None),
         Ok(Some(answer)) if answer.heads.iter().all(is_own) => Ok(Some(answer)),
-        _ => Err(Trouble::lasting("it showed a head that this node never signed")),
+        _ => Err(SessionError::lasting("it showed a head that this node never signed")),
     }
 }
 

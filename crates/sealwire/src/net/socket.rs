@@ -17,7 +17,7 @@ use sealwire_proto::{Digest, Identity, Keypair};
 
 use super::outdated;
 use super::tls::{KeyCheck, Tls};
-use crate::engine::command::Trouble;
+use crate::engine::SessionError;
 use crate::model::limits::{IDLE_TIMEOUT, KEEP_ALIVE, STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use crate::model::text::printable;
 
@@ -112,10 +112,10 @@ impl Sockets {
         &self,
         peer: Identity,
         address: SocketAddr,
-    ) -> Result<Connection, Trouble> {
+    ) -> Result<Connection, SessionError> {
         let failed = |error: &dyn std::fmt::Display| {
             // Whoever is at the address can put words in this.
-            Trouble::passing(printable(&format!("cannot connect to {address}: {error}")))
+            SessionError::passing(printable(&format!("cannot connect to {address}: {error}")))
         };
         let any = if address.is_ipv6() {
             Ipv6Addr::UNSPECIFIED.into()
@@ -132,14 +132,14 @@ impl Sockets {
             endpoint.map_err(|error| failed(&error))?.connect_with(client, address, "sealwire");
         let connection = connecting.map_err(|error| failed(&error))?.await.map_err(|error| {
             match check.impostor.get() {
-                Some(other) => Trouble::lasting(format!(
+                Some(other) => SessionError::lasting(format!(
                     "the node at {address} is {other}; check the identity and the address"
                 )),
                 None => failed(&error),
             }
         })?;
         if outdated::turn_away(&connection) {
-            return Err(Trouble::lasting(format!(
+            return Err(SessionError::lasting(format!(
                 "the node at {address} runs Sealwire 1, and must be upgraded to version 2"
             )));
         }

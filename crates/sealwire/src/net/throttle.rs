@@ -10,7 +10,7 @@ use crate::model::limits::STRANGER_CPU_SHARE;
 
 /// How much of its share may be spent at once, so that a swarm that starts together is not slowed.
 const BURST: Duration = Duration::from_secs(1);
-/// What a frame costs besides its opening: the writer's sync and signature.
+/// What a frame costs besides its opening: the engine's sync and signature.
 const FRAME_CPU: Duration = Duration::from_micros(200);
 
 pub struct Throttle {

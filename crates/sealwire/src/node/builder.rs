@@ -12,7 +12,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use crate::directory::lock::DirectoryLock;
 use crate::engine::queue::Queue;
-use crate::engine::{Service, Setup, Witnessing, Writer, thread};
+use crate::engine::{Engine, Service, Settings, Setup, Witnessing, thread};
 use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
 use crate::model::config::{Listing, LoggedTrust};
@@ -329,7 +329,7 @@ impl NodeBuilder {
         let service = self.options.serves().then(|| Service {
             handlers: handlers
                 .iter()
-                .map(|(pattern, handler)| (pattern.clone(), handler.manner))
+                .map(|(pattern, handler)| (pattern.clone(), handler.options))
                 .collect(),
             handlers_at_once: self.options.handlers_at_once(),
             handlers_per_task: self.options.handlers_per_task(),
@@ -349,26 +349,22 @@ impl NodeBuilder {
             witnessing: Witnessing::default(),
             dispatchers,
         };
-        let (starting, writer_queue) = (config.clone(), queue.clone());
+        let (starting, engine_queue) = (config.clone(), queue.clone());
         let directory = self.directory.clone().filter(|_| self.options.serves());
-        let writer = blocking(move || {
-            let mut writer = Writer::start(setup, log, ledger, Some(&starting))?;
-            if let Some(listing) = listing {
-                // After a crash before this, the next start finds the same roots gone.
-                writer.log_listing(listing);
-                writer.flush()?;
-            }
-            let logged = LoggedTrust::of(writer.ledger());
+        let engine = blocking(move || {
+            let engine =
+                Engine::start(setup, log, ledger, Some(Settings::new(&starting, listing)))?;
+            let logged = engine.logged_trust();
             if let Some(directory) = directory {
                 directory.note_applied_roots(&logged.listed)?;
                 if !logged.is_known_to(&written) {
                     directory.correct_config(&logged);
                 }
             }
-            let thread = thread::spawn(writer, writer_queue);
-            Ok((thread.map_err(Error::io("start the writer's thread"))?, logged))
+            let thread = thread::spawn(engine, engine_queue);
+            Ok((thread.map_err(Error::io("start the engine's thread"))?, logged))
         });
-        let (writer, logged) = writer.await.inspect_err(|_| network.close())?;
+        let (engine, logged) = engine.await.inspect_err(|_| network.close())?;
         if self.options.serves() {
             logged.correct(&mut file);
         }
@@ -376,7 +372,7 @@ impl NodeBuilder {
         let handlers: Arc<PatternMap<Handler>> = Arc::new(handlers.into_iter().collect());
         let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));
         tokio::spawn(network.clone().open_sessions(session_requests));
-        let node = Node::new(Core::new(self, file, issuer, queue, network, address, writer));
+        let node = Node::new(Core::new(self, file, issuer, queue, network, address, engine));
         crate::node::handler::start_dispatchers(&node, &handlers, jobs);
         node.hold(lock);
         tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));

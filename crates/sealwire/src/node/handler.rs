@@ -14,7 +14,7 @@ use sealwire_proto::payload::{FromPayload, Slot, ToPayload};
 use sealwire_proto::{Ending, Outcome, Payload};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::engine::command::{Command, Emitted, Job, Manner, Step};
+use crate::engine::{Emitted, HandlerOptions, Input, Job, Step};
 use crate::model::limits::CANCEL_GRACE;
 use crate::node::call::{decode, salted};
 use crate::{Context, HandlerError, Node, Request};
@@ -26,7 +26,7 @@ type Run = dyn Fn(Context) -> BoxFuture<'static, ()> + Send + Sync;
 #[derive(Clone)]
 pub struct Handler {
     run: Arc<Run>,
-    pub(crate) manner: Manner,
+    pub(crate) options: HandlerOptions,
 }
 
 impl Handler {
@@ -53,18 +53,18 @@ impl Handler {
             };
             Box::pin(supervise(ours, work))
         };
-        Self { run: Arc::new(run), manner: Manner::default() }
+        Self { run: Arc::new(run), options: HandlerOptions::default() }
     }
 
     /// Declares that running it again is harmless. After a crash it is then run again, where another
     /// would end as `interrupted`. If it emits replies, it must emit the same ones each time.
     pub fn idempotent(self) -> Self {
-        Self { manner: Manner { idempotent: true, ..self.manner }, ..self }
+        Self { options: HandlerOptions { idempotent: true, ..self.options }, ..self }
     }
 
     /// Has it wait for the other serial handlers of the same task, so that they run one at a time.
     pub fn serial(self) -> Self {
-        Self { manner: Manner { serial: true, ..self.manner }, ..self }
+        Self { options: HandlerOptions { serial: true, ..self.options }, ..self }
     }
 
     /// For one that only passes requests to other threads, as a language binding does. It is polled
@@ -72,7 +72,7 @@ impl Handler {
     /// a poll must be over within microseconds. It starts in order only with other inline handlers.
     #[doc(hidden)]
     pub fn inline(self) -> Self {
-        Self { manner: Manner { inline: true, ..self.manner }, ..self }
+        Self { options: HandlerOptions { inline: true, ..self.options }, ..self }
     }
 }
 
@@ -133,12 +133,8 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
         })),
     };
     let Context { node, request, signal } = context;
-    node.queue().push(Command::Emit(Emitted {
-        request: request.position(),
-        signal,
-        slot,
-        step: Step::End(ending),
-    }));
+    let emitted = Emitted { request: request.position(), slot, step: Step::End(ending) };
+    node.queue().push(Input::Emit(emitted, signal));
 }
 
 /// The last queue is that of inline handlers.
@@ -165,7 +161,7 @@ async fn dispatch(
                 .get(&request.message().scope.capability)
                 .expect("only handled requests are claimed");
             let mut running = (handler.run)(Context { node: node.clone(), request, signal });
-            if handler.manner.inline {
+            if handler.options.inline {
                 spawn_inline(running);
             } else if running
                 .poll_unpin(&mut std::task::Context::from_waker(Waker::noop()))

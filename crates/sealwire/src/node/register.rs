@@ -5,29 +5,18 @@
 use std::time::Duration;
 
 use sealwire_proto::check_name;
-use sealwire_proto::history::{Fact, History};
+
 use sealwire_proto::limits::NAME_BYTES_MAX;
-use sealwire_proto::record::Event;
+
 use serde::{Deserialize, Serialize};
 
 use crate::node::call::Call;
 
-use crate::engine::{self, Writer, witnessing};
-use crate::{Error, HandlerError, Node, Request, Result, Task, ToPeer};
+use crate::engine::{Command, Query, is_witness_register};
+use crate::{Error, HandlerError, Node, Request, Result, Swap, Task, ToPeer};
 
 /// What a peer calls to change a register. No `*` covers it, so trust and grant must name it.
 pub const COMPARE_AND_SET: &str = "sealwire.compare_and_set";
-
-/// What came of a compare-and-set.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[must_use = "the register may have held something else"]
-pub enum Swap {
-    /// The new value is durable.
-    Set,
-    /// Nothing changed, because the register holds this.
-    Found(Option<String>),
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +35,7 @@ impl Change {
 
     fn check(&self) -> Result<()> {
         check_name("a register's name", &self.name)?;
-        if witnessing::is_register(&self.name) {
+        if is_witness_register(&self.name) {
             return Err(Error::Invalid(format!("the register {:?} is the node's own", self.name)));
         }
         if self.name.len().max(self.value.len()) > NAME_BYTES_MAX {
@@ -62,7 +51,7 @@ impl Node {
     /// A register's value, unless it was never set or has lapsed.
     pub async fn register(&self, name: &str) -> Result<Option<String>> {
         let name = check_name("a register's name", name)?.to_owned();
-        self.queue().ask(move |writer| read(writer, &name)).await
+        self.queue().query(Query::Register(name)).await
     }
 
     /// Gives a register `value` for `ttl`, if it holds `expected`. Of any number who try at once, one
@@ -80,21 +69,7 @@ impl Node {
     }
 
     async fn change(&self, Change { name, expected, value, ttl_ms }: Change) -> Result<Swap> {
-        let swap = self.queue().ask(move |writer| {
-            if writer.is_halted() {
-                return Ok(None);
-            }
-            let found = read(writer, &name)?;
-            if found != expected {
-                return Ok(Some(Swap::Found(found)));
-            }
-            let expires = writer.now() + Duration::from_millis(ttl_ms);
-            // A crash before the sync is harmless: nobody has been told that they won.
-            writer.record(Event::Set { name, value, expires });
-            Ok(Some(Swap::Set))
-        });
-        let behind = "this log was restored or cloned; run `sealwire log recover`";
-        swap.await?.ok_or_else(|| Error::Invalid(behind.into()))
+        self.queue().command(Command::CompareAndSet { name, expected, value, ttl_ms }).await
     }
 }
 
@@ -115,12 +90,4 @@ impl Task {
 pub(crate) async fn serve(request: Request<Change>) -> Result<Swap, HandlerError> {
     request.args.check().map_err(|error| HandlerError::new(error).safe_to_retry())?;
     Ok(request.context.node().change(request.args).await?)
-}
-
-fn read(writer: &Writer, name: &str) -> engine::Result<Option<String>> {
-    let Some(number) = writer.log().latest(Fact::register(name))? else { return Ok(None) };
-    Ok(match History::entry(writer.log(), number)?.event() {
-        Event::Set { value, expires, .. } if writer.now() < *expires => Some(value.clone()),
-        _ => None,
-    })
 }

@@ -10,7 +10,7 @@ use sealwire_proto::payload::ToPayload;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Capability, Identity, Position, TaskId, Time};
 
-use crate::engine::command::{Command, Emitted, Signal, Step};
+use crate::engine::{Emitted, Input, Signal, Step};
 use crate::issuer::counts::{Places, request_name};
 use crate::model::limits::EMIT_AHEAD_UNITS;
 use crate::node::call::salted;
@@ -145,13 +145,10 @@ impl Context {
             let slot = salted(&part?, rand::random(), Vec::new()).await?;
             let units = slot.size().div_ceil(EMIT_UNIT_BYTES).min(EMIT_AHEAD_UNITS as usize) as u32;
             self.signal.room.acquire_many(units).await.map_err(|_| Error::Cancelled)?.forget();
-            let (request, signal, step) = (self.position(), self.signal.clone(), Step::Part(units));
-            Ok(self.node.queue().push(Command::Emit(Emitted {
-                request,
-                signal,
-                slot: Some(slot),
-                step,
-            })))
+            let emitted =
+                Emitted { request: self.position(), slot: Some(slot), step: Step::Part(units) };
+            self.node.queue().push(Input::Emit(emitted, self.signal.clone()));
+            Ok(())
         }
     }
 

@@ -16,6 +16,7 @@ use sealwire_proto::{Identity, TaskId, check_name};
 use tokio::time::{Instant, sleep};
 
 use crate::engine::plan::{Plan, Reach};
+use crate::engine::{Command, Query};
 use crate::{Error, Node, Peer, Result, Revocation, Task, ToPeer};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -89,7 +90,7 @@ impl Node {
 
     /// This node's revocations and those that it passes on, oldest first, with how far each has got.
     pub async fn revocations(&self) -> Result<Vec<Revocation>> {
-        self.queue().ask(|writer| Ok(Revocation::all(writer.ledger(), writer.now()))).await
+        self.queue().query(Query::Revocations).await
     }
 }
 
@@ -135,21 +136,14 @@ impl Revoke {
             plan.set_standing(standing.chain());
         }
         let revoked = plan.revoked();
-        let told = node.queue().ask(move |writer| {
-            for peer in also {
-                writer.keep_address(peer.identity(), peer.addresses().to_vec());
-            }
-            writer.tell_of(plan, searched)
-        });
-        told.await?;
+        node.queue().command::<()>(Command::Tell { plan, searched, notified: also }).await?;
         let start = Instant::now();
         loop {
-            let report = node.queue().ask(move |writer| {
-                let telling = writer.ledger().telling(&revoked);
-                Ok(telling.map(|(place, telling)| Revocation::of(place, telling, writer.now())))
-            });
-            let revocation = report.await?.ok_or(Error::Stopped)?;
+            let report: Option<Revocation> = node.queue().query(Query::Revocation(revoked)).await?;
+            let revocation = report.ok_or(Error::Stopped)?;
             if revocation.pending.is_empty() || start.elapsed() >= timeout {
+                // Or a command that reads the directory next could find a receipt missing.
+                node.queue().command::<()>(Command::Sync).await?;
                 return revocation.check(&node.aliases());
             }
             sleep(POLL_INTERVAL).await;

@@ -4,6 +4,7 @@
 use sealwire_proto::{Identity, Pattern};
 
 use super::Node;
+use crate::engine::{Command, Query, Settings};
 use crate::model::config::LoggedTrust;
 use crate::model::runtime::blocking;
 use crate::{Config, Error, Result, ToPeer};
@@ -61,7 +62,7 @@ impl Node {
 
     /// Each root that is trusted now, with a pattern that it may grant.
     pub async fn roots(&self) -> Result<Vec<(Identity, Pattern)>> {
-        self.queue().ask(|writer| Ok(writer.ledger().policy().roots())).await
+        self.queue().query(Query::Roots).await
     }
 
     /// Gives a peer a name, from now on.
@@ -142,12 +143,8 @@ impl Node {
         let listing = blocking(move || builder.listing(&listed, &logged, before)).await?;
         *file = new;
         *self.issuer().aliases().write() = config.peers.clone();
-        let configured = self.queue().ask(move |writer| {
-            writer.log_listing(listing);
-            writer.configure(&config)?;
-            Ok(LoggedTrust::of(writer.ledger()))
-        });
-        let logged = configured.await?;
+        let settings = Settings::new(&config, Some(listing));
+        let logged: LoggedTrust = self.queue().command(Command::Configure(settings)).await?;
         logged.correct(file);
         match self.core.builder.directory.clone() {
             Some(directory) => blocking(move || directory.note_applied_roots(&logged.listed)).await,
@@ -155,8 +152,8 @@ impl Node {
         }
     }
 
-    async fn logged_trust(&self) -> Result<LoggedTrust> {
-        self.queue().ask(|writer| Ok(LoggedTrust::of(writer.ledger()))).await
+    pub(crate) async fn logged_trust(&self) -> Result<LoggedTrust> {
+        self.queue().query(Query::Trust).await
     }
 
     /// A crash before this is harmless: the file lacks what was removed, and is marked at next use.

@@ -3,6 +3,7 @@
 use sealwire_log::Reader;
 use sealwire_log::internal::ReaderExt;
 
+use crate::engine::Query;
 use crate::model::status::clock_reading;
 use crate::{Node, Result, Status};
 
@@ -12,7 +13,7 @@ const RECENT_ENTRIES: u64 = 256;
 impl Node {
     /// Its state, head, backlog and peers. It fails with the cause while the node's log has failed.
     pub async fn status(&self) -> Result<Status> {
-        let mut status = self.queue().ask(|writer| Ok(writer.status())).await?;
+        let mut status = *self.queue().query::<Box<Status>>(Query::Status).await?;
         (status.address, status.monitor) = (self.address(), self.monitor_address());
         status.name_peers(&self.aliases());
         for connection in self.connected_peers() {

@@ -78,7 +78,7 @@ impl Host {
         Ok(node)
     }
 
-    /// Looks at the log and the ledger. A running node waits meanwhile, so be quick.
+    /// Looks at the log and the ledger, where no node is [running](Self::running).
     pub async fn read<T: Send + 'static>(
         &mut self,
         read: impl FnOnce(&Log, &Ledger) -> Result<T, LogError> + Send + 'static,
@@ -99,11 +99,8 @@ impl Host {
             self.open_log().await?;
         }
         match &self.opened {
-            Opened::Node(node, _) => {
-                node.queue().ask(|writer| read(writer.log(), writer.ledger())).await
-            }
             Opened::Log(log) => Ok(read(&log.0, &log.1)?),
-            Opened::Nothing | Opened::Elsewhere(_) => unreachable!("the log was just opened"),
+            _ => unreachable!("a running node is asked instead"),
         }
     }
 
@@ -137,8 +134,11 @@ impl Host {
         if let Opened::Elsewhere(reader) = &self.opened {
             return Ok(reader.clone());
         }
+        if let Some(node) = self.running() {
+            return node.reader().await;
+        }
         match self.read(|log, _| Ok(log.reader())).await {
-            Err(Error::Log(LogError::ActiveElsewhere)) if self.running().is_none() => {
+            Err(Error::Log(LogError::ActiveElsewhere)) => {
                 let view = View::new(self.directory.storage()?);
                 let reader = blocking(move || Ok(view.reader(|_, _| ())?)).await?;
                 self.opened = Opened::Elsewhere(reader.clone());

@@ -40,6 +40,13 @@ impl Command for Recover {
 
 async fn confirm_moved(host: &mut Host) -> Result<LogId> {
     let directory = host.directory().clone();
+    if let Some(node) = host.running() {
+        // A copy would not have started.
+        if node.is_rolled_back().await? {
+            return Err(directory.stamp().behind());
+        }
+        return Ok(node.head().await?.log);
+    }
     let stamp = directory.stamp_if_in_files()?;
     host.read_as_it_is(move |log, ledger| Ok(directory.accept_move(stamp, log, ledger))).await?
 }

@@ -51,6 +51,9 @@ impl Command for Revocations {
     type Item = Vec<Revocation>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
+        if let Some(node) = host.running() {
+            return output.send(node.revocations().await?).await;
+        }
         let now = Clock::system().now();
         output.send(host.read(move |_, ledger| Ok(Revocation::all(ledger, now))).await?).await
     }

@@ -78,6 +78,9 @@ impl Command for Roots {
 }
 
 async fn logged_trust(host: &mut Host) -> Result<LoggedTrust> {
+    if let Some(node) = host.running() {
+        return node.logged_trust().await;
+    }
     match host.read_as_it_is(|_, ledger| Ok(LoggedTrust::of(ledger))).await {
         Err(Error::Log(LogError::NoLog(_))) => Ok(LoggedTrust::default()),
         Err(Error::Log(LogError::ActiveElsewhere)) => {

@@ -12,7 +12,7 @@ use super::collection::{Collection, Result};
 use super::tables::{Batch, instant, storable};
 use crate::Error;
 use crate::audit::Kind;
-use crate::engine::command::{PEER_FORKED, PEER_ROLLED_BACK};
+use crate::engine::{PEER_FORKED, PEER_ROLLED_BACK};
 
 /// What is done for one node. Its methods block.
 #[derive(Clone)]

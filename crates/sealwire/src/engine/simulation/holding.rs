@@ -8,7 +8,7 @@ use sealwire_proto::history::History;
 use sealwire_proto::revocation::{Revoked, Target};
 
 use super::{START, World};
-use crate::engine::command::Command;
+use crate::engine::Command;
 use crate::engine::plan::Plan;
 use crate::model::limits::{BURST_WORTHWHILE, GATHER_MAX};
 
@@ -31,14 +31,14 @@ impl World {
     }
 
     fn deliver_all(&mut self) {
-        while self.carry() || self.members.iter().any(|member| member.has_commands()) {
+        while self.carry() || self.members.iter().any(|member| member.has_inputs()) {
             (0..self.members.len()).for_each(|member| self.turn(member));
         }
     }
 
     /// The size of each burst of requests in member 0's log.
     fn durable_bursts(&self) -> Vec<usize> {
-        let log = self.members[0].process.as_ref().unwrap().writer.log();
+        let log = &self.members[0].process.as_ref().unwrap().engine.core.log;
         let size = |number| {
             let entry = log.entry(number).unwrap();
             let burst = entry.burst()?;
@@ -71,8 +71,8 @@ fn held_requests_leave_once_they_are_worth_a_burst() {
 #[test]
 fn the_writer_wakes_for_a_held_request_if_no_receipt_comes() {
     let mut world = World::holding();
-    let patience = world.members[0].process.as_ref().unwrap().writer.patience();
-    assert_eq!(patience, Some(GATHER_MAX));
+    let timeout = world.members[0].process.as_ref().unwrap().engine.timeout();
+    assert_eq!(timeout, Some(GATHER_MAX));
     world.pass(GATHER_MAX);
     world.turn(0);
     assert_eq!(world.durable_bursts(), [1; 4]);
@@ -101,9 +101,8 @@ fn a_held_request_stays_behind_no_revocation() {
     let mut world = World::holding();
     let signer = world.members[0].identity();
     let revoked = Revoked { target: Target::Grant(Digest::of(&[b"another grant"])), signer };
-    world.members[0].push(Command::run(move |writer| {
-        writer.tell_of(Plan::new(revoked, signer, writer.now()), writer.log().size())
-    }));
+    let plan = Plan::new(revoked, signer, world.members[0].wall());
+    world.members[0].command(Command::Tell { plan, searched: 0, notified: Vec::new() });
     world.turn(0);
     assert_eq!(world.durable_bursts(), [1; 4]);
 }
@@ -111,7 +110,7 @@ fn a_held_request_stays_behind_no_revocation() {
 #[test]
 fn a_held_request_outlasts_a_close() {
     let mut world = World::holding();
-    world.members[0].process.take().unwrap().writer.close().unwrap();
+    world.members[0].process.take().unwrap().engine.close().unwrap();
     world.turn(0);
     assert_eq!(world.durable_bursts(), [1; 4]);
 }

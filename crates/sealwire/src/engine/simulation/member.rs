@@ -1,4 +1,4 @@
-//! One simulated machine: a disk, a clock, and a writer while its process lives.
+//! One simulated machine: a disk, a clock, and an engine while its process lives.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,15 +14,20 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use super::START;
 use super::work::Handling;
 use crate::Config;
-use crate::engine::command::{Command, Job, Manner, SessionRequest};
+use crate::directory::birth::begin_log;
+use crate::engine::Input;
+use crate::engine::output::Output;
 use crate::engine::plan::Plan;
-use crate::engine::{Service, Setup, Writer, begin_log};
+use crate::engine::{Command, HandlerOptions, Job, SessionRequest};
+use crate::engine::{Engine, Service, Settings, Setup};
 use crate::model::clock::{Clock, Reading};
+use crate::{Digest, Grant};
+use tokio::sync::oneshot;
 
-pub const HANDLERS: [(&str, Manner); 3] = [
-    ("once", Manner { idempotent: false, serial: false, inline: true }),
-    ("again", Manner { idempotent: true, serial: false, inline: true }),
-    ("serial", Manner { idempotent: false, serial: true, inline: true }),
+pub const HANDLERS: [(&str, HandlerOptions); 3] = [
+    ("once", HandlerOptions { idempotent: false, serial: false, inline: true }),
+    ("again", HandlerOptions { idempotent: true, serial: false, inline: true }),
+    ("serial", HandlerOptions { idempotent: false, serial: true, inline: true }),
 ];
 
 pub struct Member {
@@ -39,14 +44,18 @@ pub struct Member {
 }
 
 pub struct Process {
-    pub writer: Writer,
-    commands: Vec<Command>,
+    pub engine: Engine,
+    inputs: Vec<Input>,
     pub sessions: UnboundedReceiver<SessionRequest>,
     pub jobs: UnboundedReceiver<Vec<Job>>,
     pub handling: Vec<Handling>,
     pub forwards: UnboundedReceiver<Revoked>,
+    /// Spooled grants that are on their way to the log.
+    pub logging: Vec<(oneshot::Receiver<Output>, Vec<Digest>)>,
+    /// Revocations whose search waits for a commit, each with the grant that it names.
+    pub searches: VecDeque<(Revoked, Option<Grant>)>,
     /// Each with the number of entries that were searched for it.
-    pub plans: Arc<Mutex<VecDeque<(Plan, u64)>>>,
+    pub plans: VecDeque<(Plan, u64)>,
 }
 
 pub fn key(index: usize) -> Keypair {
@@ -98,7 +107,7 @@ impl Member {
             (unbounded_channel(), unbounded_channel());
         let (forward, forwards) = unbounded_channel();
         let handlers =
-            HANDLERS.iter().map(|(name, manner)| (name.parse().unwrap(), *manner)).collect();
+            HANDLERS.iter().map(|(name, options)| (name.parse().unwrap(), *options)).collect();
         let setup = Setup {
             is_draining: false,
             key: self.key.clone(),
@@ -125,15 +134,18 @@ impl Member {
         let Ok(ledger) = ledger.map_or_else(begin, Ok) else { return };
         self.has_had_log = true;
         let config = Config { trust: vec![(root, "*".parse().unwrap())], ..Config::default() };
-        self.process =
-            Writer::start(setup, log, ledger, Some(&config)).ok().map(|writer| Process {
-                writer,
-                commands: Vec::new(),
+        self.process = Engine::start(setup, log, ledger, Some(Settings::new(&config, None)))
+            .ok()
+            .map(|engine| Process {
+                engine,
+                inputs: Vec::new(),
                 sessions: session_requests,
                 jobs,
                 handling: Vec::new(),
                 forwards,
-                plans: Arc::default(),
+                logging: Vec::new(),
+                searches: VecDeque::new(),
+                plans: VecDeque::new(),
             });
     }
 
@@ -151,24 +163,53 @@ impl Member {
         self.process.is_some() && self.life == life
     }
 
-    pub fn push(&mut self, command: Command) {
+    pub fn push(&mut self, input: Input) {
         if let Some(process) = &mut self.process {
-            process.commands.push(command);
+            process.inputs.push(input);
         }
     }
 
-    pub fn has_commands(&self) -> bool {
-        self.process
-            .as_ref()
-            .is_none_or(|process| !process.commands.is_empty() || !process.sessions.is_empty())
+    /// Its receiver has the answer after the turn, unless the log has failed.
+    pub fn command(&mut self, command: Command) -> oneshot::Receiver<Output> {
+        let (responder, output) = oneshot::channel();
+        self.push(Input::Command(Box::new(command), responder));
+        output
     }
 
-    /// Whether the writer survived.
+    pub fn has_inputs(&self) -> bool {
+        self.process
+            .as_ref()
+            .is_none_or(|process| !process.inputs.is_empty() || !process.sessions.is_empty())
+    }
+
+    /// Whether the engine survived.
     pub fn turn(&mut self) -> bool {
-        let failed = |process: &mut Process| {
-            let error = process.writer.turn(std::mem::take(&mut process.commands)).err();
-            error.inspect(assert_injected).is_some()
-        };
-        self.process.take_if(failed).is_none()
+        let Some(process) = &mut self.process else { return true };
+        let turn = process.engine.turn(std::mem::take(&mut process.inputs));
+        for (mut output, logged) in process.logging.drain(..) {
+            if output.try_recv().is_ok() {
+                self.spool.lock().retain(|chain| !logged.contains(&chain.digest()));
+            }
+        }
+        let survives = turn.and_then(|()| process.search()).inspect_err(assert_injected).is_ok();
+        if !survives {
+            self.process = None;
+        }
+        survives
+    }
+}
+
+impl Process {
+    fn search(&mut self) -> Result<(), LogError> {
+        let core = &self.engine.core;
+        for (revoked, target) in self.searches.drain(..) {
+            let mut plan = Plan::new(revoked, core.ledger.identity(), core.now);
+            plan.search(&core.log)?;
+            if let Some(grant) = &target {
+                plan.note_target(grant);
+            }
+            self.plans.push_back((plan, core.log.size()));
+        }
+        Ok(())
     }
 }

@@ -19,7 +19,7 @@ pub use reach::ends;
 use super::grants::Authority;
 use super::member::Member;
 use super::work::{Answer, Call, Caller, Order};
-use crate::engine::command::Report;
+use crate::engine::Report;
 
 /// A run of many seeds that reaches none of one of these is not testing it.
 pub const WORTH_REACHING: &[&str] = &[
@@ -186,7 +186,7 @@ impl Model {
     pub fn note_report(&mut self, caller: &mut Caller, member: &Member, report: Report) {
         // A caller that joined a refused envelope sends its own, which may never get a position.
         let sent = || {
-            let log = member.process.as_ref()?.writer.log();
+            let log = &member.process.as_ref()?.engine.core.log;
             let sent = log.logged(caller.position?).ok()?;
             let was_refused = Stories::default()
                 .get(log, &sent)

@@ -11,8 +11,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
 use super::World;
-use crate::engine::command::{
-    Arrived, Command, Gate, Greeting, LinkNews, Room, SessionId, SessionRequest, Trouble,
+use crate::engine::{
+    Arrived, Command, Gate, Greeting, Input, Permit, SessionError, SessionEvent, SessionId,
+    SessionRequest,
 };
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ struct Session {
     to: End,
     request: SessionRequest,
     receiving: SessionId,
-    answers: UnboundedReceiver<(Answer, Vec<Room>)>,
+    answers: UnboundedReceiver<(Answer, Vec<Permit>)>,
     gate: watch::Receiver<Gate>,
     /// The sender has given it up, but what it had written may still arrive, late.
     is_broken: bool,
@@ -70,9 +71,9 @@ impl World {
         }
     }
 
-    fn tell(&mut self, (member, life): End, command: Command) {
+    fn tell(&mut self, (member, life): End, input: Input) {
         if self.members[member].is_alive(life) {
-            self.members[member].push(command);
+            self.members[member].push(input);
         }
     }
 
@@ -115,11 +116,13 @@ impl World {
                     Answer::Receipt(receipt) => {
                         self.model.note_receipt(&receipt);
                         let verified = VERIFIER.with(|verifier| receipt.verify(&peer, verifier));
-                        LinkNews::Receipt(Box::new(verified.expect("an honest receipt verifies")))
+                        SessionEvent::Receipt(Box::new(
+                            verified.expect("an honest receipt verifies"),
+                        ))
                     }
-                    Answer::Pause(task) => LinkNews::Pause(task),
-                    Answer::Resume(task) => LinkNews::Resume(task),
-                    Answer::PassedOn(revoked) => LinkNews::PassedOn(revoked),
+                    Answer::Pause(task) => SessionEvent::Pause(task),
+                    Answer::Resume(task) => SessionEvent::Resume(task),
+                    Answer::PassedOn(revoked) => SessionEvent::PassedOn(revoked),
                     Answer::Skipped(_) => unreachable!("this release sends none"),
                     Answer::Rejected(verdict) => {
                         assert_eq!(verdict.code, sealwire_proto::Code::Replay);
@@ -127,7 +130,7 @@ impl World {
                     }
                     Answer::RolledBack => panic!("a crash was taken for a rollback"),
                 };
-                self.tell(from, Command::Link(peer, id, news));
+                self.tell(from, Input::Session(peer, id, news));
             }
         }
         true
@@ -139,10 +142,10 @@ impl World {
             VERIFIER.with(|verifier| Arrival::open(burst.bytes(), entry.payloads(), verifier));
         self.tell(
             session.to,
-            Command::Arrival(Arrived {
+            Input::Arrival(Arrived {
                 session: session.receiving,
                 arrival,
-                room: None,
+                permit: None,
                 memory: None,
             }),
         );
@@ -171,7 +174,7 @@ impl World {
             self.end(index);
             if self.pick(2) == 0 {
                 let session = self.network.sessions.remove(index);
-                self.tell(session.to, Command::Goodbye(session.receiving));
+                self.tell(session.to, Input::Goodbye(session.receiving));
             }
         }
     }
@@ -180,9 +183,11 @@ impl World {
         let session = &mut self.network.sessions[index];
         if !std::mem::replace(&mut session.is_broken, true) {
             session.request.bursts.iter_mut().for_each(UnboundedReceiver::close);
-            let ended = LinkNews::Ended(Some(Trouble::passing("the connection was lost")));
-            let (from, ended) =
-                (session.from, Command::Link(session.request.peer, session.request.session, ended));
+            let ended = SessionEvent::Ended(Some(SessionError::passing("the connection was lost")));
+            let (from, ended) = (
+                session.from,
+                Input::Session(session.request.peer, session.request.session, ended),
+            );
             self.tell(from, ended);
         }
     }
@@ -219,7 +224,7 @@ impl World {
                     true => self.network.dialling.push((from, request)),
                     false => self.tell(
                         from,
-                        Command::Link(request.peer, request.session, LinkNews::Ended(None)),
+                        Input::Session(request.peer, request.session, SessionEvent::Ended(None)),
                     ),
                 }
                 continue;
@@ -234,9 +239,9 @@ impl World {
                 answers: answer,
                 gate: open,
             };
-            self.members[to].push(Command::Hello(Box::new(greeting)));
+            self.members[to].push(Input::Hello(Box::new(greeting)));
             if request.persists {
-                self.members[to].push(Command::Connected(peer));
+                self.members[to].push(Input::Connected(peer));
             }
             let to = (to, self.members[to].life);
             self.network.sessions.push(Session {
@@ -260,19 +265,20 @@ impl World {
                 let is_live = |s: &Session| !s.is_broken && (s.from.0, s.to.0) == (from, to);
                 if !self.network.sessions.iter().any(is_live) {
                     let peer = self.members[to].identity();
-                    let is_overdue = |writer: &crate::engine::Writer| {
-                        let mut owed = writer
-                            .ledger()
+                    let is_overdue = |engine: &crate::engine::Engine| {
+                        let mut owed = engine
+                            .core
+                            .ledger
                             .peer(&peer)
                             .into_iter()
                             .flat_map(|p| p.unreceipted.values());
-                        owed.all(|burst| burst.last_deadline <= writer.now())
+                        owed.all(|burst| burst.last_deadline <= engine.core.now)
                     };
                     assert!(
-                        self.members[from].process.as_ref().is_some_and(|p| is_overdue(&p.writer)),
+                        self.members[from].process.as_ref().is_some_and(|p| is_overdue(&p.engine)),
                         "it stopped dialling"
                     );
-                    self.members[from].push(Command::run(move |writer| Ok(writer.pin(peer))));
+                    self.members[from].command(Command::Connect(peer.into()));
                     met = true;
                 }
             }

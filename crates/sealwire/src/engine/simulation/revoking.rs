@@ -11,8 +11,8 @@ use super::grants::{Authority, Issue, ROOT, issuer};
 use super::member::key;
 use super::model::ends;
 use super::{START, World};
-use crate::engine::command::Command;
-use crate::engine::plan::Plan;
+use crate::engine::Command;
+
 use crate::issuer::spool::Batch;
 
 /// More would soon leave nothing to use. Each may be made again and again.
@@ -87,49 +87,35 @@ impl World {
 
     /// Moves a member's spool to its log. A crash before the commit leaves it spooled.
     pub(super) fn log_issued(&mut self, member: usize) {
-        let spool = self.members[member].spool.clone();
-        let chains = spool.lock().clone();
+        let member = &mut self.members[member];
+        let chains = member.spool.lock().clone();
         if chains.is_empty() {
             return;
         }
-        self.members[member].push(Command::run(move |writer| {
-            let handed = chains.iter().map(|chain| (chain.terms().holder, chain.clone()));
-            let batch = |issued| Batch { issued, addresses: Vec::new() };
-            writer.log_issued(Issued::split(handed).into_iter().map(batch).collect())?;
-            writer.after_commit(move |_| {
-                let logged: Vec<_> = chains.iter().map(|chain| chain.digest()).collect();
-                spool.lock().retain(|chain| !logged.contains(&chain.digest()));
-                Ok(())
-            });
-            Ok(())
-        }));
+        let handed = chains.iter().map(|chain| (chain.terms().holder, chain.clone()));
+        let batch = |issued| Batch { issued, addresses: Vec::new() };
+        let batches = Issued::split(handed).into_iter().map(batch).collect();
+        let output = member.command(Command::LogIssued(batches));
+        if let Some(process) = &mut member.process {
+            process.logging.push((output, chains.iter().map(|chain| chain.digest()).collect()));
+        }
     }
 
     /// Makes a plan, which waits for [`Self::advance_revocation`] while the log grows.
     fn search(&mut self, member: usize, revoked: Revoked, target: Option<Grant>) {
         self.log_issued(member);
-        let Some(process) = &self.members[member].process else { return };
-        let plans = process.plans.clone();
-        self.members[member].push(Command::run(move |writer| {
-            writer.after_commit(move |writer| {
-                let mut plan = Plan::new(revoked, writer.ledger().identity(), writer.now());
-                plan.search(writer.log())?;
-                if let Some(grant) = &target {
-                    plan.note_target(grant);
-                }
-                plans.lock().push_back((plan, writer.log().size()));
-                Ok(())
-            });
-            Ok(())
-        }));
+        self.members[member].command(Command::Sync);
+        if let Some(process) = &mut self.members[member].process {
+            process.searches.push_back((revoked, target));
+        }
     }
 
-    /// Hands in a plan, or begins one that the writer has asked for. False if there is neither.
+    /// Hands in a plan, or begins one that the engine has asked for. False if there is neither.
     pub(super) fn advance_revocation(&mut self, member: usize) -> bool {
         let Some(process) = &mut self.members[member].process else { return false };
-        let planned = process.plans.lock().pop_front();
+        let planned = process.plans.pop_front();
         if let Some((plan, searched)) = planned {
-            self.members[member].push(Command::run(move |writer| writer.tell_of(plan, searched)));
+            self.members[member].command(Command::Tell { plan, searched, notified: Vec::new() });
         } else if let Ok(revoked) = process.forwards.try_recv() {
             self.search(member, revoked, None);
         } else {
@@ -140,9 +126,9 @@ impl World {
 
     /// Whether its signer would report success. `None` if it is down, or has not logged it.
     fn is_complete(&self, revoked: &Revoked) -> Option<bool> {
-        let writer = &self.members[self.index(&revoked.signer)].process.as_ref()?.writer;
-        let (_, telling) = writer.ledger().telling(revoked)?;
-        Some(telling.is_complete(writer.now()))
+        let engine = &self.members[self.index(&revoked.signer)].process.as_ref()?.engine;
+        let (_, telling) = engine.core.ledger.telling(revoked)?;
+        Some(telling.is_complete(engine.core.now))
     }
 
     pub(super) fn watch_revocations(&mut self) {

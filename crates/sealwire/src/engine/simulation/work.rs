@@ -7,7 +7,7 @@ use sealwire_proto::envelope::{Kind, Scope};
 use sealwire_proto::grant::{Grant, Link};
 use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::Slot;
-use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position};
+use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position, Time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -16,9 +16,7 @@ use super::World;
 use super::grants::{APPROVERS, Authority, BANK, Issue, issuer};
 use super::member::{HANDLERS, key};
 use crate::ApprovalRequest;
-use crate::engine::command::{
-    Command, Emitted, Job, Listener, Outgoing, Report, Step, Then, Waiter,
-};
+use crate::engine::{self, Emitted, Input, Job, Listener, Report, Step, Waiter};
 use crate::model::limits::LARGE_PAYLOAD_BYTES;
 
 /// A request's payload, which tells the model and the handler all about it.
@@ -242,8 +240,8 @@ impl World {
         let payload = Payload::value(&call.order).unwrap();
         let approved = call.approvals.first().map(|approval| approval.salts()[0]);
         let slot = Slot::new(payload.view(), &approved.unwrap_or_else(rand::random), &[]);
-        let patience = Duration::from_secs([15, 600, 600][self.pick(3)]);
-        let deadline = self.members[from].wall() + patience;
+        let timeout = Duration::from_secs([15, 600, 600][self.pick(3)]);
+        let deadline = self.members[from].wall() + timeout;
         let kind = Kind::Request { wants_reply: call.wants_reply };
         let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
         if call.is_keyed {
@@ -257,10 +255,10 @@ impl World {
             unsealed.extras_mut().cause = Some(cause.request.message().digest());
         }
         let (sender, reports) = unbounded_channel();
-        let then = Then::Wait(Waiter::new(Listener::Stream(sender, Default::default()), deadline));
-        let outgoing =
-            Outgoing { unsealed, about: cause.map(|cause| cause.request.position()), then };
-        self.members[from].push(Command::Submit(peer.into(), outgoing));
+        let waiter = Waiter::new(Listener::Stream(sender, Default::default()), deadline);
+        let cause = cause.map(|cause| cause.request.position());
+        let submit = engine::Call::Submit { peer: peer.into(), unsealed, cause };
+        self.members[from].push(Input::Call(submit, waiter));
         self.work.callers.push(Caller { call, from, position: None, parts_heard: 0, reports });
     }
 
@@ -268,9 +266,8 @@ impl World {
         if self.work.has_waiters() {
             let caller = self.pick(self.work.callers.len());
             if let Caller { from, position: Some(position), .. } = self.work.callers[caller] {
-                self.members[from].push(Command::run(move |writer| {
-                    writer.follow_up(position, None, Then::Nothing)
-                }));
+                let (waiter, _) = Waiter::once(Time::NEVER);
+                self.members[from].push(Input::Call(engine::Call::Cancel(position), waiter));
             }
         }
     }
@@ -290,11 +287,8 @@ impl World {
                         let waiter =
                             Waiter::new(Listener::Stream(sender, Default::default()), until);
                         caller.reports = reports;
-                        members[caller.from].push(Command::run(move |writer| {
-                            Ok(writer.after_commit(move |writer| {
-                                writer.watch(position, position, waiter)
-                            }))
-                        }));
+                        let watch = engine::Call::Watch { request: position, after: position };
+                        members[caller.from].push(Input::Call(watch, waiter));
                     }
                     Ok(report) => {
                         work.unapproved.extend(Unapproved::of(&caller.call, &report));
@@ -338,8 +332,7 @@ impl World {
         let chosen = movable[self.pick(movable.len())];
         let mut handling = self.members[member].process.as_mut().unwrap().handling.remove(chosen);
         let (request, signal) = (handling.job.request.position(), handling.job.signal.clone());
-        let emitted =
-            |slot, step| Command::Emit(Emitted { request, signal: signal.clone(), slot, step });
+        let emitted = |slot, step| Input::Emit(Emitted { request, slot, step }, signal.clone());
         if signal.is_stopped() {
             self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));
             return true;

@@ -32,6 +32,7 @@ pub struct Listing {
     pub roots: Vec<Trust>,
     pub removed: Vec<Trust>,
 }
+sealwire_proto::wire_struct!(Listing { roots, removed });
 
 impl Listing {
     /// `earlier` is what `file` gave before, and `remaining` all that is trusted now, in code too.

@@ -7,9 +7,9 @@ use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Identity, Keypair};
 
 use super::{NodeBuilder, Recovery};
+use crate::directory::birth::{begin_log, recover_log};
 use crate::directory::lock::DirectoryLock;
 use crate::directory::stamp::{Provenance, Stamp};
-use crate::engine::{begin_log, recover_log};
 use crate::model::runtime::blocking;
 use crate::{Error, Result};
 

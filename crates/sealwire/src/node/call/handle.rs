@@ -8,8 +8,8 @@ use sealwire_proto::payload::FromPayload;
 use sealwire_proto::{Payload, Position};
 
 use super::{Replies, decode};
-use crate::engine::Writer;
-use crate::engine::command::{Command, Then, Waiter};
+
+use crate::engine::{Call, Input, Waiter};
 use crate::model::limits::CALL_TIMEOUT;
 use crate::{CallHandle, Error, Node, Result};
 
@@ -24,11 +24,7 @@ impl CallHandle {
 
     /// The last reply, from the log if it has come. For a `send` or `post`, `()` once it is admitted.
     pub async fn reply<R: FromPayload>(&self) -> Result<R> {
-        let position = self.position;
-        let watch = move |writer: &mut Writer, waiter| {
-            Ok(writer.after_commit(move |writer| writer.watch(position, position, waiter)))
-        };
-        decode(self.wait(watch).await?)
+        decode(self.wait(Call::Watch { request: self.position, after: self.position }).await?)
     }
 
     /// All of its replies, from the first.
@@ -39,33 +35,23 @@ impl CallHandle {
     /// Stops the request, and waits until its receiver has been told. The handler may have finished
     /// first: [`reply`](Self::reply) says how it ended.
     pub async fn cancel(&self) -> Result<()> {
-        let position = self.position;
-        self.wait(move |writer, waiter| writer.follow_up(position, None, Then::Wait(waiter)))
-            .await
-            .map(drop)
+        self.wait(Call::Cancel(self.position)).await.map(drop)
     }
 
     /// Gives its handler fresh grants, for a call that outlasts those delegated with it.
     pub async fn renew(&self, grants: impl IntoIterator<Item = Grant>) -> Result<()> {
-        let (position, grants) = (self.position, Vec::from_iter(grants));
+        let grants = Vec::from_iter(grants);
         if grants.is_empty() || grants.len() > ATTACHED_GRANTS_MAX {
             return Err(Error::Invalid(format!(
                 "a renewal carries 1 to {ATTACHED_GRANTS_MAX} grants"
             )));
         }
-        self.wait(move |writer, waiter| {
-            writer.follow_up(position, Some(&grants), Then::Wait(waiter))
-        })
-        .await
-        .map(drop)
+        self.wait(Call::Renew { request: self.position, grants }).await.map(drop)
     }
 
-    async fn wait(
-        &self,
-        act: impl FnOnce(&mut Writer, Waiter) -> crate::engine::Result + Send + 'static,
-    ) -> Result<Payload> {
+    async fn wait(&self, call: Call) -> Result<Payload> {
         let (waiter, report) = Waiter::once(self.node().issuer().now() + self.timeout);
-        self.node().queue().push(Command::run(move |writer| act(writer, waiter)));
+        self.node().queue().push(Input::Call(call, waiter));
         let report = report.await.map_err(|_| self.node().queue().why_stopped())?;
         self.node().interpret(report, || None, self.is_delegated)
     }

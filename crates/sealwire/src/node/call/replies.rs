@@ -14,8 +14,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::submission::Mode;
 use super::{Submission, decode};
-use crate::engine::buffer_cost;
-use crate::engine::command::{Command, Listener, Report, Waiter};
+
+use crate::engine::{self, Input, Listener, Report, Waiter, buffer_cost};
 use crate::{CallHandle, Error, Result};
 
 /// Replies read from the log at a time by a reader that has fallen behind.
@@ -152,9 +152,8 @@ impl<R: FromPayload> Replies<R> {
         let (listener, source) = live();
         self.source = source;
         let waiter = Waiter::new(listener, until);
-        self.call.node().queue().push(Command::run(move |writer| {
-            Ok(writer.after_commit(move |writer| writer.watch(position, after, waiter)))
-        }));
+        let watch = engine::Call::Watch { request: position, after };
+        self.call.node().queue().push(Input::Call(watch, waiter));
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use sealwire_proto::limits::RULES;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};
 
-use crate::engine::command::Report;
+use crate::engine::Report;
 use crate::{ApprovalRequest, Error, HandlerError, Node, Refusal, Result};
 
 impl Node {

@@ -11,7 +11,7 @@ use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MA
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
 use sealwire_proto::{Capability, Code, Payload, Position, Time, check_name};
 
-use crate::engine::command::{Command, Listener, Outgoing, Report, Then, Waiter};
+use crate::engine::{self, Input, Listener, Report, Waiter};
 use crate::model::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
 use crate::model::text::is_traceparent;
 use crate::{CallHandle, Error, Peer, Result, Task, ToPeer};
@@ -168,12 +168,10 @@ impl Submission {
         let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
         self.attach_extras(&mut unsealed)?;
         let wants_only_logged = matches!(mode, Mode::Start | Mode::Post);
-        let then = Then::Wait(Waiter { wants_only_logged, ..Waiter::new(listener, until) });
-        let about = self.task.0.cause.as_ref().map(|cause| cause.position);
-        self.task
-            .node()
-            .queue()
-            .push(Command::Submit(self.peer.clone(), Outgoing { unsealed, about, then }));
+        let waiter = Waiter { wants_only_logged, ..Waiter::new(listener, until) };
+        let cause = self.task.0.cause.as_ref().map(|cause| cause.position);
+        let submit = engine::Call::Submit { peer: self.peer.clone(), unsealed, cause };
+        self.task.node().queue().push(Input::Call(submit, waiter));
         Ok(until)
     }
 

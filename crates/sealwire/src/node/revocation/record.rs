@@ -7,13 +7,14 @@ use sealwire_log::{LogError, Reader};
 use sealwire_proto::grant::Chain;
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::CLOCK_TOLERANCE;
-use sealwire_proto::record::Part;
+use sealwire_proto::record::{Issued, Part};
 use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Identity, Time};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
 use crate::engine::plan::Plan;
+use crate::engine::{Command, Query};
 use crate::model::limits::{FORWARD_RETRY, SPOOL_DELAY};
 use crate::model::runtime::blocking;
 use crate::{Directory, Grant, Node, Peer, Result};
@@ -33,7 +34,7 @@ impl Node {
                 batch.addresses.retain(|(peer, _)| !configured.contains(peer));
             }
             // A crash before they are settled only has them looked at again.
-            self.queue().ask(|writer| writer.log_issued(batches)).await?;
+            self.queue().command::<()>(Command::LogIssued(batches)).await?;
             let spool = self.core.builder.spool.clone();
             blocking(move || spool.settle()).await?;
         }
@@ -67,7 +68,7 @@ impl Node {
         let is_own = revoked.signer == self.identity();
         let directory = self.core.builder.directory.clone();
         let mut known = self.configured_peers();
-        known.extend(self.queue().ask(|writer| Ok(writer.peers_of_version_1())).await?);
+        known.extend(self.queue().query::<Vec<Peer>>(Query::PeersOfVersion1).await?);
         blocking(move || {
             let searched = reader.size();
             plan.search(&reader).map_err(LogError::from)?;
@@ -86,12 +87,7 @@ impl Node {
         let reader = self.reader().await?;
         let now = self.issuer().now();
         let chains = blocking(move || live_outflows(&reader, part, now)).await?;
-        self.queue()
-            .ask(|writer| {
-                writer.log_chains(chains);
-                Ok(())
-            })
-            .await
+        self.queue().command(Command::KeepIssued(Issued::split(chains))).await
     }
 }
 
@@ -166,5 +162,5 @@ pub(crate) async fn keep_passing_on(node: Node, mut asked: UnboundedReceiver<Rev
 
 async fn pass_on(node: &Node, revoked: Revoked) -> Result<()> {
     let (plan, searched) = node.plan(revoked, None).await?;
-    node.queue().ask(move |writer| writer.tell_of(plan, searched)).await
+    node.queue().command(Command::Tell { plan, searched, notified: Vec::new() }).await
 }

@@ -86,7 +86,7 @@ impl World {
 
 impl Tab<'_> {
     fn check(mut self, member: &Member) {
-        let log = member.process.as_ref().unwrap().writer.log();
+        let log = &member.process.as_ref().unwrap().engine.core.log;
         let mut logged = BTreeSet::new();
         // An ending and its refund may both be waiting for the next commit.
         for number in 0..log.size() {

@@ -1,5 +1,6 @@
 //! How requests end: by their handler, or by a stop.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sealwire_proto::burst::Unsealed;
@@ -9,24 +10,26 @@ use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Ending, Outcome, Payload, Position, Time};
 
-use super::{Active, Seat, State};
-use crate::engine::command::{Emitted, Outgoing, Step, Then};
-use crate::engine::{Result, Writer};
-use crate::model::limits::REPLY_PATIENCE;
+use super::{Active, Scheduler, SchedulerEvent, Seat, State};
+use crate::engine::Result;
+use crate::engine::core::Core;
+use crate::engine::job::{Emitted, Signal, Step};
+use crate::engine::outgoing::{Outgoing, Then};
+use crate::model::limits::REPLY_TIMEOUT;
 
 pub(super) fn slot(payload: &Payload) -> Slot {
     Slot::new(payload.view(), &rand::random(), &[])
 }
 
-impl Writer {
-    pub(in crate::engine) fn emit(&mut self, emitted: Emitted) -> Result {
-        let Emitted { request, signal, slot, step } = emitted;
+impl Scheduler {
+    pub fn emit(&mut self, core: &mut Core, emitted: Emitted, signal: Arc<Signal>) -> Result {
+        let Emitted { request, slot, step } = emitted;
         let is_current = |active: &&mut Active| matches!(&active.state, State::Running(current, _) if Arc::ptr_eq(current, &signal));
-        let Some(active) = self.serving.active.get_mut(&request).filter(is_current) else {
+        let Some(active) = self.active.get_mut(&request).filter(is_current) else {
             return Ok(());
         };
         let units = match step {
-            Step::End(ending) => return self.end(request, ending, slot),
+            Step::End(ending) => return self.end(core, request, ending, slot),
             Step::Part(units) => units,
         };
         active.parts += 1;
@@ -34,14 +37,15 @@ impl Writer {
         match slot.filter(|_| active.has_caller() && active.parts > active.parts_sent_before) {
             Some(slot) => {
                 let (request, part) = (active.request.clone(), active.parts - 1);
-                self.reply(&request, part, None, slot, Then::Release(signal, units))
+                self.reply(core, &request, part, None, slot, Then::Release(signal, units))
             }
             None => Ok(signal.room.add_permits(units as usize)),
         }
     }
 
-    pub(super) fn end(
+    pub fn end(
         &mut self,
+        core: &mut Core,
         request: Position,
         mut ending: Ending,
         reply: Option<Slot>,
@@ -49,15 +53,16 @@ impl Writer {
         let Some(active) = self.retire(request) else { return Ok(()) };
         ending.safe_to_retry &= !active.may_have_run || matches!(active.state, State::Joined);
         if !active.has_caller() {
-            return Ok(self.serving.finished.push((request, ending)));
+            return Ok(self.finished.push((request, ending)));
         }
         let reply = reply.unwrap_or_else(|| slot(&Payload::null()));
         let part = active.parts.max(active.parts_sent_before);
-        self.reply(&active.request, part, Some(ending), reply, Then::Nothing)
+        self.reply(core, &active.request, part, Some(ending), reply, Then::Nothing)
     }
 
-    pub(super) fn reply(
+    pub fn reply(
         &mut self,
+        core: &mut Core,
         request: &Logged,
         part: u64,
         ending: Option<Ending>,
@@ -66,31 +71,30 @@ impl Writer {
     ) -> Result {
         let message = request.message();
         let kind = Kind::Reply { request: message.digest(), part, ending };
-        let deadline = message.envelope.deadline.max(self.now) + REPLY_PATIENCE;
+        let deadline = message.envelope.deadline.max(core.now) + REPLY_TIMEOUT;
         let unsealed = Unsealed::new(message.scope.without_chain(), kind, deadline, slot);
-        self.offer(
-            message.burst.route.sender,
-            Outgoing { unsealed, about: Some(request.position()), then },
-        )
+        let reply = Outgoing { unsealed, about: Some(request.position()), then };
+        self.events.push_back(SchedulerEvent::Reply(message.burst.route.sender, reply));
+        Ok(())
     }
 
-    pub(in crate::engine) fn record_finished(&mut self) {
-        let requests = std::mem::take(&mut self.serving.finished);
+    pub fn record_finished(&mut self, core: &mut Core) {
+        let requests = std::mem::take(&mut self.finished);
         if !requests.is_empty() {
-            self.record(Event::Finished { requests });
+            core.record(Event::Finished { requests });
         }
     }
 
     /// Ends a request that has not started, or tells its handler and its onward calls to stop.
-    pub(super) fn stop(&mut self, request: Position) -> Result {
-        self.stop_all(vec![request])
+    pub fn stop(&mut self, core: &mut Core, request: Position) -> Result {
+        self.stop_all(core, vec![request])
     }
 
-    fn stop_all(&mut self, mut requests: Vec<Position>) -> Result {
+    fn stop_all(&mut self, core: &mut Core, mut requests: Vec<Position>) -> Result {
         requests.sort_unstable();
-        let mut signalled = Vec::new();
+        let mut signalled = BTreeSet::new();
         for request in requests {
-            let Some(active) = self.serving.active.get(&request) else { continue };
+            let Some(active) = self.active.get(&request) else { continue };
             let ending = match &active.state {
                 State::Running(signal, _) => {
                     signalled.extend(signal.stop().then_some(request));
@@ -102,54 +106,47 @@ impl Writer {
                     Ending { outcome: Outcome::Cancelled, safe_to_retry: true }
                 }
             };
-            self.end(request, ending, None)?;
+            self.end(core, request, ending, None)?;
         }
-        if signalled.is_empty() {
-            return Ok(());
+        if !signalled.is_empty() {
+            self.events.push_back(SchedulerEvent::Stopping(signalled));
         }
-        self.seal_all();
-        let is_stopped = |cause: Position| signalled.binary_search(&cause).is_ok();
-        let onward = self.ledger.calls().filter(|(_, call)| call.cause.is_some_and(is_stopped));
-        let mut onward: Vec<_> = onward.map(|(_, call)| call.position).collect();
-        onward.sort_unstable();
-        onward.into_iter().try_for_each(|call| self.follow_up(call, None, Then::Nothing))
+        Ok(())
     }
 
-    pub(in crate::engine) fn control(&mut self, request: Position, control: Logged) -> Result {
+    pub fn control(&mut self, core: &mut Core, request: Position, control: Logged) -> Result {
         if matches!(control.message().envelope.kind, Kind::Cancel(_)) {
-            return self.stop(request);
+            return self.stop(core, request);
         }
-        if let Some(Active { state: State::Running(signal, _), .. }) =
-            self.serving.active.get(&request)
-        {
+        if let Some(Active { state: State::Running(signal, _), .. }) = self.active.get(&request) {
             *signal.renewal.lock() = Some(control);
         }
         Ok(())
     }
 
     /// Stops the requests whose authority a revocation or a change of trust has taken away.
-    pub(in crate::engine) fn recheck_requests(&mut self) -> Result {
-        let policy = self.ledger.policy();
+    pub fn stop_unauthorized(&mut self, core: &mut Core) -> Result {
+        let policy = core.ledger.policy();
         let lapsed = self
-            .serving
             .active
             .iter()
             .filter(|(_, active)| policy.check_authority(active.request.message()).is_err());
-        self.stop_all(lapsed.map(|(request, _)| *request).collect())
+        self.stop_all(core, lapsed.map(|(request, _)| *request).collect())
     }
 
-    pub(in crate::engine) fn sweep_requests(&mut self) -> Result {
-        let (mut overdue, mut next) = (Vec::new(), Time::NEVER);
-        for (request, active) in &self.serving.active {
+    pub fn sweep(&mut self, core: &mut Core) -> Result {
+        let mut overdue = Vec::new();
+        let mut next = Time::NEVER;
+        for (request, active) in &self.active {
             match (active.request.message().envelope.deadline, &active.state) {
                 (_, State::Running(_, Seat::Rerun)) => {}
-                (deadline, _) if deadline <= self.now => overdue.push(*request),
+                (deadline, _) if deadline <= core.now => overdue.push(*request),
                 (deadline, _) => next = next.min(deadline),
             }
         }
-        self.sweep_at(next);
-        self.serving.peers.retain(|_, backlog| backlog.load().count > 0);
-        self.stop_all(overdue)
+        core.sweep_at(next);
+        self.peers.retain(|_, backlog| backlog.load().count > 0);
+        self.stop_all(core, overdue)
     }
 }
 

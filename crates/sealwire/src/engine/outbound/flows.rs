@@ -7,8 +7,8 @@ use sealwire_proto::envelope::{Kind, Stream};
 use sealwire_proto::record::Sent;
 use sealwire_proto::{Position, TaskId, Time};
 
-use super::command::{Outgoing, Report, Then};
 use super::pace::Pace;
+use crate::engine::outgoing::{Outgoing, Report, Then};
 use crate::model::limits::{FLOW_CREDIT, LARGE_PAYLOAD_BYTES, Load, PEER_CREDIT};
 
 /// Envelopes that must stay in order.
@@ -210,7 +210,7 @@ impl Flows {
     pub fn sweep(
         &mut self,
         now: Time,
-        trouble: &Option<String>,
+        last_error: &Option<String>,
         mut give_up: impl FnMut(Outgoing, Report),
     ) -> Time {
         let mut next = Time::NEVER;
@@ -219,7 +219,10 @@ impl Flows {
                 if waiter.is_gone() || waiter.until.min(outgoing.unsealed.deadline) <= now =>
             {
                 let full = || "it has not worked through what it was sent before".into();
-                give_up(outgoing, Report::Undelivered(Some(trouble.clone().unwrap_or_else(full))));
+                give_up(
+                    outgoing,
+                    Report::Undelivered(Some(last_error.clone().unwrap_or_else(full))),
+                );
                 None
             }
             Then::Wait(waiter) => {
@@ -239,7 +242,7 @@ impl Flows {
                 Then::Wait(waiter) if waiter.until <= now => {
                     waiter.finish(Report::Unknown(
                         control.about.unwrap_or_default(),
-                        trouble.clone(),
+                        last_error.clone(),
                     ));
                 }
                 Then::Wait(waiter) => {

@@ -3,39 +3,39 @@
 use std::time::Duration;
 
 use sealwire_log::{Chosen, Log};
+use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::HeadExt;
-use sealwire_proto::ledger::Unreceipted;
 use sealwire_proto::record::{Event, Part};
 use sealwire_proto::{Digest, Head, Position, Time, Verifier};
 use tokio::sync::oneshot;
 
-use super::answering::OWN_ROLLBACK;
-use super::{Result, Writer};
+use super::Core;
+use crate::engine::Result;
+
+pub const OWN_ROLLBACK: &str = "this node's log was restored or cloned: a peer holds a head that it \
+    lacks. Make sure that no other copy is running, then run `sealwire log recover`";
 
 /// How long an entry may go without a kept head over it. Signing at each commit would slow lone calls.
 const HEAD_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Upkeep {
+    /// The last that was signed.
+    head: Option<Head>,
     unsigned_since: Option<Time>,
     alarm: Option<(Time, oneshot::Sender<()>)>,
 }
 
 impl Upkeep {
-    /// Wakes whoever waits for it.
-    pub fn drop_alarm(&mut self) {
-        self.alarm = None;
-    }
-
     pub fn next_wake(&self) -> Time {
         let head = self.unsigned_since.map_or(Time::NEVER, |since| since + HEAD_INTERVAL);
         self.alarm.as_ref().map_or(head, |(time, _)| head.min(*time))
     }
 }
 
-impl Writer {
+impl Core {
     /// Runs at each start, before anything is committed.
-    pub(super) fn inspect_log(&mut self) -> Result {
+    pub fn inspect_log(&mut self) -> Result {
         let own = self.ledger.identity();
         let is_current = |head: &Head| {
             head.log == self.ledger.log() && head.is_signed_by(&own, &Verifier::default())
@@ -49,18 +49,35 @@ impl Writer {
             Some(_) => {}
             None => drop(self.keep_head()?),
         }
-        // The payloads of answers to auditors were not stored, so those cannot be sent again.
-        let is_unstored = |burst: &Unreceipted| burst.sent().answers_auditor();
-        let peers: Vec<_> = self.ledger.peers().map(|(peer, _)| *peer).collect();
-        for peer in peers {
-            if let Some(losses) = self.ledger.decide_losses(&peer, is_unstored, |_| false) {
-                self.record_settlement(peer, losses)?;
-            }
-        }
         Ok(())
     }
 
-    pub(super) fn has_in_log(&self, head: &Head) -> Result<bool> {
+    /// The signed head of all that is durable.
+    pub fn head(&mut self) -> Result<Head> {
+        let size = self.log.durable_size();
+        if let Some(head) = self.upkeep.head.filter(|head| head.size == size) {
+            return Ok(head);
+        }
+        let head = Head::sign(&self.setup.key, self.ledger.log(), size, self.log.root(size)?);
+        self.upkeep.head = Some(head);
+        Ok(head)
+    }
+
+    /// The signed head of the first `size` entries, or of the fewest more that verify by themselves
+    /// for a reader who has those before `from`.
+    pub fn head_near(&mut self, from: u64, size: u64) -> Result<Head> {
+        let whole = self.keep_head()?;
+        // What accounts for summaries lies near the end.
+        if size >= whole.size || from < self.log.archived()? {
+            return Ok(whole);
+        }
+        // A head names the id of the last birth under it, and an earlier id is signed for no more.
+        let size = self.log.latest(Fact::born())?.map_or(whole.size, |born| size.max(born + 1));
+        let size = size.min(whole.size);
+        Ok(Head::sign(&self.setup.key, self.ledger.log(), size, self.log.root(size)?))
+    }
+
+    pub fn has_in_log(&self, head: &Head) -> Result<bool> {
         Ok(head.size <= self.log.durable_size() && self.log.root(head.size)? == head.root)
     }
 
@@ -78,17 +95,18 @@ impl Writer {
     }
 
     /// Runs after each turn.
-    pub(super) fn keep_up(&mut self) -> Result {
+    pub fn keep_up(&mut self) -> Result {
         if let Some((_, alarm)) = self.upkeep.alarm.take_if(|(time, _)| *time <= self.now) {
             _ = alarm.send(());
         }
         if self.is_halted() || self.log.head().is_some_and(|it| it.size == self.log.durable_size())
         {
-            return Ok(self.upkeep.unsigned_since = None);
+            self.upkeep.unsigned_since = None;
+            return Ok(());
         }
         let since = *self.upkeep.unsigned_since.get_or_insert(self.now);
         let is_waiting = (since..since + HEAD_INTERVAL).contains(&self.now)
-            && !self.has_urgent_news(self.log.head().map_or(0, |head| head.size));
+            && self.urgent_news <= self.log.head().map_or(0, |head| head.size);
         if is_waiting { Ok(()) } else { self.keep_head().map(drop) }
     }
 
@@ -99,8 +117,14 @@ impl Writer {
         ringing
     }
 
+    /// Wakes whoever waits for it.
+    pub fn drop_alarm(&mut self) {
+        self.upkeep.alarm = None;
+    }
+
     /// Returns how many payloads go at the next commit, and the envelopes that are still in use.
-    pub fn erase(&mut self, chosen: Chosen) -> (u64, Vec<Position>) {
+    pub fn erase(&mut self, envelopes: Vec<(Position, Option<Position>)>) -> (u64, Vec<Position>) {
+        let chosen = Chosen { envelopes: envelopes.into_iter().collect(), ..Chosen::default() };
         let (payloads, in_use) = chosen.decide(&self.ledger);
         let count = payloads.iter().map(|(_, indices)| indices.len() as u64).sum();
         if count > 0 {

@@ -7,9 +7,10 @@ use sealwire_proto::history::Fact;
 use sealwire_proto::record::{Event, Sent};
 use sealwire_proto::{Identity, Position, Time, Version};
 
-use super::Writer;
-use super::command::{Outgoing, Then};
 use super::pace::Pace;
+use super::{Outbound, OutboundEvent};
+use crate::engine::core::Core;
+use crate::engine::outgoing::{Outgoing, Then};
 use crate::model::limits::{BURST_WORTHWHILE, DEADLINE_SPREAD, GATHER_MAX, LARGE_PAYLOAD_BYTES};
 
 /// What waits for a seal on its way to one peer.
@@ -41,25 +42,25 @@ impl Gathering {
     }
 }
 
-impl Writer {
-    pub(super) fn gather(&mut self, peer: Identity, outgoing: Outgoing, stream: Stream) {
+impl Outbound {
+    pub fn gather(&mut self, core: &mut Core, peer: Identity, outgoing: Outgoing, stream: Stream) {
         let deadline = outgoing.unsealed.deadline;
         // An answer to an auditor is not stored, so it shares a burst with nothing that is.
         let is_alone = outgoing.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES
             || outgoing.unsealed.scope.capability.reads_log();
-        let link = self.links.get(peer);
+        let channel = self.get(peer);
         let is_apart =
             |first: Time| deadline.since(first).max(first.since(deadline)) > DEADLINE_SPREAD;
-        if link.gathering.bursts[stream as usize].as_ref().is_some_and(|gathered| {
-            is_alone || (!link.is_linked() && is_apart(gathered.first_deadline))
+        if channel.gathering.bursts[stream as usize].as_ref().is_some_and(|gathered| {
+            is_alone || (!channel.is_linked() && is_apart(gathered.first_deadline))
         }) {
-            self.seal(peer, stream);
+            self.seal(core, peer, stream);
         }
-        let link = self.links.peers.entry(peer).or_default();
-        link.flows.spend(&outgoing, stream);
-        let gathered = link.gathering.bursts[stream as usize].get_or_insert_with(|| {
-            self.links.unsealed.push(peer);
-            let due = self.now + GATHER_MAX;
+        let channel = self.peers.entry(peer).or_default();
+        channel.flows.spend(&outgoing, stream);
+        let gathered = channel.gathering.bursts[stream as usize].get_or_insert_with(|| {
+            self.unsealed.push(peer);
+            let due = core.now + GATHER_MAX;
             Box::new(Gathered { first_deadline: deadline, due, ..Gathered::default() })
         });
         gathered.due = match &outgoing.then {
@@ -70,73 +71,76 @@ impl Writer {
             {
                 gathered.due
             }
-            _ => self.now,
+            _ => core.now,
         };
         gathered.builder.push(outgoing.unsealed);
         gathered.about.push(outgoing.about);
         gathered.then.push(outgoing.then);
         if is_alone || gathered.builder.is_full() {
-            self.seal(peer, stream);
+            self.seal(core, peer, stream);
         }
     }
 
-    fn seal(&mut self, peer: Identity, stream: Stream) {
-        let lane = Lane { run: self.links.run, stream };
-        let link = self.links.get(peer);
-        let Some(gathered) = link.gathering.bursts[stream as usize].take() else { return };
+    fn seal(&mut self, core: &mut Core, peer: Identity, stream: Stream) {
+        let lane = Lane { run: self.run, stream };
+        let channel = self.get(peer);
+        let Some(gathered) = channel.gathering.bursts[stream as usize].take() else { return };
         let Gathered { builder, about, then, .. } = *gathered;
-        let first_sequence = link.gathering.next_sequence;
-        link.gathering.next_sequence += builder.count() as u64;
-        link.flows.note_sent(stream);
-        let offered = link.is_linked();
+        let first_sequence = channel.gathering.next_sequence;
+        channel.gathering.next_sequence += builder.count() as u64;
+        channel.flows.note_sent(stream);
+        let offered = channel.is_linked();
 
-        let sender = self.ledger.identity();
-        let route = Route { version: Version, sender, receiver: peer, lane, time: self.now };
-        let burst = builder.seal(&self.setup.key, route, first_sequence);
-        self.sweep_at(burst.last_deadline());
-        let number = self.record(Event::Sent(Box::new(Sent { burst, offered, about })));
+        let sender = core.ledger.identity();
+        let route = Route { version: Version, sender, receiver: peer, lane, time: core.now };
+        let burst = builder.seal(&core.setup.key, route, first_sequence);
+        core.sweep_at(burst.last_deadline());
+        let number = core.record(Event::Sent(Box::new(Sent { burst, offered, about })));
+        let mut waiters = Vec::with_capacity(then.len());
         for (index, then) in then.into_iter().enumerate() {
             match then {
                 Then::Nothing => {}
-                Then::Wait(waiter) => self.await_sent(Position::new(number, index), peer, waiter),
+                Then::Wait(waiter) => waiters.push((Position::new(number, index), waiter)),
                 Then::Release(signal, units) => signal.room.add_permits(units as usize),
             }
         }
-        self.want(peer);
+        if !waiters.is_empty() {
+            self.events.push_back(OutboundEvent::Sealed(peer, waiters));
+        }
+        self.want(core, peer);
     }
 
-    pub(super) fn seal_peer(&mut self, peer: Identity) {
-        Stream::ALL.into_iter().for_each(|stream| self.seal(peer, stream));
-        self.links.get(peer).gathering.keys.clear();
+    pub fn seal_peer(&mut self, core: &mut Core, peer: Identity) {
+        Stream::ALL.into_iter().for_each(|stream| self.seal(core, peer, stream));
+        self.get(peer).gathering.keys.clear();
     }
 
-    pub(super) fn seal_all(&mut self) {
-        self.record_finished();
-        std::mem::take(&mut self.links.unsealed).into_iter().for_each(|peer| self.seal_peer(peer));
+    pub fn seal_all(&mut self, core: &mut Core) {
+        std::mem::take(&mut self.unsealed).into_iter().for_each(|peer| self.seal_peer(core, peer));
     }
 
     /// Nothing waits for a burst to fill: whatever has been gathered is sealed before each commit,
     /// except the few requests that would only queue at a congested peer.
-    pub(super) fn seal_due(&mut self) {
-        self.links.held_until = Time::NEVER;
-        if !self.after_commit.is_empty() {
-            return self.seal_all();
+    pub fn seal_due(&mut self, core: &mut Core) {
+        self.held_until = Time::NEVER;
+        if core.has_deferred() {
+            return self.seal_all(core);
         }
-        self.record_finished();
-        let mut peers = std::mem::take(&mut self.links.unsealed);
+
+        let mut peers = std::mem::take(&mut self.unsealed);
         peers.sort_unstable();
         peers.dedup();
         for peer in peers {
-            let link = self.links.get(peer);
-            let until = link.gathering.held_until(&link.flows.pace, self.now);
-            let Some(until) = until.filter(|_| link.is_linked()) else {
-                self.seal_peer(peer);
+            let channel = self.get(peer);
+            let until = channel.gathering.held_until(&channel.flows.pace, core.now);
+            let Some(until) = until.filter(|_| channel.is_linked()) else {
+                self.seal_peer(core, peer);
                 continue;
             };
             let others = Stream::ALL.into_iter().filter(|stream| *stream != Stream::Requests);
-            others.for_each(|stream| self.seal(peer, stream));
-            self.links.held_until = self.links.held_until.min(until);
-            self.links.unsealed.push(peer);
+            others.for_each(|stream| self.seal(core, peer, stream));
+            self.held_until = self.held_until.min(until);
+            self.unsealed.push(peer);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Taking authority away: telling others of revocations, and changes of trust.
+//! Telling others of revocations.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,67 +13,60 @@ use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling, Unreceipted};
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Issued};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
-use sealwire_proto::{Identity, Pattern, Payload, Position, Time};
+use sealwire_proto::{Identity, Payload, Position, Time};
 
-use super::command::{Outgoing, Then};
-use super::{Result, Writer};
-use crate::Peer;
+use super::Outbound;
+use crate::engine::Result;
+use crate::engine::core::Core;
+use crate::engine::outgoing::{Outgoing, Then};
 use crate::engine::plan::{Plan, may_end};
 use crate::issuer::spool::Batch;
 
-impl Writer {
-    pub(super) fn set_roots(&mut self, mut roots: Vec<(Identity, Pattern)>) -> Result {
-        roots.sort_unstable();
-        roots.dedup();
-        if roots == self.ledger.policy().roots() {
-            return Ok(());
-        }
-        self.record(Event::Trusted { roots });
-        self.answering.recheck_all();
-        self.recheck_requests()
-    }
-
+impl Outbound {
     /// Logs a plan that was made from the first `searched` entries, and starts telling its recipients.
     /// This node's own revocation binds it at once.
-    pub fn tell_of(&mut self, mut plan: Plan, searched: u64) -> Result {
+    pub fn tell_of(&mut self, core: &mut Core, mut plan: Plan, searched: u64) -> Result {
         let revoked = plan.revoked();
-        self.askers.note_planned(&revoked);
-        if revoked.signer != self.ledger.identity() && self.ledger.telling(&revoked).is_none() {
+
+        if revoked.signer != core.ledger.identity() && core.ledger.telling(&revoked).is_none() {
             // The request to pass it on was lost with a failed commit, and its sender asks again.
             return Ok(());
         }
-        self.seal_all();
-        for number in searched..self.log.size() {
-            plan.note_entry(&self.log, number)?;
+        self.seal_all(core);
+        for number in searched..core.log.size() {
+            plan.note_entry(&core.log, number)?;
         }
         for (peer, addresses) in plan.take_addresses() {
-            if !self.can_reach(&peer) {
-                self.keep_address(peer, addresses);
+            if !self.can_reach(core, &peer) {
+                self.keep_address(core, peer, addresses);
             }
         }
-        plan.route_by_issuer(|peer| self.can_reach(peer));
-        self.record_telling(revoked, plan.into_recipients())?;
-        self.enforce_revocations()
+        plan.route_by_issuer(|peer| self.can_reach(core, peer));
+        self.record_telling(core, revoked, plan.into_recipients())
     }
 
-    fn record_telling(&mut self, revoked: Revoked, mut recipients: Vec<Recipient>) -> Result {
-        recipients.retain(|one| one.duty != Duty::Hear || self.can_reach(&one.peer));
-        self.sweep_at(recipients.iter().map(|one| one.until).min().unwrap_or(Time::NEVER));
-        self.record(Event::Telling { revoked, recipients });
-        let (place, telling) = self.ledger.telling(&revoked).expect("it was just logged");
-        let missing = telling.deliveries().iter().filter(|delivery| delivery.is_missing(self.now));
+    fn record_telling(
+        &mut self,
+        core: &mut Core,
+        revoked: Revoked,
+        mut recipients: Vec<Recipient>,
+    ) -> Result {
+        recipients.retain(|one| one.duty != Duty::Hear || self.can_reach(core, &one.peer));
+        core.sweep_at(recipients.iter().map(|one| one.until).min().unwrap_or(Time::NEVER));
+        core.record(Event::Telling { revoked, recipients });
+        let (place, telling) = core.ledger.telling(&revoked).expect("it was just logged");
+        let missing = telling.deliveries().iter().filter(|delivery| delivery.is_missing(core.now));
         let missing: Vec<_> = missing.map(|delivery| delivery.recipient.peer).collect();
-        let due = telling.deliveries().iter().filter_map(|one| self.due(place, telling, one));
-        self.send_all(due.collect())?;
+        let due = telling.deliveries().iter().filter_map(|one| self.due(core, place, telling, one));
+        self.send_all(core, due.collect())?;
         // What an earlier run sent may still lack its answer.
-        missing.into_iter().for_each(|peer| self.want(peer));
+        missing.into_iter().for_each(|peer| self.want(core, peer));
         Ok(())
     }
 
-    /// Stops what a new revocation ends here: running and queued requests, and those that never left.
-    pub(super) fn enforce_revocations(&mut self) -> Result {
-        self.answering.recheck_all();
-        let policy = self.ledger.policy();
+    /// Gives up the bursts that never left, and hold only requests that are revoked.
+    pub fn abandon_revoked(&mut self, core: &mut Core) -> Result {
+        let policy = core.ledger.policy();
         let is_revoked = |message: Message<'_>| {
             matches!(message.envelope.kind, Kind::Request { .. })
                 && message
@@ -85,73 +78,61 @@ impl Writer {
         let is_lost =
             |burst: &Unreceipted| !burst.offered && burst.sent().burst.messages().all(is_revoked);
         let waiting =
-            self.ledger.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_lost));
+            core.ledger.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_lost));
         let losses: BTreeMap<_, _> = waiting
             .filter_map(|(peer, _)| {
-                Some((*peer, self.ledger.decide_losses(peer, is_lost, |_| false)?))
+                Some((*peer, core.ledger.decide_losses(peer, is_lost, |_| false)?))
             })
             .collect();
         for (peer, event) in losses {
-            self.record_settlement(peer, event)?;
+            self.record_settlement(core, peer, event)?;
         }
-        self.recheck_requests()
+        Ok(())
     }
 
     /// Logs grants that this identity has issued, unless they left with a call. Those who can take
     /// one are told of the earlier revocations that may end it.
-    pub fn log_issued(&mut self, batches: Vec<Batch>) -> Result {
-        self.seal_all();
+    pub fn log_issued(&mut self, core: &mut Core, batches: Vec<Batch>) -> Result {
+        self.seal_all(core);
         let mut issued = Vec::new();
         for batch in batches {
             for (peer, addresses) in batch.addresses {
-                self.keep_address(peer, addresses);
+                self.keep_address(core, peer, addresses);
             }
             issued.extend_from_slice(batch.issued.chains());
         }
-        let plans = self.plans_for(&issued);
+        let plans = self.plans_for(core, &issued);
         let mut unlogged = Vec::new();
         for (holder, chain) in issued {
-            if self.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
+            if core.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
                 unlogged.push((holder, chain));
             }
         }
-        self.log_chains(unlogged);
+        for issued in Issued::split(unlogged) {
+            core.record(Event::Issued(Box::new(issued)));
+        }
         for (revoked, plan) in plans {
-            let (_, telling) = self.ledger.telling(&revoked).expect("it has a plan");
+            let (_, telling) = core.ledger.telling(&revoked).expect("it has a plan");
             let mut recipients = plan.into_recipients();
             recipients.retain(|one| telling.is_news(one));
-            if recipients.iter().any(|one| one.duty != Duty::Hear || self.can_reach(&one.peer)) {
-                self.record_telling(revoked, recipients)?;
+            if recipients
+                .iter()
+                .any(|one| one.duty != Duty::Hear || self.can_reach(core, &one.peer))
+            {
+                self.record_telling(core, revoked, recipients)?;
             }
         }
         Ok(())
     }
 
-    /// Those that this node knew when it was upgraded, and can dial.
-    pub fn peers_of_version_1(&self) -> Vec<Peer> {
-        let mut peers = Vec::new();
-        for identity in self.ledger.policy().peers_of_version_1() {
-            if self.ledger.peer(identity).is_some_and(|peer| !peer.addresses.is_empty()) {
-                peers.push(Peer::from(*identity));
-            }
-        }
-        peers
-    }
-
-    pub fn log_chains(&mut self, chains: Vec<(Identity, Chain)>) {
-        for issued in Issued::split(chains) {
-            self.record(Event::Issued(Box::new(issued)));
-        }
-    }
-
     /// For each revocation that this node tells others of and that may end some of `chains`.
-    fn plans_for(&self, chains: &[(Identity, Chain)]) -> BTreeMap<Revoked, Plan> {
+    fn plans_for(&self, core: &Core, chains: &[(Identity, Chain)]) -> BTreeMap<Revoked, Plan> {
         let mut plans = BTreeMap::new();
-        if self.ledger.tellings().is_empty() {
+        if core.ledger.tellings().is_empty() {
             return plans;
         }
         let (mut identities, mut others_tasks) = (Vec::new(), Vec::new());
-        for Telling { revoked, .. } in self.ledger.tellings().values() {
+        for Telling { revoked, .. } in core.ledger.tellings().values() {
             match revoked.target {
                 Target::Identity(_) => identities.push(*revoked),
                 Target::Task(task) if task.originator != revoked.signer => {
@@ -169,50 +150,51 @@ impl Writer {
                 candidates.extend(&others_tasks);
             }
             for revoked in candidates {
-                if self.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
-                    let new = || Plan::new(revoked, self.ledger.identity(), self.now);
+                if core.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
+                    let new = || Plan::new(revoked, core.ledger.identity(), core.now);
                     plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
                 }
             }
         }
         // A plan that is still to be made finds these in the log.
         plans
-            .retain(|revoked, _| self.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
+            .retain(|revoked, _| core.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
         plans
     }
 
     /// Sends the revocations that are due, to one peer or to all.
-    pub(super) fn send_revocations(&mut self, only: Option<Identity>) -> Result {
+    pub fn send_revocations(&mut self, core: &mut Core, only: Option<Identity>) -> Result {
         let mut due = Vec::new();
-        for (&place, telling) in self.ledger.tellings() {
+        for (&place, telling) in core.ledger.tellings() {
             let deliveries = match &only {
                 Some(peer) => telling.delivery(peer).map(std::slice::from_ref).unwrap_or_default(),
                 None => telling.deliveries(),
             };
-            due.extend(deliveries.iter().filter_map(|one| self.due(place, telling, one)));
+            due.extend(deliveries.iter().filter_map(|one| self.due(core, place, telling, one)));
         }
-        self.send_all(due)
+        self.send_all(core, due)
     }
 
     fn due(
         &self,
+        core: &Core,
         place: Position,
         telling: &Telling,
         delivery: &Delivery,
     ) -> Option<(Identity, Outgoing)> {
         let Recipient { peer, duty, standing, until } = &delivery.recipient;
-        if delivery.stage != Stage::Due || *until <= self.now {
+        if delivery.stage != Stage::Due || *until <= core.now {
             return None;
         }
         let Revoked { target, signer } = telling.revoked;
         let scope =
-            target.scope(self.ledger.identity(), standing.as_ref().map(|chain| chain.0.clone()));
+            target.scope(core.ledger.identity(), standing.as_ref().map(|chain| chain.0.clone()));
         let slot = Slot::new(Payload::null().view(), &rand::random(), &[]);
         let mut unsealed = Unsealed::new(scope, Kind::Revoke(Box::new(target)), *until, slot);
         let pass_on = *duty == Duty::PassOn;
         let notice = match &telling.origin {
             Some(origin) => Some(Notice { signer, signature: origin.signature, pass_on }),
-            None => pass_on.then(|| Notice::sign(&self.setup.key, &target, pass_on)),
+            None => pass_on.then(|| Notice::sign(&core.setup.key, &target, pass_on)),
         };
         if let Some(notice) = notice {
             unsealed.extras_mut().notice = Some(Box::new(notice));
@@ -223,27 +205,26 @@ impl Writer {
         Some((*peer, Outgoing { unsealed, about: Some(place), then: Then::Nothing }))
     }
 
-    fn send_all(&mut self, due: Vec<(Identity, Outgoing)>) -> Result {
-        due.into_iter().try_for_each(|(peer, outgoing)| self.offer(peer, outgoing))?;
+    fn send_all(&mut self, core: &mut Core, due: Vec<(Identity, Outgoing)>) -> Result {
+        due.into_iter().try_for_each(|(peer, outgoing)| self.offer(core, peer, outgoing))?;
         // Sealed now, or they would still be due if this ran again before the commit.
-        self.seal_all();
+        self.seal_all(core);
         Ok(())
     }
 
-    pub(super) fn note_passed_on(&mut self, peer: Identity, revoked: Revoked) {
+    pub fn note_passed_on(&mut self, core: &mut Core, peer: Identity, revoked: Revoked) {
         let delivery =
-            self.ledger.telling(&revoked).and_then(|(_, telling)| telling.delivery(&peer));
+            core.ledger.telling(&revoked).and_then(|(_, telling)| telling.delivery(&peer));
         if delivery.is_some_and(Delivery::is_passing_on) {
-            self.record(Event::PassedOn { peer, revoked });
+            core.record(Event::PassedOn { peer, revoked });
         }
     }
 
     /// Telling stops when all that it could end has expired.
-    pub(super) fn sweep_tellings(&mut self) {
-        self.askers.look_again();
-        let deliveries = self.ledger.tellings().values().flat_map(Telling::deliveries);
+    pub fn sweep_tellings(&mut self, core: &mut Core) {
+        let deliveries = core.ledger.tellings().values().flat_map(Telling::deliveries);
         let ends =
-            deliveries.map(|delivery| delivery.recipient.until).filter(|until| *until > self.now);
-        self.sweep_at(ends.min().unwrap_or(Time::NEVER));
+            deliveries.map(|delivery| delivery.recipient.until).filter(|until| *until > core.now);
+        core.sweep_at(ends.min().unwrap_or(Time::NEVER));
     }
 }

@@ -4,20 +4,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sealwire_proto::history::{Fact, History};
+use super::Inbound;
+use crate::engine::Result;
+use crate::engine::core::{Core, Deferred, WITNESS_REGISTERS};
+use crate::engine::session::SessionId;
 use sealwire_proto::record::Event;
 use sealwire_proto::session::Witnessed;
 use sealwire_proto::{Head, Identity, Time};
 
-use super::command::SessionId;
-use super::{Result, Writer};
-
-/// A register's name is this, and then the peer's identity.
-const REGISTER_PREFIX: &str = "sealwire.witness/";
 /// About a megabyte.
 const STRANGERS_MAX: usize = 4096;
 
-/// It outlives a writer whose log is opened again.
+/// It outlives an engine whose log is opened again.
 #[derive(Clone, Default)]
 pub struct Witnessing {
     /// The peers that the settings name.
@@ -25,12 +23,8 @@ pub struct Witnessing {
     strangers: BTreeMap<Identity, Head>,
 }
 
-pub fn is_register(name: &str) -> bool {
-    name.starts_with(REGISTER_PREFIX)
-}
-
 fn register_name(peer: &Identity) -> String {
-    format!("{REGISTER_PREFIX}{peer}")
+    format!("{WITNESS_REGISTERS}{peer}")
 }
 
 /// A signed note would be too long for a register.
@@ -49,28 +43,36 @@ fn parse_register(owner: Identity, value: &str) -> Option<Head> {
     })
 }
 
-impl Writer {
+impl Inbound {
     /// Keeps `offered` if it is newer, and tells `peer` what this node holds once that is durable.
     /// Only `peer` is ever shown its head, and it checks the signature then.
-    pub fn witness(&mut self, peer: Identity, session: SessionId, offered: Option<Head>) -> Result {
-        if !self.answering.has_session(session) {
+    pub fn witness(
+        &mut self,
+        core: &mut Core,
+        peer: Identity,
+        session: SessionId,
+        offered: Option<Head>,
+    ) -> Result {
+        if !self.has_session(session) {
             return Ok(());
         }
-        let is_named = self.setup.witnessing.named.contains(&peer);
-        let is_logged = self.knows(&peer) || (is_named && !self.ledger.policy().has_revoked(&peer));
-        let remembered = self.setup.witnessing.strangers.get(&peer).copied();
-        let mut kept = remembered.or(self.registered_head(peer)?);
+        let is_named = core.setup.witnessing.named.contains(&peer);
+        let is_logged = core.knows(&peer) || (is_named && !core.ledger.policy().has_revoked(&peer));
+        let registered =
+            core.register(&register_name(&peer))?.and_then(|it| parse_register(peer, &it));
+        let remembered = core.setup.witnessing.strangers.get(&peer).copied();
+        let mut kept = remembered.or(registered);
         let is_newer =
             |head: &Head| kept.is_none_or(|it| it.log != head.log || it.size < head.size);
         let newer = offered.filter(is_newer);
         kept = newer.or(kept);
 
-        let strangers = &mut self.setup.witnessing.strangers;
+        let strangers = &mut core.setup.witnessing.strangers;
         match newer.or(remembered) {
             Some(head) if is_logged => {
                 strangers.remove(&peer);
                 let (name, value) = (register_name(&peer), register_value(&head));
-                self.record(Event::Set { name, value, expires: Time::NEVER });
+                core.record(Event::Set { name, value, expires: Time::NEVER });
             }
             Some(head) => {
                 if remembered.is_none() && strangers.len() == STRANGERS_MAX {
@@ -80,22 +82,9 @@ impl Writer {
             }
             None => {}
         }
-        let receipted = self.ledger.peer(&peer).and_then(|peer| peer.head);
+        let receipted = core.ledger.peer(&peer).and_then(|peer| peer.head);
         let answer = Witnessed { heads: kept.into_iter().chain(receipted).collect(), is_logged };
-        self.after_commit(move |writer| {
-            writer.answering.say(session, answer.to_answer(), Vec::new());
-            Ok(())
-        });
+        core.defer(Deferred::Say(session, answer.to_answer()));
         Ok(())
-    }
-
-    fn registered_head(&self, peer: Identity) -> Result<Option<Head>> {
-        let Some(number) = self.log.latest(Fact::register(&register_name(&peer)))? else {
-            return Ok(None);
-        };
-        Ok(match self.log.entry(number)?.event() {
-            Event::Set { value, .. } => parse_register(peer, value),
-            _ => None,
-        })
     }
 }

@@ -1,5 +1,7 @@
 //! Cancels and renewals of the requests that this node has sent.
 
+use std::collections::BTreeSet;
+
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Grant;
@@ -9,21 +11,23 @@ use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Loss};
 use sealwire_proto::{Identity, Payload, Position};
 
-use super::command::{Outgoing, Report, Then};
-use super::waiting::not_sent;
-use super::{Result, Writer};
+use super::Outbound;
+use crate::engine::Result;
+use crate::engine::core::{Core, Deferred};
+use crate::engine::outgoing::{Outgoing, Report, Then};
 use crate::model::limits::CALL_TIMEOUT;
 
-impl Writer {
+impl Outbound {
     /// Sends a cancel, or with `grants` a renewal, for the request at `position`.
     pub fn follow_up(
         &mut self,
+        core: &mut Core,
         position: Position,
         grants: Option<&[Grant]>,
         then: Then,
     ) -> Result {
-        let Some(request) = self.sent_request(position)? else {
-            return Ok(then.finish(not_sent(position)));
+        let Some(request) = core.sent_request(position)? else {
+            return Ok(then.finish(Report::not_sent(position)));
         };
         let (message, peer) = (request.message(), request.message().burst.route.receiver);
         let id = Box::new(message.request_id());
@@ -34,43 +38,62 @@ impl Writer {
             Err(error) => return Ok(then.finish(Report::Invalid(error.0))),
         };
         let slot = Slot::new(Payload::null().view(), &rand::random(), &salts);
-        let deadline = message.envelope.deadline.max(self.now + CALL_TIMEOUT);
+        let deadline = message.envelope.deadline.max(core.now + CALL_TIMEOUT);
         let mut unsealed = Unsealed::new(message.scope.without_chain(), kind, deadline, slot);
         grants.iter().for_each(|grant| unsealed.delegate(grant.chain()));
 
         if let Then::Wait(waiter) = &then {
-            self.sweep_at(waiter.until);
+            core.sweep_at(waiter.until);
         }
         let is_cancel = matches!(unsealed.kind, Kind::Cancel(_));
-        let controls = &mut self.links.get(peer).flows.controls;
+        let controls = &mut self.get(peer).flows.controls;
         controls.entry(position.entry()).or_default().push(Outgoing {
             unsealed,
             about: Some(position),
             then,
         });
-        match self.ledger.unreceipted(&peer, position) {
-            None => self.release_controls(peer, position.entry()),
+        match core.ledger.unreceipted(&peer, position) {
+            None => self.release_controls(core, peer, position.entry()),
             // Alone in a burst that never left, it need not leave at all.
             Some(burst) if is_cancel && !burst.offered && message.burst.count() == 1 => {
                 let bursts = vec![(position.entry(), Loss::Undelivered)];
-                self.record_settlement(peer, Event::Abandoned { peer, bursts, calls: Vec::new() })
+                self.record_settlement(
+                    core,
+                    peer,
+                    Event::Abandoned { peer, bursts, calls: Vec::new() },
+                )
             }
-            Some(_) => Ok(self.want(peer)),
+            Some(_) => Ok(self.want(core, peer)),
         }
     }
 
+    /// Cancels the calls that the handlers of `requests` have made, and lets them make no more.
+    pub fn stop_onward_calls(&mut self, core: &mut Core, requests: BTreeSet<Position>) -> Result {
+        self.seal_all(core);
+        let is_stopped = |cause: Position| requests.contains(&cause);
+        let onward = core.ledger.calls().filter(|(_, call)| call.cause.is_some_and(is_stopped));
+        let onward: BTreeSet<_> = onward.map(|(_, call)| call.position).collect();
+        self.stopping.extend(requests);
+        onward.into_iter().try_for_each(|call| self.follow_up(core, call, None, Then::Nothing))
+    }
+
+    /// Its handler has ended.
+    pub fn forget_stopped(&mut self, request: Position) {
+        self.stopping.remove(&request);
+    }
+
     /// Cancels and renewals travel on their own stream, so they wait for their request's receipt.
-    pub(super) fn release_controls(&mut self, peer: Identity, entry: u64) -> Result {
-        for control in self.links.get(peer).flows.controls.remove(&entry).unwrap_or_default() {
+    pub fn release_controls(&mut self, core: &mut Core, peer: Identity, entry: u64) -> Result {
+        for control in self.get(peer).flows.controls.remove(&entry).unwrap_or_default() {
             let position = control.about.unwrap_or_default();
-            let story = self.waiting.story(&self.log, &self.log.logged(position)?)?;
+            let story = core.story(&core.log.logged(position)?)?;
             if story.frees_key() || story.ending.is_some() {
                 // It never ran or has ended, so there is nothing to stop or renew.
-                self.after_commit(|_| Ok(control.finish(Report::Accepted)));
+                core.defer(Deferred::Accept(control.then));
             } else if story.verdict.is_none() || story.loss.is_some() {
                 control.finish(Report::Unknown(position, None));
             } else {
-                self.offer(peer, control)?;
+                self.offer(core, peer, control)?;
             }
         }
         Ok(())

@@ -1,30 +1,45 @@
 //! Callers that wait for news of a sent envelope.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
-use sealwire_log::Log;
-use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::{History, Stories, Story, replies_after};
+use sealwire_proto::history::{History, replies_after};
 use sealwire_proto::ledger::News;
-use sealwire_proto::record::{Event, Logged, Loss};
+use sealwire_proto::record::{Logged, Loss};
 use sealwire_proto::{Code, Identity, Position, Time};
 use smallvec::SmallVec;
 
-use super::command::{Listener, Outgoing, Report, Then, Waiter};
-use super::{Result, Writer};
+use super::Result;
+use super::core::Core;
+use super::outgoing::{Listener, Outgoing, Report, Then, Waiter, buffer_cost};
 use crate::model::limits::{DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
 
 #[derive(Default)]
-pub struct Waiting {
+pub struct Waiters {
     waiters: HashMap<Position, (Identity, SmallVec<[Waiter; 1]>)>,
     /// Those who are told their position as soon as it is durable.
     unlogged: Vec<(Position, Identity, Waiter)>,
-    /// With the size of the log that they were read from.
-    stories: (u64, Stories),
+    events: VecDeque<WaiterEvent>,
 }
 
-impl Waiting {
+#[expect(clippy::large_enum_variant, reason = "all are rare")]
+pub enum WaiterEvent {
+    /// The envelope that this one had joined came to nothing, so its key is free.
+    Resubmit(Identity, Outgoing),
+    /// Someone waits for this peer, who may need dialling.
+    Watching(Identity),
+    /// These two are to be told, with what went wrong in reaching the peer.
+    Undelivered(Identity, Waiter),
+    TimedOut(Identity, Position, Waiter),
+}
+
+impl Waiters {
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<WaiterEvent> {
+        self.events.pop_front()
+    }
+
     pub fn has(&self, position: Position) -> bool {
         self.waiters.contains_key(&position)
     }
@@ -33,27 +48,11 @@ impl Waiting {
         let unlogged = self.unlogged.iter().map(|(_, peer, _)| *peer);
         self.waiters.values().map(|(peer, _)| *peer).chain(unlogged)
     }
-
-    pub fn story(&mut self, log: &Log, logged: &Logged) -> Result<&Story> {
-        if self.stories.0 != log.size() {
-            self.stories = (log.size(), Stories::default());
-        }
-        Ok(self.stories.1.get(log, logged)?)
-    }
-}
-
-/// What a reply costs a stream's buffer. It keeps its whole burst in memory, but so do few others.
-pub fn buffer_cost(reply: &Logged) -> usize {
-    reply.message().size() + 256
-}
-
-pub fn not_sent(position: Position) -> Report {
-    Report::Invalid(format!("no request was sent at position {position}"))
 }
 
 impl Waiter {
     /// Passes on a reply, and returns the waiter if it waits for more.
-    fn hear(self, reply: &Logged) -> Option<Self> {
+    fn pass_on(self, reply: &Logged) -> Option<Self> {
         match &self.listener {
             _ if reply.message().envelope.kind.is_last_reply() => {
                 self.finish(Report::Reply(reply.clone()))
@@ -73,44 +72,47 @@ impl Waiter {
     }
 }
 
-impl Writer {
+impl Waiters {
     #[inline]
-    pub(super) fn await_sent(&mut self, position: Position, peer: Identity, waiter: Waiter) {
+    pub fn add(&mut self, core: &mut Core, position: Position, peer: Identity, waiter: Waiter) {
         if waiter.wants_only_logged || matches!(waiter.listener, Listener::Stream(..)) {
-            self.waiting.unlogged.push((position, peer, waiter));
+            self.unlogged.push((position, peer, waiter));
         } else {
-            self.await_news(position, peer, waiter);
+            self.await_news(core, position, peer, waiter);
         }
     }
 
     #[inline]
-    fn await_news(&mut self, position: Position, peer: Identity, waiter: Waiter) {
-        self.sweep_at(waiter.until);
-        let (_, waiters) = self.waiting.waiters.entry(position).or_insert((peer, SmallVec::new()));
+    fn await_news(&mut self, core: &mut Core, position: Position, peer: Identity, waiter: Waiter) {
+        core.sweep_at(waiter.until);
+        let (_, waiters) = self.waiters.entry(position).or_insert((peer, SmallVec::new()));
         waiters.retain(|waiter| !waiter.is_gone());
         waiters.push(waiter);
     }
 
-    pub(super) fn tell_logged(&mut self) {
-        for (position, peer, waiter) in std::mem::take(&mut self.waiting.unlogged) {
+    pub fn tell_logged(&mut self, core: &mut Core) {
+        for (position, peer, waiter) in std::mem::take(&mut self.unlogged) {
             match &waiter.listener {
                 Listener::Once(_) => waiter.finish(Report::Logged(position)),
                 Listener::Stream(sender, _) => {
                     drop(sender.send(Report::Logged(position)));
-                    self.await_news(position, peer, waiter);
+                    self.await_news(core, position, peer, waiter);
                 }
             }
         }
     }
 
     #[inline]
-    pub(super) fn tell(&mut self, position: Position, news: News) -> Result {
-        let Some((peer, waiters)) = self.waiting.waiters.remove(&position) else { return Ok(()) };
-        waiters.into_iter().try_for_each(|waiter| self.tell_one(position, peer, waiter, &news))
+    pub fn tell(&mut self, core: &mut Core, position: Position, news: News) -> Result {
+        let Some((peer, waiters)) = self.waiters.remove(&position) else { return Ok(()) };
+        waiters
+            .into_iter()
+            .try_for_each(|waiter| self.tell_one(core, position, peer, waiter, &news))
     }
 
     fn tell_one(
         &mut self,
+        core: &mut Core,
         position: Position,
         peer: Identity,
         mut waiter: Waiter,
@@ -118,9 +120,10 @@ impl Writer {
     ) -> Result {
         let report = match news {
             News::Reply(reply) => {
-                return Ok(waiter
-                    .hear(reply)
-                    .map_or((), |waiter| self.await_news(position, peer, waiter)));
+                if let Some(waiter) = waiter.pass_on(reply) {
+                    self.await_news(core, position, peer, waiter);
+                }
+                return Ok(());
             }
             News::Verdict(verdict) if verdict.refusal().is_none() => Report::Accepted,
             News::Verdict(verdict)
@@ -132,9 +135,9 @@ impl Writer {
                 )
             }
             News::Verdict(verdict) => {
-                Report::Refused(verdict.clone(), Some(self.log.logged(position)?))
+                Report::Refused(verdict.clone(), Some(core.log.logged(position)?))
             }
-            News::Lost(Loss::Undelivered) => Report::Undelivered(self.links.trouble(&peer)),
+            News::Lost(Loss::Undelivered) => Report::Undelivered(None),
             News::Lost(Loss::Unknown) => {
                 let why = "its log was replaced, or it stayed away for a week";
                 Report::Unknown(position, Some(why.into()))
@@ -142,73 +145,68 @@ impl Writer {
         };
         // The earlier envelope came to nothing, so the key is free for the one that joined it.
         let is_free = matches!(report, Report::Refused(..) | Report::Undelivered(_));
-        match waiter
-            .fallback
-            .take()
-            .filter(|joined| is_free && joined.1.unsealed.deadline > self.now)
+        let fallback = waiter.fallback.take();
+        if let Some(joined) =
+            fallback.filter(|joined| is_free && joined.1.unsealed.deadline > core.now)
         {
-            Some(joined) => self.offer(joined.0, Outgoing { then: Then::Wait(waiter), ..joined.1 }),
-            None => Ok(waiter.finish(report)),
+            let request = Outgoing { then: Then::Wait(waiter), ..joined.1 };
+            self.events.push_back(WaiterEvent::Resubmit(joined.0, request));
+        } else if matches!(report, Report::Undelivered(_)) {
+            self.events.push_back(WaiterEvent::Undelivered(peer, waiter));
+        } else {
+            waiter.finish(report);
         }
+        Ok(())
     }
 
     /// Has a repeated key wait for, or get, what the first envelope gets.
-    pub(super) fn join(&mut self, first: Position, waiter: Waiter) -> Result {
+    pub fn join(&mut self, core: &mut Core, first: Position, waiter: Waiter) -> Result {
         if waiter.wants_only_logged {
             return Ok(waiter.finish(Report::Logged(first)));
         }
         if let Listener::Stream(sender, _) = &waiter.listener {
             drop(sender.send(Report::Logged(first)));
-            let request = self.log.logged(first)?;
-            let call = self.ledger.call(&request.message().digest());
+            let request = core.log.logged(first)?;
+            let call = core.ledger.call(&request.message().digest());
             // Earlier parts may be many, so the reader takes them from the log itself.
             if call.is_none_or(|call| call.parts > 0) {
                 return Ok(waiter.finish(Report::Behind));
             }
         }
-        self.watch(first, first, waiter)
-    }
-
-    /// The envelope at `position`, if there is one and it is not archived. A caller may ask for any.
-    pub(super) fn kept(&self, position: Position) -> Result<Option<Logged>> {
-        if !(self.log.archived()?..self.log.size()).contains(&position.entry()) {
-            return Ok(None);
-        }
-        Ok(Logged::new(position, self.log.entry(position.entry())?))
-    }
-
-    /// The request that this node sent at `position`.
-    pub(super) fn sent_request(&self, position: Position) -> Result<Option<Logged>> {
-        Ok(self.kept(position)?.filter(|logged| {
-            matches!(logged.entry().event(), Event::Sent(_))
-                && matches!(logged.message().envelope.kind, Kind::Request { .. })
-        }))
+        self.watch(core, first, first, waiter)
     }
 
     /// Tells `waiter` what the log knows of a sent request, and then what comes. A stream gets the
     /// replies after `after`. Call it only when all entries have had their effects.
-    pub fn watch(&mut self, position: Position, after: Position, mut waiter: Waiter) -> Result {
-        let Some(request) = self.sent_request(position)? else {
-            return Ok(waiter.finish(not_sent(position)));
+    pub fn watch(
+        &mut self,
+        core: &mut Core,
+        position: Position,
+        after: Position,
+        mut waiter: Waiter,
+    ) -> Result {
+        let Some(request) = core.sent_request(position)? else {
+            return Ok(waiter.finish(Report::not_sent(position)));
         };
         let (message, peer) = (request.message(), request.message().burst.route.receiver);
         if matches!(waiter.listener, Listener::Stream(..)) {
-            for reply in replies_after(&self.log, position, after, usize::MAX)? {
-                let Some(waiting) = waiter.hear(&reply) else { return Ok(()) };
+            for reply in replies_after(&core.log, position, after, usize::MAX)? {
+                let Some(waiting) = waiter.pass_on(&reply) else { return Ok(()) };
                 waiter = waiting;
             }
         }
         let is_open = match message.envelope.wants_reply() {
-            true => self.ledger.call(&message.digest()).is_some(),
-            false => self.ledger.unreceipted(&peer, position).is_some(),
+            true => core.ledger.call(&message.digest()).is_some(),
+            false => core.ledger.unreceipted(&peer, position).is_some(),
         };
         if is_open {
-            self.await_news(position, peer, waiter);
-            return Ok(self.want(peer));
+            self.await_news(core, position, peer, waiter);
+            self.events.push_back(WaiterEvent::Watching(peer));
+            return Ok(());
         }
-        let story = self.waiting.story(&self.log, &request)?.clone();
+        let story = core.story(&request)?.clone();
         let news = match (story.last_reply, story.verdict) {
-            (Some(reply), _) => News::Reply(self.log.logged(reply)?),
+            (Some(reply), _) => News::Reply(core.log.logged(reply)?),
             (_, Some(verdict))
                 if verdict.refusal().is_some() || !message.envelope.wants_reply() =>
             {
@@ -217,13 +215,13 @@ impl Writer {
             // With no loss recorded, this log was recovered while the request was open.
             _ => News::Lost(story.loss.unwrap_or(Loss::Unknown)),
         };
-        self.tell_one(position, peer, waiter, &news)
+        self.tell_one(core, position, peer, waiter, &news)
     }
 
-    pub(super) fn sweep_waiters(&mut self) {
-        let (now, mut next) = (self.now, Time::NEVER);
-        let (ledger, links) = (&self.ledger, &self.links);
-        self.waiting.waiters.retain(|&position, (peer, waiters)| {
+    pub fn sweep(&mut self, core: &mut Core) {
+        let (now, ledger) = (core.now, &core.ledger);
+        let mut next = Time::NEVER;
+        self.waiters.retain(|&position, (peer, waiters)| {
             for mut waiter in std::mem::take(waiters).into_iter().filter(|waiter| !waiter.is_gone())
             {
                 if waiter.until <= now {
@@ -236,7 +234,7 @@ impl Writer {
                             waiter.until = burst.last_deadline;
                         }
                         _ => {
-                            waiter.finish(Report::Unknown(position, links.trouble(peer)));
+                            self.events.push_back(WaiterEvent::TimedOut(*peer, position, waiter));
                             continue;
                         }
                     }
@@ -246,6 +244,6 @@ impl Writer {
             }
             !waiters.is_empty()
         });
-        self.sweep_at(next);
+        core.sweep_at(next);
     }
 }

@@ -8,14 +8,16 @@ use sealwire_proto::internal::VerdictExt;
 use sealwire_proto::limits::RULES;
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 
-use super::command::{Outgoing, Report, Then};
-use super::{Result, Writer};
+use super::Outbound;
 use crate::Peer;
+use crate::engine::Result;
+use crate::engine::core::{Core, Deferred, OWN_ROLLBACK};
+use crate::engine::outgoing::{Outgoing, Report, Then};
 
-impl Writer {
-    pub(super) fn submit(&mut self, peer: &Peer, outgoing: Outgoing) -> Result {
-        if self.is_halted() {
-            let why = super::answering::OWN_ROLLBACK;
+impl Outbound {
+    pub fn submit(&mut self, core: &mut Core, peer: &Peer, outgoing: Outgoing) -> Result {
+        if core.is_halted() {
+            let why = OWN_ROLLBACK;
             let report = match outgoing.key() {
                 // The first envelope with this key may be in the part of the log that was lost.
                 Some(_) => Report::Invalid(format!("cannot tell whether this key has run: {why}")),
@@ -23,106 +25,123 @@ impl Writer {
             };
             return Ok(outgoing.finish(report));
         }
-        self.address(peer.identity(), peer.addresses());
-        self.offer(peer.identity(), outgoing)
+        self.set_address(core, peer.identity(), peer.addresses());
+        self.offer(core, peer.identity(), outgoing)
     }
 
     /// Numbers an envelope, unless the log answers for it or it has to wait for credit.
-    pub(super) fn offer(&mut self, peer: Identity, outgoing: Outgoing) -> Result {
-        let Some(outgoing) = self.screen(peer, outgoing)? else { return Ok(()) };
-        let link = self.links.get(peer);
-        if let Some(stream) = link.flows.free_stream(&outgoing, link.is_linked()) {
-            return Ok(self.gather(peer, outgoing, stream));
+    pub fn offer(&mut self, core: &mut Core, peer: Identity, outgoing: Outgoing) -> Result {
+        let Some(outgoing) = self.screen(core, peer, outgoing)? else { return Ok(()) };
+        let channel = self.get(peer);
+        if let Some(stream) = channel.flows.free_stream(&outgoing, channel.is_linked()) {
+            return Ok(self.gather(core, peer, outgoing, stream));
         }
         let wake = match &outgoing.then {
             Then::Wait(waiter) => waiter.until.min(outgoing.unsealed.deadline),
             _ => Time::NEVER,
         };
         let has_ended = outgoing.unsealed.kind.is_last_reply();
-        link.flows.block(outgoing);
-        self.sweep_at(wake);
-        self.want(peer);
-        if has_ended { self.unblock(peer) } else { Ok(()) }
+        channel.flows.block(outgoing);
+        core.sweep_at(wake);
+        self.want(core, peer);
+        if has_ended { self.unblock(core, peer) } else { Ok(()) }
     }
 
     /// Gives each blocked flow what credit there is.
-    pub(super) fn unblock(&mut self, peer: Identity) -> Result {
-        for id in self.links.get(peer).flows.take_turns() {
+    pub fn unblock(&mut self, core: &mut Core, peer: Identity) -> Result {
+        for id in self.get(peer).flows.take_turns() {
             loop {
-                let link = self.links.get(peer);
-                let is_linked = link.is_linked();
-                let Some((outgoing, stream)) = link.flows.take_unblocked(id, is_linked) else {
+                let channel = self.get(peer);
+                let is_linked = channel.is_linked();
+                let Some((outgoing, stream)) = channel.flows.take_unblocked(id, is_linked) else {
                     break;
                 };
                 if matches!(&outgoing.then, Then::Wait(waiter) if waiter.is_gone()) {
                     continue;
                 }
-                if let Some(outgoing) = self.screen(peer, outgoing)? {
-                    self.gather(peer, outgoing, stream);
+                if let Some(outgoing) = self.screen(core, peer, outgoing)? {
+                    self.gather(core, peer, outgoing, stream);
                 }
             }
-            self.links.get(peer).flows.end_turn(id);
+            self.get(peer).flows.end_turn(id);
         }
         Ok(())
     }
 
     /// Returns a request unless this node's own log settles it.
     #[inline]
-    fn screen(&mut self, peer: Identity, outgoing: Outgoing) -> Result<Option<Outgoing>> {
+    fn screen(
+        &mut self,
+        core: &mut Core,
+        peer: Identity,
+        outgoing: Outgoing,
+    ) -> Result<Option<Outgoing>> {
         let unsealed = &outgoing.unsealed;
         let (Kind::Request { .. }, Some(chain)) = (&unsealed.kind, &unsealed.scope.chain) else {
             return Ok(Some(outgoing));
         };
         // Its receiver may be one that the revocation never reached.
-        if let Err(verdict) = self.ledger.policy().check_revocations(chain) {
-            return self.withhold(peer, outgoing, Report::Refused(verdict, None)).map(|()| None);
+        if let Err(verdict) = core.ledger.policy().check_revocations(chain) {
+            return self
+                .withhold(core, peer, outgoing, Report::Refused(verdict, None))
+                .map(|()| None);
         }
         if unsealed.extras.is_none() {
             return Ok(Some(outgoing));
         }
         let mut delegated = unsealed.attached.iter().filter(|chain| !chain.terms().is_approval);
         if let Err(verdict) =
-            delegated.try_for_each(|chain| self.ledger.policy().check_revocations(chain))
+            delegated.try_for_each(|chain| core.ledger.policy().check_revocations(chain))
         {
             let refused = Report::Refused(verdict.in_field("grants"), None);
-            return self.withhold(peer, outgoing, refused).map(|()| None);
+            return self.withhold(core, peer, outgoing, refused).map(|()| None);
         }
-        if outgoing.about.is_some_and(|cause| self.serving.is_stopped(cause)) {
+        if outgoing.about.is_some_and(|cause| self.stopping.contains(&cause)) {
             let why = "the request that it was made for has been cancelled or revoked";
             let report = Report::Undelivered(Some(why.into()));
-            return self.withhold(peer, outgoing, report).map(|()| None);
+            return self.withhold(core, peer, outgoing, report).map(|()| None);
         }
-        self.screen_key(peer, outgoing)
+        self.screen_key(core, peer, outgoing)
     }
 
     /// Ends a request that will not leave. If its key is bound, the first envelope answers for it.
-    pub(super) fn withhold(
+    pub fn withhold(
         &mut self,
+        core: &mut Core,
         peer: Identity,
         outgoing: Outgoing,
         report: Report,
     ) -> Result {
-        Ok(self.screen_key(peer, outgoing)?.map_or((), |outgoing| outgoing.finish(report)))
+        if let Some(outgoing) = self.screen_key(core, peer, outgoing)? {
+            outgoing.finish(report);
+        }
+        Ok(())
     }
 
-    fn screen_key(&mut self, peer: Identity, mut outgoing: Outgoing) -> Result<Option<Outgoing>> {
+    fn screen_key(
+        &mut self,
+        core: &mut Core,
+        peer: Identity,
+        mut outgoing: Outgoing,
+    ) -> Result<Option<Outgoing>> {
         let Some(key) = outgoing.key() else { return Ok(Some(outgoing)) };
         let key = Fact::sent_key(&peer, &outgoing.unsealed.scope.task, key);
-        if !self.links.get(peer).gathering.keys.insert(key) {
-            self.seal_peer(peer);
-            self.links.get(peer).gathering.keys.insert(key);
+        if !self.get(peer).gathering.keys.insert(key) {
+            self.seal_peer(core, peer);
+            self.get(peer).gathering.keys.insert(key);
         }
-        let Some(position) = self.log.latest(key)?.map(Position) else { return Ok(Some(outgoing)) };
-        if position.entry() < self.log.archived()? {
-            self.links.get(peer).gathering.keys.remove(&key);
+        let Some(position) = core.log.latest(key)?.map(Position) else { return Ok(Some(outgoing)) };
+        if position.entry() < core.log.archived()? {
+            self.get(peer).gathering.keys.remove(&key);
             let erased = Verdict::from(Code::Erased).in_field("key");
-            return Ok((outgoing.finish(Report::Refused(erased, None)), None).1);
+            outgoing.finish(Report::Refused(erased, None));
+            return Ok(None);
         }
-        let first = self.log.logged(position)?;
-        if self.waiting.story(&self.log, &first)?.frees_key() {
+        let first = core.log.logged(position)?;
+        if core.story(&first)?.frees_key() {
             return Ok(Some(outgoing));
         }
-        self.links.get(peer).gathering.keys.remove(&key);
+        self.get(peer).gathering.keys.remove(&key);
         let (message, unsealed) = (first.message(), &outgoing.unsealed);
         if let Err(verdict) = check_own_rules(&peer, unsealed) {
             outgoing.finish(Report::Refused(verdict, None));
@@ -137,7 +156,7 @@ impl Writer {
         } else if let Then::Wait(mut waiter) = std::mem::replace(&mut outgoing.then, Then::Nothing)
         {
             waiter.fallback = Some(Box::new((peer, outgoing)));
-            self.after_commit(move |writer| writer.join(position, waiter));
+            core.defer(Deferred::Join { first: position, waiter });
         }
         Ok(None)
     }

@@ -5,15 +5,15 @@
 
 use std::collections::BTreeSet;
 
+use super::Inbound;
+use crate::engine::core::Core;
+use crate::engine::session::SessionId;
 use sealwire_proto::burst::Route;
 use sealwire_proto::ledger::Telling;
 use sealwire_proto::record::Received;
 use sealwire_proto::revocation::Revoked;
 use sealwire_proto::session::Answer;
 use sealwire_proto::{Identity, Time};
-
-use super::Writer;
-use super::command::SessionId;
 
 /// Those who wait. One whose session ends asks again in its next.
 #[derive(Default)]
@@ -28,10 +28,6 @@ pub struct Askers {
 impl Askers {
     pub fn look_again(&mut self) {
         self.looked_at = None;
-    }
-
-    pub fn note_planned(&mut self, revoked: &Revoked) {
-        self.planning.remove(revoked);
     }
 }
 
@@ -72,38 +68,44 @@ pub fn asked_to_pass_on(received: &Received) -> Vec<Asked> {
     asked.collect()
 }
 
-impl Writer {
-    pub(super) fn resume_passing_on(&mut self) {
-        for telling in self.ledger.tellings().values().filter(|telling| !telling.is_planned) {
+impl Inbound {
+    pub fn note_planned(&mut self, revoked: &Revoked) {
+        self.askers.planning.remove(revoked);
+    }
+
+    pub fn resume_passing_on(&mut self, core: &Core) {
+        for telling in core.ledger.tellings().values().filter(|telling| !telling.is_planned) {
             self.askers.planning.insert(telling.revoked);
-            self.setup.forwards.send(telling.revoked).ok();
+            core.setup.forwards.send(telling.revoked).ok();
         }
     }
 
-    pub(super) fn note_asked(&mut self, session: SessionId, all: Vec<Asked>) {
+    pub fn note_asked(&mut self, core: &Core, session: SessionId, all: Vec<Asked>) {
         for asked in all {
             let needs_plan =
-                self.ledger.telling(&asked.revoked).is_some_and(|(_, it)| !it.is_planned);
+                core.ledger.telling(&asked.revoked).is_some_and(|(_, it)| !it.is_planned);
             if needs_plan && self.askers.planning.insert(asked.revoked) {
-                self.setup.forwards.send(asked.revoked).ok();
+                core.setup.forwards.send(asked.revoked).ok();
             }
             self.askers.waiting.insert((session, asked));
             self.askers.look_again();
         }
     }
 
-    pub(super) fn answer_askers(&mut self) {
-        let progress = Some(self.ledger.telling_progress());
+    pub fn answer_askers(&mut self, core: &Core) {
+        let progress = Some(core.ledger.telling_progress());
         if std::mem::replace(&mut self.askers.looked_at, progress) == progress {
             return;
         }
-        self.askers.waiting.retain(|&(session, asked)| {
-            let telling = self.ledger.telling(&asked.revoked);
-            let must_wait = telling.is_some_and(|(_, telling)| asked.must_wait(telling, self.now));
+        let mut waiting = std::mem::take(&mut self.askers.waiting);
+        waiting.retain(|&(session, asked)| {
+            let telling = core.ledger.telling(&asked.revoked);
+            let must_wait = telling.is_some_and(|(_, telling)| asked.must_wait(telling, core.now));
             if !must_wait {
-                self.answering.say(session, Answer::PassedOn(asked.revoked), Vec::new());
+                self.say(session, Answer::PassedOn(asked.revoked), Vec::new());
             }
-            must_wait && self.answering.has_session(session)
+            must_wait && self.has_session(session)
         });
+        self.askers.waiting = waiting;
     }
 }

@@ -5,26 +5,32 @@ use std::sync::Arc;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Outcome, Position};
 
-use super::{Active, Seat, State};
-use crate::engine::command::Signal;
-use crate::engine::{Result, Writer};
+use super::{Active, Scheduler, Seat, State};
+use crate::engine::Result;
+use crate::engine::core::Core;
+use crate::engine::job::Signal;
 
-impl Writer {
+impl Scheduler {
     /// Runs an interrupted request again, as its operator asks. Its deadline and its grant's expiry
-    /// have mostly passed by then, so only trust and revocation are checked.
-    pub fn rerun(&mut self, position: Position) -> Result<std::result::Result<(), String>> {
-        let Some(request) = self.kept(position)?.filter(|logged| match logged.entry().event() {
+    /// have mostly passed by then, so only trust and revocation are checked. Returns why not, if it cannot.
+    pub fn rerun(
+        &mut self,
+        core: &mut Core,
+        position: Position,
+        is_serving: bool,
+    ) -> Result<Option<String>> {
+        let Some(request) = core.kept(position)?.filter(|logged| match logged.entry().event() {
             Event::Received(received) => received.judgement.about[position.index()].is_none(),
             _ => false,
         }) else {
-            return Ok(Err(format!("no request was admitted at position {position}")));
+            return Ok(Some(format!("no request was admitted at position {position}")));
         };
-        let ending = self.waiting.story(&self.log, &request)?.ending;
+        let ending = core.story(&request)?.ending;
         let message = request.message();
-        let service = self.setup.service.as_ref().filter(|_| self.is_serving());
+        let service = core.setup.service.as_ref().filter(|_| is_serving);
         let refusal = if ending.is_none_or(|ending| ending.outcome != Outcome::Interrupted) {
             "it was not interrupted".into()
-        } else if self.serving.active.contains_key(&position) {
+        } else if self.active.contains_key(&position) {
             "it is running".into()
         } else if service
             .is_none_or(|service| service.handlers.get(&message.scope.capability).is_none())
@@ -32,27 +38,27 @@ impl Writer {
             format!("no handler is serving {}; start the node with it", message.scope.capability)
         } else if message.payload_ref().is_none() {
             "its payload was erased".into()
-        } else if let Err(verdict) = self.ledger.policy().check_authority(message) {
+        } else if let Err(verdict) = core.ledger.policy().check_authority(message) {
             format!("its grant no longer holds ({})", verdict.code)
         } else {
             let state = State::Running(Arc::new(Signal::new(None)), Seat::Rerun);
-            let manner = Default::default();
+            let options = Default::default();
             let active = Active {
                 request,
-                manner,
+                options,
                 state,
                 may_have_run: true,
                 parts: 0,
                 parts_sent_before: 0,
             };
-            self.serving.active.insert(position, active);
-            self.record(Event::Reopened { request: position });
-            return Ok(Ok(()));
+            self.active.insert(position, active);
+            core.record(Event::Reopened { request: position });
+            return Ok(None);
         };
-        Ok(Err(format!("the request at position {position} cannot run again: {refusal}")))
+        Ok(Some(format!("the request at position {position} cannot run again: {refusal}")))
     }
 
     pub fn is_active(&self, request: Position) -> bool {
-        self.serving.active.contains_key(&request)
+        self.active.contains_key(&request)
     }
 }

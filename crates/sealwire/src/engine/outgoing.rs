@@ -1,0 +1,114 @@
+//! An envelope that is to be sent, and how its caller hears what came of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use sealwire_proto::burst::Unsealed;
+use sealwire_proto::record::Logged;
+use sealwire_proto::{Identity, Position, Time, Verdict};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::job::Signal;
+
+/// An envelope on its way to a number.
+pub struct Outgoing {
+    pub unsealed: Unsealed,
+    /// See `Sent::about`.
+    pub about: Option<Position>,
+    pub then: Then,
+}
+
+impl Outgoing {
+    pub fn key(&self) -> Option<&str> {
+        self.unsealed.extras.as_ref()?.key.as_deref()
+    }
+
+    /// Ends an envelope that never gets a number.
+    pub fn finish(self, report: Report) {
+        self.then.finish(report);
+    }
+}
+
+/// What happens once an envelope has its number.
+pub enum Then {
+    Nothing,
+    Wait(Waiter),
+    /// A streaming handler gets back these units of its room.
+    Release(Arc<Signal>, u32),
+}
+
+impl Then {
+    pub fn finish(self, report: Report) {
+        if let Self::Wait(waiter) = self {
+            waiter.finish(report);
+        }
+    }
+}
+
+pub struct Waiter {
+    pub listener: Listener,
+    /// Whether the envelope's being in this node's log is all that is wanted.
+    pub wants_only_logged: bool,
+    pub until: Time,
+    /// For one that joined an earlier envelope by its key: what to send if that one is refused.
+    pub fallback: Option<Box<(Identity, Outgoing)>>,
+}
+
+pub enum Listener {
+    Once(oneshot::Sender<Report>),
+    /// With the bytes that its reader has not taken yet.
+    Stream(UnboundedSender<Report>, Arc<AtomicUsize>),
+}
+
+#[derive(Debug)]
+pub enum Report {
+    Logged(Position),
+    Accepted,
+    /// With the envelope, unless this node's own log refused it.
+    Refused(Verdict, Option<Logged>),
+    Reply(Logged),
+    /// Replies were held back. The reader finds them in the log, and then watches again.
+    Behind,
+    /// With the last thing that went wrong in reaching the peer.
+    Undelivered(Option<String>),
+    Unknown(Position, Option<String>),
+    Invalid(String),
+}
+
+impl Waiter {
+    pub fn new(listener: Listener, until: Time) -> Self {
+        Self { listener, wants_only_logged: false, until, fallback: None }
+    }
+
+    pub fn once(until: Time) -> (Self, oneshot::Receiver<Report>) {
+        let (sender, receiver) = oneshot::channel();
+        (Self::new(Listener::Once(sender), until), receiver)
+    }
+
+    /// The last word. Whoever has stopped waiting does not need it.
+    pub fn finish(self, report: Report) {
+        match self.listener {
+            Listener::Once(sender) => drop(sender.send(report)),
+            Listener::Stream(sender, _) => drop(sender.send(report)),
+        }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        match &self.listener {
+            Listener::Once(sender) => sender.is_closed(),
+            Listener::Stream(sender, _) => sender.is_closed(),
+        }
+    }
+}
+
+impl Report {
+    pub fn not_sent(position: Position) -> Self {
+        Self::Invalid(format!("no request was sent at position {position}"))
+    }
+}
+
+/// What a reply costs a stream's buffer. It keeps its whole burst in memory, but so do few others.
+pub fn buffer_cost(reply: &Logged) -> usize {
+    reply.message().size() + 256
+}

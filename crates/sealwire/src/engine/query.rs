@@ -1,0 +1,143 @@
+//! Inputs that only read. Each is answered at the end of its turn, and forces no commit. By then all
+//! is durable, except receipts and endings that wait to share the next commit.
+
+use sealwire_log::Log;
+use sealwire_proto::admission::remaining;
+use sealwire_proto::burst::Burst;
+use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::history::{History, Stories};
+use sealwire_proto::revocation::Revoked;
+use sealwire_proto::{Identity, Position, wire_enum};
+
+use super::discovery::covered_patterns;
+use super::output::Output;
+use super::{Engine, Result};
+use crate::model::config::LoggedTrust;
+use crate::{Peer, Revocation, State, Status};
+
+pub enum Query {
+    State,
+    Status,
+    IsRolledBack,
+    /// Whether any handler is running.
+    HasHandlers,
+    /// Whether a peer that can be reached has yet to receipt something, or to take a head.
+    AwaitsPeers,
+    /// Whether a session to this peer is open.
+    Session(Identity),
+    Roots,
+    Trust,
+    Revocations,
+    Revocation(Revoked),
+    /// Those that this node knew when it was upgraded, and can dial.
+    PeersOfVersion1,
+    Register(String),
+    /// What is served here and covered by this chain.
+    Discover(LoneChain),
+    Remaining(LoneChain),
+    /// Whether any of a burst's requests has a valid chain.
+    HasAuthority(Burst),
+    /// Whether a received request has yet to be given its ending.
+    IsActive(Position),
+    Outcome(Position),
+    /// The first entry that cannot be archived.
+    FirstNeeded,
+}
+wire_enum!(Query {
+    0 => State,
+    1 => Status,
+    2 => IsRolledBack,
+    3 => HasHandlers,
+    4 => AwaitsPeers,
+    5 => Session(peer),
+    6 => Roots,
+    7 => Trust,
+    8 => Revocations,
+    9 => Revocation(revoked),
+    10 => PeersOfVersion1,
+    11 => Register(name),
+    12 => Discover(chain),
+    13 => Remaining(chain),
+    14 => HasAuthority(burst),
+    15 => IsActive(request),
+    16 => Outcome(request),
+    17 => FirstNeeded,
+});
+
+impl Engine {
+    pub(super) fn answer(&self, query: Query) -> Result<Output> {
+        let (core, ledger) = (&self.core, &self.core.ledger);
+        let policy = ledger.policy();
+        Ok(match query {
+            Query::State => self.state().into(),
+            Query::Status => Box::new(self.status()).into(),
+            Query::IsRolledBack => ledger.rolled_back().is_some().into(),
+            Query::HasHandlers => (self.scheduler.running() > 0).into(),
+            Query::AwaitsPeers => {
+                let session_of = |peer: &Identity| self.outbound.session_state(peer);
+                (self.witnesses.is_awaiting(core, session_of)
+                    || self.outbound.awaits_receipts(core))
+                .into()
+            }
+            Query::Session(peer) => self.outbound.session_state(&peer).into(),
+            Query::Roots => policy.roots().into(),
+            Query::Trust => self.logged_trust().into(),
+            Query::Revocations => Revocation::all(ledger, core.now).into(),
+            Query::Revocation(revoked) => {
+                let telling = ledger.telling(&revoked);
+                telling.map(|(place, telling)| Revocation::of(place, telling, core.now)).into()
+            }
+            Query::PeersOfVersion1 => {
+                let has_address =
+                    |peer: &&Identity| ledger.peer(peer).is_some_and(|it| !it.addresses.is_empty());
+                let peers = policy.peers_of_version_1().iter().filter(has_address);
+                Vec::from_iter(peers.map(|identity| Peer::from(*identity))).into()
+            }
+            Query::Register(name) => core.register(&name)?.into(),
+            Query::Discover(chain) => covered_patterns(policy, &chain.0).into(),
+            Query::Remaining(chain) => remaining(policy, &core.log, &chain.0)?.into(),
+            Query::HasAuthority(burst) => {
+                burst.messages().any(|message| policy.check_claim(message, core.now).is_ok()).into()
+            }
+            Query::IsActive(request) => self.scheduler.is_active(request).into(),
+            Query::Outcome(request) => {
+                let ending = Stories::default().get(&core.log, &core.log.logged(request)?)?.ending;
+                ending.map(|ending| ending.outcome).into()
+            }
+            Query::FirstNeeded => Log::first_needed(ledger).into(),
+        })
+    }
+
+    pub fn logged_trust(&self) -> LoggedTrust {
+        LoggedTrust::of(&self.core.ledger)
+    }
+
+    fn state(&self) -> State {
+        match self.core.setup.service {
+            _ if self.core.is_spent => State::Starting,
+            _ if self.core.is_halted() => State::RolledBack,
+            _ if self.core.setup.is_draining => State::Draining,
+            Some(_) if !self.is_serving() => State::AwaitingWitnesses,
+            Some(_) => State::Serving,
+            None => State::Calling,
+        }
+    }
+
+    fn status(&self) -> Status {
+        let core = &self.core;
+        let mut status =
+            Status { state: self.state(), ..Status::of(&core.log, &core.ledger, core.now) };
+        // A peer that has merely gone away is no trouble.
+        for peer in self.wanted_peers() {
+            status.peer(peer).trouble = self.outbound.last_error(&peer);
+        }
+        self.witnesses.describe(&mut status);
+        if status.state == State::AwaitingWitnesses {
+            status.awaited_witnesses = self.witnesses.awaited().collect();
+        }
+        for peer in &mut status.peers {
+            peer.clock_ahead_seconds = core.setup.meters.clock_ahead(&peer.identity);
+        }
+        status
+    }
+}
