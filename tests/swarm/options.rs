@@ -59,6 +59,21 @@ async fn a_url_in_the_wrong_option_does_not_show_its_password() {
 }
 
 #[test]
+fn a_time_in_the_file_needs_no_quotes() -> Outcome {
+    let time = "2027-01-02T10:20:30Z";
+    for text in [format!("trust_as_of = {time}"), format!("trust_as_of = '{time}'")] {
+        assert_eq!(text.parse::<Config>()?.trust_as_of, Some(time.parse()?));
+    }
+    for unclear in ["2027-01-02T10:20:30", "2027-01-02", "2027"] {
+        assert_says(
+            format!("trust_as_of = {unclear}").parse::<Config>().unwrap_err(),
+            "trust_as_of:",
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn the_file_refuses_options_that_belong_to_one_run() {
     for line in ["new_log_if_missing = true", "without_serving = true", "handlers_at_once = 1"] {
         assert_says(line.parse::<Config>().unwrap_err(), "there is no setting");

@@ -69,7 +69,8 @@ struct Versioned {
 #[serde(default)]
 struct FileOnly {
     retention: Option<String>,
-    trust_as_of: Option<String>,
+    /// Text, or one of TOML's own times.
+    trust_as_of: Option<toml::Value>,
 }
 
 impl std::str::FromStr for Config {
@@ -105,7 +106,8 @@ impl Config {
                 Some(age.map_err(|error| ParseError(format!("retention: {error}")))?);
         }
         if let Some(time) = trust_as_of {
-            let time = time.trim().parse::<Time>();
+            let text = time.as_str().map_or_else(|| time.to_string(), str::to_owned);
+            let time = text.trim().parse::<Time>();
             config.trust_as_of =
                 Some(time.map_err(|error| ParseError(format!("trust_as_of: {error}")))?);
         }

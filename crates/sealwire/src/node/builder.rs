@@ -175,7 +175,8 @@ impl NodeBuilder {
         })
     }
 
-    /// How many handlers may run at once: 4,096 by default. Further requests wait, and none is refused.
+    /// How many handlers may run at once: 4,096 by default, and at least 1. Further requests wait, and
+    /// none is refused.
     pub fn handlers_at_once(mut self, limit: usize) -> Self {
         self.options.handlers_at_once = Some(limit);
         self
