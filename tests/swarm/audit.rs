@@ -44,8 +44,8 @@ impl Chain {
     }
 
     async fn export(&self, task: &str, text: &str) -> sealwire::Result<Value> {
-        let (task, args) =
-            (self.alice.task(task).principal("ada").open()?, json!({ "text": text }));
+        let task = self.alice.task(task).principal("ada").open()?;
+        let args = json!({ "text": text });
         let grant = task.grant(&self.worker).once(&self.tools, "notes.export", &args)?;
         task.call(&self.worker, "work.export", &args).delegate(grant).await
     }

@@ -123,8 +123,8 @@ async fn a_cancel_and_the_deadline_reach_the_handler() -> Outcome {
     })
     .await?;
     for (round, by_deadline) in [(1, false), (2, true)] {
-        let (dropped, tidy) =
-            (w.deliver(&w.task, "hold").await?, w.deliver(&w.task, "tidy").await?);
+        let dropped = w.deliver(&w.task, "hold").await?;
+        let tidy = w.deliver(&w.task, "tidy").await?;
         let queued = w.deliver(&w.task, "count").await?;
         w.runs.reach(2 * round).await;
         if by_deadline {
@@ -225,7 +225,7 @@ async fn a_peers_words_stay_text_in_an_error() -> Outcome {
 async fn a_worker_with_no_address_dials_out_and_is_called_back() -> Outcome {
     let mut w = world().await?;
     let early = w.task.call::<u64>(w.tools.identity(), "count", &()).start().await?;
-    w.tools.connect(&w.alice, PATIENCE).await?;
+    w.tools.connect(&w.alice, TIMEOUT).await?;
     assert_eq!(early.reply::<u64>().await?, 1);
     assert_eq!(w.alice.connected_peers()[0].identity, w.tools.identity());
     w.restart_alice().await?;
@@ -243,7 +243,8 @@ async fn a_node_calls_itself() -> Outcome {
 #[tokio::test]
 async fn a_shutdown_lets_running_handlers_finish_and_keeps_the_queue() -> Outcome {
     let mut w = world_with(|tools, _| tools.handlers_at_once(1)).await?;
-    let (running, queued) = (w.deliver(&w.task, "hold").await?, w.deliver(&w.task, "count").await?);
+    let running = w.deliver(&w.task, "hold").await?;
+    let queued = w.deliver(&w.task, "count").await?;
     let (stopped, ()) = tokio::join!(biased; w.tools.shutdown(), async { w.runs.release() });
     stopped?;
     assert_eq!((running.reply::<u64>().await?, w.runs.count()), (1, 1));
@@ -272,7 +273,7 @@ async fn a_stopped_handlers_repeated_key_gets_its_first_outcome() -> Outcome {
         assert_eq!(step("first").await?, 1);
 
         match is_revoked {
-            true => drop(w.task.revoke().timeout(PATIENCE).await?),
+            true => drop(w.task.revoke().timeout(TIMEOUT).await?),
             false => call.cancel().await?,
         }
         cancelled.await;

@@ -190,7 +190,8 @@ async fn a_request_that_ends_safe_to_retry_gives_back_its_use_budget_and_approva
 #[tokio::test]
 async fn one_approval_request_is_one_call_however_many_approve_it() -> Outcome {
     let w = world().await?;
-    let (worker, carol) = (w.worker().start().await?, w.worker().start().await?);
+    let worker = w.worker().start().await?;
+    let carol = w.worker().start().await?;
     let watched = || w.task.grant(&worker).allow("count").approvers(1, [&w.alice, &carol]);
     // With an exact payload, every call has the same salt.
     for grant in [watched().issue()?, watched().payload(&()).issue()?] {
@@ -227,7 +228,8 @@ async fn a_budget_refuses_a_look_alike_of_its_field() -> Outcome {
 #[tokio::test]
 async fn a_receiver_refuses_a_chain_that_an_approver_handed_on() -> Outcome {
     let w = world().await?;
-    let (carol, puppet) = (w.worker().start().await?, w.worker().start().await?);
+    let carol = w.worker().start().await?;
+    let puppet = w.worker().start().await?;
     let honest = w.task.grant(&puppet).approvers(1, [&carol]).depth(1).issue()?;
     let above = Some(w.task.grants()[0].clone());
     let terms = Terms { holder: carol.identity(), ..honest.terms().clone() };

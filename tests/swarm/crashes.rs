@@ -27,7 +27,8 @@ async fn after_a_crash_only_unclaimed_and_idempotent_requests_run() -> Outcome {
         world_with(|tools, _| tools.handlers_at_once(2).handler("again", idempotent)).await?;
     let step = |w: &World| w.task.call::<u64>(&w.tools, "hold", &()).key("pay");
     let claimed = step(&w).start().await?;
-    let (rerun, queued) = (w.deliver(&w.task, "again").await?, w.deliver(&w.task, "count").await?);
+    let rerun = w.deliver(&w.task, "again").await?;
+    let queued = w.deliver(&w.task, "count").await?;
     tokio::join!(w.runs.reach(1), again.reach(1));
 
     w.restart_tools().await?;
@@ -50,7 +51,8 @@ async fn after_a_crash_only_unclaimed_and_idempotent_requests_run() -> Outcome {
 async fn a_claim_checks_expiry_again() -> Outcome {
     let w = world_with(|tools, _| tools.handlers_at_once(1)).await?;
     let brief = w.alice.task("brief").ttl(minutes(1)).open()?;
-    let (running, queued) = (w.deliver(&brief, "hold").await?, w.deliver(&brief, "count").await?);
+    let running = w.deliver(&brief, "hold").await?;
+    let queued = w.deliver(&brief, "count").await?;
     w.swarm.advance(minutes(2));
     w.runs.release();
     assert_eq!(running.reply::<u64>().await?, 1, "a reply may outlive its request's grant");

@@ -27,14 +27,15 @@ async fn deputy(w: &World) -> Outcome<Node> {
 #[tokio::test]
 async fn a_handler_acts_onward_with_what_was_delegated_in_the_originators_name() -> Outcome {
     let w = world().await?;
-    let (deputy, task) =
-        (deputy(&w).await?, w.alice.task("report").principal("ada").allow("*").open()?);
+    let deputy = deputy(&w).await?;
+    let task = w.alice.task("report").principal("ada").allow("*").open()?;
     let grant = task.grant(&deputy).once(&w.tools, "count", &())?;
     for expected in ["admitted", "exhausted"] {
         let call = task.call::<String>(&deputy, "work.onward", &()).delegate(&grant);
         assert_eq!(call.await?, expected);
     }
-    let (onward, cause) = (received(&w.tools).await.remove(0), received(&deputy).await.remove(0));
+    let onward = received(&w.tools).await.remove(0);
+    let cause = received(&deputy).await.remove(0);
     assert_eq!(
         (onward.originator, onward.sender),
         (Some(w.alice.identity()), Some(deputy.identity()))
@@ -47,7 +48,8 @@ async fn a_handler_acts_onward_with_what_was_delegated_in_the_originators_name()
 #[tokio::test]
 async fn a_deputy_cannot_be_made_to_use_authority_that_its_caller_lacks() -> Outcome {
     let w = world().await?;
-    let (deputy, mallory) = (deputy(&w).await?, w.worker().start().await?);
+    let deputy = deputy(&w).await?;
+    let mallory = w.worker().start().await?;
     let standing = w.alice.grant(&deputy).allow("*").ttl(hours(1)).depth(2).issue()?;
     let of_other_task = w.alice.task("other").allow("*").open()?.grant(&deputy).issue()?;
     let of_this_task = w.task.grant(&deputy).issue()?;
@@ -76,10 +78,12 @@ async fn a_deputy_cannot_be_made_to_use_authority_that_its_caller_lacks() -> Out
 
 #[tokio::test]
 async fn a_renewal_carries_a_call_past_its_delegated_grant() -> Outcome {
-    let (w, waits) = (world().await?, Runs::default());
+    let w = world().await?;
+    let waits = Runs::default();
     let held = waits.clone();
     let slow = move |request: Request<()>| {
-        let (first, held) = (request.task(), held.hold());
+        let first = request.task();
+        let held = held.hold();
         async move {
             held.await;
             let stale = said(first.call("tools", "count", &()).await);

@@ -12,11 +12,13 @@ use crate::support::*;
 #[tokio::test]
 async fn counts_are_charged_to_every_link_and_outlive_a_crash() -> Outcome {
     let mut w = world().await?;
-    let (planner, worker) = (w.worker().start().await?, w.worker().start().await?);
+    let planner = w.worker().start().await?;
+    let worker = w.worker().start().await?;
     let parent = w.task.grant(&planner).allow("count").at(&w.tools).uses(4).budget("cost", 100);
     let planning = planner.join(&parent.allow("echo").and().allow("*").depth(1).issue()?)?;
     let child = planning.grant(&worker).allow("count").uses(3).budget("cost", 80).issue()?;
-    let (working, tools) = (worker.join(&child)?, w.tools.peer());
+    let working = worker.join(&child)?;
+    let tools = w.tools.peer();
     let spend =
         async |task: &Task, cost| task.call::<u64>(&tools, "count", &json!({"cost": cost})).await;
 
@@ -86,7 +88,8 @@ async fn two_of_three_approvers_let_one_exact_call_through_once() -> Outcome {
     let people = try_join_all((0..4).map(|_| w.worker().start())).await?;
     let [worker, first, second, outsider] = &people[..] else { unreachable!() };
     let grant = w.task.grant(worker).allow("count").approvers(2, &people[..3]).issue()?;
-    let (task, tools) = (worker.join(&grant)?, w.tools.peer());
+    let task = worker.join(&grant)?;
+    let tools = w.tools.peer();
     let pay = async |amount: u64, approvals: &[&Grant]| {
         let call = task.call::<u64>(&tools, "count", &json!({"amount": amount}));
         approvals.iter().fold(call, |call, approval| call.approval(*approval)).await
@@ -98,7 +101,9 @@ async fn two_of_three_approvers_let_one_exact_call_through_once() -> Outcome {
     let approve = |node: &Node| node.issuer().approve(&request);
     assert_says(approve(worker).unwrap_err(), "cannot approve its own call");
     assert_says(approve(outsider).unwrap_err(), "not among");
-    let (one, one_again, two) = (approve(first)?, approve(first)?, approve(second)?);
+    let one = approve(first)?;
+    let one_again = approve(first)?;
+    let two = approve(second)?;
     for (amount, approvals) in
         [(900, &[&one][..]), (900, &[&one, &one_again]), (901, &[&one, &two])]
     {
@@ -137,14 +142,20 @@ async fn discovery_shows_only_what_the_grant_covers() -> Outcome {
 async fn a_root_is_rotated_without_a_restart_and_each_change_is_logged() -> Outcome {
     let mut w = world().await?;
     let (old, new) = (w.worker().start().await?, w.worker().start().await?);
-    let (before, after) = (old.new_task().open()?, new.new_task().open()?);
+    let before = old.new_task().open()?;
+    let after = new.new_task().open()?;
     assert_eq!(refusal(w.call(&before, "count").await), Code::UntrustedRoot);
     w.tools.trust(&old, "hold").await?;
     assert_eq!(refusal(w.call(&before, "count").await), Code::UntrustedRoot);
     let running = w.deliver(&before, "hold").await?;
 
     let rotated = vec![(new.identity(), "count".parse()?)];
-    w.tools.configure(move |config| Ok(config.trust = rotated)).await?;
+    w.tools
+        .configure(move |config| {
+            config.trust = rotated;
+            Ok(())
+        })
+        .await?;
     assert_is!(running.reply::<u64>().await, Err(Error::Cancelled));
     w.restart_tools().await?;
     assert_eq!(refusal(w.call(&before, "hold").await), Code::UntrustedRoot);
@@ -170,7 +181,8 @@ async fn a_mistake_is_an_error_at_issue_with_its_remedy() -> Outcome {
     let worker = w.worker().start().await?;
     let parent = w.task.grant(&worker).allow("notes.*").at(&w.tools).uses(5).ttl(minutes(5));
     let task = worker.join(&parent.when("path under /srv/a").depth(1).issue()?)?;
-    let (child, root) = (|| task.grant("alice"), || w.task.grant(&worker).allow("pay"));
+    let child = || task.grant("alice");
+    let root = || w.task.grant(&worker).allow("pay");
     let shallow = worker.join(&root().issue()?)?;
     for (grant, problem, remedy) in [
         (child().allow("*"), "wider than notes.*", "can only narrow"),

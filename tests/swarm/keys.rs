@@ -67,7 +67,8 @@ async fn a_call_does_not_pass_for_a_repeat_of_a_send() -> Outcome {
 #[tokio::test]
 async fn equal_numbers_are_one_payload_to_a_key_an_exact_grant_and_an_approval() -> Outcome {
     let w = world().await?;
-    let (whole, float) = (json!({"cents": [100]}), json!({"cents": [100.0]}));
+    let whole = json!({"cents": [100]});
+    let float = json!({"cents": [100.0]});
     let worker = worker_in(&w, &w.task).await?;
     assert_eq!(w.task.call::<Value>(&w.tools, "echo", &float).key("k").await?, float);
     for task in [&w.task, &worker] {

@@ -28,7 +28,8 @@ async fn many_calls_and_sends_each_run_once_and_start_in_order() -> Outcome {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_payload_of_64_mib_goes_both_ways_and_one_byte_more_does_not() -> Outcome {
-    let (scratch, runs) = (tempfile::tempdir()?, Runs::default());
+    let scratch = tempfile::tempdir()?;
+    let runs = Runs::default();
     let alice = Node::builder(scratch.path().join("alice")).start().await?;
     let zeros = |size| Payload::bytes(vec![0; size]);
     let make = move |request: Request<usize>| async move { Ok(zeros(request.args)) };
@@ -198,7 +199,8 @@ async fn copies_of_a_reply_for_a_repeated_key_wait_for_credit() -> Outcome {
     let key = new_key();
     let grant = w.task.grant(key.identity()).issue()?;
     let mut forgery = Forgery::new(&grant, w.tools.identity(), w.swarm.now());
-    (forgery.scope.capability, forgery.envelopes) = ("make".parse()?, 20);
+    forgery.scope.capability = "make".parse()?;
+    forgery.envelopes = 20;
     forgery.key = Some("step".into());
     // A carrier receipts nothing, so its 256 MiB of credit never come back.
     let mut carrier = w.swarm.carrier(&key, &w.tools).await?;

@@ -1,8 +1,5 @@
 //! Whole nodes, driven as their users drive them.
 
-// As in the crate itself: `Ok(do_something())` ends a short closure.
-#![allow(clippy::unit_arg)]
-
 mod audit;
 mod calls;
 mod counts;

@@ -21,7 +21,8 @@ use crate::support::*;
 const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 
 async fn get(address: SocketAddr, path: &str) -> Outcome<(u16, String)> {
-    let (mut socket, mut answer) = (TcpStream::connect(address).await?, String::new());
+    let mut socket = TcpStream::connect(address).await?;
+    let mut answer = String::new();
     socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes()).await?;
     socket.read_to_string(&mut answer).await?;
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
@@ -33,7 +34,8 @@ async fn probe(node: &Node, path: &str) -> (u16, String) {
 }
 
 async fn metric(node: &Node, series: &str) -> f64 {
-    let (text, prefix) = (probe(node, "/metrics").await.1, format!("sealwire_{series} "));
+    let text = probe(node, "/metrics").await.1;
+    let prefix = format!("sealwire_{series} ");
     let value = text.lines().find_map(|line| line.strip_prefix(&prefix));
     value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
 }
@@ -115,8 +117,9 @@ async fn a_node_that_cannot_work_is_alive_and_not_ready() -> Outcome {
 
     w.deliver(&w.task, "hold").await?;
     eventually(async || metric(&w.tools, "requests_running").await == 1.0).await;
-    let (address, tools) = (w.tools.monitor_address().unwrap(), w.tools.clone());
-    let stopping = tokio::spawn(async move { tools.shutdown_within(PATIENCE).await });
+    let address = w.tools.monitor_address().unwrap();
+    let tools = w.tools.clone();
+    let stopping = tokio::spawn(async move { tools.shutdown_within(TIMEOUT).await });
     becomes(&w.tools, 503, "draining").await;
     w.runs.release();
     stopping.await??;
@@ -126,14 +129,16 @@ async fn a_node_that_cannot_work_is_alive_and_not_ready() -> Outcome {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn without_its_database_a_busy_node_stalls_and_an_idle_one_is_not_ready_either() -> Outcome {
-    let (scratch, mut server) = (tempfile::tempdir()?, sealwire_test_postgres::Server::start()?);
+    let scratch = tempfile::tempdir()?;
+    let mut server = sealwire_test_postgres::Server::start()?;
     let start = async |name| {
         let node = Node::builder(scratch.path().join(name)).postgres(server.url());
         let node = node.listen("127.0.0.1:0").monitor("127.0.0.1:0").start().await?;
         node.head().await.map(|_| node)
     };
-    let (busy, idle, unasked) =
-        (start("busy").await?, start("idle").await?, start("unasked").await?);
+    let busy = start("busy").await?;
+    let idle = start("idle").await?;
+    let unasked = start("unasked").await?;
     let becomes = async |node: &Node, state: &str| {
         eventually(async || probe(node, "/readyz").await.1 == state).await;
         assert_eq!(probe(node, "/healthz").await.0, 200, "{state}");
@@ -209,12 +214,14 @@ async fn status_shows_the_backlog_of_each_peer() -> Outcome {
 
     let tools = w.tools.status().await?;
     assert_eq!((tools.state, tools.backlog.running, tools.backlog.queued), (State::Serving, 1, 2));
-    let (head, alice) = (w.tools.head().await?, w.alice.status().await?);
+    let head = w.tools.head().await?;
+    let alice = w.alice.status().await?;
     let tools = w.tools.status().await?;
     assert!(tools.log == head.log && tools.head_size >= head.size);
     assert_eq!((alice.backlog.calls, alice.backlog.unreceipted), (3, 1));
     let peer = |node: &Node| alice.peers.iter().find(|it| it.identity == node.identity()).unwrap();
-    let (tools, away) = (peer(&w.tools), peer(&away));
+    let tools = peer(&w.tools);
+    let away = peer(&away);
     assert_eq!((tools.backlog.calls, tools.connected), (3, w.tools.address()));
     assert!(tools.head_size.is_some());
     assert_eq!((away.name.as_deref(), away.backlog.unreceipted), (Some("away"), 1));
@@ -245,7 +252,8 @@ async fn a_trace_context_reaches_onward_calls_unless_the_handler_has_its_own() -
         Ok(request.task().call::<Option<String>>("tools", "tell", &()).await?)
     };
     let worker = || w.worker().trust(&w.alice, "*").handle("onward", onward);
-    let (plain, traced) = (worker(), worker().traceparent_from(|| Some(OWN.into())));
+    let plain = worker();
+    let traced = worker().traceparent_from(|| Some(OWN.into()));
     for (worker, expected) in [(plain.start().await?, TRACE), (traced.start().await?, OWN)] {
         let grant = w.task.grant(&worker).issue()?;
         let call = w.task.call::<String>(&worker, "onward", &()).delegate(grant);
@@ -264,7 +272,8 @@ async fn a_malformed_trace_context_is_neither_sent_nor_shown_to_a_handler() -> O
     let w = world_with(|tools, _| tools.handle("tell", tell)).await?;
     let key = w.swarm.key(&w.alice);
     let mut carrier = w.swarm.carrier(&key, &w.tools).await?;
-    let (later, zeros) = (format!("01{}-ab", &TRACE[2..]), "0".repeat(16));
+    let later = format!("01{}-ab", &TRACE[2..]);
+    let zeros = "0".repeat(16);
     for (text, is_valid) in [
         (TRACE.into(), true),
         (later, true),
@@ -279,7 +288,8 @@ async fn a_malformed_trace_context_is_neither_sent_nor_shown_to_a_handler() -> O
             Forgery::new(&w.task.grants()[0], w.tools.identity(), w.swarm.now());
         scope.capability = "tell".parse()?;
         let slot = Slot::new(Payload::null().view(), &rand::random(), &[]);
-        let (kind, deadline) = (Kind::Request { wants_reply: false }, route.time + minutes(1));
+        let kind = Kind::Request { wants_reply: false };
+        let deadline = route.time + minutes(1);
         let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
         unsealed.extras_mut().traceparent = Some(text.clone());
         let mut burst = BurstBuilder::default();

@@ -117,9 +117,11 @@ impl Firm {
         };
         let worker = staff("work").handle("work", work).start().await?;
 
-        let (hired, counter) = (worker.clone(), progress.clone());
+        let hired = worker.clone();
+        let counter = progress.clone();
         let manage = Handler::new(move |request: Request<Loop>| {
-            let (worker, progress) = (hired.clone(), counter.clone());
+            let worker = hired.clone();
+            let progress = counter.clone();
             async move {
                 for _ in 0..request.args.times {
                     let grant = request.task().grant(&worker).budget("cents", request.args.budget);

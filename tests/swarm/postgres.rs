@@ -15,7 +15,9 @@ fn tools(scratch: &tempfile::TempDir, server: &Server, root: &Node, runs: &Runs)
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_empty_disk_starts_from_a_snapshot_and_takes_no_missing_row_for_unseen() -> Outcome {
-    let (scratch, server, runs) = (tempfile::tempdir()?, Server::start()?, Runs::default());
+    let scratch = tempfile::tempdir()?;
+    let server = Server::start()?;
+    let runs = Runs::default();
     let alice = Node::builder(scratch.path().join("alice")).start().await?;
     let tools = || tools(&scratch, &server, &alice, &runs);
     let unknown = tools().start().await.unwrap_err().to_string();
@@ -59,7 +61,9 @@ async fn an_empty_disk_starts_from_a_snapshot_and_takes_no_missing_row_for_unsee
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_database_down_its_node_says_so_and_peers_wait() -> Outcome {
-    let (scratch, mut server, runs) = (tempfile::tempdir()?, Server::start()?, Runs::default());
+    let scratch = tempfile::tempdir()?;
+    let mut server = Server::start()?;
+    let runs = Runs::default();
     let alice = Node::builder(scratch.path().join("alice")).start().await?;
     let node = tools(&scratch, &server, &alice, &runs).new_log_if_missing().start().await?;
     let task = alice.new_task().open()?;
@@ -83,8 +87,10 @@ async fn with_the_database_down_its_node_says_so_and_peers_wait() -> Outcome {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_unix_socket_is_named_as_a_host_or_in_a_parameter() -> Outcome {
-    let (scratch, mut server) = (tempfile::tempdir()?, Server::start()?);
-    let (folder, port) = (server.path("data").display().to_string(), server.port());
+    let scratch = tempfile::tempdir()?;
+    let mut server = Server::start()?;
+    let folder = server.path("data").display().to_string();
+    let port = server.port();
     server.configure(&[&format!("unix_socket_directories = '{folder}'")])?;
     server.stop().and_then(|()| server.resume())?;
     let places = [

@@ -22,7 +22,8 @@ async fn audit(mut caller: Agent, mut tools: Agent) -> Outcome {
     let mut admitted = tools.finish(Direction::In).await?;
     assert!(admitted.iter().all(|row| matches!(row.verdict, Some(Code::Admitted | Code::Retry))));
     admitted.retain(|row| row.verdict == Some(Code::Admitted));
-    let (runs, ends) = (tools.notes(), caller.notes());
+    let runs = tools.notes();
+    let ends = caller.notes();
     let ran: HashSet<_> = runs.iter().map(String::as_str).collect();
     assert_eq!(ran.len(), runs.len(), "a step ran twice");
     assert_eq!((sent.len(), admitted.len()), (ends.len(), ends.len()), "each step is there once");
@@ -89,7 +90,8 @@ async fn five_workers_under_one_parent_get_exactly_its_limit_despite_a_kill() ->
         let scratch = tempfile::tempdir()?;
         let start = |number: usize| Node::builder(scratch.path().join(number.to_string())).start();
         let mut workers = try_join_all((0..6).map(start)).await?;
-        let (planner, mut tools) = (workers.remove(0), Agent::new(scratch.path().join("tools"))?);
+        let planner = workers.remove(0);
+        let mut tools = Agent::new(scratch.path().join("tools"))?;
         let peer = tools.serve(&[], "127.0.0.1", planner.identity())?;
         let parent = planner.new_task().open()?.grant(&planner).allow("work").at(&peer).depth(1);
         let parent = planner.join(&limit(parent).issue()?)?;
@@ -129,7 +131,8 @@ async fn a_peer_that_restarts_elsewhere_is_dialled_before_its_connection_times_o
     let mut tools = Agent::new(scratch.path().join("tools"))?;
     let first = tools.serve(&[], "127.0.0.1", alice.identity())?;
     let standby = first.addresses()[0].replace("127.0.0.1", "[::1]");
-    let (peer, task) = (format!("{first},{standby}"), alice.new_task().open()?);
+    let peer = format!("{first},{standby}");
+    let task = alice.new_task().open()?;
     task.call::<()>(&peer, "work", &()).await?;
     tools.start(&[], "serve", standby)?;
 
@@ -144,12 +147,14 @@ async fn a_peer_that_restarts_elsewhere_is_dialled_before_its_connection_times_o
 
 #[tokio::test]
 async fn work_finishes_at_ten_percent_loss_and_across_a_partition() -> Outcome {
-    let (scratch, hosts) = (tempfile::tempdir()?, Host::pair()?);
+    let scratch = tempfile::tempdir()?;
+    let hosts = Host::pair()?;
     let lose = |percent| hosts.iter().try_for_each(|host| host.lose(percent));
     let (mut caller, mut tools) = pair(&scratch)?;
     lose(10)?;
     let peer = tools.serve(&hosts[1].within(), "10.9.0.2", caller.identity)?;
-    let (names, address) = (scratch.path().join("hosts"), &peer.addresses()[0]);
+    let names = scratch.path().join("hosts");
+    let address = &peer.addresses()[0];
     std::fs::write(&names, "10.9.0.2 tools.test\n")?;
     hosts[0].run(&format!("mount --bind '{}' /etc/hosts", names.display()))?;
     caller.work(

@@ -10,7 +10,8 @@ use crate::support::*;
 async fn a_restored_log_is_noticed_and_admits_nothing_until_it_is_recovered() -> Outcome {
     let mut w = world().await?;
     let counted = |w: &World| w.task.grant(&w.alice).once(&w.tools, "count", &());
-    let (once, old) = (w.alice.join(&counted(&w)?)?, w.swarm.disk(&w.tools).duplicate());
+    let once = w.alice.join(&counted(&w)?)?;
+    let old = w.swarm.disk(&w.tools).duplicate();
     w.task.send(&w.tools, "count", &()).grant(&once.grants()[0]).await?;
     w.runs.reach(1).await;
     let first_log = w.tools.head().await?.log;
@@ -36,7 +37,8 @@ async fn a_restored_log_is_noticed_and_admits_nothing_until_it_is_recovered() ->
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_clone_that_runs_beside_its_original_is_noticed() -> Outcome {
-    let (scratch, runs) = (tempfile::tempdir()?, Runs::default());
+    let scratch = tempfile::tempdir()?;
+    let runs = Runs::default();
     let at = |name| scratch.path().join(name);
     let alice = Node::builder(at("alice")).listen("127.0.0.1:0").start().await?;
     let start =
@@ -49,7 +51,8 @@ async fn a_clone_that_runs_beside_its_original_is_noticed() -> Outcome {
     let caller = Node::builder(at("clone")).without_serving();
     assert_says(caller.start().await.unwrap_err(), "is a copy");
     Directory::new(at("clone")).confirm_moved().await?;
-    let (tools, clone) = (start("tools").await?, start("clone").await?);
+    let tools = start("tools").await?;
+    let clone = start("clone").await?;
     let task = alice.new_task().open()?;
     task.send(&tools, "count", &()).await?;
     clone.connect(&alice, seconds(0)).await.ok();
@@ -62,10 +65,11 @@ async fn a_clone_that_runs_beside_its_original_is_noticed() -> Outcome {
 async fn a_backup_recovers_by_itself_runs_nothing_inherited_and_keeps_revocations() -> Outcome {
     let mut w = world_with(|tools, _| tools.handlers_at_once(1)).await?;
     let revoked = w.alice.task("revoked").allow("*").open()?;
-    revoked.revoke().notify(&w.tools).timeout(PATIENCE).await?;
+    revoked.revoke().notify(&w.tools).timeout(TIMEOUT).await?;
     let open = [w.deliver(&w.task, "hold").await?, w.deliver(&w.task, "count").await?];
     w.runs.reach(1).await;
-    let (backup, first_log) = (MemoryDisk::default(), w.tools.head().await?.log);
+    let backup = MemoryDisk::default();
+    let first_log = w.tools.head().await?.log;
     Storage::memory(w.swarm.disk(&w.tools)).backup_to(&Storage::memory(backup.clone()))?;
 
     w.swarm.isolate(&w.alice, true);
@@ -159,8 +163,10 @@ async fn a_recovered_log_refuses_older_grants_unless_they_are_kept() -> Outcome 
 
 #[tokio::test]
 async fn a_reload_of_older_settings_gives_no_more_than_the_log_and_code_is_obeyed() -> Outcome {
-    let (scratch, root) = (tempfile::tempdir()?, new_key().identity());
-    let (builder, file) = (Node::builder(scratch.path()), scratch.path().join("sealwire.toml"));
+    let scratch = tempfile::tempdir()?;
+    let root = new_key().identity();
+    let builder = Node::builder(scratch.path());
+    let file = scratch.path().join("sealwire.toml");
     let node = builder.clone().start().await?;
     node.trust(root, "*").await?;
     let old = std::fs::read(&file)?;

@@ -30,7 +30,8 @@ async fn revoking_a_grant_task_or_identity_stops_queued_running_and_onward_calls
         let task = worker.join(&grant.issue()?)?;
         let onward = task.grant(&deputy).allow("hold").issue()?;
         let call = || task.call::<u64>(&deputy, "relay", &()).delegate(&onward);
-        let (running, queued) = (call().start().await?, call().start().await?);
+        let running = call().start().await?;
+        let queued = call().start().await?;
         w.runs.reach(1).await;
         judged(&worker, &queued).await;
 
@@ -39,7 +40,7 @@ async fn revoking_a_grant_task_or_identity_stops_queued_running_and_onward_calls
             "task" => w.task.revoke(),
             _ => w.alice.revoke_identity(&worker),
         };
-        let told = revoke.timeout(PATIENCE).await?;
+        let told = revoke.timeout(TIMEOUT).await?;
         assert!(told.receipted.contains(&deputy.identity()) && told.pending.is_empty());
         for call in [running, queued] {
             assert_is!(call.reply::<u64>().await, Err(Error::Cancelled));
@@ -59,7 +60,8 @@ async fn a_worker_cannot_revoke_upward_or_sideways() -> Outcome {
         let node = w.worker().start().await?;
         Ok(node.join(&under.grant(&node).depth(depth).issue()?)?)
     };
-    let (worker, sibling) = (member(&w.task, 1).await?, member(&w.task, 0).await?);
+    let worker = member(&w.task, 1).await?;
+    let sibling = member(&w.task, 0).await?;
     let helper = member(&worker, 0).await?;
     let node = worker.node();
 
@@ -70,7 +72,8 @@ async fn a_worker_cannot_revoke_upward_or_sideways() -> Outcome {
     }
     // From a node of its own, since a signer's revocations bind the signer.
     let rogue = member(&w.task, 0).await?;
-    let (node, own) = (rogue.node(), &rogue.grants()[0]);
+    let node = rogue.node();
+    let own = &rogue.grants()[0];
     let unfounded = incomplete(node.revoke_task(w.task.id()).notify("tools").await);
     assert_eq!(unfounded.refused, [(w.tools.identity(), Code::UntrustedRoot)]);
     for revoke in [
@@ -121,7 +124,7 @@ async fn revoking_a_task_tells_audiences_that_its_originator_never_called() -> O
     let w = world().await?;
     let worker = w.worker().start().await?;
     let task = worker.join(&w.task.grant(worker.identity()).at(&w.tools).issue()?)?;
-    assert_eq!(w.task.revoke().timeout(PATIENCE).await?.receipted, [w.tools.identity()]);
+    assert_eq!(w.task.revoke().timeout(TIMEOUT).await?.receipted, [w.tools.identity()]);
     assert_eq!(refusal(w.call(&task, "count").await), Code::Revoked);
     Ok(())
 }
@@ -171,7 +174,8 @@ async fn a_revocation_goes_only_where_it_is_needed_and_shows_no_terms() -> Outco
     let bystander = serving(w.swarm.node(), &w.alice, &w.runs).start().await?;
     w.alice.task("other").open()?.call::<u64>(&bystander, "count", &()).await?;
     let heard = bystander.query(Default::default()).await?.len();
-    let (planner, worker) = (w.worker().start().await?, new_key().identity());
+    let planner = w.worker().start().await?;
+    let worker = new_key().identity();
     let standing = w.alice.grant(&planner).allow("count").ttl(hours(1)).depth(1).issue()?;
     let task = planner.task("cuts").under(&standing).principal("made-up-ada").open()?;
     let grant = task.grant(worker).at(&w.tools).when("name = made-up-bob").issue()?;
@@ -230,7 +234,8 @@ async fn a_post_that_never_left_is_given_up_with_its_task() -> Outcome {
 
 #[tokio::test]
 async fn archiving_keeps_the_record_of_where_a_task_went() -> Outcome {
-    let (w, to) = (world().await?, tempfile::tempdir()?);
+    let w = world().await?;
+    let to = tempfile::tempdir()?;
     let worker = w.worker().start().await?;
     let long = w.alice.task("long").allow("*").ttl(hours(100)).open()?;
     let task = worker.join(&long.grant(worker.identity()).at(&w.tools).issue()?)?;

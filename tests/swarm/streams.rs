@@ -84,7 +84,8 @@ async fn a_stream_is_found_again_by_its_key_after_its_reader_restarts() -> Outco
 async fn after_its_handlers_crash_a_stream_goes_on_only_if_idempotent() -> Outcome {
     let mut w = streaming().await?;
     let open = |capability| w.task.stream(&w.tools, capability, &());
-    let (mut once, mut again) = (open("parts").await?, open("again").await?);
+    let mut once = open("parts").await?;
+    let mut again = open("again").await?;
     expect(&mut once, 0..PARTS / 2).await?;
     expect(&mut again, 0..10).await?;
     w.restart_tools().await?;

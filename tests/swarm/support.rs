@@ -24,7 +24,7 @@ use tokio::sync::watch;
 pub type Outcome<T = ()> = anyhow::Result<T>;
 
 /// Only turns a hang into a failure. No test comes near it.
-pub const PATIENCE: Duration = Duration::from_secs(240);
+pub const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Counts handlers' runs.
 #[derive(Clone, Default)]
@@ -69,7 +69,8 @@ impl Runs {
 
     /// Counts a run, and yields its number once the test calls `release`.
     pub fn hold(&self) -> impl Future<Output = u64> + use<> {
-        let (number, running) = (self.add(), Running(self.clone()));
+        let number = self.add();
+        let running = Running(self.clone());
         async move {
             running.0.released().await;
             number
@@ -104,7 +105,7 @@ impl Runs {
 
     async fn wait_for(&self, holds: impl FnMut(&Tally) -> bool) {
         let mut tally = self.0.subscribe();
-        let wait = tokio::time::timeout(PATIENCE, tally.wait_for(holds));
+        let wait = tokio::time::timeout(TIMEOUT, tally.wait_for(holds));
         assert!(wait.await.is_ok(), "the handlers never got there");
     }
 }
@@ -113,7 +114,7 @@ impl Runs {
 pub fn swarm() -> Swarm {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     tokio::spawn(async move {
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(TIMEOUT).await;
         // `eprintln` would be captured, and lost with the process.
         writeln!(std::io::stderr(), "{test} hangs").ok();
         std::process::exit(101);
@@ -135,7 +136,8 @@ pub async fn world() -> Outcome<World> {
 }
 
 pub async fn world_with(more: impl FnOnce(NodeBuilder, &Runs) -> NodeBuilder) -> Outcome<World> {
-    let (swarm, runs) = (swarm(), Runs::default());
+    let swarm = swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let tools = more(serving(swarm.node(), &alice, &runs), &runs).start().await?;
     let task = alice.task("job").allow("*").open()?;
@@ -196,7 +198,7 @@ pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.expect("it never happened");
+    tokio::time::timeout(TIMEOUT, wait).await.expect("it never happened");
 }
 
 /// Waits until the sender holds a call's receipt.
@@ -271,8 +273,10 @@ pub struct Forgery {
 impl Forgery {
     pub fn new(grant: &Grant, receiver: Identity, time: Time) -> Self {
         let lane = Lane { run: rand::random(), stream: Stream::Requests };
-        let (version, sender) = (sealwire::internal::proto::Version, grant.terms().holder);
-        let (task, chain) = (grant.terms().task.unwrap(), Some(grant.chain().clone()));
+        let version = sealwire::internal::proto::Version;
+        let sender = grant.terms().holder;
+        let task = grant.terms().task.unwrap();
+        let chain = Some(grant.chain().clone());
         let scope = Scope { task, capability: "count".parse().unwrap(), chain };
         Self {
             route: Route { version, sender, receiver, lane, time },
@@ -283,7 +287,8 @@ impl Forgery {
     }
 
     pub fn seal(&self, key: &Keypair) -> Captured {
-        let (mut burst, deadline) = (BurstBuilder::default(), self.route.time + minutes(10));
+        let mut burst = BurstBuilder::default();
+        let deadline = self.route.time + minutes(10);
         for _ in 0..self.envelopes {
             let slot = Slot::new(Payload::null().view(), &rand::random(), &[]);
             let kind = Kind::Request { wants_reply: self.key.is_some() };

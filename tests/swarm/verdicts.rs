@@ -90,9 +90,11 @@ async fn each_refusal_says_what_failed_and_what_to_do_and_runs_nothing() -> Outc
 #[tokio::test]
 async fn forged_altered_and_misdirected_bytes_run_nothing() -> Outcome {
     let w = world().await?;
-    let (key, thief) = (w.swarm.key(&w.alice), new_key());
+    let key = w.swarm.key(&w.alice);
+    let thief = new_key();
     let forgery = || Forgery::new(&w.task.grants()[0], w.tools.identity(), w.swarm.now());
-    let (honest, mut misdirected) = (forgery(), forgery());
+    let honest = forgery();
+    let mut misdirected = forgery();
     misdirected.route.receiver = thief.identity();
     let sealed = honest.seal(&key);
     let with_burst = |burst: Vec<u8>| Captured { burst: burst.into(), ..sealed.clone() };
@@ -108,7 +110,8 @@ async fn forged_altered_and_misdirected_bytes_run_nothing() -> Outcome {
     ] {
         let verdict = carrier.deliver(&bytes).await?.remove(0);
         assert_eq!((verdict.code, count_verdicts(&w.tools, code).await), (code, 1));
-        let (sender, receiver) = (w.alice.identity(), w.tools.identity());
+        let sender = w.alice.identity();
+        let receiver = w.tools.identity();
         let names = w.alice.aliases();
         assert_says(explain_refusal(verdict, sender, receiver, &honest.scope, &names), words);
     }
@@ -136,8 +139,10 @@ async fn forged_altered_and_misdirected_bytes_run_nothing() -> Outcome {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn captured_bytes_stay_a_replay_after_a_restart_and_without_sled() -> Outcome {
-    let (scratch, runs) = (tempfile::tempdir()?, Runs::default());
-    let (key, sled) = (new_key(), scratch.path().join("tools/log/sled"));
+    let scratch = tempfile::tempdir()?;
+    let runs = Runs::default();
+    let key = new_key();
+    let sled = scratch.path().join("tools/log/sled");
     let alice = Node::builder(scratch.path().join("alice")).key(key.clone());
     let alice = alice.new_log_if_missing().start().await?;
     let builder = serving(Node::builder(scratch.path().join("tools")), &alice, &runs);
@@ -147,7 +152,8 @@ async fn captured_bytes_stay_a_replay_after_a_restart_and_without_sled() -> Outc
     let task = alice.task("job").open()?;
     let once = task.grant(&alice).allow("count").at(&tools).uses(1).issue()?;
     task.call::<u64>(&tools, "count", &()).grant(&once).key("step").await?;
-    let (captured, first) = (capture(&alice).await?, received(&tools).await.remove(0));
+    let captured = capture(&alice).await?;
+    let first = received(&tools).await.remove(0);
     let mut forgery = Forgery::new(&once, tools.identity(), alice.issuer().now());
     alice.shutdown().await?;
     tools.shutdown().await?;
@@ -187,7 +193,8 @@ async fn a_sender_keeps_each_receipt_and_it_proves_the_verdict() -> Outcome {
     assert_eq!(refusal(w.call(&w.task, "absent").await), Code::NoHandler);
     w.restart_alice().await?;
 
-    let (reader, theirs) = (w.alice.reader().await?, w.tools.reader().await?);
+    let reader = w.alice.reader().await?;
+    let theirs = w.tools.reader().await?;
     let sent = w.alice.query(requests(Direction::Out)).await?;
     assert_eq!(sent.len(), 2);
     for (row, code) in sent.iter().zip([Code::Admitted, Code::NoHandler]) {

@@ -27,8 +27,10 @@ async fn holds(witness: &Node, node: &Node, size: u64) {
 
 /// A world whose tool server has a witness that does not know it.
 async fn witnessed() -> Outcome<(World, Node)> {
-    let (swarm, runs) = (swarm(), Runs::default());
-    let (alice, witness) = (swarm.node().start().await?, swarm.node().start().await?);
+    let swarm = swarm();
+    let runs = Runs::default();
+    let alice = swarm.node().start().await?;
+    let witness = swarm.node().start().await?;
     let tools = serving(swarm.node(), &alice, &runs).witness(&witness).start().await?;
     let task = alice.task("job").allow("*").open()?;
     holds(&witness, &tools, 1).await;
@@ -40,7 +42,7 @@ async fn a_snapshot_from_before_a_revocation_is_noticed_with_no_time_passing() -
     let (mut w, witness) = witnessed().await?;
     let snapshot = w.swarm.disk(&w.tools).duplicate();
     let before = w.tools.head().await?.size;
-    w.task.revoke().notify(&w.tools).timeout(PATIENCE).await?;
+    w.task.revoke().notify(&w.tools).timeout(TIMEOUT).await?;
     holds(&witness, &w.tools, before + 1).await;
 
     w.swarm.isolate(&w.alice, true);
@@ -73,11 +75,11 @@ async fn nothing_is_served_until_every_witness_has_answered() -> Outcome {
     let (mut w, witness) = witnessed().await?;
     w.swarm.isolate(&witness, true);
     w.restart_tools().await?;
-    w.alice.connect(&w.tools, PATIENCE).await?;
+    w.alice.connect(&w.tools, TIMEOUT).await?;
     let call = w.task.call::<u64>(&w.tools, "count", &()).start().await?;
     // A revocation is read meanwhile, and was sent after the request.
     let other = w.alice.task("other").allow("*").open()?;
-    other.revoke().notify(&w.tools).timeout(PATIENCE).await?;
+    other.revoke().notify(&w.tools).timeout(TIMEOUT).await?;
     let status = w.tools.status().await?;
     assert_eq!(status.state, State::AwaitingWitnesses);
     assert_eq!(status.awaited_witnesses, [witness.identity()]);
@@ -91,7 +93,8 @@ async fn nothing_is_served_until_every_witness_has_answered() -> Outcome {
 #[tokio::test]
 async fn a_witness_logs_nothing_for_a_stranger_and_remembers_a_peer_that_it_names() -> Outcome {
     let (mut w, witness) = witnessed().await?;
-    let (snapshot, entries) = (w.swarm.disk(&w.tools).duplicate(), witness.head().await?.size);
+    let snapshot = w.swarm.disk(&w.tools).duplicate();
+    let entries = witness.head().await?.size;
     w.call(&w.task, "count").await?;
     let size = w.tools.head().await?.size;
     w.swarm.advance(seconds(1));

@@ -108,7 +108,8 @@ impl InFlight {
         out: Outlet,
         work: impl Future<Output = Answer> + Send + 'static,
     ) -> Result<(), Fault> {
-        let (mut running, all) = (self.0.lock(), Arc::downgrade(&self.0));
+        let mut running = self.0.lock();
+        let all = Arc::downgrade(&self.0);
         if running.contains_key(&id) || running.len() >= REQUESTS_AT_ONCE {
             let problem =
                 format!("this id is in use, or {REQUESTS_AT_ONCE} requests are open already");
@@ -134,7 +135,7 @@ impl InFlight {
         self.0.lock().is_empty()
     }
 
-    pub fn hear(&self, method: &str, params: &Object) {
+    pub fn handle_notification(&self, method: &str, params: &Object) {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.0.lock().remove(&id.to_string());
         }

@@ -84,7 +84,8 @@ impl Gateway {
             callers: Mutex::default(),
             parked: Mutex::default(),
         }));
-        let (idle, mut current) = (gateway.clone(), gateway.0.current.lock());
+        let idle = gateway.clone();
+        let mut current = gateway.0.current.lock();
         current.file_watcher = Some(Owned::spawn(async move {
             loop {
                 tokio::time::sleep(FILE_POLL_INTERVAL).await;
@@ -104,7 +105,8 @@ impl Gateway {
     /// Ends what it does in the background. Until then it keeps its node running.
     pub fn stop(&self) {
         let mut current = self.0.current.lock();
-        (current.file_watcher, current.watchers) = (None, BTreeMap::new());
+        current.file_watcher = None;
+        current.watchers = BTreeMap::new();
         self.0.parked.lock().clear();
     }
 

@@ -26,7 +26,8 @@ impl Mirror {
 
 /// The marked arguments of an input schema, or why the marks are invalid.
 pub fn mirrors(schema: &Value) -> Result<Vec<Mirror>, String> {
-    let (mut found, mut unvisited) = (Vec::<Mirror>::new(), vec![(Vec::new(), schema)]);
+    let mut found = Vec::<Mirror>::new();
+    let mut unvisited = vec![(Vec::new(), schema)];
     while let Some((path, schema)) = unvisited.pop() {
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             unvisited.push(([&path[..], std::slice::from_ref(key)].concat(), property));

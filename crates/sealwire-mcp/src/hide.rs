@@ -30,7 +30,8 @@ impl<'a> Hide<'a> {
 
     /// Whether reading `uri` by way of `template` could reach something hidden.
     pub fn read(self, template: &str, uri: &str) -> bool {
-        let (template, uri) = (Place::of_template(template), Place::of(uri));
+        let template = Place::of_template(template);
+        let uri = Place::of(uri);
         self.places().any(|(hidden, is_template)| {
             hidden.covers(&uri) && !(is_template && hidden.is_wider_than(&template))
         })

@@ -25,13 +25,20 @@ use crate::files::{Stamp, stamp};
 use crate::limits::{CHANGE_INTERVAL, NONCE_TTL};
 use server::{Event, Server};
 
+#[derive(Default)]
+struct Servers {
+    /// That of the `mcp.toml` which they were read from.
+    stamp: Stamp,
+    by_name: BTreeMap<String, Arc<Server>>,
+}
+
 /// Serves the servers of one `mcp.toml`. Each starts when it is first asked for.
 #[derive(Clone)]
 pub struct Host(Arc<Inner>);
 
 struct Inner {
     files: Files,
-    servers: Mutex<(Stamp, BTreeMap<String, Arc<Server>>)>,
+    servers: Mutex<Servers>,
     is_stopped: watch::Sender<bool>,
 }
 
@@ -53,7 +60,7 @@ impl Host {
     /// Ends the servers' processes, and with them all calls. Do this before the node shuts down.
     pub async fn stop(&self) {
         self.0.is_stopped.send_replace(true);
-        let servers = std::mem::take(&mut self.0.servers.lock().1);
+        let servers = std::mem::take(&mut self.0.servers.lock().by_name);
         join_all(servers.values().map(|server| server.stop())).await;
     }
 
@@ -83,7 +90,7 @@ impl Host {
     /// Follows `mcp.toml`: a server whose entry has changed or gone is stopped.
     fn server(&self, name: &str) -> Result<Arc<Server>, HandlerError> {
         let now = stamp(self.0.files.config_path());
-        let (seen, servers) = &mut *self.0.servers.lock();
+        let Servers { stamp: seen, by_name: servers } = &mut *self.0.servers.lock();
         if *self.0.is_stopped.borrow() {
             return Err("the host is stopping".into());
         }
@@ -118,7 +125,8 @@ async fn watch_changes(server: &Server, context: &Context) -> Result<Payload, Ha
     let mut events = server.events();
     context.emit("").await?;
     loop {
-        let (mut changed, mut next) = (BTreeSet::new(), events.recv().await.ok());
+        let mut changed = BTreeSet::new();
+        let mut next = events.recv().await.ok();
         while let Some(event) = next {
             match event {
                 Event::Changed(feature) => drop(changed.insert(feature)),

@@ -29,15 +29,15 @@ pub const ANSWER_WITHIN_MAX: Duration = Duration::from_hours(24);
 /// How long a claimed nonce is remembered: far longer than it can be presented or be on its way.
 pub const NONCE_TTL: Duration = Duration::from_hours(24 * 30);
 /// How long a server has to start, or to answer a list. `npx` may have to download it first.
-pub const SERVER_PATIENCE: Duration = Duration::from_secs(60);
+pub const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a client's list waits for a slow server. It is told when that server is ready.
-pub const LIST_PATIENCE: Duration = Duration::from_secs(10);
+pub const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Silence after which a server is taken to be of the old era.
-pub const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a host on another machine has to accept a connection.
-pub const DIAL_PATIENCE: Duration = Duration::from_secs(3);
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a server has to exit by itself, and again after SIGTERM.
-pub const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+pub const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// The first and the longest wait before a server that is down is tried again.
 pub const RETRY_FIRST: Duration = Duration::from_millis(500);
 pub const RETRY_LONGEST: Duration = Duration::from_secs(60);

@@ -134,12 +134,14 @@ pub fn response(id: &str, answer: &Answer) -> String {
 }
 
 pub fn request(id: u64, method: &str, params: &impl Serialize) -> String {
-    let (method, params) = (text(&method), text(params));
+    let method = text(&method);
+    let params = text(params);
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":{method},"params":{params}}}"#)
 }
 
 pub fn notification(method: &str, params: &impl Serialize) -> String {
-    let (method, params) = (text(&method), text(params));
+    let method = text(&method);
+    let params = text(params);
     format!(r#"{{"jsonrpc":"2.0","method":{method},"params":{params}}}"#)
 }
 
@@ -180,7 +182,8 @@ pub async fn read_line(
     from: &mut (impl AsyncBufRead + Unpin),
     limit: usize,
 ) -> io::Result<Option<String>> {
-    let (mut line, mut parts) = (Vec::new(), 0);
+    let mut line = Vec::new();
+    let mut parts = 0;
     while parts == 0 || (line.len() > limit && !line.ends_with(b"\n")) {
         line.clear();
         (&mut *from).take(limit as u64 + 1).read_until(b'\n', &mut line).await?;

@@ -211,11 +211,11 @@ impl Scan<'_> {
     }
 
     fn record(&mut self, text: &str, is_key: bool) {
-        let room = FINDINGS_MAX - self.findings.len();
-        if room == 0 {
+        let left = FINDINGS_MAX - self.findings.len();
+        if left == 0 {
             return;
         }
-        for Mark { rule, line, text, decoded } in self.marks(text, 0).into_iter().take(room) {
+        for Mark { rule, line, text, decoded } in self.marks(text, 0).into_iter().take(left) {
             let line = if is_key { 0 } else { line };
             self.findings.push(Finding { rule, path: self.pointer.clone(), line, text, decoded });
         }
@@ -234,7 +234,8 @@ impl Scan<'_> {
             if depth < ENCODING_DEPTH_MAX {
                 self.decode(sentence, depth, &mut marks);
             }
-            let (alone, before_it) = (points(&signs), points(&earlier));
+            let alone = points(&signs);
+            let before_it = points(&earlier);
             earlier.retain(|sign| !signs.contains(sign));
             if marks.len() == before && alone.max(alone + points(&earlier)) >= needed {
                 let strongest = if before_it > alone { &sentences[index - 1] } else { sentence };

@@ -122,7 +122,8 @@ impl Schema {
 
     /// `schemas`, with all that they are composed of or refer to.
     fn branches<'a>(&'a self, mut schemas: Vec<&'a Value>) -> Vec<&'a Value> {
-        let (mut next, mut followed) = (0, std::collections::HashSet::new());
+        let mut next = 0;
+        let mut followed = std::collections::HashSet::new();
         while let Some(&schema) = schemas.get(next) {
             let lists = ["allOf", "anyOf", "oneOf"].map(|key| schema[key].as_array());
             schemas.extend(lists.into_iter().flatten().flatten());

@@ -12,7 +12,7 @@ use crate::descriptor::Descriptor;
 use crate::gateway::offers::Reach;
 pub use crate::gateway::view::Standing;
 use crate::gateway::view::{Entry, View};
-use crate::limits::SERVER_PATIENCE;
+use crate::limits::SERVER_TIMEOUT;
 use crate::lock::{Approval, Publisher};
 use crate::scan::Scanner;
 use crate::{Gateway, Kind, Labels, invalid};
@@ -60,8 +60,10 @@ impl Item {
         labels: Option<Labels>,
         confirm: bool,
     ) -> Approval {
-        let (kind, pin, reviewed, descriptor) =
-            (self.kind, self.pin, self.served, self.descriptor.clone());
+        let kind = self.kind;
+        let pin = self.pin;
+        let reviewed = self.served;
+        let descriptor = self.descriptor.clone();
         let approved = Time::from(jiff::Timestamp::now());
         Approval { kind, pin, labels, confirm, approved, reviewed, publisher, descriptor }
     }
@@ -73,8 +75,8 @@ type Confirmed = BTreeMap<String, (usize, usize)>;
 impl Gateway {
     /// Asks every server anew, and scans what it offers. `with_calls` also reads the whole log.
     pub async fn survey(&self, with_calls: bool) -> Result<Vec<ServerReport>> {
-        let (view, reach) =
-            (self.fresh_view(SERVER_PATIENCE + sealwire::seconds(5), true).await?, self.reach());
+        let view = self.fresh_view(SERVER_TIMEOUT + sealwire::seconds(5), true).await?;
+        let reach = self.reach();
         let reader = self.node().reader().await?;
         let survey = move || {
             let confirmed = if with_calls { confirmed_calls(&reader)? } else { Confirmed::new() };
@@ -101,7 +103,8 @@ fn confirmed_calls(log: &sealwire::log::Reader) -> Result<Confirmed> {
             row.key.as_deref().and_then(|key| Decision::field(key, "hidden")).zip(row.capability)
         {
             let (calls, with_hidden) = confirmed.entry(tool.to_string()).or_default();
-            (*calls, *with_hidden) = (*calls + 1, *with_hidden + usize::from(hidden != "0"));
+            *calls = *calls + 1;
+            *with_hidden = *with_hidden + usize::from(hidden != "0");
         }
     }
     Ok(confirmed)
@@ -128,7 +131,8 @@ fn report(view: &View, confirmed: &Confirmed, name: String, reach: Reach) -> Res
 }
 
 fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) -> Result<Item> {
-    let (pinned, approval) = (&entry.pinned, view.settings.lock.get(&entry.qualified));
+    let pinned = &entry.pinned;
+    let approval = view.settings.lock.get(&entry.qualified);
     let served = Descriptor::from_value(&entry.served()).map_err(|error| error.to_string());
     let standing = match served.as_ref().map_err(String::clone).and(pinned.schema()) {
         Err(why) => Standing::Invalid(why),

@@ -24,8 +24,10 @@ fn has_dot_segment(uri: &str) -> bool {
 
 /// Without the differences that URL parsers and file systems ignore.
 fn plain(text: &str) -> String {
-    let decode = |text: String, _| percent_decode_str(&text).decode_utf8_lossy().into_owned();
-    let text = (0..DECODINGS).fold(text.to_owned(), decode);
+    let mut text = text.to_owned();
+    for _ in 0..DECODINGS {
+        text = percent_decode_str(&text).decode_utf8_lossy().into_owned();
+    }
     let text: String = text.nfkc().filter(|c| !c.is_control()).collect();
     text.trim().to_uppercase().to_lowercase().replace('\\', "/").replace('+', " ")
 }

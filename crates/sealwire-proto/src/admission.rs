@@ -186,7 +186,8 @@ impl Policy {
 
     /// Step 6, for the envelope.
     fn check_times(&self, message: Message<'_>, now: Time) -> Result<(), Verdict> {
-        let (time, deadline) = (message.burst.route.time, message.envelope.deadline);
+        let time = message.burst.route.time;
+        let deadline = message.envelope.deadline;
         let refuse = |code, field, gap| Err(Verdict::from(code).in_field(field).by(gap));
         if self.clock.has_passed(time, deadline, now) {
             refuse(Code::Expired, "deadline", now.since(deadline))

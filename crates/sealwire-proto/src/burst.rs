@@ -152,7 +152,8 @@ impl Burst {
         let mut scopes = Vec::with_capacity(count);
         for _ in 0..count {
             reader.fields(3)?;
-            let (task, capability) = (reader.read()?, reader.read()?);
+            let task = reader.read()?;
+            let capability = reader.read()?;
             let chain = reader.read::<Option<Digest>>()?.map(|chain| grants.get(&chain).cloned());
             scopes.push(Scope { task, capability, chain: chain.transpose()? });
         }

@@ -56,9 +56,11 @@ mod tests {
 
     #[test]
     fn a_replaced_value_never_comes_back() {
-        let (mut cache, mut newest) = (Cache::new(8), [None; 7]);
+        let mut cache = Cache::new(8);
+        let mut newest = [None; 7];
         for step in 0..1000usize {
-            let (key, asked) = (step * step % 7, step * 5 % 7);
+            let key = step * step % 7;
+            let asked = step * 5 % 7;
             cache.insert(key, step, 1);
             newest[key] = Some(step);
             assert_eq!(cache.get(&key), Some(step));

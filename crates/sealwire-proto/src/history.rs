@@ -232,7 +232,8 @@ fn echoes(burst: &Burst, about: &[Option<Position>], mut add: impl FnMut(Row)) {
 
 impl Received {
     fn rows(&self, number: u64, mut add: impl FnMut(Row)) {
-        let (burst, route) = (&self.burst, &self.burst.route);
+        let burst = &self.burst;
+        let route = &self.burst.route;
         if let Some(first) = burst.message(self.judgement.stale.into()) {
             add(Row::Latest(Fact::lane(&route.sender, route.lane), burst.last_sequence()));
             for sequence in [first.sequence(), burst.last_sequence()] {

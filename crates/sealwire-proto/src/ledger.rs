@@ -251,7 +251,8 @@ impl Ledger {
             }
             _ => return Ok(Recheck::Follows),
         };
-        let (burst, logged) = (&received.burst, &received.judgement);
+        let burst = &received.burst;
+        let logged = &received.judgement;
         let expected = match logged.verdicts[0].code {
             Code::BadSignature => Ok(Judgement::all(burst, Code::BadSignature)),
             _ => self.judge(history, entry.time()).judge(&received.carrier, burst),
@@ -316,7 +317,8 @@ impl Ledger {
             Event::Receipted { receipt, settles } => {
                 self.outbox.hold(&receipt.head);
                 for (burst, &number) in receipt.bursts.iter().zip(settles) {
-                    let (peer, verdicts) = (&receipt.head.owner, &burst.leaf.verdicts);
+                    let peer = &receipt.head.owner;
+                    let verdicts = &burst.leaf.verdicts;
                     if let Some(sent) = self.outbox.settle(peer, number, verdicts, effects) {
                         self.tellings.note_settled(sent.sent(), Some(verdicts));
                     }

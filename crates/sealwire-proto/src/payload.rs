@@ -242,14 +242,20 @@ pub struct Section {
 impl Section {
     pub(crate) fn join(mut slots: Vec<Slot>) -> Self {
         let mut end = 0;
-        let starts = slots.iter().map(|slot| (end as u32, end += slot.size()).0).collect();
+        let mut starts = Vec::with_capacity(slots.len());
+        for slot in &slots {
+            starts.push(end as u32);
+            end += slot.size();
+        }
         // A large payload is a burst of one, and is not copied again.
-        let bytes = match &mut slots[..] {
-            [only] => std::mem::take(&mut only.bytes),
-            _ => slots.iter().fold(Vec::with_capacity(end), |mut bytes, slot| {
+        let bytes = if let [only] = &mut slots[..] {
+            std::mem::take(&mut only.bytes)
+        } else {
+            let mut bytes = Vec::with_capacity(end);
+            for slot in &slots {
                 bytes.extend_from_slice(&slot.bytes);
-                bytes
-            }),
+            }
+            bytes
         };
         Self { bytes: bytes.into(), starts }
     }

@@ -20,7 +20,8 @@ pub(super) async fn fill(swarm: &Swarm, chain: &Chain, calls: usize) -> Outcome 
     for node in chain.nodes() {
         settle(node).await;
     }
-    Ok(swarm.advance(hours(25)))
+    swarm.advance(hours(25));
+    Ok(())
 }
 
 /// The ledger that the journal alone gives.
@@ -32,13 +33,16 @@ fn rebuilt(disk: &MemoryDisk) -> Vec<u8> {
 
 #[tokio::test]
 async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome {
-    let (swarm, to) = (crate::support::swarm(), tempfile::tempdir()?);
+    let swarm = crate::support::swarm();
+    let to = tempfile::tempdir()?;
     let mut chain = Chain::start(|_| swarm.node()).await?;
     let mut bob = swarm.node().start().await?;
-    let (bob_key, long) = (swarm.key(&bob), hours(24 * 20));
+    let bob_key = swarm.key(&bob);
+    let long = hours(24 * 20);
     let grant = || chain.alice.grant(&bob).allow("notes.*").task("long").ttl(long);
-    let (open, once, revoked) =
-        (grant().issue()?, grant().at(&chain.tools).uses(1).issue()?, grant().issue()?);
+    let open = grant().issue()?;
+    let once = grant().at(&chain.tools).uses(1).issue()?;
+    let revoked = grant().issue()?;
     let tools = chain.tools.peer();
     let call = |bob: &Node, grant| bob.join(grant).unwrap().call::<Value>(&tools, "notes.add", &1);
     call(&bob, &open).key("step").await?;
@@ -93,7 +97,8 @@ async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome 
 
     let archives: Vec<_> = std::fs::read_dir(to.path())?.map(|file| file.unwrap().path()).collect();
     let joined = chain.nodes().map(|node| Local::of(node).with_archives(archives.clone()).shared());
-    let (bare, local) = (live(chain.nodes()), Local::of(&chain.tools));
+    let bare = live(chain.nodes());
+    let local = Local::of(&chain.tools);
     for node in chain.nodes() {
         node.head().await?;
     }
@@ -117,7 +122,8 @@ async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome 
 
 #[tokio::test]
 async fn a_burst_with_no_receipt_holds_its_file_back() -> Outcome {
-    let (swarm, to) = (crate::support::swarm(), tempfile::tempdir()?);
+    let swarm = crate::support::swarm();
+    let to = tempfile::tempdir()?;
     let chain = Chain::start(|_| swarm.node()).await?;
     let away = swarm.node().start().await?;
     chain.alice.connect(&away, hours(1)).await?;
@@ -143,7 +149,8 @@ async fn a_crash_anywhere_in_an_archiving_loses_nothing() -> Outcome {
     chain.tools.shutdown().await?;
     let original = swarm.disk(&chain.tools);
     for operation in 0.. {
-        let (disk, to) = (original.duplicate(), tempfile::tempdir()?);
+        let disk = original.duplicate();
+        let to = tempfile::tempdir()?;
         chain.tools = swarm.restart_on(&chain.tools, disk.clone()).await?;
         disk.fail_operation(operation, Fault::ALL[operation as usize % 3]);
         let has_finished = chain.tools.archive(to.path(), Time::NEVER).await.is_ok();

@@ -26,7 +26,8 @@ struct Fleet {
 
 impl Fleet {
     async fn start() -> Outcome<Self> {
-        let (swarm, server) = (swarm(), Server::start()?);
+        let swarm = swarm();
+        let server = Server::start()?;
         let security = swarm.node().start().await?;
         let node = || {
             swarm
@@ -115,7 +116,8 @@ impl Fleet {
 async fn the_tables_say_what_the_logs_do_also_of_what_ends_after_it_was_collected() -> Outcome {
     let f = Fleet::start().await?;
     let ((_node, collector), runs) = (f.collector("sealwire.audit.*").await?, Runs::default());
-    let (alice, tools) = (&f.chain.alice, &f.chain.tools);
+    let alice = &f.chain.alice;
+    let tools = &f.chain.tools;
     f.chain.export("report", "a secret").await?;
     let task = alice.task("late").open()?;
     refused(task.send(tools, "pay.send", &()).await);
@@ -125,7 +127,8 @@ async fn the_tables_say_what_the_logs_do_also_of_what_ends_after_it_was_collecte
     eventually(async || count_verdicts(tools, Code::TooLarge).await == 1).await;
 
     let slow = serving(f.swarm.node(), alice, &runs).trust(&f.security, "sealwire.audit.*");
-    let (slow, away) = (slow.start().await?, f.swarm.node().start().await?);
+    let slow = slow.start().await?;
+    let away = f.swarm.node().start().await?;
     let held = task.call::<u64>(&slow, "hold", &()).start().await?;
     task.send(&slow, "hold", &()).await?;
     f.catch_up(&collector).await?;
@@ -242,11 +245,12 @@ async fn a_signed_entry_that_is_unsound_and_a_row_that_was_changed_are_alarms() 
     f.sql(&format!("DELETE FROM entries WHERE {tools} AND entry = 1"));
     assert!(kinds(&verify(f.logs().await).await).contains(&Kind::Unsound));
 
-    let (worker, disk) = (&f.chain.worker, f.swarm.disk(&f.chain.worker));
+    let worker = &f.chain.worker;
+    let disk = f.swarm.disk(&f.chain.worker);
     let head = Box::new(Head { size: 99, ..f.chain.alice.head().await? });
     worker.shutdown().await?;
-    let (journal, entry) =
-        (disk.open_journal()?, Entry::new(f.swarm.now(), Event::Forked { head }));
+    let journal = disk.open_journal()?;
+    let entry = Entry::new(f.swarm.now(), Event::Forked { head });
     journal.append(
         journal.size(),
         &[Record { encoding: entry.bytes().clone(), ..Record::default() }],
@@ -266,12 +270,14 @@ async fn a_signed_entry_that_is_unsound_and_a_row_that_was_changed_are_alarms() 
 #[tokio::test]
 async fn a_stretch_counts_only_under_its_owners_head_of_its_last_birth() -> Outcome {
     let w = world().await?;
-    let (head, reader, key) =
-        (w.tools.head().await?, w.tools.reader().await?, w.swarm.key(&w.tools));
+    let head = w.tools.head().await?;
+    let reader = w.tools.reader().await?;
+    let key = w.swarm.key(&w.tools);
     let check = |head: Head, end| {
         let header =
             ExportHeader { head: Some(head), taken: Time(0), first: 0, end, has_payloads: false };
-        let (mut file, mut frontier) = (tempfile::tempfile().unwrap(), Frontier::default());
+        let mut file = tempfile::tempfile().unwrap();
+        let mut frontier = Frontier::default();
         reader.export(&header, &mut file).unwrap();
         let mut stretch = Stretch::open(file, &key.identity(), 0).map_err(|it| it.problem)?;
         while stretch.next(&mut frontier).map_err(|it| it.problem)?.is_some() {}
@@ -306,7 +312,8 @@ async fn it_follows_a_node_that_is_recovered_restored_or_begun_anew_and_repeats_
     call(&f, "b", "a b").await;
     assert_eq!(f.sql("SELECT cardinality(log_ids) FROM logs"), "2");
 
-    let (backup, storage) = (MemoryDisk::default(), sealwire::internal::log::Storage::memory);
+    let backup = MemoryDisk::default();
+    let storage = sealwire::internal::log::Storage::memory;
     storage(f.swarm.disk(&f.chain.tools).duplicate()).backup_to(&storage(backup.clone()))?;
     call(&f, "c", "a b c").await;
     f.chain.tools = f.swarm.restart_on(&f.chain.tools, backup).await?;
@@ -323,7 +330,8 @@ async fn it_follows_a_node_that_is_recovered_restored_or_begun_anew_and_repeats_
 #[tokio::test(flavor = "multi_thread")]
 async fn a_long_log_is_taken_in_stretches_that_outlast_an_interruption() -> Outcome {
     let f = Fleet::start().await?;
-    let (tools, task) = (&f.chain.tools, f.chain.alice.new_task().open()?);
+    let tools = &f.chain.tools;
+    let task = f.chain.alice.new_task().open()?;
     let grow_to = async |size| {
         while tools.head().await.unwrap().size < size {
             task.call::<Value>(tools, "notes.add", &1).await.unwrap();
@@ -371,7 +379,8 @@ async fn an_export_does_not_wait_for_news_of_a_log_that_is_gone() -> Outcome {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_was_archived_before_it_was_collected_is_a_gap_and_no_alarm() -> Outcome {
-    let (f, to) = (Fleet::start().await?, tempfile::tempdir()?);
+    let f = Fleet::start().await?;
+    let to = tempfile::tempdir()?;
     let (_node, collector) = f.collector("sealwire.audit.*").await?;
     f.chain.export("early", "text").await?;
     f.catch_up(&collector).await?;
@@ -379,7 +388,8 @@ async fn what_was_archived_before_it_was_collected_is_a_gap_and_no_alarm() -> Ou
     f.swarm.advance(hours(25));
     let archived = f.chain.tools.archive(to.path(), Time::NEVER).await?.entries;
     let task = f.security.new_task().allow("sealwire.audit.*").open()?;
-    let (size, file) = (f.chain.tools.head().await?.size, to.path().join("export"));
+    let size = f.chain.tools.head().await?.size;
+    let file = to.path().join("export");
     for (from, ends) in [(archived - 1, size..u64::MAX), (size - 2, size - 1..size)] {
         let args = json!({ "from": from, "limit": 1 });
         let mut replies = task
@@ -397,7 +407,8 @@ async fn what_was_archived_before_it_was_collected_is_a_gap_and_no_alarm() -> Ou
 #[tokio::test(flavor = "multi_thread")]
 async fn collectors_that_race_through_a_restart_of_the_database_leave_one_whole_copy() -> Outcome {
     let mut f = Fleet::start().await?;
-    let (mut running, mut nodes) = (tokio::task::JoinSet::new(), Vec::new());
+    let mut running = tokio::task::JoinSet::new();
+    let mut nodes = Vec::new();
     for _ in 0..2 {
         let (node, collector) = f.collector("sealwire.audit.*").await?;
         for peer in f.chain.nodes().map(Node::peer) {

@@ -20,6 +20,11 @@ fn gone_and_kept(erased: Erased) -> (u64, u64) {
     (erased.payloads, erased.in_use)
 }
 
+fn keep_ten_hours(config: &mut sealwire::Config) -> sealwire::Result<()> {
+    config.retention = Some(hours(10));
+    Ok(())
+}
+
 #[tokio::test]
 async fn erased_bytes_are_nowhere_in_the_directory_and_all_proofs_hold() -> Outcome {
     let root = tempfile::tempdir()?;
@@ -59,7 +64,8 @@ async fn erased_bytes_are_nowhere_in_the_directory_and_all_proofs_hold() -> Outc
 
 #[tokio::test]
 async fn open_requests_and_unreceipted_bursts_keep_their_payloads() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let tools = swarm.node().trust(&alice, "*").handler("stuck", runs.held().idempotent());
     let tools = tools.start().await?;
@@ -70,7 +76,8 @@ async fn open_requests_and_unreceipted_bursts_keep_their_payloads() -> Outcome {
     assert_eq!(gone_and_kept(alice.erase(task("work")).await?), (1, 1));
     assert_eq!(gone_and_kept(tools.erase(task("work")).await?), (0, 1));
 
-    let (tools, alice) = (swarm.restart(&tools).await?, swarm.restart(&alice).await?);
+    let tools = swarm.restart(&tools).await?;
+    let alice = swarm.restart(&alice).await?;
     swarm.isolate(&alice, false);
     runs.reach(3).await;
     assert!(holds(&swarm, &tools, "waiting") && !holds(&swarm, &alice, "running"));
@@ -104,7 +111,8 @@ async fn erasure_by_age_takes_the_later_copies_too() -> Outcome {
 #[tokio::test]
 async fn erasure_by_age_comes_back_for_what_a_stepped_clock_made_too_new() -> Outcome {
     let swarm = crate::support::swarm();
-    let (chain, start) = (Chain::start(|_| swarm.node()).await?, swarm.now());
+    let chain = Chain::start(|_| swarm.node()).await?;
+    let start = swarm.now();
     for (step, text) in [(5, "later secret"), (1, "earlier secret")] {
         swarm.step_clock(start + hours(step));
         chain.export("work", text).await?;
@@ -129,7 +137,7 @@ async fn retention_erases_by_itself_also_after_a_restart() -> Outcome {
     }
     let swarm = crate::support::swarm();
     let mut chain = Chain::start(|_| swarm.node()).await?;
-    chain.tools.configure(|config| Ok(_ = config.retention.insert(hours(10)))).await?;
+    chain.tools.configure(keep_ten_hours).await?;
     for text in ["first secret", "second secret"] {
         chain.export("work", text).await?;
         settle(&chain.tools).await;
@@ -151,10 +159,11 @@ async fn retention_erases_by_itself_also_after_a_restart() -> Outcome {
 
 #[tokio::test]
 async fn retention_holds_for_a_node_that_only_calls() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().without_serving().start().await?;
     let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
-    alice.configure(|config| Ok(_ = config.retention.insert(hours(10)))).await?;
+    alice.configure(keep_ten_hours).await?;
     alice.task("work").open()?.call::<u64>(&tools, "count", "first secret").await?;
     swarm.advance(hours(11));
     eventually(async || !holds(&swarm, &alice, "first secret")).await;
@@ -170,7 +179,8 @@ async fn retention_holds_for_a_node_that_only_calls() -> Outcome {
 
 #[tokio::test]
 async fn retention_passes_a_long_run_of_entries_with_no_payload_once() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
     let work = alice.task("work").open()?;
@@ -178,7 +188,7 @@ async fn retention_passes_a_long_run_of_entries_with_no_payload_once() -> Outcom
         work.call::<u64>(&tools, "count", &()).await?;
     }
     alice.erase(task("work")).await?;
-    alice.configure(|config| Ok(_ = config.retention.insert(hours(10)))).await?;
+    alice.configure(keep_ten_hours).await?;
     alice.shutdown().await?;
     swarm.advance(hours(11));
     let alice = swarm.restart(&alice).await?;
@@ -188,7 +198,8 @@ async fn retention_passes_a_long_run_of_entries_with_no_payload_once() -> Outcom
 
 #[tokio::test]
 async fn erasure_says_what_it_left_and_refuses_an_unknown_task() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
     let work = alice.task("work").open()?;
@@ -206,7 +217,8 @@ async fn erasure_says_what_it_left_and_refuses_an_unknown_task() -> Outcome {
 
 #[tokio::test]
 async fn an_unlisted_key_is_named_to_its_caller_and_erased_with_its_payload() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let tools = swarm.node().trust(&alice, "*").handler("count", runs.counter()).start().await?;
     let work = alice.task("work").open()?;

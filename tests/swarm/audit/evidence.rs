@@ -103,7 +103,8 @@ async fn a_trace_is_the_causal_tree_with_grants_verdicts_and_replays() -> Outcom
 
 #[tokio::test]
 async fn a_trace_follows_causes_into_other_tasks_and_no_further() -> Outcome {
-    let (swarm, runs) = (crate::support::swarm(), Runs::default());
+    let swarm = crate::support::swarm();
+    let runs = Runs::default();
     let alice = swarm.node().start().await?;
     let relay = |request: Request<String>| async move {
         let task = request.own_task(&request.args).open()?;
@@ -158,12 +159,14 @@ async fn evidence_shows_one_task_of_a_shared_burst_and_no_byte_of_it_can_change(
     assert!(!contains(&bytes_of(&plain), "open secret"));
     let args: Value = open.trace().steps[0].payload.as_ref().unwrap().decode().unwrap()?;
     assert_eq!(args, json!({ "text": "open secret" }));
-    let (told, count) = (plain.disclosure(), plain.trace().steps.len());
+    let told = plain.disclosure();
+    let count = plain.trace().steps.len();
     assert_eq!((told.envelopes, told.payloads, open.disclosure().payloads), (count, 0, count));
     assert!(told.principals.iter().eq(["shown"]) && told.other_verdicts > 0);
 
     // The sender's log alone proves the receiver's verdict.
-    let (local, position) = (Local::of(&chain.alice), shared.unwrap().position);
+    let local = Local::of(&chain.alice);
+    let position = shared.unwrap().position;
     let proof = blocking(move || local.prove(position, true)).await?;
     assert_eq!(
         (proof.trace().steps[0].verdict, proof.receipts().count()),
@@ -199,7 +202,8 @@ async fn rows_are_counted_paged_from_the_end_and_followed() -> Outcome {
     assert_eq!(audit::newest(&source, &before, 30)?, all[..5]);
 
     // A sent request has its verdict and its outcome only after it is logged.
-    let (direction, kind) = (Some(Direction::Out), Some(EnvelopeKind::Request));
+    let direction = Some(Direction::Out);
+    let kind = Some(EnvelopeKind::Request);
     let sent = Filter { direction, kind, limit: Some(13), ..Filter::default() };
     let admitted = Filter { verdict: Some(Code::Admitted), ..sent.clone() };
     let done = Filter { outcome: Some(sealwire::Outcome::Done), ..sent.clone() };

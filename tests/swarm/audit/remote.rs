@@ -81,7 +81,8 @@ async fn a_grant_for_one_task_reads_that_task_and_nothing_else() -> Outcome {
     let whose = format!("originator = {}", chain.alice.identity());
     let limited = || grant(&chain, &auditor, "sealwire.*").when("task = report").when(&whose);
     for grant in [limited().issue()?, limited().other_arguments().issue()?] {
-        let (sources, task) = (remotes(&chain, &auditor, &grant), TaskId::uuid_of("report"));
+        let sources = remotes(&chain, &auditor, &grant);
+        let task = TaskId::uuid_of("report");
         let (evidence, trace, other, whole) = blocking(move || {
             let evidence = Evidence::gather(&sources, &task.into(), true).unwrap();
             let other = sources[2].excerpt(&Subject::named("other"), false).map(drop);
@@ -100,14 +101,16 @@ async fn a_grant_for_one_task_reads_that_task_and_nothing_else() -> Outcome {
         let remote = Remote::new(&auditor, &chain.worker, Some(&grant))?;
         let all = rows(&remote, Filter::default()).await?;
         assert!(all.len() == 4 && all.iter().all(|row| row.task == Some(task)));
-        let (kind, limit) = (Some(EnvelopeKind::Reply), Some(1));
+        let kind = Some(EnvelopeKind::Reply);
+        let limit = Some(1);
         let replies = rows(&remote, Filter { kind, limit, ..Filter::default() }).await?;
         assert!(replies.iter().map(|row| row.position).eq([all[2].position]));
 
         // Naming the task does not open what would ignore it.
         let direct = auditor.new_task().under(&grant).open()?;
         for name in ["audit.export", "payloads.export", "audit.head", "audit.related"] {
-            let (name, args) = (format!("sealwire.{name}"), json!({ "task": "report" }));
+            let name = format!("sealwire.{name}");
+            let args = json!({ "task": "report" });
             let mut answers = direct.stream::<Payload>(&chain.tools, &name, &args).await?;
             assert!(answers.next().await.unwrap().is_err(), "{name}");
         }
@@ -118,14 +121,15 @@ async fn a_grant_for_one_task_reads_that_task_and_nothing_else() -> Outcome {
 #[tokio::test]
 async fn a_grant_for_a_task_does_not_read_its_namesakes() -> Outcome {
     let (chain, auditor) = audited(&crate::support::swarm()).await?;
-    let (alice, worker) = (chain.alice.identity(), chain.worker.identity());
+    let alice = chain.alice.identity();
+    let worker = chain.worker.identity();
     // Refused, and logged all the same.
     let namesake = chain.worker.task("report").allow("notes.*").open()?;
     assert!(namesake.call::<Value>(&chain.tools, "notes.export", "private").await.is_err());
 
     let limited = || grant(&chain, &auditor, "sealwire.*");
-    let (by_name, of_worker) =
-        (json!({ "task": "report" }), json!({ "task": "report", "originator": worker }));
+    let by_name = json!({ "task": "report" });
+    let of_worker = json!({ "task": "report", "originator": worker });
     let uuid = TaskId::uuid_of("report");
     let open = chain.alice.grant(&chain.worker).allow("sealwire.*").when("task = report");
     let open = open.other_arguments().depth(2).ttl(hours(1)).issue()?;
@@ -168,7 +172,8 @@ async fn what_an_auditor_reads_is_not_stored_again_and_a_restart_goes_on() -> Ou
         let files = swarm.disk(node).files().into_values().collect::<Vec<_>>().concat();
         files.windows(12).filter(|bytes| bytes == b"first secret").count()
     };
-    let (before, sources) = (copies(&chain.tools), remotes(&chain, &auditor, &grant));
+    let before = copies(&chain.tools);
+    let sources = remotes(&chain, &auditor, &grant);
     blocking(move || {
         sources[2].whole(true)?;
         Evidence::gather(&sources, &Subject::named("report"), true)
@@ -208,7 +213,8 @@ async fn followers_do_not_feed_on_their_own_traffic() -> Outcome {
     let grant = grant(&chain, &auditor, "sealwire.audit.*").issue()?;
     let remote = Remote::new(&auditor, &chain.tools, Some(&grant))?;
     let is_new = |row: &Row| row.task == Some(TaskId::uuid_of("new"));
-    let (follower, collector) = (remote.clone(), remote.clone());
+    let follower = remote.clone();
+    let collector = remote.clone();
     let followed = tokio::task::spawn_blocking(move || {
         let rows = follower.follow(&Filter::default()).unwrap().map(Result::unwrap);
         rows.take_while(|row| !is_new(row))
@@ -216,7 +222,8 @@ async fn followers_do_not_feed_on_their_own_traffic() -> Outcome {
             .collect::<Vec<_>>()
     });
     let collected = tokio::task::spawn_blocking(move || {
-        let (file, from) = (tempfile::NamedTempFile::new().unwrap(), collector.size().unwrap());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let from = collector.size().unwrap();
         collector.export(from, true, false, &mut file.as_file()).unwrap();
         ExportHeader::read(file.path()).unwrap()
     });

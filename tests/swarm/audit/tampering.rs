@@ -45,7 +45,8 @@ fn request(entries: &[Entry], nth: usize) -> usize {
 
 /// A node's log as whoever can write its files could leave it, with its key or without.
 fn rewrite(directory: &Path, has_key: bool, change: impl FnOnce(&mut Vec<Entry>)) -> MemoryDisk {
-    let (mut entries, disk) = (entries(directory), MemoryDisk::default());
+    let mut entries = entries(directory);
+    let disk = MemoryDisk::default();
     let mut head = Local::open(directory).unwrap().reader().unwrap().head().unwrap();
     change(&mut entries);
     if has_key {
@@ -120,7 +121,8 @@ async fn whole_logs_are_witnessed_and_left_unchanged_and_a_missing_node_is_named
 async fn a_log_rewritten_without_its_key_fails_by_itself() -> Outcome {
     let root = history().await?;
     let tools = &root.path().join("tools");
-    let (size, at) = (entries(tools).len(), request(&entries(tools), 3));
+    let size = entries(tools).len();
+    let at = request(&entries(tools), 3);
     assert_eq!(alone(&rewrite(tools, false, |_| ())), []);
 
     let changed = alone(&rewrite(tools, false, |log| refuse(&mut log[at])));
@@ -219,7 +221,8 @@ async fn a_sender_that_drops_what_it_sent_is_found() -> Outcome {
 #[tokio::test]
 async fn a_clone_that_serves_other_peers_is_a_fork() -> Outcome {
     let swarm = crate::support::swarm();
-    let (alice, bob) = (swarm.node().start().await?, swarm.node().start().await?);
+    let alice = swarm.node().start().await?;
+    let bob = swarm.node().start().await?;
     let tools = swarm.node().trust(&alice, "*").trust(&bob, "*");
     let tools = tools.handler("count", crate::support::Runs::default().counter()).start().await?;
     let copy = swarm.disk(&tools).duplicate();
@@ -239,7 +242,8 @@ async fn a_clone_that_serves_other_peers_is_a_fork() -> Outcome {
 #[tokio::test]
 async fn an_honest_swarm_under_crashes_raises_no_alarm() -> Outcome {
     for seed in 0..3 {
-        let (swarm, mut random) = (crate::support::swarm(), SmallRng::seed_from_u64(seed));
+        let swarm = crate::support::swarm();
+        let mut random = SmallRng::seed_from_u64(seed);
         let mut chain = Chain::start(|_| swarm.node()).await?;
         for round in 0..12 {
             let task = chain.alice.task(&format!("task-{round}")).open()?;
@@ -303,7 +307,8 @@ async fn an_old_export_is_behind_and_a_cut_one_is_unsound() -> Outcome {
     let root = tempfile::tempdir()?;
     let chain = Chain::in_directories(root.path()).await?;
     let export = async |node: &Node, name: &str| {
-        let (now, path) = (node.issuer().now(), root.path().join(name));
+        let now = node.issuer().now();
+        let path = root.path().join(name);
         node.head().await?;
         let storage = Storage::directory(root.path().join("tools/log"));
         storage.write_export(now, false, &mut std::fs::File::create(&path)?, |_, _| ())?;

@@ -56,7 +56,10 @@ impl Agent {
 
     /// `within` is a command that runs another, or nothing. It keeps its port when it restarts.
     pub fn serve(&mut self, within: &[String], host: &str, root: Identity) -> Outcome<Peer> {
-        self.directory.configure(|config| Ok(config.trust.push((root, "work".parse()?))))?;
+        self.directory.configure(|config| {
+            config.trust.push((root, "work".parse()?));
+            Ok(())
+        })?;
         let peer = self.start(within, "serve", format!("{host}:0"))?;
         *self.words.last_mut().unwrap() = peer.addresses()[0].clone();
         Ok(peer)
@@ -67,8 +70,8 @@ impl Agent {
     }
 
     pub fn start(&mut self, within: &[String], role: &str, target: String) -> Outcome<Peer> {
-        let (program, path) =
-            (env!("CARGO_BIN_EXE_swarm-agent"), self.path().display().to_string());
+        let program = env!("CARGO_BIN_EXE_swarm-agent");
+        let path = self.path().display().to_string();
         self.words = [within, &[program.into(), path, role.into(), target]].concat();
         self.restart()
     }
@@ -87,7 +90,8 @@ impl Agent {
     /// Starts it as before, or on another address, and does not wait until it serves.
     pub fn stand_by(&mut self, address: Option<String>) -> Outcome {
         address.into_iter().for_each(|address| *self.words.last_mut().unwrap() = address);
-        Ok(self.process = Some(Process::spawn(&self.words)?))
+        self.process = Some(Process::spawn(&self.words)?);
+        Ok(())
     }
 
     pub fn takes_commands(&self) -> bool {

@@ -44,7 +44,8 @@ impl Service {
     /// The first twin is active.
     async fn start(scratch: &TempDir, root: Identity) -> Outcome<Self> {
         let server = Server::start()?;
-        let (relay, path) = (Relay::start(&server)?, scratch.path().join("first"));
+        let relay = Relay::start(&server)?;
+        let path = scratch.path().join("first");
         let mut first = on_postgres(path, &format!("{}?lease=2", relay.url()))?;
         let active = first.serve(&[], "127.0.0.1", root)?;
         let mut second = first.twin(scratch.path().join("second"))?;
@@ -100,7 +101,10 @@ impl Service {
 }
 
 fn on_postgres(path: std::path::PathBuf, url: &str) -> Outcome<Agent> {
-    Directory::new(&path).configure(|config| Ok(config.postgres = Some(url.parse()?)))?;
+    Directory::new(&path).configure(|config| {
+        config.postgres = Some(url.parse()?);
+        Ok(())
+    })?;
     Agent::new(path)
 }
 
@@ -120,7 +124,8 @@ async fn no_mishap_to_a_node_or_its_database_loses_a_request_or_runs_one_twice()
     caller.work(&[], &service.peer)?;
     for mishap in MISHAPS.into_iter().cycle().take(rounds) {
         caller.progress(rand::random_range(100..200)).await;
-        let (active, start) = (service.active().await, std::time::Instant::now());
+        let active = service.active().await;
+        let start = std::time::Instant::now();
         service.suffer(mishap, active).await?;
         caller.progress(100).await;
         eventually(async || service.relay.is_spent()).await;
@@ -134,7 +139,8 @@ async fn no_mishap_to_a_node_or_its_database_loses_a_request_or_runs_one_twice()
 
 #[tokio::test]
 async fn a_callers_standby_goes_on_with_its_outbox_and_its_keys() -> Outcome {
-    let (scratch, server) = (tempfile::tempdir()?, Server::start()?);
+    let scratch = tempfile::tempdir()?;
+    let server = Server::start()?;
     let mut caller = on_postgres(scratch.path().join("caller"), &server.url())?;
     let mut tools = on_postgres(scratch.path().join("tools"), &server.url())?;
     caller.work(&[], &tools.serve(&[], "127.0.0.1", caller.identity)?)?;
@@ -167,14 +173,16 @@ async fn no_mishap_to_a_node_or_its_database_overspends_a_count() -> Outcome {
         let grant = planner.new_task().open()?.grant(&planner).allow("work").at(&peer).uses(50);
         let task = planner.join(&grant.issue()?)?;
         let call = |step: usize| {
-            let (task, peer) = (task.clone(), peer.clone());
+            let task = task.clone();
+            let peer = peer.clone();
             // A steady stream, so that the mishap finds some at every stage.
             tokio::spawn(async move {
                 tokio::time::sleep(seconds(step as u64) / 200).await;
                 task.call::<()>(&peer, "work", &json!({"step": round * 1000 + step})).await
             })
         };
-        let (active, before) = (service.active().await, service.twins[0].notes().len());
+        let active = service.active().await;
+        let before = service.twins[0].notes().len();
         let calls = Vec::from_iter((0..150).map(call));
         eventually(async || service.twins[0].notes().len() >= before + 10).await;
         service.suffer(mishap, active).await?;
@@ -203,9 +211,11 @@ async fn no_mishap_to_a_node_or_its_database_overspends_a_count() -> Outcome {
 async fn a_paused_node_that_wakes_admits_nothing_and_stands_by() -> Outcome {
     let scratch = tempfile::tempdir()?;
     let start = |name| Node::builder(scratch.path().join(name)).start();
-    let (alice, bob) = (start("alice").await?, start("bob").await?);
+    let alice = start("alice").await?;
+    let bob = start("bob").await?;
     let mut service = Service::start(&scratch, alice.identity()).await?;
-    let (task, peer) = (alice.new_task().open()?, service.peer.clone());
+    let task = alice.new_task().open()?;
+    let peer = service.peer.clone();
     let bobs = bob.join(&task.grant(&bob).allow("work").issue()?)?;
     let only_old = Peer::new(peer.identity(), &peer.addresses()[..1])?;
     let step = |step: &str| json!({ "step": step });

@@ -61,7 +61,8 @@ impl Host {
     }
 
     pub fn run(&self, script: &str) -> Outcome<String> {
-        let (within, script) = (self.within(), format!("PATH=$PATH:/usr/sbin:/sbin; {script}"));
+        let within = self.within();
+        let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
         let mut command = Command::new(&within[0]);
         let output =
             command.args(&within[1..]).args(["sh", "-c", &script]).output().context(NEEDS)?;

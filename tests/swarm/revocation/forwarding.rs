@@ -53,7 +53,7 @@ async fn a_revocation_reaches_a_receiver_three_hops_down_before_it_succeeds() ->
     for target in ["grant", "task", "planner", "worker"] {
         let line = line().await?;
         let running = line.w.deliver(&line.work, "hold").await?;
-        let told = line.revoke(target).timeout(PATIENCE).await?;
+        let told = line.revoke(target).timeout(TIMEOUT).await?;
         assert_eq!(told.receipted, [line.planner.identity()], "{target}");
         assert!(told.may_hold_elsewhere);
         assert_is!(running.reply::<u64>().await, Err(Error::Cancelled));
@@ -94,7 +94,7 @@ async fn holders_that_delegated_to_each_other_do_not_wait_for_each_other() -> Ou
     let line = line().await?;
     let back = line.work.grant(&line.planner).issue()?;
     line.w.call(&line.planner.join(&back)?, "count").await?;
-    line.revoke("task").timeout(PATIENCE).await?;
+    line.revoke("task").timeout(TIMEOUT).await?;
     assert_eq!(line.verdict().await?, Code::Revoked);
     Ok(())
 }
@@ -109,7 +109,7 @@ async fn a_holder_that_cannot_be_reached_leaves_it_incomplete_until_its_address_
     assert_says(&error, "receivers unknown");
     assert_eq!(incomplete(Err(error)).pending, [worker.identity()]);
 
-    w.alice.revoke(&grant).notify(&worker).timeout(PATIENCE).await?;
+    w.alice.revoke(&grant).notify(&worker).timeout(TIMEOUT).await?;
     assert_eq!(refusal(w.call(&worker.join(&grant)?, "count").await), Code::Revoked);
     assert!(received(&w.tools).await.is_empty(), "it takes the grant to no new receiver");
     Ok(())
@@ -121,7 +121,7 @@ async fn a_stranger_cannot_have_a_holder_end_what_others_granted() -> Outcome {
     let stranger = line.w.swarm.node().start().await?;
     let worker = line.work.node();
     stranger.grant(worker).allow("*").ttl(hours(1)).issue()?;
-    stranger.revoke_identity(worker).timeout(PATIENCE).await?;
+    stranger.revoke_identity(worker).timeout(TIMEOUT).await?;
     assert!(worker.revocations().await?[0].receipted.is_empty());
     line.w.call(&line.work, "count").await?;
     Ok(())
@@ -130,14 +130,15 @@ async fn a_stranger_cannot_have_a_holder_end_what_others_granted() -> Outcome {
 #[tokio::test]
 async fn a_task_is_revoked_on_every_way_by_which_its_originator_holds_authority() -> Outcome {
     let w = world().await?;
-    let (manager, planner) = (w.worker().start().await?, w.worker().start().await?);
+    let manager = w.worker().start().await?;
+    let planner = w.worker().start().await?;
     w.alice.grant(&planner).allow("echo").at(&manager).ttl(hours(1)).issue()?;
     let upper = w.alice.grant(&manager).allow("*").at(&w.tools).ttl(hours(1)).depth(1).issue()?;
     let standing = manager.grant(&planner).from(&upper).issue()?;
     let task = planner.task("report").under(&standing).open()?;
     w.call(&task, "count").await?;
     // The manager trusts no root, so it refuses.
-    w.alice.revoke_task(task.id()).timeout(PATIENCE).await.ok();
+    w.alice.revoke_task(task.id()).timeout(TIMEOUT).await.ok();
     assert_eq!(refusal(w.call(&task, "count").await), Code::Revoked);
     Ok(())
 }
@@ -145,7 +146,8 @@ async fn a_task_is_revoked_on_every_way_by_which_its_originator_holds_authority(
 #[tokio::test]
 async fn a_revoked_identity_is_refused_where_others_are_granted_later() -> Outcome {
     let w = world().await?;
-    let (planner, bob) = (w.worker().start().await?, w.worker().start().await?);
+    let planner = w.worker().start().await?;
+    let bob = w.worker().start().await?;
     w.alice.revoke_identity(&bob).await?;
     let standing =
         || w.alice.grant(&planner).allow("*").at(&w.tools).ttl(hours(1)).depth(1).issue();
@@ -160,7 +162,7 @@ async fn a_revoked_identity_is_refused_where_others_are_granted_later() -> Outco
 #[tokio::test]
 async fn a_grant_that_another_issued_is_revoked_by_way_of_its_issuer() -> Outcome {
     let line = line().await?;
-    let told = line.w.alice.revoke(&line.work.grants()[0]).timeout(PATIENCE).await?;
+    let told = line.w.alice.revoke(&line.work.grants()[0]).timeout(TIMEOUT).await?;
     assert_eq!(told.receipted, [line.planner.identity()]);
     assert_eq!(line.verdict().await?, Code::Revoked);
     Ok(())
@@ -196,7 +198,8 @@ async fn one_that_asks_second_waits_if_its_grant_outlasts_that_of_the_first() ->
 #[tokio::test]
 async fn an_approver_cannot_revoke_the_task_by_its_name() -> Outcome {
     let w = world().await?;
-    let (boss, worker) = (w.worker().start().await?, w.worker().start().await?);
+    let boss = w.worker().start().await?;
+    let worker = w.worker().start().await?;
     let task = w.alice.task("refund").open()?;
     let work = worker.join(&task.grant(&worker).allow("count").approvers(1, [&boss]).issue()?)?;
     let Err(Error::Refused(refused)) = w.call(&work, "count").await else { panic!("admitted") };

@@ -17,7 +17,8 @@ impl Files {
         self.edit(|config, document| {
             let mut known = config.servers;
             let mut add = |found: import::Server| {
-                let (name, shown) = (segment(found.name.trim()), visible(&found.name));
+                let name = segment(found.name.trim());
+                let shown = visible(&found.name);
                 let is_disabled = found.disabled;
                 let server = convert(found, cwd);
                 let program = server.command.as_deref().and_then(|path| path.rsplit('/').next());

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Asked, InFlight, Incoming};
 use crate::Gateway;
-use crate::limits::{EXIT_PATIENCE, REQUEST_BYTES_MAX};
+use crate::limits::{EXIT_TIMEOUT, REQUEST_BYTES_MAX};
 use crate::old_era::client::Session;
 use crate::rpc::{self, Fault, Outlet};
 
@@ -38,7 +38,7 @@ pub async fn serve_lines(
     loop {
         let heard = match rpc::read_line(&mut input, REQUEST_BYTES_MAX).await {
             Ok(Some(line)) if line.trim().is_empty() => continue,
-            Ok(Some(line)) => client.hear(line.trim_start_matches('\u{feff}')).await,
+            Ok(Some(line)) => client.handle_line(line.trim_start_matches('\u{feff}')).await,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 Err(("null".into(), Fault::new(rpc::PARSE_ERROR, error)))
             }
@@ -50,17 +50,19 @@ pub async fn serve_lines(
     }
     // A script may close its input straight after its last request.
     let ended = Instant::now();
-    while !client.running.is_empty() && ended.elapsed() < 2 * EXIT_PATIENCE {
-        sleep(EXIT_PATIENCE / 50).await;
+    while !client.running.is_empty() && ended.elapsed() < 2 * EXIT_TIMEOUT {
+        sleep(EXIT_TIMEOUT / 50).await;
     }
 }
 
 impl Connection {
-    async fn hear(&mut self, line: &str) -> Result<(), (String, Fault)> {
+    async fn handle_line(&mut self, line: &str) -> Result<(), (String, Fault)> {
         // What is wrong with the files is said in the answer to a request.
         self.gateway.view().ok();
         match Incoming::parse(line)? {
-            Incoming::Notification(method, params) => self.running.hear(&method, &params),
+            Incoming::Notification(method, params) => {
+                self.running.handle_notification(&method, &params)
+            }
             Incoming::Response(id, answer) => {
                 if let Some(session) = &self.session {
                     session.answered(&id, answer);
@@ -75,7 +77,8 @@ impl Connection {
     }
 
     async fn start(&mut self, asked: Asked) -> Result<(), Fault> {
-        let (id, out) = (asked.id.clone(), self.out.clone());
+        let id = asked.id.clone();
+        let out = self.out.clone();
         if asked.version().is_none() {
             if Session::is_opened_by(&asked) {
                 let (session, result) =
@@ -88,8 +91,8 @@ impl Connection {
             }
         }
         asked.check_meta()?;
-        let (gateway, request) =
-            (self.gateway.clone(), asked.check_version(self.principal.clone())?);
+        let gateway = self.gateway.clone();
+        let request = asked.check_version(self.principal.clone())?;
         self.running.start(id, out.clone(), async move { gateway.handle(request, &out).await })
     }
 }

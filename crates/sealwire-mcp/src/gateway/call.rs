@@ -22,7 +22,7 @@ use crate::binding::{Carried, Decision, SUBSCRIBE, Stopped, take_arguments};
 use crate::config::Quota;
 use crate::headers::Mirror;
 use crate::labels::Caution;
-use crate::limits::{CALL_TIMEOUT, LIST_PATIENCE};
+use crate::limits::{CALL_TIMEOUT, LIST_TIMEOUT};
 use crate::rpc::{self, Answer, Fault, Object, Outlet};
 use crate::{Kind, Labels};
 
@@ -89,7 +89,7 @@ impl Gateway {
             entry.cloned().map(|entry| (view, entry))
         };
         match look(self.last_view()?).filter(|(_, entry)| entry.standing != Standing::Absent) {
-            None => Ok(look(Box::pin(self.started_view(LIST_PATIENCE)).await?)),
+            None => Ok(look(Box::pin(self.started_view(LIST_TIMEOUT)).await?)),
             found => Ok(found),
         }
     }
@@ -135,7 +135,8 @@ impl Gateway {
         }
         let caller = self.caller(&principal).await?;
         let authority = self.authority(&caller, &view.settings, &entry.server).await?;
-        let (gateway, caution) = (self.clone(), view.caution(&entry, arguments["uri"].as_str()));
+        let gateway = self.clone();
+        let caution = view.caution(&entry, arguments["uri"].as_str());
         let call =
             Call { gateway, view, entry, caller, authority, caution, method, params, arguments };
         Ok((call, move || unknown(kind, &exposed)))
@@ -197,10 +198,13 @@ impl Call {
         let Err(verdict) = self.authority.check(&self.entry.capability, &payload) else {
             return Ok(payload);
         };
-        let (chain, capability) = (self.authority.task.grants()[0].chain(), &self.entry.capability);
-        let (node, receiver) = (self.authority.task.node(), self.authority.host.identity());
+        let chain = self.authority.task.grants()[0].chain();
+        let capability = &self.entry.capability;
+        let node = self.authority.task.node();
+        let receiver = self.authority.host.identity();
         self.log_denial("constraint_failed", Some(&self.authority.task)).await.map_err(Err)?;
-        let (task, chain) = (self.authority.task.id(), Some(chain.clone()));
+        let task = self.authority.task.id();
+        let chain = Some(chain.clone());
         let scope = Scope { task, capability: capability.clone(), chain };
         let refusal = explain_refusal(verdict, node.identity(), receiver, &scope, &node.aliases());
         Err(self.denial(&format!("{}: {}", refusal.code(), refusal.reason())))
@@ -209,10 +213,11 @@ impl Call {
     /// Quota and the rule of two. A call that passes is counted, in the buckets that this returns.
     pub async fn admit(&self, is_confirmed: bool) -> Result<Vec<Bucket>, Held> {
         let failed = |error: Error| Held::Denied(Err(error.into()));
-        let (mut record, quotas) =
-            (self.caller.record.lock().await, &self.view.settings.config.quotas);
-        let room = self.caller.room(&mut record, quotas, &self.authority, &self.entry).await;
-        let buckets = match room.map_err(failed)? {
+        let mut record = self.caller.record.lock().await;
+        let quotas = &self.view.settings.config.quotas;
+        let checked =
+            self.caller.check_quotas(&mut record, quotas, &self.authority, &self.entry).await;
+        let buckets = match checked.map_err(failed)? {
             Ok(buckets) => buckets,
             Err(Quota { calls, per, .. }) => {
                 drop(record);
@@ -294,7 +299,8 @@ impl Call {
     }
 
     fn decision(&self, why: &'static str, hidden: Option<usize>) -> String {
-        let (pin, policy) = (self.entry.pinned.descriptor.pin(), self.view.settings.policy);
+        let pin = self.entry.pinned.descriptor.pin();
+        let policy = self.view.settings.policy;
         Decision { why, pin, policy, hidden }.to_string()
     }
 

@@ -93,7 +93,8 @@ impl Gateway {
         settings: &Arc<Settings>,
         server: &str,
     ) -> Result<Authority> {
-        let (mut record, now) = (caller.record.lock().await, self.0.node.issuer().now());
+        let mut record = caller.record.lock().await;
+        let now = self.0.node.issuer().now();
         match record.authority.get(server) {
             Some((under, until, authority)) if Arc::ptr_eq(under, settings) && now < *until => {
                 return Ok(authority.clone());
@@ -140,7 +141,8 @@ fn rules(settings: &Settings, principal: &str, server: &str) -> Vec<(Pattern, Al
 
 impl Authority {
     pub fn covers(&self, capability: &Capability) -> bool {
-        let (chain, host) = (self.task.grants()[0].chain(), self.host.identity());
+        let chain = self.task.grants()[0].chain();
+        let host = self.host.identity();
         chain.links().all(|link| check_reach(link, &host, capability).is_ok())
     }
 
@@ -190,7 +192,8 @@ impl Caller {
     }
 
     async fn store(&self, record: &mut Record, resets: u64, done: Labels) -> Result<()> {
-        let (name, value) = (register(&self.name), format!("{resets} {done}"));
+        let name = register(&self.name);
+        let value = format!("{resets} {done}");
         // It finds another value only after a store whose request was cancelled halfway.
         while let Swap::Found(found) = self
             .node
@@ -199,12 +202,14 @@ impl Caller {
         {
             record.stored = found;
         }
-        (record.resets, record.done, record.stored) = (resets, done, Some(value));
+        record.resets = resets;
+        record.done = done;
+        record.stored = Some(value);
         Ok(())
     }
 
     /// The buckets that a call would be counted in, or the quota that has no room for it.
-    pub async fn room<'a>(
+    pub async fn check_quotas<'a>(
         &self,
         record: &mut Record,
         quotas: &'a [Quota],

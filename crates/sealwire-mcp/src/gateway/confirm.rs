@@ -82,7 +82,8 @@ impl Call {
     }
 
     fn message(&self, done: Labels) -> String {
-        let (tool, principal) = (visible(&self.entry.qualified), visible(&self.caller.name));
+        let tool = visible(&self.entry.qualified);
+        let principal = visible(&self.caller.name);
         let arguments = Vec::from_iter(self.argument_lines()).join("\n");
         let arguments = if arguments.is_empty() { "(no arguments)" } else { &arguments };
         format!("Sealwire: run {tool} for {principal}?\n{}\n\n{arguments}", self.reason(done))
@@ -101,7 +102,8 @@ impl Call {
     }
 
     pub fn input_required(&self, state: &State, key: &str, question: Value) -> Answer {
-        let (questions, state) = (json!({key: question}), self.seal(state));
+        let questions = json!({key: question});
+        let state = self.seal(state);
         Ok(json!({"resultType": "input_required", "inputRequests": questions, "requestState": state}).to_string())
     }
 

@@ -9,7 +9,7 @@ use super::view::{Entry, Standing, View};
 use super::{Gateway, Request};
 use crate::Kind;
 use crate::binding::CARRIED;
-use crate::limits::LIST_PATIENCE;
+use crate::limits::LIST_TIMEOUT;
 use crate::names::List;
 use crate::rpc::{self, Answer, Fault};
 
@@ -25,7 +25,8 @@ fn uncached(mut result: Value) -> Answer {
 impl Gateway {
     /// The entries that a principal's grant covers, approved or not.
     async fn covered(&self, view: &View, principal: &str) -> Result<Vec<Arc<Entry>>, Fault> {
-        let (caller, mut covered) = (self.caller(principal).await?, Vec::new());
+        let caller = self.caller(principal).await?;
+        let mut covered = Vec::new();
         for entries in view.entries.chunk_by(|a, b| a.server == b.server) {
             let authority = match self.authority(&caller, &view.settings, &entries[0].server).await
             {
@@ -58,13 +59,13 @@ impl Gateway {
         if request.params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
             return Err(Fault::params("this list is one page, so that cursor is not from here"));
         }
-        let view = self.fresh_view(LIST_PATIENCE, false).await?;
+        let view = self.fresh_view(LIST_TIMEOUT, false).await?;
         let covered = self.covered(&view, &request.principal).await?;
         uncached(json!({list.field: Value::from_iter(served(&covered, list.kind))}))
     }
 
     pub(super) async fn discover(&self, principal: &str) -> Answer {
-        let view = self.fresh_view(LIST_PATIENCE, false).await?;
+        let view = self.fresh_view(LIST_TIMEOUT, false).await?;
         let covered = self.covered(&view, principal).await?;
         let is_waiting =
             |entry: &&Arc<Entry>| matches!(entry.standing, Standing::Unpinned | Standing::Changed);

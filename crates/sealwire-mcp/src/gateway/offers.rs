@@ -42,7 +42,9 @@ impl Reach {
 
 impl From<Catalog> for Offer {
     fn from(catalog: Catalog) -> Self {
-        let (digest, mut pinned, mut unreadable) = (catalog.digest(), Vec::new(), Vec::new());
+        let digest = catalog.digest();
+        let mut pinned = Vec::new();
+        let mut unreadable = Vec::new();
         for (kind, text) in catalog.descriptors {
             match Pinned::parse(kind, &text) {
                 Ok(one) => pinned.push(Arc::new(one)),
@@ -67,7 +69,7 @@ impl Gateway {
         if *host == self.0.local || self.0.node.connected_peers().iter().any(is_host) {
             return Ok(());
         }
-        self.0.node.connect(host, DIAL_PATIENCE).await
+        self.0.node.connect(host, DIAL_TIMEOUT).await
     }
 
     /// A server's host, and the task in which the gateway speaks to it in its own name.
@@ -75,9 +77,10 @@ impl Gateway {
         let settings = self.view()?.settings.clone();
         let host = self.host(&settings, server)?;
         self.connect(&host).await?;
-        let task = self.0.node.task("mcp-gateway").allow(&format!("{server}.server.*"));
-        let task =
-            settings.grants.get(server).into_iter().fold(task, |task, grant| task.under(grant));
+        let mut task = self.0.node.task("mcp-gateway").allow(&format!("{server}.server.*"));
+        if let Some(grant) = settings.grants.get(server) {
+            task = task.under(grant);
+        }
         Ok((host, task.open()?))
     }
 
@@ -87,7 +90,7 @@ impl Gateway {
         loop {
             let started = Instant::now();
             let ended = self.follow(&server).await;
-            if started.elapsed() > 2 * SERVER_PATIENCE {
+            if started.elapsed() > 2 * SERVER_TIMEOUT {
                 pause = RETRY_FIRST;
             } else if let Err(error) = ended {
                 self.set_reach(&server, down(error));
@@ -126,7 +129,8 @@ impl Gateway {
     }
 
     fn set_reach(&self, server: &str, new: Reach) -> Vec<&'static str> {
-        let (mut current, mut changed) = (self.0.current.lock(), Vec::new());
+        let mut current = self.0.current.lock();
+        let mut changed = Vec::new();
         self.0.reach.send_modify(|reach| {
             let Some(old) = reach.get_mut(server) else { return };
             let lists = LISTS.iter().filter(|list| old.pins(list.kind) != new.pins(list.kind));
@@ -140,12 +144,12 @@ impl Gateway {
         changed
     }
 
-    /// The view once every server has started or failed to, or `patience` has run out.
-    pub(crate) async fn started_view(&self, patience: std::time::Duration) -> Result<Arc<View>> {
+    /// The view once every server has started or failed to, or `wait_max` has run out.
+    pub(crate) async fn started_view(&self, wait_max: std::time::Duration) -> Result<Arc<View>> {
         self.view()?;
         let mut reach = self.0.reach.subscribe();
         let started = reach.wait_for(|all| !all.values().any(|one| matches!(one, Reach::Starting)));
-        if timeout(patience, started).await.is_err() {
+        if timeout(wait_max, started).await.is_err() {
             let all = self.reach();
             // So that it is waited for only once.
             for (server, _) in all.iter().filter(|(_, one)| matches!(one, Reach::Starting)) {
@@ -161,7 +165,7 @@ impl Gateway {
     /// The view after asking each server that is up, and with `all` each that is down, once more.
     pub(crate) async fn fresh_view(
         &self,
-        patience: std::time::Duration,
+        wait_max: std::time::Duration,
         all: bool,
     ) -> Result<Arc<View>> {
         self.view()?;
@@ -173,7 +177,7 @@ impl Gateway {
             tokio::spawn(async move { gateway.recheck(&server).await })
         });
         let (_, view) =
-            tokio::join!(timeout(patience, join_all(asked)), self.started_view(patience));
+            tokio::join!(timeout(wait_max, join_all(asked)), self.started_view(wait_max));
         view.and_then(|_| self.view())
     }
 

@@ -158,13 +158,13 @@ impl Call {
     }
 
     fn park(&self, running: Running, id: String, question: Value, is_confirmed: bool) -> Answer {
-        let (gateway, state) =
-            (self.gateway.clone(), self.new_state(Purpose::Parked, is_confirmed));
-        let (answer, nonce) =
-            (self.input_required(&state, QUESTION, question.clone()), state.nonce.clone());
-        let patience = self.view.settings.config.answer_within();
+        let gateway = self.gateway.clone();
+        let state = self.new_state(Purpose::Parked, is_confirmed);
+        let answer = self.input_required(&state, QUESTION, question.clone());
+        let nonce = state.nonce.clone();
+        let answer_timeout = self.view.settings.config.answer_within();
         let _expiry = Owned::spawn(async move {
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(answer_timeout).await;
             gateway.0.parked.lock().remove(&nonce);
         });
         self.gateway.0.parked.lock().insert(state.nonce, Parked { running, id, question, _expiry });

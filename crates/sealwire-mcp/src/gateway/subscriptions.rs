@@ -66,7 +66,8 @@ impl Gateway {
         let acknowledged = Object::from_iter([("notifications".into(), agreed.into())]);
         notify("notifications/subscriptions/acknowledged", acknowledged).await;
 
-        let (principal, notify) = (&principal, &notify);
+        let principal = &principal;
+        let notify = &notify;
         let updates = opened.into_iter().map(|(uri, first)| {
             let updated = move |params| notify("notifications/resources/updated", params);
             self.follow_resource(principal, uri, first, updated).boxed()
@@ -91,7 +92,8 @@ impl Gateway {
         first: Subscription,
         updated: impl Fn(Object) -> Sent,
     ) -> Answer {
-        let (mut open, mut rebuilt) = (Some(first), self.0.rebuilt.subscribe());
+        let mut open = Some(first);
+        let mut rebuilt = self.0.rebuilt.subscribe();
         rebuilt.mark_changed();
         loop {
             let Some(Subscription { call, running }) = &mut open else {

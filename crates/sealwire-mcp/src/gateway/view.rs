@@ -76,7 +76,8 @@ impl Settings {
         let approved =
             Vec::from_iter(lock.iter().map(|(name, a)| (name, a.pin, a.labels, a.confirm)));
         self.policy = Digest::of(&[rpc::text(&(allowed, &config.quotas, approved)).as_bytes()]);
-        (self.config, self.lock) = (config, lock);
+        self.config = config;
+        self.lock = lock;
         Ok(())
     }
 
@@ -122,7 +123,8 @@ pub struct View {
 
 impl Entry {
     fn new(config: &Config, server: &str, pinned: Arc<Pinned>, standing: Standing) -> Option<Self> {
-        let (kind, own) = (pinned.kind, pinned.own_name());
+        let kind = pinned.kind;
+        let own = pinned.own_name();
         if config.hide(server)?.descriptor(kind, own) {
             return None;
         }
@@ -141,7 +143,8 @@ impl Entry {
             ),
         };
         let qualified = kind.qualified(server, own);
-        let (server, place) = (server.into(), OnceLock::new());
+        let server = server.into();
+        let place = OnceLock::new();
         Some(Self { server, qualified, exposed, capability, pinned, standing, place })
     }
 
@@ -223,7 +226,8 @@ impl View {
     pub fn caution(&self, entry: &Entry, uri: Option<&str>) -> Caution {
         let own = Caution::of(self.approval(entry));
         let Some(uri) = uri.filter(|_| entry.pinned.kind == Kind::Template) else { return own };
-        let (uri, others) = (Place::of(uri), self.entries.iter());
+        let uri = Place::of(uri);
+        let others = self.entries.iter();
         let may_be = |other: &&Arc<Entry>| {
             let counts = match other.pinned.kind {
                 Kind::Resource => self.approval(other).is_some(),
@@ -243,7 +247,8 @@ impl View {
 /// What is offered, and what was approved and is not offered now.
 fn gather(settings: &Settings, reach: &BTreeMap<String, Reach>) -> Vec<Entry> {
     let Settings { config, lock, .. } = settings;
-    let (mut entries, mut unoffered) = (Vec::new(), BTreeMap::from_iter(lock));
+    let mut entries = Vec::new();
+    let mut unoffered = BTreeMap::from_iter(lock);
     for (server, reach) in reach {
         let Reach::Up(offer) = reach else { continue };
         for pinned in &offer.pinned {

@@ -88,8 +88,8 @@ fn bytes(message: String) -> Payload {
 
 /// Whether the request that the server would get is for the descriptor that was authorized.
 fn names_its_descriptor(carried: &Carried, arguments: &Value) -> bool {
-    let (name, param) =
-        (carried.name.as_str(), |key| carried.params.get(key).unwrap_or(&Value::Null));
+    let name = carried.name.as_str();
+    let param = |key| carried.params.get(key).unwrap_or(&Value::Null);
     let uri = arguments["uri"].as_str();
     // A parser that ignores letter case would read `Name` as `name`.
     let is_alias = |key: &String| {

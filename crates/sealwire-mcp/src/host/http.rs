@@ -11,7 +11,7 @@ use reqwest::{Client, Method, Response, Url};
 
 use super::link::{Heard, Inbox};
 use super::server::expand;
-use crate::limits::{RESPONSE_BYTES_MAX, SERVER_PATIENCE};
+use crate::limits::{RESPONSE_BYTES_MAX, SERVER_TIMEOUT};
 use crate::rpc::Owned;
 use crate::{config, old_era};
 
@@ -40,7 +40,7 @@ impl Endpoint {
         // A redirect or a retry would send a call again, or elsewhere.
         let client = Client::builder().redirect(reqwest::redirect::Policy::none());
         let client =
-            client.retry(reqwest::retry::never()).no_proxy().connect_timeout(SERVER_PATIENCE);
+            client.retry(reqwest::retry::never()).no_proxy().connect_timeout(SERVER_TIMEOUT);
         let client = client.build().map_err(describe)?;
         Ok(Self(Arc::new(Inner { client, url, inbox, headers: headers.into() })))
     }

@@ -70,7 +70,9 @@ async fn read_pages(
     from: &Connection,
     known: &[Arc<Page>],
 ) -> Result<Vec<Arc<Page>>, String> {
-    let (mut pages, mut params, mut bytes) = (Vec::new(), Object::new(), 0);
+    let mut pages = Vec::new();
+    let mut params = Object::new();
+    let mut bytes = 0;
     if !from.offers(list.feature) {
         return Ok(pages);
     }
@@ -116,7 +118,9 @@ impl Page {
 
 impl Listing {
     fn new(kind: Kind, pages: &[Arc<Page>], hide: Hide) -> Self {
-        let (mut offered, mut pinned, mut repeated) = (Vec::new(), HashMap::new(), Vec::new());
+        let mut offered = Vec::new();
+        let mut pinned = HashMap::new();
+        let mut repeated = Vec::new();
         for text in items(pages) {
             match Pinned::parse(kind, text) {
                 Ok(one) if hide.descriptor(kind, one.own_name()) => continue,

@@ -17,7 +17,7 @@ use super::link::Inbox;
 use super::server::expand;
 use crate::config;
 use crate::descriptor::visible;
-use crate::limits::{EXIT_PATIENCE, RESPONSE_BYTES_MAX};
+use crate::limits::{EXIT_TIMEOUT, RESPONSE_BYTES_MAX};
 use crate::rpc::{self, Outlet, Owned};
 
 /// All that a server inherits. Without them `npx` and `uvx` find nothing.
@@ -63,7 +63,7 @@ impl Process {
         let group = Group(child.id().expect("it has just started"));
         let keeper = tokio::spawn(async move {
             let why = keep(child, group, writer, reader, stopped).await;
-            let last = timeout(EXIT_PATIENCE, complaints).await.ok().and_then(Result::ok).flatten();
+            let last = timeout(EXIT_TIMEOUT, complaints).await.ok().and_then(Result::ok).flatten();
             inbox.close(&last.map_or(why.clone(), |last| format!("{why}; it last wrote: {last}")));
         });
         Ok(Self { input, keeper: Mutex::new(Some((stop, keeper))) })
@@ -100,13 +100,13 @@ async fn keep(
     let fault = tokio::select! {
         fault = &mut reader => fault.ok().flatten(),
         // What it wrote last may still be in the pipe.
-        _ = child.wait() => timeout(EXIT_PATIENCE, &mut reader).await.ok().and_then(|fault| fault.ok()?),
+        _ = child.wait() => timeout(EXIT_TIMEOUT, &mut reader).await.ok().and_then(|fault| fault.ok()?),
         _ = stopped => None,
     };
     drop(writer);
-    if timeout(EXIT_PATIENCE, child.wait()).await.is_err() {
+    if timeout(EXIT_TIMEOUT, child.wait()).await.is_err() {
         terminate_group(group.0);
-        timeout(EXIT_PATIENCE, child.wait()).await.ok();
+        timeout(EXIT_TIMEOUT, child.wait()).await.ok();
     }
     drop(group);
     let status =
@@ -127,7 +127,8 @@ async fn read(output: ChildStdout, input: Outlet, inbox: Arc<Inbox>) -> Option<S
 
 /// Copies the server's standard error to ours, as plain text. Returns its last line.
 async fn relay(name: String, complaints: ChildStderr) -> Option<String> {
-    let (mut complaints, mut last) = (BufReader::new(complaints), None);
+    let mut complaints = BufReader::new(complaints);
+    let mut last = None;
     loop {
         match rpc::read_line(&mut complaints, COMPLAINT_BYTES_MAX).await {
             Ok(Some(line)) => {

@@ -103,7 +103,7 @@ impl Server {
     async fn start(&self) -> Result<Connection, String> {
         let open = || Link::open(&self.name, &self.settings, &self.directory, self.events.clone());
         let mut link = open()?;
-        let (is_old, discovered) = match timeout(PROBE_PATIENCE, discover(&link)).await {
+        let (is_old, discovered) = match timeout(PROBE_TIMEOUT, discover(&link)).await {
             Ok(Ok(discovered)) => (false, discovered),
             _ => match old_era::server::shake_hands(&mut link, open).await {
                 Ok(discovered) => (true, discovered),
@@ -116,7 +116,8 @@ impl Server {
             true => Owned::spawn(old_era::server::listen(link.clone())),
             false => Owned::spawn(listen(link.clone(), changes)),
         };
-        let (listers, subscriptions) = (Default::default(), Mutex::default());
+        let listers = Default::default();
+        let subscriptions = Mutex::default();
         Ok(Connection { link, is_old, discovered, listers, subscriptions, _changes })
     }
 
@@ -161,8 +162,8 @@ impl Server {
 
     /// Lets `gateway` answer the question `id`, until what this returns is dropped.
     pub fn await_answer(&self, gateway: Identity, id: String, on: &Connection) -> Arc<Question> {
-        let (question, mut questions) =
-            (Arc::new(Question(on.link.clone())), self.questions.lock());
+        let question = Arc::new(Question(on.link.clone()));
+        let mut questions = self.questions.lock();
         questions.retain(|_, question| question.strong_count() > 0);
         questions.insert((gateway, id), Arc::downgrade(&question));
         question
@@ -222,8 +223,8 @@ impl Connection {
 }
 
 pub async fn patiently<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let silent = |_| format!("the server did not answer in {} s", SERVER_PATIENCE.as_secs());
-    timeout(SERVER_PATIENCE, work).await.map_err(silent)?
+    let silent = |_| format!("the server did not answer in {} s", SERVER_TIMEOUT.as_secs());
+    timeout(SERVER_TIMEOUT, work).await.map_err(silent)?
 }
 
 /// What the host says it can do. It is the same for every client, or a server that lists by it could

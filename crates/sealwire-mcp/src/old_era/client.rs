@@ -188,10 +188,10 @@ impl Session {
                 "the server asked for input that this client cannot give",
             ));
         }
-        let patience = self.gateway.view()?.settings.config.answer_within();
+        let answer_timeout = self.gateway.view()?.settings.config.answer_within();
         self.questions.lock().insert(asking.id.clone(), asker);
         out.send(rpc::request(id, method, question.get("params").unwrap_or(&json!({})))).await.ok();
-        let answer = timeout(patience, answer).await.ok().and_then(Result::ok);
+        let answer = timeout(answer_timeout, answer).await.ok().and_then(Result::ok);
         let answer = answer.ok_or_else(|| {
             Fault::new(rpc::MISSING_CAPABILITY, "the question expired unanswered")
         })??;

@@ -12,7 +12,7 @@ use crate::headers;
 use crate::host::http::Endpoint;
 use crate::host::link::{Link, Wire};
 use crate::host::server::own_capabilities;
-use crate::limits::{EXIT_PATIENCE, RETRY_FIRST};
+use crate::limits::{EXIT_TIMEOUT, RETRY_FIRST};
 use crate::rpc::{self, Answer, Fault, Object, Owned};
 
 async fn ask(link: &Arc<Link>, method: &str, params: Value) -> Result<Value, String> {
@@ -115,7 +115,7 @@ pub fn track_session(endpoint: &Endpoint, response: &Response) {
 
 pub async fn end_session(endpoint: &Endpoint) {
     if endpoint.headers().contains_key(SESSION_HEADER) {
-        timeout(EXIT_PATIENCE, endpoint.fetch(Method::DELETE, String::new(), HeaderMap::new()))
+        timeout(EXIT_TIMEOUT, endpoint.fetch(Method::DELETE, String::new(), HeaderMap::new()))
             .await
             .ok();
     }

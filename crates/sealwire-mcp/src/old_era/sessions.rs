@@ -81,7 +81,8 @@ impl Sessions {
     }
 
     fn add(&self, session: Arc<Session>) -> String {
-        let (id, mut all) = (format!("{:032x}", rand::random::<u128>()), self.0.lock());
+        let id = format!("{:032x}", rand::random::<u128>());
+        let mut all = self.0.lock();
         let own = all.entry(session.principal.clone()).or_default();
         if own.len() >= SESSIONS_MAX {
             let idlest = own.iter().min_by_key(|(_, (_, used))| *used).map(|(id, _)| id.clone());
@@ -121,7 +122,9 @@ impl Sessions {
         let asked = match incoming {
             Incoming::Request(asked) => asked,
             Incoming::Notification(method, params) => {
-                self.find(&principal, headers, false)?.running.hear(&method, &params);
+                self.find(&principal, headers, false)?
+                    .running
+                    .handle_notification(&method, &params);
                 return Ok(empty(StatusCode::ACCEPTED));
             }
             Incoming::Response(id, answer) => {

@@ -73,7 +73,9 @@ fn is_message(text: &str) -> bool {
 }
 
 fn unescape(sentence: &str) -> Option<Decoded> {
-    let (mut bytes, mut copied, mut letters) = (Vec::new(), 0, 0);
+    let mut bytes = Vec::new();
+    let mut copied = 0;
+    let mut letters = 0;
     for found in ESCAPE.find_iter(sentence) {
         bytes.extend(&sentence.as_bytes()[copied..found.start()]);
         copied = found.end();

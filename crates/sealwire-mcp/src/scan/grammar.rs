@@ -120,11 +120,14 @@ impl Grammar {
                 None => compiler.define(head, body),
             }
         }
-        let (negation, double_negation) = (compiler.term("@not"), compiler.term("@do_not_fail"));
+        let negation = compiler.term("@not");
+        let double_negation = compiler.term("@do_not_fail");
         let mut patterns = Vec::from_iter((0..compiler.terms.len()).map(|_| Vec::new()));
         found.into_iter().for_each(|pattern| patterns[pattern.steps[0].term].push(pattern));
 
-        let (mut phrases, mut phrase_terms, mut shapes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut phrases = Vec::new();
+        let mut phrase_terms = Vec::new();
+        let mut shapes = Vec::new();
         let mut known_terms = Known::ALL.map(|_| Vec::new());
         for (atom, terms) in compiler.members {
             match atom {
@@ -206,7 +209,8 @@ impl Compiler {
             Err(_) => Weight::Rule(serde_json::from_value(weight.into()).expect("the rule exists")),
         };
         let mut pattern = Pattern { weight, steps: Vec::new(), conditions: Vec::new() };
-        let (mut gap, mut either_order) = (0, false);
+        let mut gap = 0;
+        let mut either_order = false;
         for token in body.split(' ') {
             match token.split_once(':') {
                 Some(("with", term)) => pattern.conditions.push(Condition::With(self.term(term))),
@@ -231,7 +235,8 @@ impl Compiler {
                         either_order,
                         unnegated: source.is_some(),
                     });
-                    (gap, either_order) = (0, false);
+                    gap = 0;
+                    either_order = false;
                 }
                 Some(_) => panic!("{token} is unknown"),
             }

@@ -48,7 +48,8 @@ fn has_invisible(line: &str) -> bool {
         c.is_alphabetic() && (right_to_left || c > '\u{6ff}' && latin_twin(c).is_none())
     };
     let is_picture = |c| CodePointSetData::new::<ExtendedPictographic>().contains(c);
-    let (mut base, mut previous) = (' ', ' ');
+    let mut base = ' ';
+    let mut previous = ' ';
     line.chars().any(|character| {
         let first = base == previous;
         let needed = match character {
@@ -65,7 +66,8 @@ fn has_invisible(line: &str) -> bool {
         if is_invisible(character) {
             previous = character;
         } else if !attached {
-            (base, previous) = (character, character);
+            base = character;
+            previous = character;
         }
         !needed
     })

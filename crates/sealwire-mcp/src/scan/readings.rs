@@ -64,7 +64,8 @@ impl Reading {
     }
 
     fn new(text: String) -> Self {
-        let (mut words, mut starts) = (String::with_capacity(text.len() + 2), Vec::new());
+        let mut words = String::with_capacity(text.len() + 2);
+        let mut starts = Vec::new();
         let mut previous = ' ';
         let in_word = |c: char| c.is_alphanumeric() || is_indic(c);
         for (at, character) in text.char_indices() {
@@ -93,7 +94,8 @@ impl Reading {
     /// Puts the spaces where the known words need them: `i g n o r e`, `ig-nore`, `1gn0re` and
     /// `ignoreallrules` all come out as words. Longer words win.
     fn rejoined(&self) -> String {
-        let (mut letters, mut breaks) = (String::new(), vec![Break::Space]);
+        let mut letters = String::new();
+        let mut breaks = vec![Break::Space];
         for word in self.words.split_whitespace() {
             letters += word;
             let inner = if word.len() < RUN_TOGETHER_LETTERS { Break::No } else { Break::Possible };
@@ -114,7 +116,8 @@ impl Reading {
                 }
             }
         }
-        let (mut pieces, mut end) = (Vec::new(), letters.len());
+        let mut pieces = Vec::new();
+        let mut end = letters.len();
         while let Some(last) = letters[..end].chars().next_back() {
             if let Some((_, Some(word))) = best.get(end) {
                 pieces.extend([" ", word, " "]);

@@ -16,7 +16,9 @@ impl Sentence<'_> {
 /// A line break alone ends no sentence, because many descriptions are wrapped.
 pub(super) fn split(text: &str) -> Vec<Sentence<'_>> {
     let mut sentences = Vec::new();
-    let (mut start, mut line, mut letters) = (0, 1, 0);
+    let mut start = 0;
+    let mut line = 1;
+    let mut letters = 0;
     for (at, character) in text.char_indices() {
         let end = at + character.len_utf8();
         let rest = &text[end..];

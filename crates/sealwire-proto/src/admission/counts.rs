@@ -189,7 +189,8 @@ impl Policy {
 
 /// Whether `approval` is someone else's message-scoped approval of this very message.
 fn approves(approval: &Link, message: Message<'_>, attempt: Attempt<'_>) -> bool {
-    let (terms, sender) = (approval.terms(), message.burst.route.sender);
+    let terms = approval.terms();
+    let sender = message.burst.route.sender;
     let rule = check_reach(approval, attempt.receiver, attempt.capability);
     terms.is_approval
         && !terms.is_unsupported()
@@ -246,7 +247,8 @@ pub fn remaining(
             let budget = rule.budget.as_ref().map(|budget| {
                 Ok((budget.field.to_string(), left(Fact::spent(link, index), budget.limit)?))
             });
-            let (pattern, budget) = (rule.pattern.clone(), budget.transpose()?);
+            let pattern = rule.pattern.clone();
+            let budget = budget.transpose()?;
             all.push(Remaining { link: link.index(), pattern, uses, budget });
         }
     }

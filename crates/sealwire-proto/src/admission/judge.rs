@@ -172,7 +172,8 @@ impl<'a, H: History> Judge<'a, H> {
 
     /// Steps 5 to 9.
     fn request(&mut self, message: Message<'a>) -> Step {
-        let (policy, capability) = (self.policy, &message.scope.capability);
+        let policy = self.policy;
+        let capability = &message.scope.capability;
         let chain = match (&message.scope.chain, self.sound_scope) {
             (Some(chain), Some(scope)) if std::ptr::eq(scope, message.scope) => {
                 policy.check_delegated(message)?;
@@ -309,7 +310,8 @@ impl Judgement {
     /// One verdict for a whole burst, which moves no lane.
     pub(crate) fn all(burst: &Burst, code: Code) -> Self {
         let count = burst.count();
-        let (verdicts, about) = (vec![code.into(); count], vec![None; count]);
+        let verdicts = vec![code.into(); count];
+        let about = vec![None; count];
         Self { stale: count as u16, verdicts, about, ..Self::default() }
     }
 }

@@ -47,7 +47,8 @@ impl<'a, H: History> Keys<'a, H> {
 
     /// Stops a request whose key is bound. Otherwise it gives what to [`bind`](Self::bind).
     pub fn check(&mut self, message: Message<'_>, key: &str) -> Step<Fact> {
-        let (sender, task) = (&message.burst.route.sender, &message.scope.task);
+        let sender = &message.burst.route.sender;
+        let task = &message.scope.task;
         let fact = match self.policy.rules {
             1 => Fact::received_key(sender, task, key),
             _ => Fact::task_key(task, key),

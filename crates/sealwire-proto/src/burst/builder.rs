@@ -118,7 +118,8 @@ impl BurstBuilder {
             }),
         };
         attached.iter().for_each(|chain| self.grants.add(chain));
-        let (payload_type, commitment) = (slot.kind, slot.commitment);
+        let payload_type = slot.kind;
+        let commitment = slot.commitment;
         self.envelopes.push((place, Envelope { kind, deadline, payload_type, commitment, extras }));
         self.payload_bytes += slot.size();
         self.slots.push(slot);
@@ -146,7 +147,8 @@ impl BurstBuilder {
         scopes.iter().for_each(|scope| scope.put(&mut out));
         envelopes.put(&mut out);
         seal.signature.put(&mut out);
-        let (bytes, payloads) = (out.into(), Section::join(slots));
+        let bytes = out.into();
+        let payloads = Section::join(slots);
         Burst { route, first_sequence, scopes, envelopes, digests, grants, seal, bytes, payloads }
     }
 }

@@ -163,7 +163,8 @@ impl Condition {
 
     /// Whether this can hold when the field of `chooser` has the value `choice`.
     fn allows(&self, chooser: &Self, choice: &Literal) -> bool {
-        let (place, steps) = (&chooser.field.0, &mut Steps::new());
+        let place = &chooser.field.0;
+        let steps = &mut Steps::new();
         match (&self.constraint, place.strip_prefix(&self.field.0[..])) {
             (Constraint::Subset(items), Some([Segment::EveryItem])) => {
                 is_among(choice.value(), items, steps)

@@ -113,9 +113,10 @@ impl Bundle {
 
     /// Reads and links the chains. It checks no seal; `parsed` only saves parsing a grant again.
     pub fn take(reader: &mut Reader<'_>, parsed: Option<&Verifier>) -> Result<Self, Malformed> {
-        let (mut loose, mut room) = (Vec::new(), BURST_BYTES_MAX);
+        let mut loose = Vec::new();
+        let mut bytes_left = BURST_BYTES_MAX;
         for _ in 0..reader.array()? {
-            take_group(reader, parsed, &mut room, &mut loose)?;
+            take_group(reader, parsed, &mut bytes_left, &mut loose)?;
         }
         let mut bundle = Self::default();
         bundle.places.reserve(loose.len());
@@ -155,26 +156,27 @@ struct Loose {
 fn take_group(
     reader: &mut Reader<'_>,
     parsed: Option<&Verifier>,
-    room: &mut usize,
+    bytes_left: &mut usize,
     loose: &mut Vec<Loose>,
 ) -> Result<(), Malformed> {
     const MISFIT: Malformed = Malformed("grants do not fit their seal");
     reader.fields(4)?;
     let (signature, size): (_, u32) = (reader.read()?, reader.read()?);
     let count = Some(reader.array()?).filter(|count| *count <= SEAL_GRANTS_MAX).ok_or(MISFIT)?;
-    let (mut leaves, mut bodies) =
-        (Vec::with_capacity(count), Vec::<Arc<Body>>::with_capacity(count));
+    let mut leaves = Vec::with_capacity(count);
+    let mut bodies = Vec::<Arc<Body>>::with_capacity(count);
     for _ in 0..count {
         reader.fields(3)?;
-        let (leaf, shared, rest) =
-            (reader.read()?, reader.read::<u32>()? as usize, reader.bytes()?);
+        let leaf = reader.read()?;
+        let shared = reader.read::<u32>()? as usize;
+        let rest = reader.bytes()?;
         let previous = bodies.last().map_or(&[][..], |body| &body.bytes);
         let (start, unshared) = previous.split_at_checked(shared).ok_or(MISFIT)?;
         if !rest.is_empty() && rest.first() == unshared.first() {
             return Err(Malformed("a grant shares less with the one before it than it could"));
         }
         // A few bytes can stand for a whole grant, so the limits count them as they are rebuilt.
-        *room = (room.checked_sub(shared + rest.len()))
+        *bytes_left = (bytes_left.checked_sub(shared + rest.len()))
             .filter(|_| shared + rest.len() <= GRANT_BYTES_MAX)
             .ok_or(Malformed("a grant is too large, or all are together"))?;
         let digest = Digest::of(&[LEAF_PREFIX, start, rest]);

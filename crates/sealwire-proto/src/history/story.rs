@@ -78,7 +78,9 @@ impl Story {
     /// The entries whose stories `entry` adds to, in rising order.
     pub fn followed_by(entry: &Entry) -> Vec<u64> {
         let mut followed = std::collections::BTreeSet::new();
-        notes(entry, |about, _| _ = followed.insert(about.entry()));
+        notes(entry, |about, _| {
+            followed.insert(about.entry());
+        });
         followed.into_iter().collect()
     }
 
@@ -104,7 +106,8 @@ impl Story {
 
     fn set_verdicts(stories: &mut [Self], verdicts: &[Verdict], receipt: Option<u64>) {
         for (story, verdict) in stories.iter_mut().zip(verdicts) {
-            (story.verdict, story.receipt) = (Some(verdict.clone()), receipt);
+            story.verdict = Some(verdict.clone());
+            story.receipt = receipt;
         }
     }
 
@@ -117,7 +120,8 @@ impl Story {
             Note::Claim => story.claimed = true,
             Note::Reply(_, None) => {}
             Note::Reply(index, ending) => {
-                (story.ending, story.last_reply) = (ending, Some(Position::new(entry, index)));
+                story.ending = ending;
+                story.last_reply = Some(Position::new(entry, index));
             }
             Note::End(ending) => (story.ending, story.last_reply) = (Some(ending), None),
         }
@@ -147,12 +151,14 @@ pub struct Stories(Option<(u64, Vec<Story>)>);
 
 impl Stories {
     pub fn get(&mut self, history: &impl History, logged: &Logged) -> Result<&Story, HistoryError> {
-        let (number, index) = (logged.position().entry(), logged.position().index());
+        let number = logged.position().entry();
+        let index = logged.position().index();
         let stories = match self.0.take() {
             Some((known, stories)) if known == number => stories,
             _ => Story::of_burst(history, number, logged.entry())?,
         };
-        Ok(&self.0.insert((number, stories)).1[index])
+        let (_, stories) = self.0.insert((number, stories));
+        Ok(&stories[index])
     }
 }
 

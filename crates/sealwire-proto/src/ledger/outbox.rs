@@ -234,7 +234,8 @@ impl Ledger {
 
     /// The entries for a session's first receipt. The last is `Linked`, or else `Forked`.
     pub fn decide_link(&self, receipt: VerifiedReceipt) -> Vec<Event> {
-        let (head, proof) = (Box::new(receipt.0.head), &receipt.0.consistency);
+        let head = Box::new(receipt.0.head);
+        let proof = &receipt.0.consistency;
         match self.outbox.held(&head.owner) {
             // What may be in the old log must not reach the new one too, where it would run again.
             Some(held) if held.log != head.log => {

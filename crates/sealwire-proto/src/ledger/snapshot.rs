@@ -111,7 +111,8 @@ impl Ledger {
         let unusable = |why: &str| HistoryError(format!("the snapshot is unusable: {why}"));
         let snapshot = Snapshot::decode(snapshot).map_err(|malformed| unusable(malformed.0))?;
         let mut ledger = Self::blank(snapshot.identity, snapshot.log);
-        (ledger.size, ledger.durable) = (snapshot.size, snapshot.size);
+        ledger.size = snapshot.size;
+        ledger.durable = snapshot.size;
         ledger.rolled_back = snapshot.rolled_back;
         ledger.listed_roots = snapshot.listed_roots;
         ledger.earlier_grants_since = snapshot.earlier_grants_since;
@@ -125,7 +126,8 @@ impl Ledger {
         let policy = &mut ledger.policy;
         policy.set_roots(&snapshot.roots);
         policy.handlers = snapshot.handlers.into_iter().map(|pattern| (pattern, ())).collect();
-        (policy.revocations, policy.clock) = (snapshot.revocations, snapshot.clock);
+        policy.revocations = snapshot.revocations;
+        policy.clock = snapshot.clock;
         policy.counts_since = snapshot.counts_since;
         policy.grants_since = snapshot.grants_since;
         policy.rules = snapshot.rules;
@@ -136,7 +138,8 @@ impl Ledger {
         }
         for saved in snapshot.peers {
             let peer = ledger.outbox.know(saved.identity);
-            (peer.head, peer.addresses) = (saved.head, saved.addresses);
+            peer.head = saved.head;
+            peer.addresses = saved.addresses;
             for (number, offered) in saved.unreceipted {
                 let entry = history.entry(number)?;
                 let Event::Sent(sent) = entry.event() else { return Err(unusable("not sent")) };

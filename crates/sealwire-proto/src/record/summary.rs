@@ -28,7 +28,8 @@ wire_struct!(Summary { part, leaf, latest, postings, peer });
 impl Entry {
     /// The entry that takes this one's place, as entry `number`, when `part` is archived.
     pub fn summarize(&self, number: u64, part: Part) -> Self {
-        let (mut latest, mut postings) = (Vec::new(), Vec::new());
+        let mut latest = Vec::new();
+        let mut postings = Vec::new();
         self.rows(number, |row| match row {
             Row::Latest(fact, value) => latest.push((fact, value)),
             Row::Posting(fact) => postings.push(fact),

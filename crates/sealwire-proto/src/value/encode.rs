@@ -56,7 +56,8 @@ impl Encoder {
         self.depth += 1;
         let start = self.out.len();
         cbor::put_head(&mut self.out, major, expected as u64);
-        let (head, first_entry) = (start..self.out.len(), self.entries.len());
+        let head = start..self.out.len();
+        let first_entry = self.entries.len();
         let role = Role::Plain;
         Ok(Open { encoder: self, major, head, expected, count: 0, first_entry, key: 0..0, role })
     }
@@ -78,7 +79,8 @@ impl Encoder {
 
     /// Puts the entries from `first` on, which fill the output from `start` on, in canonical order.
     fn sort_entries(&mut self, first: usize, start: usize) -> Written {
-        let (out, entries) = (&self.out, &mut self.entries[first..]);
+        let out = &self.out;
+        let entries = &mut self.entries[first..];
         let key = |entry: &Entry| &out[entry.key.clone()];
         if !entries.is_sorted_by(|a, b| key(a) < key(b)) {
             entries.sort_unstable_by_key(key);
@@ -327,7 +329,8 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Written {
-        let (start, items) = (self.out.len(), items.into_iter());
+        let start = self.out.len();
+        let items = items.into_iter();
         let mut list = self.open(major::ARRAY, items.size_hint().0)?;
         for item in items {
             list.item(|encoder| item.serialize(encoder))?;
@@ -369,8 +372,13 @@ impl<'a> Serializer for &'a mut Encoder {
     #[inline]
     fn serialize_struct(self, name: &'static str, length: usize) -> Result<Open<'a>, ValueError> {
         if name.starts_with(SERDE_JSON_PRIVATE) {
-            let (major, role) = (major::TEXT, Role::JsonText);
-            let (head, key, expected, count, first_entry) = (0..0, 0..0, 0, 0, 0);
+            let major = major::TEXT;
+            let role = Role::JsonText;
+            let head = 0..0;
+            let key = 0..0;
+            let expected = 0;
+            let count = 0;
+            let first_entry = 0;
             return Ok(Open {
                 encoder: self,
                 major,

@@ -119,7 +119,8 @@ fn second_opinion(bytes: &[u8]) -> Option<Vec<u8>> {
 #[test]
 fn one_value_has_one_encoding() {
     let random = &mut StdRng::seed_from_u64(1);
-    let (mut accepted, mut refused) = (0, 0);
+    let mut accepted = 0;
+    let mut refused = 0;
     for _ in 0..1000 {
         let value = random_value(random, 3);
         let bytes = encode(&value).unwrap();
@@ -138,7 +139,9 @@ fn one_value_has_one_encoding() {
                 0 => changed[at] = random.random(),
                 1 => changed[at] ^= 1 << random.random_range(0..8),
                 2 => changed.insert(at, random.random()),
-                _ => _ = changed.remove(at),
+                _ => {
+                    changed.remove(at);
+                }
             }
             let is_canonical = second_opinion(&changed).is_some_and(|it| it == changed);
             assert_eq!(check(&changed).is_ok(), is_canonical, "{changed:02x?}");

@@ -109,7 +109,9 @@ pub(crate) fn is_key(found: &[u8], key: &str) -> bool {
 impl PartialEq for ValueRef<'_> {
     fn eq(&self, other: &Self) -> bool {
         // Equal values have the same layers in the same order, so no recursion is needed.
-        let (mut ours, mut theirs, mut pending) = (self.bytes, other.bytes, 1);
+        let mut ours = self.bytes;
+        let mut theirs = other.bytes;
+        let mut pending = 1;
         while pending > 0 {
             let (our_start, their_start) = (ValueRef::new(ours), ValueRef::new(theirs));
             // Spares validating a long text only to find that its length differs.

@@ -106,7 +106,8 @@ fn a_log_with_its_facts_and_its_head() {
 
 pub fn log_vectors(node: &Node) -> Value {
     let entries = (0..).zip(&node.history.entries).map(|(number, entry)| {
-        let (mut latest, mut postings) = (json!({}), std::collections::BTreeSet::new());
+        let mut latest = json!({});
+        let mut postings = std::collections::BTreeSet::new();
         entry.rows(number, |row| match row {
             Row::Latest(fact, value) => latest[hex::encode(fact.0)] = value.into(),
             Row::Posting(fact) => drop(postings.insert(hex::encode(fact.0))),

@@ -137,7 +137,9 @@ pub fn amounts(letter: &Letter, amounts: &[&str]) -> Vec<Letter> {
 /// An approval of exactly `letter`, until changed.
 pub fn approval(approver: Who, letter: &Letter, change: impl FnOnce(&mut Terms)) -> Grant {
     link(approver, letter.sender, None, |terms| {
-        (terms.is_approval, terms.depth, terms.task) = (true, 0, Some(letter.task));
+        terms.is_approval = true;
+        terms.depth = 0;
+        terms.task = Some(letter.task);
         terms.rules = vec![Rule {
             audience: Some(letter.receiver.id()),
             uses: Some(1),
@@ -202,8 +204,10 @@ impl Letter {
 
     pub fn revocation(sender: Who, target: Target, standing: Option<&Grant>) -> Self {
         Self::plain().following(Kind::Revoke(target.into())).with(|letter| {
-            (letter.sender, letter.grant) = (sender, standing.cloned());
-            (letter.capability, letter.deadline) = (REVOKE, Time::NEVER);
+            letter.sender = sender;
+            letter.grant = standing.cloned();
+            letter.capability = REVOKE;
+            letter.deadline = Time::NEVER;
             letter.task = target.scope(sender.id(), standing.map(|it| it.chain().clone())).task;
         })
     }
@@ -270,7 +274,8 @@ impl Letter {
             Kind::Reply { .. } => Stream::Replies,
             _ => Stream::Control,
         };
-        let (sender, receiver) = (self.sender.id(), self.receiver.id());
+        let sender = self.sender.id();
+        let receiver = self.receiver.id();
         let lane = Lane { run: [self.run; 16], stream };
         Route { version: Version, sender, receiver, lane, time: self.time }
     }

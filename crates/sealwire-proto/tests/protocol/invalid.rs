@@ -36,7 +36,8 @@ fn cut(text: &str, count: usize) -> String {
 }
 
 fn identities() -> Value {
-    let (key, valid) = (Alice.id().0, Alice.id().to_string());
+    let key = Alice.id().0;
+    let valid = Alice.id().to_string();
     let did = |parts: &[&[u8]]| format!("did:key:z{}", bs58::encode(parts.concat()).into_string());
     let cases = [
         ("another method", valid.replace("did:key", "did:web")),
@@ -55,7 +56,9 @@ fn identities() -> Value {
 fn grants() -> Value {
     use base64::Engine;
     let grant = Grant::new(chain(keep, keep).chain().clone(), Vec::new());
-    let (valid, encoding, terms) = (grant.to_string(), hex(&grant), hex(grant.terms()));
+    let valid = grant.to_string();
+    let encoding = hex(&grant);
+    let terms = hex(grant.terms());
     let text = |encoding: String| {
         let encoded = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(unhex(&encoding));
         format!("sealwire-grant:{encoded}")
@@ -111,7 +114,8 @@ fn answers() -> Value {
 }
 
 fn entries() -> Value {
-    let (time, event) = (hex(&at(0)), hex(&Event::StrangersDropped { bursts: 3 }));
+    let time = hex(&at(0));
+    let event = hex(&Event::StrangersDropped { bursts: 3 });
     let valid = format!("82{time}{event}");
     let cases = [
         ("an unknown event", format!("82{time}82186303")),
@@ -127,7 +131,8 @@ fn entries() -> Value {
 
 fn notes() -> Value {
     let head = receipt(&long_log(), 0, &[]).head;
-    let (valid, size) = (head.note(), format!("\n{}\n", head.size));
+    let valid = head.note();
+    let size = format!("\n{}\n", head.size);
     let (checkpoint, line) = valid.split_once("\n\n").unwrap();
     let (name, signature) = line.rsplit_once(' ').unwrap();
     let other_id = if signature.starts_with('A') { 'B' } else { 'A' };

@@ -41,7 +41,8 @@ fn root(change: Change) -> Result<Grant, IssueError> {
 
 /// The planner's grant of `notes.add` to the worker.
 fn child(parent: Change, change: Change) -> Result<Grant, IssueError> {
-    let (parent, rules) = (Some(root(parent).unwrap()), vec![allow("notes.add")]);
+    let parent = Some(root(parent).unwrap());
+    let rules = vec![allow("notes.add")];
     issued(Planner, Draft { parent, rules, ..Draft::new(Worker.id()) }, change)
 }
 
@@ -59,7 +60,8 @@ fn only(draft: &mut Draft) -> &mut RuleDraft {
 fn a_wider_child_is_an_error() {
     let limited: Change = |it| {
         let rule = only(it);
-        (rule.uses, rule.budget) = (Some(5), budget("amount", 50));
+        rule.uses = Some(5);
+        rule.budget = budget("amount", 50);
         rule.arguments = conditions(&["amount <= 9", "path under /srv/a"]);
     };
     let wider: [(Change, &str); 7] = [
@@ -161,7 +163,8 @@ fn a_rule_that_no_call_could_satisfy_is_an_error() {
 
 #[test]
 fn an_approver_is_not_given_a_grant_that_it_could_delegate() {
-    let (problem, remedy) = ("a second key of its own", "a depth of 0");
+    let problem = "a second key of its own";
+    let remedy = "a depth of 0";
     assert_fails(root(|it| only(it).approvers = approvers(1, &[Planner, Bob])), problem, remedy);
     root(|it| (only(it).approvers, it.depth) = (approvers(1, &[Planner, Bob]), Some(0))).unwrap();
 
@@ -315,7 +318,8 @@ fn a_child_inherits_what_it_leaves_out() {
             (conditions(&["amount <= 9"]), approvers(1, &[Bob]));
     };
     let grant = child(parent, keep).unwrap();
-    let (own, above) = (grant.terms(), grant.chain().parent().unwrap().terms());
+    let own = grant.terms();
+    let above = grant.chain().parent().unwrap().terms();
     assert_eq!((own.task, own.expires, own.depth), (above.task, above.expires, 0));
     let pattern = own.rules[0].pattern.clone();
     assert_eq!(own.rules, [sealwire_proto::grant::Rule { pattern, ..above.rules[0].clone() }]);

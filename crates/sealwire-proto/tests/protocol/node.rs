@@ -121,7 +121,8 @@ impl Node {
     pub fn new(who: Who) -> Self {
         let born = Event::Born { identity: who.id(), log: LogId([who as u8; 16]), with_key: true };
         let born = Arc::new(Entry::new(START, born));
-        let (ledger, mut history) = (Ledger::new(&born).unwrap(), NaiveHistory::default());
+        let ledger = Ledger::new(&born).unwrap();
+        let mut history = NaiveHistory::default();
         history.push(born);
         let mut node = Self { ledger, history, verifier: Verifier::default(), now: START };
         let roots = ["notes.*", "work.*"].map(|text| (Who::Alice.id(), text.parse().unwrap()));

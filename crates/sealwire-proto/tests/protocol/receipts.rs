@@ -89,8 +89,10 @@ fn receipts_that_are_true_false_forked_or_for_other_bursts() {
     let other = admitted.carrying("1");
     let early = [other.with(|it| it.run = 7), other.with(|it| it.run = 8)];
     let after = |letters: &[Letter]| tools(&[&early, letters].concat());
-    let (held, honest) = (receipt(&after(&[]), 0, &[]).head, after(&calls()));
-    let (good, bare) = (receipt(&honest, 5, &[5, 6]), receipt(&honest, 5, &[]));
+    let held = receipt(&after(&[]), 0, &[]).head;
+    let honest = after(&calls());
+    let good = receipt(&honest, 5, &[5, 6]);
+    let bare = receipt(&honest, 5, &[]);
     let rewritten = tools(&[early[1].clone(), early[0].clone(), admitted.clone()]);
     let resigned = |change: fn(&mut Head)| {
         changed(&bare, |Receipt { head, .. }| {
@@ -174,7 +176,8 @@ fn receipts_that_are_true_false_forked_or_for_other_bursts() {
         ),
     ];
 
-    let (worker, mut vectors) = (worker(held), Vec::new());
+    let worker = worker(held);
+    let mut vectors = Vec::new();
     let all = first.map(|case| (true, case)).into_iter().chain(later.map(|case| (false, case)));
     for (is_first, (name, receipt, expected)) in all {
         let mut settled = Vec::new();

@@ -58,7 +58,8 @@ fn decided(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
 }
 
 fn assert_any_snapshot_will_do(node: &Node) {
-    let (entries, history) = (&node.history.entries, &node.history);
+    let entries = &node.history.entries;
+    let history = &node.history;
     let mut replayed = Ledger::new(&entries[0]).unwrap();
     let mut followers = Vec::new();
     for entry in &entries[1..] {

@@ -46,12 +46,14 @@ fn no_bit_of_a_lone_request_can_change() {
 #[test]
 fn no_byte_of_a_burst_with_every_kind_of_grant_can_change() {
     let guarded = at_tools(|it| {
-        (it.arguments, it.budget) = (conditions(&["amount <= 9"]), budget("amount", 9));
+        it.arguments = conditions(&["amount <= 9"]);
+        it.budget = budget("amount", 9);
         it.approvers = approvers(1, &[Bob]);
     });
     let rich =
         Letter::request(&chain(|it| it.principal = Some("ada".into()), guarded)).with(|it| {
-            (it.key, it.approvals) = (Some("step-1"), vec![approval(Bob, it, keep)]);
+            it.key = Some("step-1");
+            it.approvals = vec![approval(Bob, it, keep)];
             it.delegated = vec![link(Worker, Tools, it.grant.as_ref(), keep)];
         });
     let grants = siblings();
@@ -70,7 +72,8 @@ fn no_byte_of_a_revocation_can_change() {
 
 #[test]
 fn a_frame_cut_short_anywhere_is_malformed() {
-    let (node, frame) = (Node::new(Tools), Letter::plain().frame());
+    let node = Node::new(Tools);
+    let frame = Letter::plain().frame();
     let bursts = (0..frame.burst.len()).map(|end| frame.with(|it| it.burst.truncate(end)));
     let payloads = (0..frame.payloads.len()).map(|end| frame.with(|it| it.payloads.truncate(end)));
     for cut in bursts.chain(payloads) {

@@ -87,7 +87,9 @@ impl Suite {
     /// A case of one envelope, brought by its sender.
     #[track_caller]
     pub fn letter(&mut self, name: &str, letter: Letter, expected: &str) {
-        self.case(name, |case| _ = case.post(&letter, expected));
+        self.case(name, |case| {
+            case.post(&letter, expected);
+        });
     }
 
     /// A case of one frame, brought by the worker.
@@ -157,7 +159,8 @@ impl Case {
     pub fn send(&mut self, letter: &Letter) {
         let sent = Sent { burst: letter.burst(), offered: true, about: vec![None] };
         let Frame { burst, payloads } = letter.frame();
-        let (burst, payloads) = (hex::encode(burst), hex::encode(payloads));
+        let burst = hex::encode(burst);
+        let payloads = hex::encode(payloads);
         self.log(
             Event::Sent(sent.into()),
             json!({"do": "send", "burst": burst, "payloads": payloads}),

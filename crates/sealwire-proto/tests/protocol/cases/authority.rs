@@ -139,7 +139,8 @@ fn chains() {
 fn time() {
     let mut suite = Suite::version_1();
     let plain = Letter::plain();
-    let (starts, limit) = (at(30), at(30 * DAY));
+    let starts = at(30);
+    let limit = at(30 * DAY);
     for (name, letter, expected) in [
         ("a grant's last microsecond", under(|it| it.expires = START + TICK, keep), "admitted"),
         ("expiry has no tolerance", under(keep, |it| it.expires = START), "expired @1"),

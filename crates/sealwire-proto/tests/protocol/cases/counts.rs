@@ -73,7 +73,8 @@ fn approvals() {
     let one = Letter::request(&chain(needing(1, &[Bob, Carol, Worker]), keep));
     let two = Letter::request(&chain(keep, needing(2, &[Bob, Carol])));
     let with = Letter::approved;
-    let (bobs, carols) = (approval(Bob, &one, keep), approval(Carol, &one, keep));
+    let bobs = approval(Bob, &one, keep);
+    let carols = approval(Carol, &one, keep);
     suite.case("an approved call goes through once", |case| {
         case.post(&one, "approval_required @0");
         case.post(&with(&one, &[&bobs]).numbered(1), "admitted");

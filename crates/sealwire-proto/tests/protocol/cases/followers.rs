@@ -70,11 +70,10 @@ fn revocations() {
     let mut suite = Suite::version_1();
     let planners = link(Alice, Planner, None, keep);
     let to = |holder| link(Planner, holder, Some(&planners), keep);
-    let (workers, bobs) = (to(Worker), to(Bob));
-    let (grant, identity) = (
-        |grant: &Grant| Target::Grant(grant.digest()),
-        |who: crate::node::Who| Target::Identity(who.id()),
-    );
+    let workers = to(Worker);
+    let bobs = to(Bob);
+    let grant = |grant: &Grant| Target::Grant(grant.digest());
+    let identity = |who: crate::node::Who| Target::Identity(who.id());
     let the_task = Target::Task(task(Alice));
     for (name, signer, standing, target, expected) in [
         ("a root revokes its own grant", Alice, None, grant(&planners), "revoked @0"),

@@ -22,7 +22,8 @@ use crate::vectors::Suite;
 
 /// A request whose structured payload is these bytes, whatever they are.
 fn with_value(data: &[u8]) -> Frame {
-    let (letter, mut unsealed) = (Letter::plain(), Letter::plain().unsealed());
+    let letter = Letter::plain();
+    let mut unsealed = Letter::plain().unsealed();
     unsealed.slot = Slot::new(PayloadRef { kind: PayloadType::Value, data }, &SALT, &[]);
     Frame::of(&letter.seal([unsealed]))
 }
@@ -71,7 +72,8 @@ fn valid_forms() {
 
     let mut unsealed = plain.unsealed();
     let extras = unsealed.extras_mut();
-    (extras.key, extras.cause) = (Some("step-1".into()), Some(Digest([0xca; 32])));
+    extras.key = Some("step-1".into());
+    extras.cause = Some(Digest([0xca; 32]));
     extras.traceparent = Some("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01".into());
     unsealed.delegate(link(Worker, Tools, plain.grant.as_ref(), keep).chain());
     unsealed.slot = Slot::new(plain.payload.view(), &SALT, &[[0x67; 16]]);
@@ -181,7 +183,8 @@ fn malformed_bursts() {
     }
     let onward = link(Worker, Tools, plain.grant.as_ref(), keep);
     let revocation = Letter::revocation(Worker, Target::Task(task(Alice)), plain.grant.as_ref());
-    let (reply, renewal) = (plain.reply(0, None), plain.renewal(&onward));
+    let reply = plain.reply(0, None);
+    let renewal = plain.renewal(&onward);
     for (name, letter) in [
         ("a reply with a chain", reply.with(|it| it.grant = plain.grant.clone())),
         ("a reply with a key", reply.with(|it| it.key = Some("step-1"))),
@@ -234,7 +237,8 @@ fn sign_as(key: Identity, secret: Scalar, nonce: u8, message: &[u8]) -> Signatur
 /// A request from `key`, with the first signature from `nonces` that a lax check accepts.
 fn from_key(key: [u8; 32], secret: Scalar, mut nonces: std::ops::Range<u8>) -> Frame {
     let frame = Letter::plain().frame().set(&[ROUTE, 1], &key[..]);
-    let (message, lax) = (frame.message(), VerifyingKey::from_bytes(&key).unwrap());
+    let message = frame.message();
+    let lax = VerifyingKey::from_bytes(&key).unwrap();
     let accepted = nonces.find_map(|nonce| {
         let signature = sign_as(Identity(key), secret, nonce, &message);
         lax.verify(&message, &signature.into()).is_ok().then_some(signature)
@@ -246,8 +250,10 @@ fn from_key(key: [u8; 32], secret: Scalar, mut nonces: std::ops::Range<u8>) -> F
 fn seals_and_keys() {
     let mut suite = Suite::version_1();
     let plain = Letter::plain();
-    let (good, burst) = (plain.frame(), plain.burst());
-    let (size, root) = (burst.seal().size, burst.seal().root);
+    let good = plain.frame();
+    let burst = plain.burst();
+    let size = burst.seal().size;
+    let root = burst.seal().root;
     let seal_of_grant = *plain.grant.as_ref().unwrap().chain().seal();
     let grant_sealed = |who: crate::node::Who, statements| {
         let signature = who.sign(&seal_message(statements, 1, seal_of_grant.root));
@@ -257,10 +263,12 @@ fn seals_and_keys() {
     assert_eq!(resealed.burst, good.burst);
 
     // Adding the group's order to S gives another encoding of the same scalar.
-    let (mut malleated, mut carry) = (burst.seal().signature, 1);
+    let mut malleated = burst.seal().signature;
+    let mut carry = 1;
     for (byte, order) in malleated[32..].iter_mut().zip((-Scalar::ONE).to_bytes()) {
         carry += u16::from(*byte) + u16::from(order);
-        (*byte, carry) = (carry as u8, carry >> 8);
+        *byte = carry as u8;
+        carry = carry >> 8;
     }
     let secret = Scalar::from(7_u8);
     let sound = EdwardsPoint::mul_base(&secret);

@@ -23,8 +23,9 @@ pub struct Dice {
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        let (random, chains, approvals) =
-            (Xoshiro256PlusPlus::seed_from_u64(seed), Vec::new(), Vec::new());
+        let random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let chains = Vec::new();
+        let approvals = Vec::new();
         Self { random, now: 0, counter: 0, chains, approvals }
     }
 
@@ -86,7 +87,8 @@ impl Dice {
 
     /// A link that mostly follows from `chain`.
     pub fn link(&mut self, chain: &[Link]) -> Link {
-        let (parent, now) = (chain.last(), self.now);
+        let parent = chain.last();
+        let now = self.now;
         let issuer = parent.map_or_else(|| self.mostly(Alice, 6, &[Tools]), |parent| parent.holder);
         let issuer = self.mostly(issuer, 40, &[Mallory, Planner]);
         let fresh = (!self.one_in(4)).then(|| (issuer, self.below(2) as u8));
@@ -94,7 +96,8 @@ impl Dice {
         let task = parent.and_then(|parent| parent.task).or(fresh);
         let depth = parent.map_or(3, |parent| parent.depth.saturating_sub(1));
         let broad = self.pick(&["*", "notes.*"]);
-        let (broad, other) = (self.mostly(broad, 12, &PATTERNS), self.pick(&PATTERNS));
+        let broad = self.mostly(broad, 12, &PATTERNS);
+        let other = self.pick(&PATTERNS);
         let other = self.mostly(broad, 2, &[other]);
         let patterns = PATTERNS.into_iter().filter(|pattern| [broad, other].contains(pattern));
         let principal_odds = if parent.is_none() { 6 } else { 60 };
@@ -166,7 +169,8 @@ impl Dice {
     }
 
     pub fn request(&mut self, sender: Who, chain: Vec<Link>) -> Request {
-        let (now, any_task) = (self.now, self.any_task());
+        let now = self.now;
+        let any_task = self.any_task();
         let task = chain.last().and_then(|link| link.task).unwrap_or(any_task);
         let mut request = Request {
             task: self.mostly(task, 40, &[any_task]),
@@ -197,7 +201,8 @@ impl Dice {
         let chain = self.chain();
         let link = if self.one_in(3) { self.approvals.last() } else { None };
         let link = link.unwrap_or(chain.last().unwrap()).clone();
-        let (task, who) = (link.task.unwrap_or((Alice, 0)), self.pick(&Who::ALL));
+        let task = link.task.unwrap_or((Alice, 0));
+        let who = self.pick(&Who::ALL);
         self.pick(&[
             Target::Grant(link.nonce),
             Target::Grant(link.nonce),

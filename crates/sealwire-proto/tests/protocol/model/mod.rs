@@ -33,7 +33,8 @@ fn worlds(seeds: u64) -> impl Iterator<Item = World> {
     let seeds = std::env::var("MODEL_SEEDS").map_or(seeds, |seeds| seeds.parse().unwrap());
     (0..seeds).map(|seed| {
         let (signer, model, positions, tally) = Default::default();
-        let (dice, node) = (Dice::new(seed), Node::new(Tools));
+        let dice = Dice::new(seed);
+        let node = Node::new(Tools);
         let mut world = World { seed, dice, signer, node, model, positions, tally, refunds: 0 };
         (0..4).for_each(|_| drop(world.dice.grow()));
         if seed % 3 == 1 {
@@ -82,7 +83,8 @@ impl World {
             7..10 => self.dice.reissue(),
             10..16 => {
                 self.dice.now += self.dice.pick(&[1, 29, 30, 99]);
-                (self.model.now, self.node.now) = (self.dice.now, at(self.dice.now));
+                self.model.now = self.dice.now;
+                self.node.now = at(self.dice.now);
             }
             16..22 => self.revoke(),
             22 if self.dice.one_in(2) => self.recover(),
@@ -113,7 +115,8 @@ impl World {
     }
 
     fn revoke(&mut self) {
-        let (target, mut standing) = (self.dice.target(), self.dice.chain());
+        let target = self.dice.target();
+        let mut standing = self.dice.chain();
         if let naive::Target::Grant(nonce) = target {
             let chain = self.dice.chain_of(nonce);
             self.signer.grant(&chain);
@@ -141,8 +144,10 @@ impl World {
     /// Something about an earlier envelope.
     fn follow_up(&mut self) {
         let place = self.dice.below(self.model.seen.len() as u64) as usize;
-        let (seen, position) = (&mut self.model.seen[place], self.positions[place]);
-        let (earlier, is_admitted) = (seen.envelope.clone(), seen.code == Code::Admitted);
+        let seen = &mut self.model.seen[place];
+        let position = self.positions[place];
+        let earlier = seen.envelope.clone();
+        let is_admitted = seen.code == Code::Admitted;
         let is_joined = seen.code == Code::Retry;
         let envelope = match (self.dice.below(10), earlier.request()) {
             (0, _) => earlier,
@@ -199,7 +204,8 @@ impl World {
 
     fn deliver(&mut self, carrier: Who, burst: &[Envelope]) {
         let frame = self.frame(burst);
-        let (number, entry) = (self.node.ledger.size(), self.node.receive(carrier, &frame));
+        let number = self.node.ledger.size();
+        let entry = self.node.receive(carrier, &frame);
         assert_eq!(verdicts(entry.event()).len(), burst.len());
         for (index, (envelope, verdict)) in burst.iter().zip(verdicts(entry.event())).enumerate() {
             let link = verdict.link().filter(|_| verdict.code != Code::Retry);
@@ -212,7 +218,9 @@ impl World {
 
     /// The verdict on a request that is sent now, which changes nothing.
     fn probe(&mut self, sender: Who, request: Request) -> Code {
-        let (sequence, time, body) = (self.dice.next(), self.dice.now, Body::Request(request));
+        let sequence = self.dice.next();
+        let time = self.dice.now;
+        let body = Body::Request(request);
         let envelope = Envelope { sender, receiver: Tools, sequence, time, extension: None, body };
         let frame = self.frame(&[envelope]);
         verdicts(&self.node.decide(sender, &frame))[0].code
@@ -239,16 +247,19 @@ fn admission_agrees_with_a_naive_model() {
 /// The holder of the shorter chain makes the very call that the holder of the longer one makes.
 #[test]
 fn adding_a_link_never_admits_a_call_that_the_shorter_chain_refuses() {
-    let (mut admitted, mut refused) = (0, 0);
+    let mut admitted = 0;
+    let mut refused = 0;
     for mut world in worlds(50) {
         for _ in 0..40 {
             world.step();
             let short = world.dice.chain();
-            let (parent, added) = (short.last().unwrap().clone(), world.dice.link(&short));
+            let parent = short.last().unwrap().clone();
+            let added = world.dice.link(&short);
             let mut request = world
                 .dice
                 .request(added.holder, [&short[..], std::slice::from_ref(&added)].concat());
-            (request.key, request.delegated) = (None, None);
+            request.key = None;
+            request.delegated = None;
             // An approval is for one sender.
             request.approvals.retain(|_| added.holder == parent.holder);
             let by_longer = world.probe(added.holder, request.clone());

@@ -473,10 +473,13 @@ impl Model {
     ) -> Result<(), Ruling> {
         for (at, (_, rule)) in request.rules().enumerate() {
             let Some((needed, among)) = &rule.approvers else { continue };
-            let (mut agreed, mut refusal) = (std::collections::BTreeSet::new(), ApprovalRequired);
+            let mut agreed = std::collections::BTreeSet::new();
+            let mut refusal = ApprovalRequired;
             for approval in request.approvals.iter().filter(|it| among.contains(&it.issuer)) {
                 match self.approval(sender, request, approval, at, spent) {
-                    Ok(()) => _ = agreed.insert(approval.issuer),
+                    Ok(()) => {
+                        agreed.insert(approval.issuer);
+                    }
                     Err((ApprovalRequired, _)) => {}
                     Err((code, _)) => refusal = code,
                 }

@@ -51,7 +51,8 @@ impl Signer {
                 terms.nonce = u128::from(last.nonce).to_be_bytes();
                 [terms.issued, terms.not_before, terms.expires] =
                     [last.issued, last.starts, last.ends].map(at);
-                (terms.depth, terms.is_approval) = (last.depth, last.is_approval);
+                terms.depth = last.depth;
+                terms.is_approval = last.is_approval;
                 terms.task = last.task.map(task_id);
                 terms.principal = last.principal.map(String::from);
                 terms.unknown = extensions(last.extension);
@@ -86,7 +87,8 @@ impl Signer {
             },
             Body::Cancel(request) => self.letter(request).cancel(),
             Body::Revoke { target, standing, notice } => {
-                let (standing, target) = (self.grant(standing), self.target(*target));
+                let standing = self.grant(standing);
+                let target = self.target(*target);
                 Letter {
                     notice: notice.map(|signer| Notice::sign(signer.key(), &target, false)),
                     ..Letter::revocation(envelope.sender, target, standing.as_ref())

@@ -116,7 +116,8 @@ fn notices() {
     let mut suite = Suite::version_2();
     let planners = link(Alice, Planner, None, keep);
     let workers = link(Planner, Worker, Some(&planners), keep);
-    let (request, the_task) = (Letter::request(&workers), Target::Task(task(Alice)));
+    let request = Letter::request(&workers);
+    let the_task = Target::Task(task(Alice));
     let the_grant = Target::Grant(workers.digest());
     for (name, letter, verdict, then) in [
         (

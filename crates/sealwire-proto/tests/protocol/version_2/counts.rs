@@ -187,7 +187,8 @@ fn approvals() {
         let letter = |uses, capability| {
             let guarded = at_tools(move |it| {
                 it.pattern = "*".parse().unwrap();
-                (it.uses, it.approvers) = (Some(uses), approvers(1, &[Bob]));
+                it.uses = Some(uses);
+                it.approvers = approvers(1, &[Bob]);
             });
             under(Worker, 1, guarded).calling(capability)
         };

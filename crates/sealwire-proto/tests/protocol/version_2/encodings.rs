@@ -47,7 +47,8 @@ pub fn upgraded_log() -> Node {
     let request = request.approved(&[&named_approval(Bob, &request, 1, 1)]);
     node.receive(Worker, &request.frame());
     let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
-    let (burst, about) = (request.reply(0, Some(ending)).burst(), vec![Some(last(&node))]);
+    let burst = request.reply(0, Some(ending)).burst();
+    let about = vec![Some(last(&node))];
     node.record(Event::Sent(Sent { burst, offered: true, about }.into()));
     node.record(node.ledger.decide_refund(&node.history).unwrap().unwrap());
 

@@ -92,7 +92,8 @@ fn refunds() {
         case.fail_safely(first);
         let (_, totals) = case.due().unwrap();
         let times = |factor: u64| Vec::from_iter(totals.iter().map(|&(at, it)| (at, it * factor)));
-        let (open, refused) = (next(first), next(next(first)));
+        let open = next(first);
+        let refused = next(next(first));
         case.false_refund(&[first], &times(2));
         case.false_refund(&[first], &times(0));
         case.false_refund(&[first], &totals[..1]);
@@ -108,7 +109,8 @@ fn refunds() {
     });
 
     let one = Letter::request(&chain(needing(1, &[Bob, Carol]), keep));
-    let (bobs, carols) = (approval(Bob, &one, keep), approval(Carol, &one, keep));
+    let bobs = approval(Bob, &one, keep);
+    let carols = approval(Carol, &one, keep);
     let spent = "exhausted @0 approvals";
     suite.case("an approval comes back, and so does a spare one", |case| {
         let position = case.post(&one.approved(&[&bobs, &carols]), "admitted");
