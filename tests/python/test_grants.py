@@ -58,6 +58,8 @@ async def test_each_limit_holds(world):
         ({"allow": "*"}, sealwire.IssueError, "wider"),
         ({"allow": []}, sealwire.Invalid, "empty"),
         ({"rules": []}, sealwire.Invalid, "empty"),
+        ({"rules": None}, TypeError, "None"),
+        ({"to": "tools"}, TypeError, "'to'"),
         ({"rules": [{}]}, sealwire.Invalid, "needs `allow`"),
         ({"rules": [{"allow": "pay.send"}], "where": "a = 1"}, sealwire.Invalid, "in each rule"),
         ({"rules": [{"allow": "pay.send", "ttl": 1}]}, TypeError, "ttl"),
@@ -77,6 +79,16 @@ async def test_no_slip_gives_a_wider_grant(world, terms, error, words):
     await world.start()
     with pytest.raises(error, match=words):
         world.alice.task(allow="pay.*").grant(world.worker, **terms)
+
+
+async def test_none_leaves_an_option_out_but_is_a_payload(world):
+    task, tools = await started(world), world.tools
+    blank = dict.fromkeys(["allow", "at", "uses", "where", "approvers", "approvals_needed", "ttl"])
+    grant = task.grant(world.worker, rules=[{"allow": "pay.send", "payload": None}], **blank)
+    work = world.worker.join(grant)
+    options = dict.fromkeys(["key", "timeout", "grant", "delegate", "approvals"])
+    assert await work.call(tools, "pay.send", None, **options) == "done"
+    assert (await refusal(work.call(tools, "pay.send", 1))).code == "constraint_failed"
 
 
 async def test_each_kind_of_misspelt_keyword_gets_a_suggestion(world):

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sealwire::internal::DirectoryExt;
 use sealwire::internal::control::{self, CallNews, Cancel, Origin};
+use sealwire::internal::options::CallOptions;
 use sealwire::internal::proto::internal::PayloadExt;
-use sealwire::internal::text::is_traceparent;
-use sealwire::internal::text::{parse_span, printable};
+use sealwire::internal::text::{is_traceparent, parse_span, printable};
 use sealwire::{Capability, Directory, Payload, Position, Time};
 use sealwire::{ErrorKind, Failure};
 use sealwire_os::signal::Signal;
@@ -20,7 +20,7 @@ use crate::{Setting, input, output};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long Ctrl-C waits for the receiver to hear of it.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Call a capability at a peer, and print the reply
 ///
@@ -109,22 +109,31 @@ impl Call {
         let left =
             variable::<Time>("SEALWIRE_DEADLINE")?.map(|end| end.since(crate::setting::now()));
         let inherited = std::env::var("TRACEPARENT").ok().filter(|text| is_traceparent(text));
+        let options = CallOptions {
+            key: self.key,
+            timeout: self.timeout.or(left.filter(|left| !left.is_zero())).or(Some(TIMEOUT)),
+            deadline: self.deadline,
+            grant: None,
+            delegate: input::grants(self.delegate)?,
+            approvals: input::grants(self.approval)?,
+            traceparent: self.traceparent.or(inherited),
+        };
+        let has_key = options.key.is_some();
         let call = control::Call {
             origin: self.authority.origin()?,
             peer: self.peer,
             capability: self.capability,
             payload,
-            key: self.key,
-            timeout: self.timeout.or(left.filter(|left| !left.is_zero())).unwrap_or(TIMEOUT),
-            deadline: self.deadline,
-            delegated: input::grants(self.delegate)?,
-            approvals: input::grants(self.approval)?,
-            traceparent: self.traceparent.or(inherited),
+            options,
             wants_reply: !self.no_reply,
         };
-        let (has_key, logged, mut has_parts) = (call.key.is_some(), OnceLock::new(), false);
+        let logged = OnceLock::new();
+        let mut has_parts = false;
         let each = |news| match news {
-            CallNews::Logged(position) => Ok(logged.set(position).unwrap_or(())),
+            CallNews::Logged(position) => {
+                logged.get_or_init(|| position);
+                Ok(())
+            }
             CallNews::Last(reply) if has_parts && reply == Payload::null() => Ok(()),
             CallNews::Part(reply) | CallNews::Last(reply) => {
                 has_parts = true;
@@ -151,8 +160,8 @@ impl Call {
 /// Meanwhile the call goes on, and if it hears how the request ended, that is reported instead.
 async fn abandon(directory: &Directory, request: Option<&Position>) -> anyhow::Error {
     let said = match request {
-        Some(&at) if control::ask(directory, Cancel(at, CANCEL_PATIENCE)).await.is_ok() => {
-            tokio::time::sleep(CANCEL_PATIENCE).await;
+        Some(&at) if control::ask(directory, Cancel(at, CANCEL_TIMEOUT)).await.is_ok() => {
+            tokio::time::sleep(CANCEL_TIMEOUT).await;
             "outcome unknown: its receiver was told to cancel it, and has not said how it ended"
         }
         _ => "outcome unknown: this command stopped waiting, and the request may still run",

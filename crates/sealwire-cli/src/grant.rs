@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::text::parse_span;
-use sealwire::{GrantBuilder, GrantFile, GrantFileRule, Payload, TaskId, Time};
+use sealwire::internal::{GrantBuilderExt, begin_grant};
+use sealwire::{GrantBuilder, Payload, TaskId, Time};
 
 use crate::call::variable;
 use crate::{Setting, exit, input, output};
@@ -96,20 +98,25 @@ struct Rule {
 }
 
 impl Rule {
-    fn read(self) -> Result<GrantFileRule> {
-        Ok(GrantFileRule {
-            allow: self.allow,
+    fn read(self) -> Result<RuleOptions> {
+        Ok(RuleOptions {
+            allow: given(self.allow),
             at: self.at,
             uses: self.uses,
-            budget: self.budget,
-            conditions: self.conditions,
+            budget: self.budget.map(|budget| [budget].into()),
+            conditions: given(self.conditions),
             other_arguments: self.other_arguments,
             payload: self.payload.as_deref().map(input::json).transpose()?,
-            approvers: self.approvers,
-            approvals: self.approvals,
+            approvers: given(self.approvers),
+            approvals_needed: self.approvals,
             overrides: false,
         })
     }
+}
+
+/// A flag that was never given has no values.
+fn given(values: Vec<String>) -> Option<Vec<String>> {
+    (!values.is_empty()).then_some(values)
 }
 
 fn parse_budget(text: &str) -> Result<(String, u64)> {
@@ -121,38 +128,33 @@ fn parse_budget(text: &str) -> Result<(String, u64)> {
 
 impl Issue {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let directory = setting.directory()?;
-        let (issuer, parent) =
-            (directory.issuer()?, self.from.as_deref().map(input::grant).transpose()?);
+        let issuer = setting.directory()?.issuer()?;
         let payloads = match (&self.once, &self.once_each) {
             (Some(json), _) => Some(vec![input::json(json)?]),
             (None, lines) => {
                 lines.as_ref().map(|path| input::parse(path, json_lines)).transpose()?
             }
         };
-        let grant = self.describe()?;
+        let options = self.options()?;
         let grants = match payloads {
-            Some(payloads) => message_scoped(&grant, payloads)?,
-            None => vec![grant],
-        };
-        let builders = grants.iter().map(|grant| {
-            let mut builder = grant.builder(&issuer)?;
-            if let Some(parent) = &parent {
-                builder = builder.from(parent);
+            Some(payloads) => {
+                let scoped = payloads.into_iter().map(|payload| options.message_scoped(payload));
+                scoped.collect::<Result<_, _>>().map_err(|error| exit::usage(error.to_string()))?
             }
-            in_handler(builder)
-        });
+            None => vec![options],
+        };
+        let builders = grants.iter().map(|options| in_handler(begin_grant(&issuer, options)?));
         let grants = issuer.issue_all(builders.collect::<Result<Vec<_>>>()?)?;
 
         output::lines(grants)
     }
 
-    fn describe(self) -> Result<GrantFile> {
+    fn options(self) -> Result<GrantOptions> {
         let file = match &self.file {
             Some(path) => input::parse(path, str::parse)?,
-            None => GrantFile { rules: vec![self.rule.read()?], ..GrantFile::default() },
+            None => GrantOptions { rule: self.rule.read()?, ..GrantOptions::default() },
         };
-        Ok(GrantFile {
+        Ok(GrantOptions {
             to: self.to.or(file.to),
             ttl: self.ttl.or(file.ttl),
             not_before: self.not_before.or(file.not_before),
@@ -160,7 +162,8 @@ impl Issue {
             principal: self.principal.or(file.principal),
             depth: self.depth.or(file.depth),
             key: self.key.or(file.key),
-            rules: file.rules,
+            parent: self.from.as_deref().map(input::grant).transpose()?,
+            ..file
         })
     }
 }
@@ -186,20 +189,4 @@ fn json_lines(text: &str) -> Result<Vec<Payload>> {
     let payloads = lines.map(parse).collect::<Result<Vec<_>>>()?;
     ensure!(!payloads.is_empty(), "it has no line of JSON");
     Ok(payloads)
-}
-
-fn message_scoped(grant: &GrantFile, payloads: Vec<Payload>) -> Result<Vec<GrantFile>> {
-    let rule = match &grant.rules[..] {
-        [rule] if matches!(&rule.allow[..], [one] if !one.contains('*')) => rule,
-        _ => {
-            return Err(exit::usage(
-                "a message-scoped grant is for one capability; name it with --allow",
-            ));
-        }
-    };
-    let scope = |payload| {
-        let rule = GrantFileRule { uses: Some(1), payload: Some(payload), ..rule.clone() };
-        GrantFile { rules: vec![rule], ..grant.clone() }
-    };
-    Ok(payloads.into_iter().map(scope).collect())
 }

@@ -1,35 +1,29 @@
 //! Grants and approvals, and issuing them.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use sealwire::GrantBuilder;
+use sealwire::internal::GrantBuilderExt;
 use sealwire::internal::explain::Explainer;
+use sealwire::internal::options::GrantOptions;
 use sealwire::internal::proto::internal::GrantExt;
 use sealwire::internal::text::short;
 use uuid::Uuid;
 
-use crate::convert::{
-    Many, Moment, Number, PeerText, Span, TaskName, datetime, expected, fold_keywords, given, now,
-    parse, texts, unexpected,
-};
+use crate::convert::{Many, PeerText, datetime, expected, now, parse, texts};
 use crate::error::{OrRaise, invalid};
+use crate::keywords;
 use crate::value::Value;
 
 /// A signed, expiring permission for one holder, with the chain that leads to it from a root.
 ///
 /// `str(grant)` is one line to save or send, and `Grant(text)` reads it and checks its seals.
 #[pyclass(frozen, eq, hash, module = "sealwire")]
+#[derive(PartialEq)]
 pub struct Grant(pub sealwire::Grant);
-
-impl PartialEq for Grant {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.digest() == other.0.digest()
-    }
-}
 
 impl std::hash::Hash for Grant {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
@@ -213,7 +207,9 @@ pub struct Draft(Mutex<Option<GrantBuilder>>);
 impl Draft {
     /// `terms` are the keyword arguments of `Node.grant`.
     pub fn new(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Self> {
-        Ok(Self(Mutex::new(Some(with_terms(builder, terms)?))))
+        let (options, rule) = keywords::read_with_rule(terms, "NodeTerms")?;
+        let builder = builder.options(&GrantOptions { rule, ..options }).or_raise()?;
+        Ok(Self(Mutex::new(Some(builder))))
     }
 
     fn take(&self) -> PyResult<GrantBuilder> {
@@ -229,100 +225,6 @@ impl Draft {
         let builder = self.take()?;
         py.detach(|| builder.issue()).map(Grant).or_raise()
     }
-}
-
-/// A list that was computed and came out empty must not come to mean everything.
-fn some_texts(name: &str, value: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
-    match value.extract::<Option<Many<String>>>()? {
-        Some(Many(none)) if none.is_empty() => {
-            Err(invalid(format!("`{name}` is empty; for no limit, leave it out")))
-        }
-        texts => Ok(texts.map_or(Vec::new(), |many| many.0)),
-    }
-}
-
-fn with_terms(builder: GrantBuilder, terms: &Bound<'_, PyDict>) -> PyResult<GrantBuilder> {
-    with_rules(builder, terms, |builder, name, value| match name {
-        "key" => given(builder, value, |b, key: String| b.key(&key)),
-        "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
-        "not_before" => given(builder, value, |b, Moment(start)| b.not_before(start)),
-        "depth" => given(builder, value, |b, Number(depth)| b.depth(depth)),
-        "parent" => given(builder, value, |b, AnyGrant(parent)| b.from(&parent)),
-        "task" => given(builder, value, |b, TaskName(name)| b.task(&name)),
-        "principal" => given(builder, value, |b, name: String| b.principal(name)),
-        _ => Err(unexpected(name, "NodeTerms")),
-    })
-}
-
-/// Applies the rule that is among `terms`, and then those in `rules`. Other terms go to `otherwise`.
-pub fn with_rules<'py>(
-    builder: GrantBuilder,
-    terms: &Bound<'py, PyDict>,
-    otherwise: impl Fn(GrantBuilder, &str, &Bound<'py, PyAny>) -> PyResult<GrantBuilder>,
-) -> PyResult<GrantBuilder> {
-    let builder = with_rule(builder, terms, |builder, name, value| match name {
-        "rules" => Ok(builder),
-        _ => otherwise(builder, name, value),
-    })?;
-    let Some(rules) = terms.get_item("rules")? else { return Ok(builder) };
-    let rules: Vec<Bound<'_, PyDict>> = rules.extract()?;
-    let has_own_rule = terms.get_item("allow")?.is_some_and(|allow| !allow.is_none());
-    if rules.is_empty() && !has_own_rule {
-        return Err(invalid("`rules` is empty; give one"));
-    }
-    rules.iter().enumerate().try_fold(builder, |builder, (index, rule)| {
-        if rule.get_item("allow")?.is_none_or(|allow| allow.is_none()) {
-            return Err(invalid("each of `rules` needs `allow`"));
-        }
-        if index == 0 && !has_own_rule && has_limits(terms)? {
-            return Err(invalid(
-                "limits beside `rules` apply to `allow` alone; put them in each rule",
-            ));
-        }
-        let builder = if index > 0 || has_own_rule { builder.and() } else { builder };
-        with_rule(builder, rule, |_, name, _| Err(unexpected(name, "Rule")))
-    })
-}
-
-fn has_limits(terms: &Bound<'_, PyDict>) -> PyResult<bool> {
-    let limits =
-        ["at", "uses", "budget", "where", "other_arguments", "payload", "approvers", "overrides"];
-    limits.iter().try_fold(false, |found, name| Ok(found || terms.contains(name)?))
-}
-
-fn with_rule<'py>(
-    builder: GrantBuilder,
-    rule: &Bound<'py, PyDict>,
-    otherwise: impl Fn(GrantBuilder, &str, &Bound<'py, PyAny>) -> PyResult<GrantBuilder>,
-) -> PyResult<GrantBuilder> {
-    fold_keywords(rule, builder, |builder, name, value| match name {
-        "budget" if value.is_empty().unwrap_or(false) => Err(invalid("`budget` is empty")),
-        "allow" => Ok(some_texts(name, value)?.iter().fold(builder, |b, pattern| b.allow(pattern))),
-        "at" => given(builder, value, |b, audience: PeerText| b.at(audience)),
-        "uses" => given(builder, value, |b, Number(uses)| b.uses(uses)),
-        "budget" => given(builder, value, |b, budget: BTreeMap<String, Number<u64>>| {
-            budget.iter().fold(b, |b, (field, limit)| b.budget(field, limit.0))
-        }),
-        "where" => Ok(some_texts(name, value)?.iter().fold(builder, |b, words| b.when(words))),
-        "other_arguments" => {
-            given(builder, value, |b, is_open| if is_open { b.other_arguments() } else { b })
-        }
-        "overrides" => given(builder, value, |b, does| if does { b.overrides() } else { b }),
-        // `None` is a payload like any other.
-        "payload" => Ok(builder.payload(&value.extract::<Value>()?.0)),
-        "approvers" => {
-            let Some(Many::<PeerText>(among)) = value.extract()? else { return Ok(builder) };
-            let all = u8::try_from(among.len()).map_err(|_| invalid("too many approvers"))?;
-            let Number(needed) =
-                rule.get_item("approvals_needed")?.map_or(Ok(Number(all)), |n| n.extract())?;
-            Ok(builder.approvers(needed, among))
-        }
-        "approvals_needed" => match rule.get_item("approvers")?.is_some_and(|all| !all.is_none()) {
-            true => Ok(builder),
-            false => Err(invalid("`approvals_needed` needs `approvers`")),
-        },
-        _ => otherwise(builder, name, value),
-    })
 }
 
 #[pyclass(frozen, module = "sealwire._native")]

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use sealwire::internal::HandlerExt;
 use sealwire::{Context, Handler, HandlerError, Payload, Request};
 use sealwire_os::descriptor::{self, Descriptor};
 use tokio::sync::oneshot;
@@ -180,7 +181,7 @@ impl Job {
     }
 
     fn own_task(&self, name: TaskName, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
-        Task::open(self.context.node(), self.context.own_task(&name.0), terms)
+        Task::open(self.context.own_task(&name.0), terms)
     }
 
     /// The descriptor is the caller's to close.

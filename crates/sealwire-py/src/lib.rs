@@ -10,6 +10,7 @@ mod convert;
 mod error;
 mod grant;
 mod inbox;
+mod keywords;
 mod logging;
 mod node;
 mod operation;

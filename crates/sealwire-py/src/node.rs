@@ -185,7 +185,7 @@ impl Node {
 
     fn task(&self, name: Option<TaskName>, terms: &Bound<'_, PyDict>) -> PyResult<Task> {
         let builder = name.map_or_else(|| self.0.new_task(), |name| self.0.task(&name.0));
-        Task::open(&self.0, builder, terms)
+        Task::open(builder, terms)
     }
 
     fn join(&self, grant: AnyGrant) -> PyResult<Task> {

@@ -4,13 +4,16 @@ use std::future::IntoFuture;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sealwire::{Node, Payload, TaskBuilder};
+use sealwire::internal::options::{CallOptions, TaskOptions};
+use sealwire::internal::{CallExt, TaskBuilderExt};
+use sealwire::{Payload, TaskBuilder};
 use uuid::Uuid;
 
 use crate::call::{CallHandle, Replies};
-use crate::convert::{Many, PeerText, Span, fold_keywords, given, texts, unexpected};
+use crate::convert::{PeerText, texts};
 use crate::error::OrRaise;
-use crate::grant::{AnyGrant, Draft, Grant, with_rules};
+use crate::grant::{AnyGrant, Draft, Grant};
+use crate::keywords;
 use crate::operation::Operation;
 use crate::value::Value;
 
@@ -19,40 +22,14 @@ pub struct Task(pub sealwire::Task);
 
 impl Task {
     /// `terms` are the keyword arguments of `Node.task`.
-    pub fn open(node: &Node, builder: TaskBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let rules = with_rules(node.grant(node.identity()), terms, |rules, name, _| match name {
-            "ttl" | "principal" | "under" => Ok(rules),
-            _ => Err(unexpected(name, "TaskTerms")),
-        })?;
-        let builder =
-            fold_keywords(terms, builder.limit(|_| rules), |builder, name, value| match name {
-                "ttl" => given(builder, value, |b, Span(ttl)| b.ttl(ttl)),
-                "principal" => given(builder, value, |b, name: String| b.principal(name)),
-                "under" => given(builder, value, |b, AnyGrant(standing)| b.under(&standing)),
-                _ => Ok(builder),
-            })?;
-        builder.open().map(Self).or_raise()
+    pub fn open(builder: TaskBuilder, terms: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (options, rule) = keywords::read_with_rule(terms, "TaskTerms")?;
+        builder.options(TaskOptions { rule, ..options }).open().map(Self).or_raise()
     }
 }
 
-/// The kinds of request share their methods but no trait.
-macro_rules! with_options {
-    ($request:expr, $options:expr) => {
-        fold_keywords($options, $request, |request, name, value| match name {
-            "key" => given(request, value, |r, key: String| r.key(key)),
-            "timeout" => given(request, value, |r, Span(timeout)| r.timeout(timeout)),
-            "deadline" => given(request, value, |r, Span(deadline)| r.deadline(deadline)),
-            "grant" => given(request, value, |r, AnyGrant(grant)| r.grant(grant)),
-            "delegate" => given(request, value, |r, Many::<AnyGrant>(grants)| {
-                grants.into_iter().fold(r, |r, grant| r.delegate(grant.0))
-            }),
-            "approvals" => given(request, value, |r, Many::<AnyGrant>(approvals)| {
-                approvals.into_iter().fold(r, |r, approval| r.approval(approval.0))
-            }),
-            "traceparent" => given(request, value, |r, text: String| r.traceparent(text)),
-            _ => Err(unexpected(name, "CallOptions")),
-        })?
-    };
+fn call_options(options: Options) -> PyResult<CallOptions> {
+    keywords::read(options, "CallOptions")
 }
 
 type Options<'a, 'py> = &'a Bound<'py, PyDict>;
@@ -78,7 +55,7 @@ impl Task {
         args: Value,
         options: Options,
     ) -> PyResult<Operation> {
-        let call = with_options!(self.0.call(peer, name, &args.0), options);
+        let call = self.0.call(peer, name, &args.0).options(call_options(options)?);
         Ok(Operation::new(async move { call.await.map(Value) }))
     }
 
@@ -89,7 +66,7 @@ impl Task {
         args: Value,
         options: Options,
     ) -> PyResult<Operation> {
-        let call = with_options!(self.0.call::<Payload>(peer, name, &args.0), options);
+        let call = self.0.call::<Payload>(peer, name, &args.0).options(call_options(options)?);
         Ok(Operation::new(async move { call.start().await.map(CallHandle) }))
     }
 
@@ -100,7 +77,9 @@ impl Task {
         args: Value,
         options: Options,
     ) -> PyResult<Replies> {
-        Ok(Replies::new(with_options!(self.0.stream(peer, name, &args.0), options).into_future()))
+        Ok(Replies::new(
+            self.0.stream(peer, name, &args.0).options(call_options(options)?).into_future(),
+        ))
     }
 
     fn send(
@@ -110,7 +89,9 @@ impl Task {
         args: Value,
         options: Options,
     ) -> PyResult<Operation> {
-        Ok(Operation::unit(with_options!(self.0.send(peer, name, &args.0), options).into_future()))
+        Ok(Operation::unit(
+            self.0.send(peer, name, &args.0).options(call_options(options)?).into_future(),
+        ))
     }
 
     fn post(
@@ -120,7 +101,7 @@ impl Task {
         args: Value,
         options: Options,
     ) -> PyResult<Operation> {
-        let post = with_options!(self.0.post(peer, name, &args.0), options);
+        let post = self.0.post(peer, name, &args.0).options(call_options(options)?);
         Ok(Operation::new(async move { post.await.map(CallHandle) }))
     }
 

@@ -10,12 +10,17 @@ pub use crate::audit::evidence::EvidenceExt;
 pub use crate::audit::excerpt::Excerpt;
 pub use crate::audit::source::{SourceExt, Whole};
 pub use crate::directory::ext::DirectoryExt;
+pub use crate::issuer::options::{GrantBuilderExt, begin_grant};
 pub use crate::model::error::concerns_caller;
+pub use crate::model::options;
 pub use crate::model::options::node::NodeOptions;
 pub use crate::model::postgres_url::hide_postgres_urls;
 pub use crate::model::refusal::explain_refusal;
 pub use crate::model::text;
+pub use crate::node::call::{replies::RepliesExt, submission::CallExt};
 pub use crate::node::explain;
+pub use crate::node::handler::HandlerExt;
+pub use crate::node::task::TaskBuilderExt;
 pub use crate::testing::carrier::{Captured, Carrier, SwarmExt};
 use crate::{Directory, NodeBuilder, Result};
 

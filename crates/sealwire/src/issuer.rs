@@ -1,8 +1,9 @@
 //! Issuing grants, which needs a key and a clock but no running node.
 
+mod approval;
 mod builder;
 pub(crate) mod counts;
-pub(crate) mod grant_file;
+pub(crate) mod options;
 pub(crate) mod spool;
 
 use std::sync::Arc;
@@ -98,7 +99,9 @@ impl Issuer {
         });
         let signed = issue(&self.0.key, named, self.now(), &mut rand::random);
         let kept = signed.map_err(Into::into).and_then(|grants| {
-            self.0.spool.as_ref().map_or(Ok(()), |spool| spool.add(&grants))?;
+            if let Some(spool) = &self.0.spool {
+                spool.add(&grants)?;
+            }
             Ok(grants)
         });
         if kept.is_err() {

@@ -43,9 +43,7 @@ mod node;
 pub mod testing;
 
 pub use directory::{Directory, parse_key};
-pub use issuer::grant_file::GrantFile;
-#[doc(hidden)]
-pub use issuer::grant_file::GrantFileRule;
+pub use issuer::options::GrantFile;
 pub use issuer::{GrantBuilder, Issuer};
 pub use model::approval::ApprovalRequest;
 pub use model::call_handle::CallHandle;

@@ -139,6 +139,59 @@ fn a_grant_file_means_what_it_says_or_fails() {
 }
 
 #[test]
+fn no_slip_in_a_grant_file_gives_a_wider_grant() {
+    let world = World::new(&["alice", "worker", "tools"]);
+    world.save("parent", "-d alice grant --to alice --allow 'pay.*' --ttl 1h --depth 1");
+    let issue = "-d alice grant --file step.toml --from parent --to worker";
+    for (slip, says) in [
+        ("[[rule]]", "needs `allow`"),
+        ("[[rule]]\nat = 'tools'\nuses = 1", "needs `allow`"),
+        ("[[rule]]\nallow = 'pay.send'\n[[rule]]", "needs `allow`"),
+        ("rule = []", "empty"),
+        ("allow = []", "`allow` is empty"),
+        ("budget = {}", "`budget` is empty"),
+        ("at = 'tools'\nbudget = { a = 1, b = 2 }", "one budget"),
+        ("approvers = []", "approvers"),
+        ("approvals = 1", "needs `approvers`"),
+        ("payload = { day = 2027-01-31 }", "in quotes"),
+        ("ttl = '6M'", "in `ttl`"),
+    ] {
+        world.write("step.toml", slip);
+        world.fails(issue, 1, says);
+    }
+    world.write("step.toml", "at = 'tools'\nuses = 1");
+    world.save("g", issue);
+    let rule = &world.json("inspect g --json")[0]["links"][1]["rules"][0];
+    assert_eq!(rule["uses"], 1);
+}
+
+#[test]
+fn once_does_not_replace_the_limits_of_a_file() {
+    let world = World::new(&["alice", "worker", "tools"]);
+    let issue = "-d alice grant --file step.toml --to worker --task t --ttl 5m --once 2";
+    for limit in ["payload = '1'", "uses = 0"] {
+        world.write("step.toml", format!("allow = 'pay.send'\nat = 'tools'\n{limit}"));
+        world.fails(issue, 2, "leave out `uses` and `payload`");
+    }
+    world.write("step.toml", "[[rule]]\nallow = 'pay.send'\nat = 'tools'");
+    world.save("g", issue);
+    world.ok("inspect g --call pay.send --payload 2");
+    world.fails("inspect g --call pay.send --payload 1", 3, "constraint_failed");
+}
+
+#[test]
+fn discover_passes_over_a_refused_grant_unless_all_are() {
+    let (world, _tools) = World::with_tools(&["bob"], ECHO);
+    let grant = "-d alice grant --to bob --task t --ttl 1h";
+    let early = world.ok(&format!("{grant} --allow notes.read --not-before 'in 1h'"));
+    let good = world.ok(&format!("{grant} --allow pay.send"));
+    world.write("g", format!("{early}\n{good}"));
+    assert_eq!(world.ok("-d bob discover tools --grant g"), "pay.send");
+    world.write("g", early);
+    world.fails("-d bob discover tools --grant g", 3, "not_yet_valid");
+}
+
+#[test]
 fn two_approvals_let_one_exact_call_through_once() {
     let (world, _tools) = World::with_tools(&["bob", "carol", "dan"], ECHO);
     world.save(

@@ -1,7 +1,9 @@
 //! What a principal may use, as the rules of its grant.
 
+use sealwire::internal::GrantBuilderExt;
+use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::proto::Keypair;
-use sealwire::{Aliases, GrantBuilder, Issuer, Pattern, Result, hours};
+use sealwire::{Aliases, Issuer, Pattern, Result, hours};
 use serde::{Deserialize, Serialize};
 
 use crate::binding::CARRIED;
@@ -58,25 +60,19 @@ impl Allow {
         }
     }
 
-    /// Adds it to `grant` as the rule for `pattern`, which is its own or a narrower one.
-    pub(crate) fn add_to(&self, grant: GrantBuilder, pattern: &Pattern) -> GrantBuilder {
-        let mut rule = grant.allow(pattern.as_str());
-        let Self::Only { conditions, other_arguments, overrides, .. } = self else {
-            return rule.and();
-        };
-        if let Some(conditions) = conditions {
-            for condition in conditions {
-                rule = rule.when(condition);
-            }
-            rule = rule.when(&format!("{CARRIED} any"));
+    /// As the rule for `pattern`, which is its own or a narrower one.
+    pub(crate) fn rule(&self, pattern: &Pattern) -> RuleOptions {
+        let mut rule =
+            RuleOptions { allow: Some(vec![pattern.to_string()]), ..RuleOptions::default() };
+        if let Self::Only { conditions, other_arguments, overrides, .. } = self {
+            rule.conditions = conditions.clone();
+            rule.other_arguments = *other_arguments;
+            rule.overrides = *overrides;
         }
-        if *other_arguments {
-            rule = rule.other_arguments();
+        if let Some(conditions) = &mut rule.conditions {
+            conditions.push(format!("{CARRIED} any"));
         }
-        if *overrides {
-            rule = rule.overrides();
-        }
-        rule.and()
+        rule
     }
 }
 
@@ -90,9 +86,8 @@ pub(super) fn check_rules(allowed: &[Allow], server: &str) -> Result<()> {
         return Ok(());
     }
     let issuer = Issuer::new(Keypair::from_seed(&rand::random()), Aliases::default());
-    let mut grant = issuer.grant(issuer.identity()).ttl(hours(1));
-    for allow in rules {
-        grant = allow.add_to(grant, allow.pattern());
-    }
-    grant.issue().map(drop)
+    let rules = rules.iter().map(|allow| allow.rule(allow.pattern())).collect();
+    let options =
+        GrantOptions { ttl: Some(hours(1)), rules: Some(rules), ..GrantOptions::default() };
+    issuer.grant(issuer.identity()).options(&options)?.issue().map(drop)
 }

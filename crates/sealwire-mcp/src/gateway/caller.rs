@@ -5,6 +5,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire::internal::GrantBuilderExt;
+use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::proto::admission::check_reach;
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::log::{Direction, EnvelopeKind, Filter};
@@ -165,22 +167,21 @@ impl Caller {
         server: &str,
         rules: Vec<(Pattern, Allow)>,
     ) -> Result<Task> {
-        let mut grant = self
-            .node
-            .grant(self.node.identity())
-            .task(&self.task_name(record))
-            .principal(&self.name);
-        grant = match settings.grants.get(server) {
-            Some(standing) => grant.from(standing),
-            None => grant.ttl(GRANT_TTL),
-        };
+        let mut rules: Vec<_> = rules.iter().map(|(pattern, allow)| allow.rule(pattern)).collect();
         if rules.is_empty() {
-            grant = grant.allow(&format!("{server}.{DESCRIBE}"));
+            let allow = Some(vec![format!("{server}.{DESCRIBE}")]);
+            rules.push(RuleOptions { allow, ..RuleOptions::default() });
         }
-        for (pattern, allow) in rules {
-            grant = allow.add_to(grant, &pattern);
-        }
-        self.node.join(&grant.issue()?)
+        let parent = settings.grants.get(server).cloned();
+        let options = GrantOptions {
+            task: Some(self.task_name(record)),
+            principal: Some(self.name.clone()),
+            ttl: parent.is_none().then_some(GRANT_TTL),
+            parent,
+            rules: Some(rules),
+            ..GrantOptions::default()
+        };
+        self.node.join(&self.node.grant(self.node.identity()).options(&options)?.issue()?)
     }
 
     /// Durable before the call leaves, so that no crash can make a task forget.

@@ -3,6 +3,7 @@
 use std::future::IntoFuture;
 
 use futures_util::future::BoxFuture;
+use sealwire::internal::RepliesExt;
 use sealwire::{Error, Payload, Replies, Result};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};

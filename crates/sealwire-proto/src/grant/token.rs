@@ -26,6 +26,13 @@ pub struct Grant {
 wire_struct!(Grant { chain, salts } where Grant::check);
 crate::serde_as_text!(Grant);
 
+/// Grants are equal if their digests are.
+impl PartialEq for Grant {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
 impl Grant {
     pub(crate) fn new(chain: Chain, salts: Vec<Salt>) -> Self {
         Self { chain: LoneChain(chain), salts }

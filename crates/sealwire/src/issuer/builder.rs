@@ -10,7 +10,7 @@ use sealwire_proto::payload::ToPayload;
 use sealwire_proto::{Identity, Pattern, TaskId, Time, check_name};
 
 use super::Issuer;
-use super::counts::{Basis, Naming, request_name};
+use super::counts::{Basis, Naming};
 use crate::{Error, Result, ToPeer};
 
 /// A grant that is being put together. A mistake in any step is reported when it is issued.
@@ -33,13 +33,16 @@ pub struct GrantBuilder {
 
 /// A rule without its pattern.
 #[derive(Clone)]
-struct Limits(RuleDraft, bool);
+struct Limits {
+    rule: RuleDraft,
+    is_set: bool,
+}
 
 impl Default for Limits {
     fn default() -> Self {
         static ANY: std::sync::LazyLock<Pattern> =
             std::sync::LazyLock::new(|| "*".parse().expect("a pattern"));
-        Self(RuleDraft::new(ANY.clone()), false)
+        Self { rule: RuleDraft::new(ANY.clone()), is_set: false }
     }
 }
 
@@ -57,15 +60,29 @@ impl GrantBuilder {
         }
     }
 
-    fn set(mut self, change: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
-        if let Err(error) = self.draft.as_deref_mut().map_or(Ok(()), change) {
+    fn set(self, change: impl FnOnce(&mut Draft)) -> Self {
+        self.try_set(|draft| {
+            change(draft);
+            Ok(())
+        })
+    }
+
+    fn try_set(mut self, change: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
+        if let Ok(draft) = &mut self.draft
+            && let Err(error) = change(draft)
+        {
             self.draft = Err(error);
         }
         self
     }
 
+    /// The first mistake is the one that is reported.
+    fn fail(self, error: impl Into<Error>) -> Self {
+        self.try_set(|_| Err(error.into()))
+    }
+
     fn limit(mut self, change: impl FnOnce(&mut RuleDraft, &Issuer) -> Result<()>) -> Self {
-        if let Ok(Limits(rule, is_set)) = self.limits.as_deref_mut() {
+        if let Ok(Limits { rule, is_set }) = self.limits.as_deref_mut() {
             *is_set = true;
             if let Err(error) = change(rule, &self.issuer) {
                 self.limits = Err(error);
@@ -76,10 +93,11 @@ impl GrantBuilder {
 
     /// Allows a capability, `notes.*` or `*`. With no pattern, a child allows what its parent does.
     pub fn allow(mut self, pattern: &str) -> Self {
-        match pattern.trim().parse() {
-            Ok(pattern) => (self.patterns.push(pattern), self).1,
-            Err(error) => self.set(|_| Err(Error::from(error))),
+        match pattern.trim().parse::<Pattern>() {
+            Ok(pattern) => self.patterns.push(pattern),
+            Err(error) => return self.fail(error),
         }
+        self
     }
 
     pub(crate) fn has_patterns(&self) -> bool {
@@ -87,7 +105,7 @@ impl GrantBuilder {
     }
 
     pub(crate) fn has_audience(&self) -> bool {
-        self.limits.as_ref().is_ok_and(|limits| limits.0.audience.is_some())
+        self.limits.as_ref().is_ok_and(|limits| limits.rule.audience.is_some())
     }
 
     /// Ends one rule, and begins another.
@@ -97,7 +115,8 @@ impl GrantBuilder {
         let parents = self.parents.clone().map(|parents| (parents, self.issuer.now()));
         let lacks_pattern = self.needs_pattern && patterns.is_empty();
         let first = self.draft.as_ref().map_or(0, |draft| draft.rules.len());
-        let mut ended = self.set(|draft| { let Limits(limits, is_set) = *limits?;
+        let mut ended = self.try_set(|draft| {
+            let Limits { rule: limits, is_set } = *limits?;
             if lacks_pattern && draft.parent.is_none() {
                 return Err(invalid(
                     "neither the task nor the grant names a pattern, so it would hand over all that \
@@ -142,14 +161,10 @@ impl GrantBuilder {
     /// the same place when the task was last opened.
     pub fn key(mut self, key: &str) -> Self {
         self.naming.basis = Basis::Key(key.into());
-        self.set(|_| Ok(check_name("a grant's key", key).map(drop)?))
-    }
-
-    /// For a handler that runs as another process. `id` tells a request with no key from others.
-    #[doc(hidden)]
-    pub fn for_request(mut self, task: &TaskId, key: Option<&str>, id: &[u8]) -> Self {
-        self.naming.request = Some(request_name(task, key, id));
-        self
+        match check_name("a grant's key", key) {
+            Ok(_) => self,
+            Err(error) => self.fail(error),
+        }
     }
 
     /// Names the one receiver at which it holds. Uses and budgets need one.
@@ -172,7 +187,8 @@ impl GrantBuilder {
                     "a rule has one budget; put another on a parent or child grant".into(),
                 ));
             }
-            Ok(rule.budget = Some(Budget { field: field.parse().map_err(invalid)?, limit }))
+            rule.budget = Some(Budget { field: field.parse().map_err(invalid)?, limit });
+            Ok(())
         })
     }
 
@@ -180,13 +196,17 @@ impl GrantBuilder {
     /// `env in staging,dev`. Arguments that no condition lists are then refused.
     pub fn when(self, condition: &str) -> Self {
         self.limit(|rule, _| {
-            Ok(arguments(rule).conditions.push(condition.parse::<Condition>().map_err(invalid)?))
+            arguments(rule).conditions.push(condition.parse::<Condition>().map_err(invalid)?);
+            Ok(())
         })
     }
 
     /// Lets through arguments that no condition lists.
     pub fn other_arguments(self) -> Self {
-        self.limit(|rule, _| Ok(arguments(rule).open = true))
+        self.limit(|rule, _| {
+            arguments(rule).open = true;
+            Ok(())
+        })
     }
 
     /// Allows only this very payload.
@@ -205,28 +225,28 @@ impl GrantBuilder {
 
     /// How long it lasts. A child lasts as long as its parent by default, and never longer.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.set(|draft| Ok(draft.ttl = Some(ttl)))
+        self.set(|draft| draft.ttl = Some(ttl))
     }
 
     /// When it starts to hold, if not at once.
     pub fn not_before(self, start: Time) -> Self {
-        self.set(|draft| Ok(draft.not_before = Some(start)))
+        self.set(|draft| draft.not_before = Some(start))
     }
 
     /// How many more times it may be delegated. The default is none.
     pub fn depth(self, depth: u8) -> Self {
-        self.set(|draft| Ok(draft.depth = Some(depth)))
+        self.set(|draft| draft.depth = Some(depth))
     }
 
     /// Delegates from a grant that this identity holds.
     pub fn from(self, parent: &Grant) -> Self {
-        self.set(|draft| Ok(draft.parent = Some(parent.clone())))
+        self.set(|draft| draft.parent = Some(parent.clone()))
     }
 
     /// Binds it to a task of this identity's. Under a parent that has a task, it must name that one.
     pub fn task(self, name: &str) -> Self {
         let originator = self.issuer.identity();
-        self.set(|draft| {
+        self.try_set(|draft| {
             draft.task = Some(TaskId::named(originator, check_name("a task's name", name)?));
             Ok(())
         })
@@ -234,7 +254,7 @@ impl GrantBuilder {
 
     /// Names the user for whom the task is done. The originator vouches for it.
     pub fn principal(self, principal: impl Into<String>) -> Self {
-        self.set(|draft| {
+        self.try_set(|draft| {
             draft.principal = Some(check_name("a principal", &principal.into())?.into());
             Ok(())
         })
@@ -247,13 +267,12 @@ impl GrantBuilder {
         capability: &str,
         payload: &(impl ToPayload + ?Sized),
     ) -> Self {
-        let one = self.set(|_| match capability.contains('*') {
-            true => Err(Error::Invalid(format!(
-                "a message-scoped grant is for one capability, not {capability:?}"
-            ))),
-            false => Ok(()),
-        });
-        one.allow(capability).at(receiver).uses(1).payload(payload)
+        if capability.contains('*') {
+            let problem =
+                format!("a message-scoped grant is for one capability, not {capability:?}");
+            return self.fail(invalid(problem));
+        }
+        self.allow(capability).at(receiver).uses(1).payload(payload)
     }
 
     /// Issues a message-scoped grant.
@@ -304,7 +323,8 @@ fn set_once<T: PartialEq>(name: &str, limit: &mut Option<T>, value: T) -> Result
             "`{name}` is given twice for the same patterns; put `.and()` between their groups"
         )));
     }
-    Ok(*limit = Some(value))
+    *limit = Some(value);
+    Ok(())
 }
 
 fn arguments(rule: &mut RuleDraft) -> &mut Arguments {

@@ -5,22 +5,14 @@ use std::{fmt, str::FromStr};
 use sealwire_proto::burst::Message;
 use sealwire_proto::cbor::{Malformed, Wire};
 use sealwire_proto::extension::Extensions;
-use sealwire_proto::grant::{
-    Approvers, CountName, Draft, Grant, RuleDraft, decode_text, encode_text,
-};
+use sealwire_proto::grant::{Approvers, CountName, Grant, decode_text, encode_text};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::payload::Salt;
 use sealwire_proto::{
     Capability, Digest, Identity, ParseError, Payload, TaskId, UNSUPPORTED_VERSION, wire_extensible,
 };
 
-use crate::issuer::counts::Naming;
-use crate::{Error, Issuer, Result};
-
 const LABEL: &str = "sealwire-approval-request";
-
-/// Long enough to gather several approvals, and short enough that a forgotten one lapses.
-const APPROVAL_TTL: std::time::Duration = crate::hours(24);
 
 /// One exact call that was refused as `approval_required`. Its text form is one line that can be
 /// saved or sent to an approver, and it holds the arguments.
@@ -30,7 +22,7 @@ pub struct ApprovalRequest {
     capability: Capability,
     payload: Payload,
     /// Every approval of this call commits to the payload with this salt, and so must the call.
-    salt: Salt,
+    pub(crate) salt: Salt,
     grant: Grant,
     /// The refused envelope. A grant for an exact payload fixes the salt, and its calls would
     /// otherwise all make the same request.
@@ -59,7 +51,7 @@ impl ApprovalRequest {
     }
 
     /// All approvals of one request share one use.
-    fn count_name(&self) -> CountName {
+    pub(crate) fn count_name(&self) -> CountName {
         let parts: [&[u8]; 3] = [b"sealwire approval\0", &self.salt, &self.refused.encode()];
         Digest::of(&parts).0.as_chunks().0[0]
     }
@@ -101,46 +93,6 @@ impl ApprovalRequest {
         let mut all: Vec<_> = rules.filter_map(|(_, rule)| rule.approvers.as_ref()).collect();
         all.dedup();
         all
-    }
-}
-
-impl Issuer {
-    /// Approves exactly this call. One request is one call, however many approve it and however often.
-    /// The approval lasts a day, or until the call's grant expires.
-    pub fn approve(&self, request: &ApprovalRequest) -> Result<Grant> {
-        self.check_approvable(request)?;
-        let rule = RuleDraft {
-            audience: Some(request.receiver),
-            uses: Some(1),
-            count: Some(request.count_name()),
-            payload: Some((request.payload.clone(), Some(request.salt))),
-            ..RuleDraft::new(request.capability.clone().into())
-        };
-        let draft = Draft {
-            task: request.task(),
-            ttl: Some(APPROVAL_TTL.min(request.grant.expires().since(self.now()))),
-            is_approval: true,
-            rules: vec![rule],
-            ..Draft::new(request.sender())
-        };
-        self.issue_one(draft, Naming::default())
-    }
-
-    /// Fails if [`approve`](Self::approve) would, so that nobody is asked in vain. It signs nothing.
-    pub fn check_approvable(&self, request: &ApprovalRequest) -> Result<()> {
-        let approver = self.identity();
-        let problem = if approver == request.sender() {
-            "a sender cannot approve its own call"
-        } else if !request.approvers().iter().any(|approvers| approvers.among.contains(&approver)) {
-            "this identity is not among the grant's approvers"
-        } else if request.grant.chain().check_links().is_err() || request.task().is_none() {
-            "its grant is not a valid chain for a task"
-        } else if request.grant.expires() <= self.now() {
-            "its grant has expired"
-        } else {
-            return Ok(());
-        };
-        Err(Error::Invalid(format!("cannot approve this call: {problem}")))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The four ways to send a request. Each is a builder that does nothing until it is awaited.
 
 mod handle;
-mod replies;
+pub(crate) mod replies;
 mod report;
-mod submission;
+pub(crate) mod submission;
 
 use std::future::IntoFuture;
 use std::marker::PhantomData;
@@ -16,9 +16,10 @@ use sealwire_proto::payload::FromPayload;
 pub use crate::model::call_handle::CallHandle;
 pub use replies::Replies;
 use submission::Mode;
-pub(crate) use submission::{Submission, decode, salted};
+pub(crate) use submission::{CallExt, Submission, decode, salted};
 
 use crate::Result;
+use crate::model::options::CallOptions;
 
 macro_rules! request_builder {
     ($(#[$doc:meta])* $name:ident $(<$reply:ident>)?) => {
@@ -26,14 +27,23 @@ macro_rules! request_builder {
         #[must_use = "nothing is sent until this is awaited"]
         pub struct $name$(<$reply>)?(Result<Box<Submission>> $(, PhantomData<fn() -> $reply>)?);
 
+        impl$(<$reply>)? CallExt for $name$(<$reply>)? {
+            fn options(self, mut given: CallOptions) -> Self {
+                self.set(|options| {
+                    given.traceparent = given.traceparent.or(options.traceparent.take());
+                    *options = given;
+                })
+            }
+        }
+
         impl$(<$reply>)? $name$(<$reply>)? {
             pub(crate) fn new(submission: Result<Box<Submission>>) -> Self {
                 Self(submission $(, PhantomData::<fn() -> $reply>)?)
             }
 
-            fn set(mut self, change: impl FnOnce(&mut Submission)) -> Self {
+            fn set(mut self, change: impl FnOnce(&mut CallOptions)) -> Self {
                 if let Ok(submission) = &mut self.0 {
-                    change(submission);
+                    change(&mut submission.options);
                 }
                 self
             }
@@ -42,39 +52,39 @@ macro_rules! request_builder {
             /// gets the first outcome or joins the running call, whoever sends it and also after
             /// restarts. The task must have a name.
             pub fn key(self, key: impl Into<String>) -> Self {
-                self.set(|submission| submission.extras.key = Some(key.into()))
+                self.set(|options| options.key = Some(key.into()))
             }
 
             /// How long to wait: five minutes by default. It is also the request's deadline, unless
             /// [`deadline`](Self::deadline) sets another.
             pub fn timeout(self, timeout: Duration) -> Self {
-                self.set(|submission| submission.timeout = Some(timeout))
+                self.set(|options| options.timeout = Some(timeout))
             }
 
             /// How long the request may take to be delivered and handled, after which its handler is
             /// cancelled. For `post` the default is a day.
             pub fn deadline(self, deadline: Duration) -> Self {
-                self.set(|submission| submission.deadline = Some(deadline))
+                self.set(|options| options.deadline = Some(deadline))
             }
 
             /// Sends it under this grant, in place of the task's own.
             pub fn grant(self, grant: impl std::borrow::Borrow<Grant>) -> Self {
-                self.set(|submission| submission.grant = Some(grant.borrow().clone()))
+                self.set(|options| options.grant = Some(grant.borrow().clone()))
             }
 
             /// Hands the receiver a grant for its handler's onward calls.
             pub fn delegate(self, grant: impl std::borrow::Borrow<Grant>) -> Self {
-                self.set(|submission| submission.delegated.push(grant.borrow().clone()))
+                self.set(|options| options.delegate.push(grant.borrow().clone()))
             }
 
             /// Attaches an approver's approval of this very call.
             pub fn approval(self, approval: impl std::borrow::Borrow<Grant>) -> Self {
-                self.set(|submission| submission.approvals.push(approval.borrow().clone()))
+                self.set(|options| options.approvals.push(approval.borrow().clone()))
             }
 
             /// Carries a W3C trace context. A handler's onward calls carry their request's by default.
             pub fn traceparent(self, traceparent: impl Into<String>) -> Self {
-                self.set(|submission| submission.extras.traceparent = Some(traceparent.into()))
+                self.set(|options| options.traceparent = Some(traceparent.into()))
             }
         }
     };

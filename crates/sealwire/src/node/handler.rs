@@ -66,12 +66,18 @@ impl Handler {
     pub fn serial(self) -> Self {
         Self { options: HandlerOptions { serial: true, ..self.options }, ..self }
     }
+}
 
+/// What a language binding needs of a [`Handler`].
+pub trait HandlerExt {
     /// For one that only passes requests to other threads, as a language binding does. It is polled
     /// on whichever thread wakes it, which saves a hand-over each way. That may be the log's own, so
     /// a poll must be over within microseconds. It starts in order only with other inline handlers.
-    #[doc(hidden)]
-    pub fn inline(self) -> Self {
+    fn inline(self) -> Self;
+}
+
+impl HandlerExt for Handler {
+    fn inline(self) -> Self {
         Self { options: HandlerOptions { inline: true, ..self.options }, ..self }
     }
 }

@@ -10,10 +10,11 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::payload::{FromPayload, ToPayload};
 use sealwire_proto::{Digest, Pattern, Position, TaskId, Time};
 
-pub use builder::TaskBuilder;
+pub use builder::{TaskBuilder, TaskBuilderExt};
 
 use crate::issuer::counts::Places;
-use crate::node::call::{Call, Post, Send, Stream, Submission};
+use crate::model::options::CallOptions;
+use crate::node::call::{Call, CallExt, Post, Send, Stream, Submission};
 use crate::{Error, GrantBuilder, Node, Result, ToPeer};
 
 /// A piece of work, with the grants under which this node acts in it. Cheap to clone.
@@ -156,17 +157,27 @@ impl Task {
     /// The capabilities at `peer` that this task's grants cover. What is absent and what is
     /// forbidden look the same.
     pub async fn discover(&self, peer: impl ToPeer) -> Result<Vec<Pattern>> {
+        self.discover_with(peer, &CallOptions::default()).await
+    }
+
+    pub(crate) async fn discover_with(
+        &self,
+        peer: impl ToPeer,
+        options: &CallOptions,
+    ) -> Result<Vec<Pattern>> {
         let peer = self.node().resolve(peer)?;
-        let (mut found, mut refusals) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut refusals = Vec::new();
         for grant in self.grants() {
-            match self.call::<Vec<Pattern>>(&peer, DISCOVER, &()).grant(grant).await {
+            let call = self.call::<Vec<Pattern>>(&peer, DISCOVER, &());
+            match call.options(options.clone()).grant(grant).await {
                 // It may have been renewed, or be from a root of another peer's.
                 Err(refusal @ Error::Refused(_)) => refusals.push(refusal),
                 covered => found.extend(covered?),
             }
         }
-        if refusals.len() == self.grants().len() {
-            refusals.into_iter().next().map_or(Ok(()), Err)?;
+        if refusals.len() == self.grants().len() && !refusals.is_empty() {
+            return Err(refusals.remove(0));
         }
         found.sort_unstable();
         found.dedup();

@@ -10,6 +10,7 @@ use super::{CallNews, Origin};
 use crate::audit::Remote;
 use crate::audit::remote::caller::{Answers, Caller, silence};
 use crate::audit::remote::{REACH_TIMEOUT, SILENCE_MAX};
+use crate::model::options::CallOptions;
 use crate::{Directory, Error, ErrorKind, Failure, Grant, Payload, Peer, Result, ToPeer};
 
 /// Like [`Remote::new`], with each request sent as a command of `directory`.
@@ -66,12 +67,7 @@ impl Caller for Auditor {
             peer: peer.to_string(),
             capability: capability.parse()?,
             payload: args,
-            key: None,
-            timeout: term,
-            deadline: None,
-            delegated: Vec::new(),
-            approvals: Vec::new(),
-            traceparent: None,
+            options: CallOptions { timeout: Some(term), ..CallOptions::default() },
             wants_reply: true,
         };
         let (sender, answers) = sync_channel(2);

@@ -12,6 +12,9 @@ use sealwire_proto::limits::CLOCK_TOLERANCE;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output, frame};
+use crate::model::limits::CALL_TIMEOUT;
+use crate::model::options::CallOptions;
+use crate::node::call::CallExt;
 use crate::{
     Capability, Code, Context, Error, Grant, Identity, Node, Pattern, Payload, Peer, Position,
     Refusal, Remaining, Result, Task, TaskBuilder, TaskId, Verdict,
@@ -145,13 +148,8 @@ pub struct Call {
     pub capability: Capability,
     #[serde(with = "frame::payload")]
     pub payload: Payload,
-    /// With no other task, it also names the task, so that it is found again.
-    pub key: Option<String>,
-    pub timeout: Duration,
-    pub deadline: Option<Duration>,
-    pub delegated: Vec<Grant>,
-    pub approvals: Vec<Grant>,
-    pub traceparent: Option<String>,
+    /// With no other task, its key also names the task, so that it is found again.
+    pub options: CallOptions,
     /// Without it, the command waits only for the receipt.
     pub wants_reply: bool,
 }
@@ -173,28 +171,26 @@ impl Command for Call {
 
     async fn run(self, host: &mut Host, output: Output<CallNews>) -> Result<()> {
         let node = host.node().await?;
-        let (peer, deadline) = (resolve(&node, &self.peer)?, self.deadline.unwrap_or(self.timeout));
+        let Self { origin, peer, capability, payload, options, wants_reply } = self;
+        let peer = resolve(&node, &peer)?;
+        // Before the key can name a task, and a grant is signed for it.
+        options.check()?;
         // Approvals and delegated grants hold only in their own task.
-        let attached = self.approvals.iter().chain(&self.delegated);
-        let task = attached.filter_map(|grant| grant.terms().task).next();
-        let name = task.map(|task| task.uuid.to_string()).or(self.key.clone());
-        let (capability, payload) = (self.capability.clone(), Some(&self.payload));
-        let purpose = Purpose { peer: &peer, capability, payload, ttl: deadline, name };
-        let task = self.origin.open(&node, purpose)?;
-        macro_rules! finish {
-            ($request:expr) => {{
-                let mut request = $request.timeout(self.timeout).deadline(deadline);
-                request = self.key.iter().fold(request, |request, key| request.key(key));
-                request = self.traceparent.iter().fold(request, |all, one| all.traceparent(one));
-                request = self.delegated.iter().fold(request, |all, one| all.delegate(one));
-                self.approvals.iter().fold(request, |all, one| all.approval(one)).await
-            }};
+        let mut attached = options.approvals.iter().chain(&options.delegate);
+        let task = attached.find_map(|grant| grant.terms().task);
+        let purpose = Purpose {
+            peer: &peer,
+            capability: capability.clone(),
+            payload: Some(&payload),
+            ttl: options.deadline.or(options.timeout).unwrap_or(CALL_TIMEOUT),
+            name: task.map(|task| task.uuid.to_string()).or(options.key.clone()),
+        };
+        let task = origin.open(&node, purpose)?;
+        if !wants_reply {
+            return task.send(&peer, capability.as_str(), &payload).options(options).await;
         }
-        if !self.wants_reply {
-            return finish!(task.send(&peer, self.capability.as_str(), &self.payload));
-        }
-        let mut replies =
-            finish!(task.stream::<Payload>(&peer, self.capability.as_str(), &self.payload))?;
+        let stream = task.stream::<Payload>(&peer, capability.as_str(), &payload);
+        let mut replies = stream.options(options).await?;
         output.send(CallNews::Logged(replies.handle().position())).await?;
         while let Some((reply, is_last)) = replies.next_payload().await {
             let reply = reply.map_err(|error| match error {
@@ -242,12 +238,8 @@ impl Command for Discover {
         let (node, capability) = (host.node().await?, sealwire_proto::capability::DISCOVER);
         let peer = resolve(&node, &self.peer)?;
         let task = self.origin.open(&node, Purpose::built_in(&peer, capability, self.timeout)?)?;
-        let mut found = std::collections::BTreeSet::new();
-        for grant in task.grants() {
-            let call = task.call::<Vec<Pattern>>(&peer, capability, &()).grant(grant);
-            found.extend(call.timeout(self.timeout).await?);
-        }
-        output.send(found.into_iter().collect()).await
+        let options = CallOptions { timeout: Some(self.timeout), ..CallOptions::default() };
+        output.send(task.discover_with(&peer, &options).await?).await
     }
 }
 

@@ -44,6 +44,18 @@ fn live() -> (Listener, Source) {
     (Listener::Stream(sender, buffered.clone()), Source::Live(receiver, buffered))
 }
 
+/// What front ends need of [`Replies`].
+pub trait RepliesExt {
+    /// Like [`Replies::next`], but also yields a last reply of `()`, and says which is the last.
+    fn next_payload(&mut self) -> impl Future<Output = Option<(Result<Payload>, bool)>> + Send;
+}
+
+impl RepliesExt for Replies<Payload> {
+    fn next_payload(&mut self) -> impl Future<Output = Option<(Result<Payload>, bool)>> + Send {
+        Replies::next_payload(self)
+    }
+}
+
 impl<R: FromPayload> Replies<R> {
     pub(crate) async fn open(mut submission: Box<Submission>) -> Result<Self> {
         let (listener, mut source) = live();
@@ -84,9 +96,8 @@ impl<R: FromPayload> Replies<R> {
         }
     }
 
-    /// Like [`next`](Self::next), but also yields a last reply of `()`, and says which is the last.
-    #[doc(hidden)]
-    pub async fn next_payload(&mut self) -> Option<(Result<Payload>, bool)> {
+    /// See [`RepliesExt::next_payload`].
+    pub(crate) async fn next_payload(&mut self) -> Option<(Result<Payload>, bool)> {
         let report = self.next_report().await.transpose()?;
         let is_last = !matches!(&report, Ok(Report::Reply(reply))
             if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }));

@@ -1,7 +1,5 @@
 //! From a caller's arguments to the writer's queue.
 
-use std::time::Duration;
-
 use sealwire_proto::admission::check_reach;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::{Extras, Kind, Scope};
@@ -9,11 +7,11 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
-use sealwire_proto::{Capability, Code, Payload, Position, Time, check_name};
+use sealwire_proto::{Capability, Code, Payload, Position, Time};
 
 use crate::engine::{self, Input, Listener, Report, Waiter};
 use crate::model::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
-use crate::model::text::is_traceparent;
+use crate::model::options::CallOptions;
 use crate::{CallHandle, Error, Peer, Result, Task, ToPeer};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,12 +28,14 @@ pub struct Submission {
     peer: Peer,
     capability: Capability,
     payload: Payload,
-    pub extras: Extras,
-    pub timeout: Option<Duration>,
-    pub deadline: Option<Duration>,
-    pub grant: Option<Grant>,
-    pub delegated: Vec<Grant>,
-    pub approvals: Vec<Grant>,
+    pub options: CallOptions,
+}
+
+/// What front ends need of the four kinds of request.
+pub trait CallExt {
+    /// Sets all of its options. They are checked when it is sent. The current trace context stays,
+    /// unless they have one.
+    fn options(self, options: CallOptions) -> Self;
 }
 
 /// Lays a payload out with its salt, and commits to it.
@@ -74,12 +74,7 @@ impl Submission {
             peer: task.node().resolve(peer)?,
             capability: capability.parse()?,
             payload: args.to_payload()?,
-            extras: Extras { traceparent, ..Extras::NONE },
-            timeout: None,
-            deadline: None,
-            grant: None,
-            delegated: Vec::new(),
-            approvals: Vec::new(),
+            options: CallOptions { traceparent, ..CallOptions::default() },
         }))
     }
 
@@ -134,7 +129,7 @@ impl Submission {
         let is_the_tasks = |chosen: &Grant| {
             self.task.grants().iter().any(|grant| grant.digest() == chosen.digest())
         };
-        self.task.0.is_delegated && self.grant.as_ref().is_none_or(is_the_tasks)
+        self.task.0.is_delegated && self.options.grant.as_ref().is_none_or(is_the_tasks)
     }
 
     /// Returns the time until which the caller waits.
@@ -143,6 +138,7 @@ impl Submission {
             let refused = Report::Refused(Code::NotGranted.into(), None);
             return self.interpret(refused).map(|_| Time::NEVER);
         };
+        self.check_options()?;
         let scope = self.scope(Some(grant));
         let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
         let opens = |approval: &&Grant| {
@@ -151,7 +147,7 @@ impl Submission {
             exact.any(|exact| self.payload.view().opens(&exact, &salt))
         };
         let (granted, approved) =
-            (salt_for(grant), self.approvals.iter().find(opens).and_then(salt_for));
+            (salt_for(grant), self.options.approvals.iter().find(opens).and_then(salt_for));
         if granted.zip(approved).is_some_and(|(granted, approved)| granted != approved) {
             return Err(Error::Invalid(
                 "this approval was given under another grant for the same exact payload; call with that grant, \
@@ -160,7 +156,7 @@ impl Submission {
             ));
         }
         let salt = granted.or(approved);
-        let grant_salts = Grant::salts_of(&self.delegated)?;
+        let grant_salts = Grant::salts_of(&self.options.delegate)?;
         let slot = salted(&self.payload, salt.unwrap_or_else(rand::random), grant_salts).await?;
 
         let (until, deadline) = self.times(mode);
@@ -175,44 +171,44 @@ impl Submission {
         Ok(until)
     }
 
+    fn check_options(&self) -> Result<()> {
+        self.options.check()?;
+        if self.options.key.is_some() && self.task.0.is_unnamed {
+            return Err(Error::Invalid(
+                "a key in a task with no name could never be found again, so the step would run \
+                 twice; name the task, or give no key"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
     /// Until when the caller waits, and the request's deadline.
     fn times(&self, mode: Mode) -> (Time, Time) {
         let now = self.task.node().issuer().now();
         let default = if mode == Mode::Post { POST_DEADLINE } else { CALL_TIMEOUT };
-        let deadline = match (self.deadline.or(self.timeout), &self.task.0.cause) {
+        let deadline = match (self.options.deadline.or(self.options.timeout), &self.task.0.cause) {
             (Some(span), _) => now + span,
             // An onward call has as long as the handler that waits for it.
             (None, Some(cause)) if mode == Mode::Call && cause.deadline > now => cause.deadline,
             (None, _) => now + default,
         };
-        (self.timeout.map_or(deadline, |timeout| now + timeout), deadline)
+        (self.options.timeout.map_or(deadline, |timeout| now + timeout), deadline)
     }
 
     fn attach_extras(&mut self, unsealed: &mut Unsealed) -> Result<()> {
-        let mut extras = std::mem::take(&mut self.extras);
-        if let Some(text) = extras.traceparent.as_ref().filter(|text| !is_traceparent(text)) {
-            return Err(Error::Invalid(format!(
-                "{text:?} is not a W3C traceparent, such as \
-                 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
-            )));
-        }
+        let (key, traceparent) = (self.options.key.take(), self.options.traceparent.take());
+        let mut extras = Extras { key, traceparent, ..Extras::NONE };
         if let Some(cause) = &self.task.0.cause {
             extras.cause = Some(cause.digest);
             extras.traceparent = extras.traceparent.or_else(|| cause.traceparent.clone());
         }
-        if let Some(key) = &extras.key {
-            check_name("an idempotency key", key)?;
-            if self.task.0.is_unnamed {
-                return Err(Error::Invalid(
-                    "a key in a task with no name could never be found again, so the step would run \
-                     twice; name the task, or give no key"
-                        .into(),
-                ));
-            }
-        }
         unsealed.extras = (extras != Extras::NONE).then(|| Box::new(extras));
-        self.delegated.iter().for_each(|grant| unsealed.delegate(grant.chain()));
-        self.approvals.iter().for_each(|approval| unsealed.attach_approval(approval.chain()));
+        self.options.delegate.iter().for_each(|grant| unsealed.delegate(grant.chain()));
+        self.options
+            .approvals
+            .iter()
+            .for_each(|approval| unsealed.attach_approval(approval.chain()));
         if let Some(Err(malformed)) = unsealed.extras.as_ref().map(|extras| extras.check_limits()) {
             return Err(Error::Invalid(malformed.0.into()));
         }
@@ -228,14 +224,14 @@ impl Submission {
     fn authority(&self) -> Option<&Grant> {
         let grants = self.task.grants();
         let receiver = &self.peer.identity();
-        if let (None, Some(handover)) = (&self.grant, &self.task.0.handover)
-            && !self.delegated.is_empty()
+        if let (None, Some(handover)) = (&self.options.grant, &self.task.0.handover)
+            && !self.options.delegate.is_empty()
             && check_reach(grants[0].chain(), receiver, &self.capability).is_err()
         {
             return Some(handover);
         }
-        if self.grant.is_some() || grants.len() < 2 {
-            return self.grant.as_ref().or(grants.first());
+        if self.options.grant.is_some() || grants.len() < 2 {
+            return self.options.grant.as_ref().or(grants.first());
         }
         let (now, payload) = (self.task.node().issuer().now(), self.payload.view());
         let allows = |grant: &&Grant| {

@@ -8,6 +8,7 @@ use sealwire_proto::grant::Grant;
 use super::{Cause, Inner, Task};
 use crate::issuer::counts::Basis;
 use crate::model::limits::TASK_TTL;
+use crate::model::options::TaskOptions;
 use crate::{Error, GrantBuilder, Node, Result, ToPeer};
 
 /// A task that this node is about to originate.
@@ -22,9 +23,19 @@ pub struct TaskBuilder {
     cause: Option<Cause>,
     /// Only its rules. The rest is added when it is opened.
     rules: Option<GrantBuilder>,
-    parent: Option<Grant>,
-    ttl: Option<Duration>,
-    principal: Option<String>,
+    options: TaskOptions,
+}
+
+/// What front ends need of a [`TaskBuilder`].
+pub trait TaskBuilderExt {
+    /// Sets all of its options. They are checked when it is opened.
+    fn options(self, options: TaskOptions) -> Self;
+}
+
+impl TaskBuilderExt for TaskBuilder {
+    fn options(self, options: TaskOptions) -> Self {
+        Self { options, ..self }
+    }
 }
 
 impl TaskBuilder {
@@ -35,9 +46,7 @@ impl TaskBuilder {
             is_unnamed: name.is_none(),
             cause,
             rules: None,
-            parent: None,
-            ttl: None,
-            principal: None,
+            options: TaskOptions::default(),
             node,
         }
     }
@@ -75,28 +84,32 @@ impl TaskBuilder {
     }
 
     /// How long its authority lasts. The default is a day, or as long as the standing grant.
-    pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl: Some(ttl), ..self }
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.options.ttl = Some(ttl);
+        self
     }
 
     /// Names the user for whom it is done. This identity vouches for it.
-    pub fn principal(self, principal: impl Into<String>) -> Self {
-        Self { principal: Some(principal.into()), ..self }
+    pub fn principal(mut self, principal: impl Into<String>) -> Self {
+        self.options.principal = Some(principal.into());
+        self
     }
 
     /// Draws its authority from a standing grant, where this identity is not a root itself.
-    pub fn under(self, standing: &Grant) -> Self {
-        Self { parent: Some(standing.clone()), ..self }
+    pub fn under(mut self, standing: &Grant) -> Self {
+        self.options.under = Some(standing.clone());
+        self
     }
 
     /// Signs the task's own grant. Opening a name again gives the same task with a new grant.
     pub fn open(mut self) -> Result<Task> {
-        if self.parent.as_ref().is_some_and(|parent| parent.task().is_some()) {
+        if self.options.under.as_ref().is_some_and(|parent| parent.task().is_some()) {
             return Err(Error::Invalid(
                 "that grant is bound to a task already; use it with `node.join`".into(),
             ));
         }
         let rules = self.rules.take().unwrap_or_else(|| self.blank());
+        let rules = rules.rules(&self.options.rule, self.options.rules.as_deref())?;
         let has_patterns = rules.has_patterns();
         let has_audience = rules.has_audience();
         let grant = self.issue(rules)?;
@@ -106,7 +119,7 @@ impl TaskBuilder {
         };
         let id = grant.task().expect("it was bound to the task");
         Ok(Task(Arc::new(Inner {
-            is_unlimited: self.parent.is_none() && !has_patterns,
+            is_unlimited: self.options.under.is_none() && !has_patterns,
             is_unnamed: self.is_unnamed,
             handover,
             ..Inner::new(self.node, id, Arc::new([grant]), self.cause)
@@ -119,15 +132,15 @@ impl TaskBuilder {
 
     fn issue(&self, mut grant: GrantBuilder) -> Result<Grant> {
         grant.naming.basis = Basis::Task;
-        grant = match &self.parent {
+        grant = match &self.options.under {
             Some(parent) => grant.from(parent),
             None if grant.has_patterns() => grant.ttl(TASK_TTL),
             None => grant.ttl(TASK_TTL).allow("*"),
         };
-        if let Some(ttl) = self.ttl {
+        if let Some(ttl) = self.options.ttl {
             grant = grant.ttl(ttl);
         }
-        if let Some(principal) = &self.principal {
+        if let Some(principal) = &self.options.principal {
             grant = grant.principal(principal);
         }
         grant.task(&self.name).issue()

@@ -1,0 +1,45 @@
+//! The options of a call.
+
+use std::time::Duration;
+
+use sealwire_proto::check_name;
+use sealwire_proto::grant::Grant;
+use serde::{Deserialize, Serialize};
+
+use super::form::{self, list, optional};
+use crate::model::text::is_traceparent;
+use crate::{Error, Result};
+
+/// How a request is sent. The methods of [`Call`](crate::call::Call) say what each field means.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct CallOptions {
+    pub key: Option<String>,
+    #[serde(deserialize_with = "optional::<_, form::Span>")]
+    pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "optional::<_, form::Span>")]
+    pub deadline: Option<Duration>,
+    #[serde(deserialize_with = "optional::<_, form::Signed>")]
+    pub grant: Option<Grant>,
+    #[serde(deserialize_with = "list::<_, form::Signed>")]
+    pub delegate: Vec<Grant>,
+    #[serde(deserialize_with = "list::<_, form::Signed>")]
+    pub approvals: Vec<Grant>,
+    pub traceparent: Option<String>,
+}
+
+impl CallOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(key) = &self.key {
+            check_name("an idempotency key", key)?;
+        }
+        if let Some(text) = self.traceparent.as_ref().filter(|text| !is_traceparent(text)) {
+            return Err(Error::Invalid(format!(
+                "{text:?} is not a W3C traceparent, such as \
+                 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+            )));
+        }
+        Ok(())
+    }
+}
