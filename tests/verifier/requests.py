@@ -100,6 +100,7 @@ class Received:
             and approval.is_understood
             and approval.issuer != approval.holder == route.sender
             and approval.task == self.header.scope.task
+            and (rules == 1 or approval.principal in (None, self.principal))
             and rule is not None
             and (rule.audience, rule.uses, rule.constraints) == (route.receiver, 1, None)
             and self.matches(rule.exact_payload, rules)

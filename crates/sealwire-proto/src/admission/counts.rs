@@ -198,6 +198,8 @@ fn approves(approval: &Link, message: Message<'_>, attempt: Attempt<'_>) -> bool
         && terms.holder == sender
         && terms.issuer != sender
         && terms.task == Some(message.scope.task)
+        && (attempt.rules == 1
+            || terms.principal.as_deref().is_none_or(|it| message.scope.principal() == Some(it)))
         && rule.is_ok_and(|rule| {
             rule.uses == Some(1)
                 && rule.payload.is_some_and(|exact| attempt.is_exactly(&exact))

@@ -19,7 +19,7 @@ use crate::model::meters::Meters;
 use crate::model::runtime::bind;
 use crate::{Error, Node, Result, State};
 
-/// A writer that takes longer to answer is stalled.
+/// An engine that takes longer to answer is stalled.
 const WRITER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each connection gets one answer, within this time.
 const CONNECTION_TERM: Duration = Duration::from_secs(10);
@@ -103,7 +103,7 @@ impl Watched {
                 let state = status.as_ref().map_or_else(|state| *state, |status| status.state);
                 (StatusCode::OK, OPEN_METRICS, self.meters.exposition(state, status.ok().as_ref()))
             }
-            // It does not wait for the writer: a restart is no cure for a slow disk or database.
+            // It does not wait for the engine: a restart is no cure for a slow disk or database.
             "/healthz" if is_read => match self.node.get() {
                 Some(node) if !node.queue().is_open() => verdict(State::Stopped, false),
                 _ => (StatusCode::OK, TEXT, "alive\n".into()),

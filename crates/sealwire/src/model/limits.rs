@@ -47,7 +47,7 @@ pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 256 << 20 };
 /// whole, and only then is a caller told that its request never left.
 pub const DEADLINE_SPREAD: Duration = Duration::from_millis(100);
 
-/// Receipts that take this much longer than twice the quickest show a queue. See `writer/pace.rs`.
+/// Receipts that take this much longer than twice the quickest show a queue. See `engine/outbound/pace.rs`.
 pub const RECEIPT_JITTER: Duration = Duration::from_millis(2);
 /// From this many envelopes on, a burst is worth its signatures and syncs, and waits for no receipt.
 pub const BURST_WORTHWHILE: usize = 64;
@@ -76,7 +76,7 @@ pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
 
 /// How long an entry that nothing waits for may ride along before it gets a sync of its own.
 pub const RIDE_ALONG: Duration = Duration::from_millis(3);
-/// How long the writer stays awake after a turn. A handler's reply or a caller's next request mostly
+/// How long the engine stays awake after a turn. A handler's reply or a caller's next request mostly
 /// comes within it, and waking a thread takes about as long.
 pub const LINGER: Duration = Duration::from_micros(80);
 /// A wave of envelopes from callers that were woken together is over after a gap this long, and is

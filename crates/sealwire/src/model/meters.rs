@@ -20,7 +20,7 @@ use crate::{State, Status};
 
 type Label = [(&'static str, &'static str); 1];
 
-/// It outlives a writer whose log is opened again.
+/// It outlives an engine whose log is opened again.
 pub struct Meters {
     counts: Mutex<Counts>,
     commits: Histogram,
@@ -108,7 +108,7 @@ impl Meters {
         self.counts.lock().clocks.get(peer).copied()
     }
 
-    /// In the OpenMetrics text format. With no `status`, what only the writer knows is left out.
+    /// In the OpenMetrics text format. With no `status`, what only the engine knows is left out.
     pub fn exposition(&self, state: State, status: Option<&Status>) -> String {
         let mut registry = Registry::with_prefix("sealwire");
         let states = Family::<Label, Gauge>::default();

@@ -113,6 +113,10 @@ impl NodeBuilder {
             stamp.renew(&log)?;
         }
         if log.is_backup() {
+            tracing::warn!(
+                "this log is a backup, and has forgotten the keys, counts, revocations and changes of \
+                 trust that came after it. It refuses older grants; check `sealwire trust list`"
+            );
             recover_log(&mut log, &mut ledger, false, now)?;
         }
         Ok((log, ledger))

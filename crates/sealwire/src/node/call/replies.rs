@@ -147,7 +147,7 @@ impl<R: FromPayload> Replies<R> {
         }
     }
 
-    /// Reads the next replies from the log, off the writer's thread, or else watches for more.
+    /// Reads the next replies from the log, off the engine's thread, or else watches for more.
     async fn catch_up(&mut self) -> Result<()> {
         let (position, after, until) = (self.call.position, self.after, self.until);
         let reader = self.call.node().reader().await?;

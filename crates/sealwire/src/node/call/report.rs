@@ -1,4 +1,4 @@
-//! From the writer's last word on a request to the caller's result.
+//! From the engine's last word on a request to the caller's result.
 
 use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
 use sealwire_proto::burst::Message;
@@ -12,7 +12,7 @@ use crate::engine::Report;
 use crate::{ApprovalRequest, Error, HandlerError, Node, Refusal, Result};
 
 impl Node {
-    /// What the writer's last word on a request means. `subject` gives its receiver and scope, for a
+    /// What the engine's last word on a request means. `subject` gives its receiver and scope, for a
     /// report that does not name them.
     pub(crate) fn interpret(
         &self,

@@ -147,7 +147,7 @@ pub(crate) async fn keep_logging_issued(node: Node) {
     }
 }
 
-/// Runs until the writer has stopped.
+/// Runs until the engine has stopped.
 pub(crate) async fn keep_passing_on(node: Node, mut asked: UnboundedReceiver<Revoked>) {
     while let Some(revoked) = asked.recv().await {
         while let Err(error) = pass_on(&node, revoked).await {
