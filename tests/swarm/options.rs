@@ -5,7 +5,7 @@ use sealwire::{Config, Error, ErrorKind, Failure, Node, NodeBuilder};
 use crate::support::*;
 
 async fn mistake(node: NodeBuilder) -> String {
-    let error = node.start().await.err().expect("it does not start");
+    let error = node.start().await.expect_err("it does not start");
     assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
     error.to_string()
 }

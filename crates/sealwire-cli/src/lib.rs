@@ -1,9 +1,6 @@
 //! The `sealwire` command: one module for each of its commands, on the library's public API.
 //! `docs/cli.md` is its manual.
 
-// `Ok(do_something())` ends many a short closure and match arm here.
-#![allow(clippy::unit_arg)]
-
 mod approve;
 mod audit;
 mod call;

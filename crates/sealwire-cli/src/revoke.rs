@@ -57,7 +57,10 @@ impl Revoke {
         };
         let revoke = control::Revoke { target, notify: self.notify, timeout: self.timeout };
         let mut revocations = Vec::new();
-        let keep = |revocation| Ok::<_, Failure>(revocations.push(revocation));
+        let keep = |revocation| {
+            revocations.push(revocation);
+            Ok::<_, Failure>(())
+        };
         let ran = control::run(&setting.directory()?, revoke, keep).await;
         let names = setting.explainer()?;
         let printed = print(&revocations, &names, self.json);

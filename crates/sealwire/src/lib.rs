@@ -26,8 +26,6 @@
 //! module `internal` serves Sealwire's own command, gateway and Python package.
 
 #![warn(missing_docs)]
-// `Ok(do_something())` ends many a short closure and match arm here.
-#![allow(clippy::unit_arg)]
 
 mod admin;
 pub mod audit;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 8] = ["model", "directory", "issuer", "engine", "net", "node", "audit", "admin"];
+const LAYERS: [&str; 8] =
+    ["model", "directory", "issuer", "engine", "net", "node", "audit", "admin"];
 /// They stand outside the layers, and no layer imports them.
 const FRONTS: [&str; 4] = ["lib", "internal", "log", "testing"];
 const PARTS: [&str; 5] = ["outbound", "inbound", "scheduler", "waiters", "witnesses"];
@@ -59,7 +60,8 @@ fn places() -> BTreeMap<String, usize> {
             places.extend(words(names).map(|name| (name.to_owned(), place)));
         }
     }
-    places.extend(LAYERS.iter().chain(&FRONTS).enumerate().map(|(at, name)| (name.to_string(), at)));
+    places
+        .extend(LAYERS.iter().chain(&FRONTS).enumerate().map(|(at, name)| (name.to_string(), at)));
     places
 }
 

@@ -204,6 +204,6 @@ async fn an_approver_cannot_revoke_the_task_by_its_name() -> Outcome {
     let work = worker.join(&task.grant(&worker).allow("count").approvers(1, [&boss]).issue()?)?;
     let Err(Error::Refused(refused)) = w.call(&work, "count").await else { panic!("admitted") };
     boss.issuer().approve(refused.approval_request().unwrap())?;
-    assert_says(&boss.revoke_task_named("refund").await.unwrap_err(), "originated by");
+    assert_says(boss.revoke_task_named("refund").await.unwrap_err(), "originated by");
     Ok(())
 }

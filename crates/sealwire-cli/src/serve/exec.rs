@@ -139,7 +139,10 @@ async fn communicate(
     let json = json.map(|json| json + "\n");
     let input = json.as_ref().map_or(&request.args.data()[..], String::as_bytes);
     // A command need not read its input.
-    let feed = async move { Ok(drop(stdin.write_all(input).await)) };
+    let feed = async move {
+        drop(stdin.write_all(input).await);
+        Ok(())
+    };
     let ((), stdout, ()) =
         tokio::try_join!(feed, read_reply(stdout), operator::forward(request, stderr))?;
     let status = child.wait().await?;

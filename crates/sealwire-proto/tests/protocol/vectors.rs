@@ -16,6 +16,9 @@ use crate::forge::{Letter, together, verdicts};
 use crate::node::{Frame, Node, Who};
 use crate::version_2::changed;
 
+/// The requests, and the totals that they leave.
+type Refund = (Vec<Position>, Vec<(Fact, u64)>);
+
 /// Fails unless the committed file holds `content`. With `UPDATE_VECTORS` set, it is written first.
 pub fn publish(name: &str, content: &Value) {
     let path =
@@ -205,7 +208,7 @@ impl Case {
     }
 
     /// The refund that the node would log now.
-    pub fn due(&self) -> Option<(Vec<Position>, Vec<(Fact, u64)>)> {
+    pub fn due(&self) -> Option<Refund> {
         match self.node.ledger.decide_refund(&self.node.history).unwrap()? {
             Event::Refunded { requests, totals } => Some((requests, totals)),
             other => panic!("{other:?} is no refund"),

@@ -189,7 +189,8 @@ impl Inbound {
             shown => core.log.prove_consistency(shown, head.size)?,
         };
         let receipt = Box::new(Receipt { head, consistency, bursts });
-        Ok(self.say(id, Answer::Receipt(receipt), permits))
+        self.say(id, Answer::Receipt(receipt), permits);
+        Ok(())
     }
 
     /// Tells each session whose gate may have changed what it may read.

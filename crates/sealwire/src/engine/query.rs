@@ -36,7 +36,7 @@ pub enum Query {
     Discover(LoneChain),
     Remaining(LoneChain),
     /// Whether any of a burst's requests has a valid chain.
-    HasAuthority(Burst),
+    HasAuthority(Box<Burst>),
     /// Whether a received request has yet to be given its ending.
     IsActive(Position),
     Outcome(Position),

@@ -162,7 +162,8 @@ impl Waiters {
     /// Has a repeated key wait for, or get, what the first envelope gets.
     pub fn join(&mut self, core: &mut Core, first: Position, waiter: Waiter) -> Result {
         if waiter.wants_only_logged {
-            return Ok(waiter.finish(Report::Logged(first)));
+            waiter.finish(Report::Logged(first));
+            return Ok(());
         }
         if let Listener::Stream(sender, _) = &waiter.listener {
             drop(sender.send(Report::Logged(first)));
@@ -170,7 +171,8 @@ impl Waiters {
             let call = core.ledger.call(&request.message().digest());
             // Earlier parts may be many, so the reader takes them from the log itself.
             if call.is_none_or(|call| call.parts > 0) {
-                return Ok(waiter.finish(Report::Behind));
+                waiter.finish(Report::Behind);
+                return Ok(());
             }
         }
         self.watch(core, first, first, waiter)
@@ -186,7 +188,8 @@ impl Waiters {
         mut waiter: Waiter,
     ) -> Result {
         let Some(request) = core.sent_request(position)? else {
-            return Ok(waiter.finish(Report::not_sent(position)));
+            waiter.finish(Report::not_sent(position));
+            return Ok(());
         };
         let (message, peer) = (request.message(), request.message().burst.route.receiver);
         if matches!(waiter.listener, Listener::Stream(..)) {

@@ -126,7 +126,8 @@ async fn write_answers(
         frame::write_words(stream, &answer).await?;
     }
     stream.finish()?;
-    Ok(drop(timeout(FAREWELL, stream.stopped()).await))
+    drop(timeout(FAREWELL, stream.stopped()).await);
+    Ok(())
 }
 
 impl Session {
@@ -281,7 +282,7 @@ impl Session {
         };
         let Ok(Some(burst)) = self.network.strangers.open(open).await else { return false };
         let is_authorized =
-            self.network.queue.query(Query::HasAuthority(burst)).await.unwrap_or(false);
+            self.network.queue.query(Query::HasAuthority(Box::new(burst))).await.unwrap_or(false);
         if is_authorized {
             self.network.promote(&self.connection);
         }

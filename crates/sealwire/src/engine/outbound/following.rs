@@ -27,7 +27,8 @@ impl Outbound {
         then: Then,
     ) -> Result {
         let Some(request) = core.sent_request(position)? else {
-            return Ok(then.finish(Report::not_sent(position)));
+            then.finish(Report::not_sent(position));
+            return Ok(());
         };
         let (message, peer) = (request.message(), request.message().burst.route.receiver);
         let id = Box::new(message.request_id());
@@ -35,7 +36,10 @@ impl Outbound {
         let grants = grants.unwrap_or_default();
         let salts = match Grant::salts_of(grants) {
             Ok(salts) => salts,
-            Err(error) => return Ok(then.finish(Report::Invalid(error.0))),
+            Err(error) => {
+                then.finish(Report::Invalid(error.0));
+                return Ok(());
+            }
         };
         let slot = Slot::new(Payload::null().view(), &rand::random(), &salts);
         let deadline = message.envelope.deadline.max(core.now + CALL_TIMEOUT);
@@ -63,7 +67,10 @@ impl Outbound {
                     Event::Abandoned { peer, bursts, calls: Vec::new() },
                 )
             }
-            Some(_) => Ok(self.want(core, peer)),
+            Some(_) => {
+                self.want(core, peer);
+                Ok(())
+            }
         }
     }
 

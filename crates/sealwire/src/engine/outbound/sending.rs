@@ -23,7 +23,8 @@ impl Outbound {
                 Some(_) => Report::Invalid(format!("cannot tell whether this key has run: {why}")),
                 None => Report::Undelivered(Some(why.into())),
             };
-            return Ok(outgoing.finish(report));
+            outgoing.finish(report);
+            return Ok(());
         }
         self.set_address(core, peer.identity(), peer.addresses());
         self.offer(core, peer.identity(), outgoing)
@@ -34,7 +35,8 @@ impl Outbound {
         let Some(outgoing) = self.screen(core, peer, outgoing)? else { return Ok(()) };
         let channel = self.get(peer);
         if let Some(stream) = channel.flows.free_stream(&outgoing, channel.is_linked()) {
-            return Ok(self.gather(core, peer, outgoing, stream));
+            self.gather(core, peer, outgoing, stream);
+            return Ok(());
         }
         let wake = match &outgoing.then {
             Then::Wait(waiter) => waiter.until.min(outgoing.unsealed.deadline),

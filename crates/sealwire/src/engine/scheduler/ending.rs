@@ -39,7 +39,10 @@ impl Scheduler {
                 let (request, part) = (active.request.clone(), active.parts - 1);
                 self.reply(core, &request, part, None, slot, Then::Release(signal, units))
             }
-            None => Ok(signal.room.add_permits(units as usize)),
+            None => {
+                signal.room.add_permits(units as usize);
+                Ok(())
+            }
         }
     }
 
@@ -53,7 +56,8 @@ impl Scheduler {
         let Some(active) = self.retire(request) else { return Ok(()) };
         ending.safe_to_retry &= !active.may_have_run || matches!(active.state, State::Joined);
         if !active.has_caller() {
-            return Ok(self.finished.push((request, ending)));
+            self.finished.push((request, ending));
+            return Ok(());
         }
         let reply = reply.unwrap_or_else(|| slot(&Payload::null()));
         let part = active.parts.max(active.parts_sent_before);

@@ -30,7 +30,7 @@ impl Scheduler {
         let service = core.setup.service.as_ref().filter(|_| is_serving);
         let refusal = if ending.is_none_or(|ending| ending.outcome != Outcome::Interrupted) {
             "it was not interrupted".into()
-        } else if self.active.contains_key(&position) {
+        } else if self.is_active(position) {
             "it is running".into()
         } else if service
             .is_none_or(|service| service.handlers.get(&message.scope.capability).is_none())
