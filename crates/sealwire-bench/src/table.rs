@@ -40,7 +40,7 @@ struct Row {
 }
 
 async fn run_case(mut parent: Parent) -> Result<()> {
-    let (name, options): (String, Options) = parent.hear().await?;
+    let (name, options): (String, Options) = parent.receive().await?;
     let report = (cases::named(&name).run)(&Bench::new(&options)?).await;
     parent.tell(&report.map_err(|error| format!("{error:#}")))
 }
@@ -54,7 +54,7 @@ pub async fn measure(cases: &[&Case], count: u16, options: &Options) -> Result<T
             eprint!("round {number} of {count}: {:<18}", case.name);
             let child = Child::start(&ROLE, &(case.name, options))?;
             let report: Result<Value, String> =
-                child.hear().await.unwrap_or_else(|error| Err(error.to_string()));
+                child.receive().await.unwrap_or_else(|error| Err(error.to_string()));
             match report {
                 Ok(report) => {
                     let rate = report["per_second"].as_f64().unwrap_or(f64::NAN);

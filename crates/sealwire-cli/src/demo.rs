@@ -69,7 +69,8 @@ impl Demo {
 
 /// Nothing that exists is touched.
 fn new_folder() -> std::io::Result<PathBuf> {
-    let (mut name, mut number) = (FOLDER.to_owned(), 1);
+    let mut name = FOLDER.to_owned();
+    let mut number = 1;
     loop {
         match fs::create_dir(&name) {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => number += 1,
@@ -102,7 +103,8 @@ impl Show {
 
     /// Fails unless the last request in the tool server's log got this verdict.
     async fn expect(&self, expected: Code) -> Result<()> {
-        let (direction, kind) = (Some(Direction::In), Some(EnvelopeKind::Request));
+        let direction = Some(Direction::In);
+        let kind = Some(EnvelopeKind::Request);
         let query = Query::new(Filter { direction, kind, ..Filter::default() });
         let rows = control::ask(&self.cast.tools, query).await?.rows;
         let row: Value = serde_json::from_str(rows.lines().last().context("its log is empty")?)?;
@@ -116,7 +118,8 @@ impl Show {
 
     async fn work(&self) -> Result<()> {
         scene("1. Real work. The user asks the planner for a word count of the shared files.")?;
-        let (shared, grant) = (self.files.join("shared"), self.share_with("planner", minutes(5))?);
+        let shared = self.files.join("shared");
+        let grant = self.share_with("planner", minutes(5))?;
         let options = ["--delegate", &grant.to_string()];
         self.cast
             .call("user", "planner", "plan.report", &json!({ "path": shared }), &options)

@@ -16,7 +16,8 @@ const INPUT_BYTES_MAX: usize = 4 * PAYLOAD_BYTES_MAX;
 
 pub fn bytes(path: &Path) -> Result<Vec<u8>> {
     let read = || -> Result<_> {
-        let (mut bytes, most) = (Vec::new(), INPUT_BYTES_MAX as u64 + 1);
+        let mut bytes = Vec::new();
+        let most = INPUT_BYTES_MAX as u64 + 1;
         match path == Path::new("-") {
             true => std::io::stdin().take(most).read_to_end(&mut bytes)?,
             false => std::fs::File::open(path)?.take(most).read_to_end(&mut bytes)?,

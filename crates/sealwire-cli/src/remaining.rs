@@ -31,14 +31,16 @@ pub struct Remaining {
 
 impl Remaining {
     pub async fn run(mut self, setting: &Setting) -> Result<()> {
-        let (directory, grant) = (setting.directory()?, input::grant(&self.file)?);
+        let directory = setting.directory()?;
+        let grant = input::grant(&self.file)?;
         if self.at.is_empty() {
             let rules = grant.chain().links().flat_map(|link| &link.terms().rules);
             let counters: BTreeSet<_> =
                 rules.filter_map(|rule| rule.audience.filter(|_| rule.is_counted())).collect();
             self.at.extend(counters.iter().map(ToString::to_string));
         }
-        let (names, mut counts) = (setting.explainer()?.names, Vec::new());
+        let names = setting.explainer()?.names;
+        let mut counts = Vec::new();
         for peer in self.at {
             let receiver = names.resolve(&peer)?.identity();
             let left = Left { grant: grant.clone(), peer, timeout: self.timeout };

@@ -47,7 +47,8 @@ impl Source {
     }
 
     fn query(&self, conditions: &Bound<'_, PyDict>) -> PyResult<Operation> {
-        let (source, filter) = (self.0.clone(), filter(conditions, &self.1)?);
+        let source = self.0.clone();
+        let filter = filter(conditions, &self.1)?;
         Ok(Operation::new(blocking(move || source.rows(&filter)?.collect::<Result<_>>().map(Rows))))
     }
 }
@@ -63,13 +64,15 @@ pub fn verify(sources: Vec<Py<Source>>) -> Operation {
 
 #[pyfunction]
 pub fn trace(task: TaskName, sources: Vec<Py<Source>>) -> Operation {
-    let (task, sources) = (Subject::from(task.uuid()), shared(&sources));
+    let task = Subject::from(task.uuid());
+    let sources = shared(&sources);
     Operation::new(blocking(move || structured(&audit::trace(&sources, &task))))
 }
 
 #[pyfunction]
 pub fn gather(task: TaskName, sources: Vec<Py<Source>>, with_payloads: bool) -> Operation {
-    let (task, sources) = (Subject::from(task.uuid()), shared(&sources));
+    let task = Subject::from(task.uuid());
+    let sources = shared(&sources);
     Operation::new(blocking(move || {
         audit::Evidence::gather(&sources, &task, with_payloads).map(Evidence)
     }))

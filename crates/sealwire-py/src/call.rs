@@ -100,7 +100,8 @@ impl Replies {
     }
 
     fn handle(&self) -> Operation {
-        let (stream, mut call) = (self.stream.clone(), self.call.subscribe());
+        let stream = self.stream.clone();
+        let mut call = self.call.subscribe();
         Operation::new(async move {
             let open = async { stream.lock().await.open().await.map(drop) };
             tokio::select! {

@@ -102,8 +102,10 @@ impl Grant {
     }
 
     fn __repr__(&self) -> String {
-        let (terms, expires) = (self.0.terms(), self.0.chain().expires());
-        let (issuer, holder) = (short(&terms.issuer), short(&terms.holder));
+        let terms = self.0.terms();
+        let expires = self.0.chain().expires();
+        let issuer = short(&terms.issuer);
+        let holder = short(&terms.holder);
         format!("<Grant {issuer} → {holder}: {} until {expires:.0}>", self.patterns().join(", "))
     }
 
@@ -191,7 +193,8 @@ impl ApprovalRequest {
     }
 
     fn __repr__(&self) -> String {
-        let (sender, receiver) = (short(&self.0.sender()), short(&self.0.receiver()));
+        let sender = short(&self.0.sender());
+        let receiver = short(&self.0.receiver());
         format!("<ApprovalRequest {sender} → {receiver}: {}>", self.0.capability())
     }
 

@@ -59,8 +59,10 @@ impl Inbox {
     pub fn handler(&self, handler: usize) -> Handler {
         let shared = self.0.clone();
         Handler::new(move |Request { args, context }: Request<Payload>| {
-            let (position, cancelled) = (context.position().0, context.cancelled());
-            let ((answer, mut answered), shared) = (oneshot::channel(), shared.clone());
+            let position = context.position().0;
+            let cancelled = context.cancelled();
+            let (answer, mut answered) = oneshot::channel();
+            let shared = shared.clone();
             let job = Job { handler, args, context, answer: Mutex::new(Some(answer)) };
             shared.add(|batch| batch.0.push(job));
             // A job that is dropped unanswered stays open, and is `interrupted` at the next start.

@@ -125,7 +125,8 @@ impl<'de> Deserializer<'de> for Argument<'_> {
         known: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let (class, skipped) = (self.class, self.skipped);
+        let class = self.class;
+        let skipped = self.skipped;
         visitor.visit_map(Keywords {
             items: self.dict()?.iter(),
             known,

@@ -94,9 +94,11 @@ impl Builder {
     }
 
     fn start(&self) -> Operation {
-        let (builder, starting) = (self.builder.clone(), self.starting.clone());
+        let builder = self.builder.clone();
+        let starting = self.starting.clone();
         Operation::new(async move {
-            let (turn, (mut sender, started)) = (starting.lock_owned().await, oneshot::channel());
+            let turn = starting.lock_owned().await;
+            let (mut sender, started) = oneshot::channel();
             tokio::spawn(async move {
                 let node = sealwire::internal::start_or_give_up(builder, sender.closed()).await;
                 if let Err(Ok(Node(unwanted))) = &sender.send(node.map(Node)) {
@@ -254,7 +256,8 @@ impl Node {
     }
 
     fn query(&self, filter: &Bound<'_, PyDict>) -> PyResult<Operation> {
-        let (node, filter) = (self.0.clone(), crate::query::filter(filter, &self.0.aliases())?);
+        let node = self.0.clone();
+        let filter = crate::query::filter(filter, &self.0.aliases())?;
         Ok(Operation::new(async move { node.query(filter).await.map(crate::query::Rows) }))
     }
 

@@ -91,9 +91,12 @@ impl<'py> IntoPyObject<'py> for Rows {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let (mut words, mut identities) = (Shared::new(py), Shared::new(py));
-        let (mut times, mut tasks) = (Shared::new(py), Shared::new(py));
-        let (mut capabilities, mut digests) = (Shared::new(py), Shared::new(py));
+        let mut words = Shared::new(py);
+        let mut identities = Shared::new(py);
+        let mut times = Shared::new(py);
+        let mut tasks = Shared::new(py);
+        let mut capabilities = Shared::new(py);
+        let mut digests = Shared::new(py);
         let rows = PyList::empty(py);
         for row in self.0 {
             let fields = [

@@ -36,7 +36,8 @@ impl Swarm {
     }
 
     fn crash(&self, node: &Node) -> Operation {
-        let (swarm, node) = (self.0.clone(), node.0.clone());
+        let swarm = self.0.clone();
+        let node = node.0.clone();
         Operation::unit(to_the_end(async move {
             swarm.crash(&node).await;
             Ok(())
@@ -44,7 +45,8 @@ impl Swarm {
     }
 
     fn restart(&self, node: &Node) -> Operation {
-        let (swarm, node) = (self.0.clone(), node.0.clone());
+        let swarm = self.0.clone();
+        let node = node.0.clone();
         Operation::new(to_the_end(async move { swarm.restart(&node).await.map(Node) }))
     }
 }

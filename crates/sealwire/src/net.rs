@@ -230,14 +230,14 @@ pub async fn dial(
     peer: Identity,
     addresses: &[String],
 ) -> Result<Connection, SessionError> {
-    let mut trouble =
+    let mut failure =
         SessionError::passing("it has no address here, and has not connected to this node");
     let mut resolved = Vec::new();
     for address in addresses {
         match tokio::net::lookup_host(address).await {
             Ok(found) => resolved.extend(found),
             Err(error) => {
-                trouble = SessionError::passing(format!("cannot resolve {address}: {error}"))
+                failure = SessionError::passing(format!("cannot resolve {address}: {error}"))
             }
         }
     }
@@ -257,7 +257,7 @@ pub async fn dial(
             loop {
                 match sockets.connect(peer, address).await {
                     // A standby that refuses now may take over while a dead address is still tried.
-                    Err(trouble) if has_standby && !trouble.is_lasting => refusal = Some(trouble),
+                    Err(failure) if has_standby && !failure.is_lasting => refusal = Some(failure),
                     ended => return ended,
                 }
                 sleep(DIAL_STAGGER).await;
@@ -271,8 +271,8 @@ pub async fn dial(
     while let Some(attempt) = attempts.next().await {
         match attempt {
             Ok(connection) => return Ok(connection),
-            Err(failed) => (is_lasting, trouble) = (is_lasting && failed.is_lasting, failed),
+            Err(failed) => (is_lasting, failure) = (is_lasting && failed.is_lasting, failed),
         }
     }
-    Err(SessionError { is_lasting, ..trouble })
+    Err(SessionError { is_lasting, ..failure })
 }

@@ -52,7 +52,7 @@ async fn run(bench: &Bench) -> Result<Report> {
     let mut report = Report::from(task).beside("send", send);
     for (prefix, log) in [("baseline_", &small), ("", &large)] {
         let verifier = Child::start(&VERIFIER, &log.path)?;
-        let (per_second, memory_mib): (f64, f64) = verifier.hear().await?;
+        let (per_second, memory_mib): (f64, f64) = verifier.receive().await?;
         report = report
             .beside(&format!("{prefix}task"), query(log, false)?)
             .beside(&format!("{prefix}grant"), query(log, true)?)
@@ -125,7 +125,7 @@ fn verify_all(log: &Path) -> Result<u64> {
 }
 
 async fn verify_for(mut parent: Parent) -> Result<()> {
-    let (log, start): (PathBuf, _) = (parent.hear().await?, Instant::now());
+    let (log, start): (PathBuf, _) = (parent.receive().await?, Instant::now());
     let per_second = verify_all(&log)? as f64 / start.elapsed().as_secs_f64();
     parent.tell(&(per_second, usage::peak_memory_mib(std::process::id())?))
 }

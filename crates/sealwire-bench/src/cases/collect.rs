@@ -36,12 +36,12 @@ const LENGTH: u32 = 4;
 /// What each node has sent before the collector starts.
 const BACKLOG: usize = 10_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 type Setup = (std::path::PathBuf, String, String, Vec<Peer>);
 
 async fn follow(mut parent: Parent) -> Result<()> {
-    let (directory, url, grant, peers): Setup = parent.hear().await?;
+    let (directory, url, grant, peers): Setup = parent.receive().await?;
     let (node, grant) = (Node::builder(directory).start().await?, grant.parse::<Grant>()?);
     let collector = Collector::new(&node, Collection::create(&url).await?).under(&grant);
     Ok(try_join_all(peers.iter().map(|peer| collector.follow(peer))).await.map(drop)?)
@@ -87,7 +87,7 @@ async fn collect(bench: &Bench) -> Result<Report> {
         let news = routes.iter().map(|(task, peer)| task.send(peer, DISCARD, payloads.get(0)));
         try_join_all(news.map(IntoFuture::into_future)).await?;
         while client.query_one(behind, &[&owners, &sizes]).await?.get::<_, i64>(0) > 0 {
-            ensure!(began.elapsed() < PATIENCE, "the collector never caught up");
+            ensure!(began.elapsed() < TIMEOUT, "the collector never caught up");
             sleep(LOOK_INTERVAL).await;
         }
         Ok(began.elapsed())

@@ -111,12 +111,12 @@ async fn start_flooder(bench: &Bench, receiver: &Receiver, ticks_per_key: usize)
         connections_max: bench.sized(CONNECTIONS_MAX),
     };
     let flooder = Child::start(&FLOODER, &setup)?;
-    flooder.hear::<()>().await?;
+    flooder.receive::<()>().await?;
     Ok(flooder)
 }
 
 async fn flood(mut parent: Parent) -> Result<()> {
-    let setup: Setup = parent.hear().await?;
+    let setup: Setup = parent.receive().await?;
     on_one_thread(async move || {
         let sent = Arc::<Sent>::default();
         // The first must work, or the flood would be of nothing.

@@ -72,7 +72,7 @@ async fn measure(
         context.create_stream(stream::Config { name, storage, ..Default::default() }).await?;
     let publisher = key.map(|key| key.verifying_key().to_bytes());
     let consumer = Child::start(&CONSUMER, &Setup { server, publisher })?;
-    consumer.hear::<()>().await?;
+    consumer.receive::<()>().await?;
 
     let payloads = Payloads::new(bench)?;
     let publish = async |number: u64| {
@@ -123,7 +123,7 @@ async fn start_server(directory: &std::path::Path) -> Result<(Child, String)> {
 }
 
 async fn consume(mut parent: Parent) -> Result<()> {
-    let setup: Setup = parent.hear().await?;
+    let setup: Setup = parent.receive().await?;
     let publisher = setup.publisher.as_ref().map(VerifyingKey::from_bytes).transpose()?;
     let context = jetstream::new(async_nats::connect(setup.server).await?);
     let config = push::Config {

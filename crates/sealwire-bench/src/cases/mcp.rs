@@ -49,7 +49,7 @@ enum Behind {
 async fn run(bench: &Bench, behind: Behind) -> Result<Report> {
     let (proxy, sealwire) = (find_proxy().await?, text(sealwire_command()?)?);
     let server = Child::start(&echo::HTTP, &())?;
-    let url = format!("http://{}/mcp", server.hear::<SocketAddr>().await?);
+    let url = format!("http://{}/mcp", server.receive::<SocketAddr>().await?);
     let entry = match behind {
         Behind::Stdio => json!({"command": std::env::current_exe()?, "args": [echo::STDIO_FLAG]}),
         Behind::Http => json!({"url": url}),

@@ -78,6 +78,6 @@ async fn fail_over(bench: &Bench, signal: Signal) -> Result<f64> {
     let start = Instant::now();
     let sent = pair.send(0).await.map(|()| start.elapsed());
     pair.receiver.process.kill()?;
-    standby.hear::<Peer>().await?;
+    standby.receive::<Peer>().await?;
     Ok(sent?.as_secs_f64() * 1000.0)
 }

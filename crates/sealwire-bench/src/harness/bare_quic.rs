@@ -55,7 +55,7 @@ pub struct Connection {
 impl Connection {
     pub async fn open(message: Bytes) -> Result<Self> {
         let server = Child::start(&ROLE, &message.len())?;
-        let (address, certificate): (SocketAddr, Vec<u8>) = server.hear().await?;
+        let (address, certificate): (SocketAddr, Vec<u8>) = server.receive().await?;
         let mut roots = rustls::RootCertStore::empty();
         roots.add(certificate.into())?;
         let mut client = quinn::ClientConfig::with_root_certificates(Arc::new(roots))?;
@@ -73,7 +73,7 @@ impl Connection {
 }
 
 async fn serve(mut parent: Parent) -> Result<()> {
-    let length: usize = parent.hear().await?;
+    let length: usize = parent.receive().await?;
     on_one_thread(async move || {
         let own = rcgen::generate_simple_self_signed(["localhost".into()])?;
         let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());

@@ -40,7 +40,7 @@ impl Child {
     /// Runs another program, which is killed when this is dropped. Its output is discarded.
     pub async fn program(name: &str, arguments: &[&str]) -> Result<Self> {
         let child = Self::start(&GUARD, &(name, arguments))?;
-        child.hear::<Result<(), String>>().await?.map_err(anyhow::Error::msg)?;
+        child.receive::<Result<(), String>>().await?.map_err(anyhow::Error::msg)?;
         Ok(child)
     }
 
@@ -59,7 +59,7 @@ impl Child {
         input.write_all(line.as_bytes()).with_context(|| format!("the {} has ended", self.role))
     }
 
-    pub async fn hear<T: DeserializeOwned>(&self) -> Result<T> {
+    pub async fn receive<T: DeserializeOwned>(&self) -> Result<T> {
         let line = self.lines.lock().await.next_line().await?;
         Ok(serde_json::from_str(&line.with_context(|| format!("the {} has ended", self.role))?)?)
     }
@@ -67,7 +67,7 @@ impl Child {
     /// For a role that has come to [`Parent::answer`].
     pub async fn ask<T: DeserializeOwned>(&self) -> Result<T> {
         self.tell(&())?;
-        self.hear().await
+        self.receive().await
     }
 }
 
@@ -98,7 +98,7 @@ pub fn own_role(mut roles: impl Iterator<Item = &'static Role>) -> Option<(&'sta
 }
 
 impl Parent {
-    pub async fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         Ok(serde_json::from_str(&self.0.recv().await.context("the parent has ended")?)?)
     }
 
@@ -119,7 +119,7 @@ impl Parent {
 pub const GUARD: Role = Role { name: "guard", run: |parent| Box::pin(guard(parent)) };
 
 async fn guard(mut parent: Parent) -> Result<()> {
-    let (name, arguments): (String, Vec<String>) = parent.hear().await?;
+    let (name, arguments): (String, Vec<String>) = parent.receive().await?;
     let mut command = tokio::process::Command::new(&name);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     match command.kill_on_drop(true).spawn() {

@@ -145,7 +145,7 @@ where
 
 /// Asks `count` until it is `expected`. More is an error: something then ran twice.
 pub async fn wait_for_count(expected: u64, count: impl AsyncFn() -> Result<u64>) -> Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
     let (mut last, mut progressed) = (0, Instant::now());
     loop {
         let count = count().await?;
@@ -156,7 +156,7 @@ pub async fn wait_for_count(expected: u64, count: impl AsyncFn() -> Result<u64>)
             progressed = Instant::now();
         }
         anyhow::ensure!(
-            count < expected && progressed.elapsed() < PATIENCE,
+            count < expected && progressed.elapsed() < TIMEOUT,
             "{expected} messages were sent, but {count} were handled"
         );
         tokio::time::sleep(Duration::from_millis(2)).await;

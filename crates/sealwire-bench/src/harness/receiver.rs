@@ -57,7 +57,7 @@ pub struct Receiver {
 impl Receiver {
     pub async fn start(setup: &Setup) -> Result<Self> {
         let process = Child::start(&ROLE, setup)?;
-        Ok(Self { peer: process.hear().await?, process })
+        Ok(Self { peer: process.receive().await?, process })
     }
 
     /// Waits until [`ECHO`] has run exactly this often.
@@ -74,7 +74,7 @@ pub fn tokens(arguments: &Arguments) -> impl Iterator<Item = &str> + Send {
 
 async fn serve(mut parent: Parent) -> Result<()> {
     static HANDLED: AtomicU64 = AtomicU64::new(0);
-    let setup: Setup = parent.hear().await?;
+    let setup: Setup = parent.receive().await?;
     let node = slow_disk::node(setup.directory, setup.sync_delay)
         .listen(setup.listen)
         .trust(setup.root, "work.*")

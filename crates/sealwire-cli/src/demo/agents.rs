@@ -51,7 +51,8 @@ struct Addition {
 }
 
 async fn plan_report(request: Request<Place>) -> Result<Value, HandlerError> {
-    let (task, mut text) = (request.task(), String::new());
+    let task = request.task();
+    let mut text = String::new();
     let names: Vec<String> = task.call("tools", "files.list", &request.args).await?;
     for name in names {
         let file = Place { path: request.args.path.join(&name) };

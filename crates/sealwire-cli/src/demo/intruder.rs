@@ -16,7 +16,8 @@ use serde_json::Value;
 
 /// A request that is right in every way, except that `key` is not its sender's.
 pub fn forge(key: &Keypair, grant: &Grant, to: &Peer, arguments: &Value) -> Result<Captured> {
-    let (terms, time) = (grant.terms(), crate::setting::now());
+    let terms = grant.terms();
+    let time = crate::setting::now();
     let task = terms.task.context("the grant has no task")?;
     let scope =
         Scope { task, capability: "files.read".parse()?, chain: Some(grant.chain().clone()) };

@@ -24,7 +24,7 @@ pub const SOCKET: &str = "gateway.sock";
 /// Begins a line that is a notice as a JSON string, and not a message for the client.
 pub const NOTICE: char = '!';
 /// Enough for a gateway that is ending to end, and for the next to recover its log.
-const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// The gateway's standard error begins again past this size.
 const STDERR_BYTES_MAX: u64 = 8 << 20;
 
@@ -64,7 +64,8 @@ pub fn attach<T: DeserializeOwned>(
     setting: &Setting,
     hello: &Hello,
 ) -> Result<(BufReader<BlockingStream>, T)> {
-    let (files, began) = (super::files(setting)?, Instant::now());
+    let files = super::files(setting)?;
+    let began = Instant::now();
     let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
     let mut started: Option<(Child, File)> = None;
     loop {
@@ -95,7 +96,7 @@ pub fn attach<T: DeserializeOwned>(
             },
         }
         ensure!(
-            began.elapsed() < START_PATIENCE,
+            began.elapsed() < START_TIMEOUT,
             "the gateway did not start; see {}",
             files.private("stderr")?.display()
         );

@@ -20,8 +20,8 @@ pub struct Host {
 
 impl Host {
     pub async fn run(self, setting: &Setting) -> Result<()> {
-        let (directory, host) =
-            (setting.directory()?, sealwire_mcp::Host::new(super::files(setting)?));
+        let directory = setting.directory()?;
+        let host = sealwire_mcp::Host::new(super::files(setting)?);
         let config = directory.config()?;
         let address = self
             .listen

@@ -24,7 +24,8 @@ impl Import {
         ensure!(!found.servers.is_empty(), "{} has no server to import", self.file.display());
         let directory = setting.directory()?;
         directory.init()?;
-        let (path, here) = (std::path::absolute(directory.path())?, std::env::current_dir()?);
+        let path = std::path::absolute(directory.path())?;
+        let here = std::env::current_dir()?;
         let cwd = here.to_string_lossy().replace("${", "$${");
         output::lines(Files::new(&path).import(found.servers, &cwd)?)?;
 

@@ -20,7 +20,7 @@ use crate::serve::Stop;
 use crate::{Setting, output};
 
 /// How long it waits for the command that started it, and for another gateway to end.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const HELLO_BYTES_MAX: usize = 1 << 20;
 
 /// An HTTP endpoint, and the principal of its callers who have no token.
@@ -28,8 +28,9 @@ pub type Http = (TcpListener, Option<String>);
 
 /// With `http` it runs until it is told to stop, and otherwise until the last command has left.
 pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
-    let (directory, files, mut stop) =
-        (setting.directory()?, super::files(setting)?, Stop::watch()?);
+    let directory = setting.directory()?;
+    let files = super::files(setting)?;
+    let mut stop = Stop::watch()?;
     let Some(_only_one) = become_only_one(&files, http.is_some()).await? else { return Ok(()) };
     let node = directory.node().start().await?;
     let (host, local) = (Host::new(files.clone()), Directory::new(files.private("host")?));
@@ -38,7 +39,8 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
 
     let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
     fs::remove_file(&address).ok();
-    let (socket, is_lasting) = (Listener::bind(&address)?, http.is_some());
+    let socket = Listener::bind(&address)?;
+    let is_lasting = http.is_some();
     let serve_http = async {
         let Some((listener, tokenless)) = http else { return std::future::pending().await };
         tokenless.iter().try_for_each(|principal| gateway.check_principal(principal))?;
@@ -67,12 +69,12 @@ async fn become_only_one(files: &Files, must: bool) -> Result<Option<Lock>> {
         if lock.is_some() || !must {
             return Ok(lock);
         }
-        if began.elapsed() >= PATIENCE {
+        if began.elapsed() >= TIMEOUT {
             bail!(
                 "this directory's gateway is running already; close its clients, or start this before them"
             );
         }
-        sleep(PATIENCE / 200).await;
+        sleep(TIMEOUT / 200).await;
     }
 }
 
@@ -82,22 +84,23 @@ async fn accept(gateway: &Gateway, socket: Listener, is_lasting: bool) -> Option
         tokio::select! {
             accepted = socket.accept() => match accepted {
                 Ok((command, _)) => drop(attached.spawn(attend(gateway.clone(), command))),
-                Err(_) => sleep(PATIENCE / 100).await,
+                Err(_) => sleep(TIMEOUT / 100).await,
             },
             Some(left) = attached.join_next() => if attached.is_empty() && !is_lasting {
                 return left.ok();
             },
-            () = sleep(PATIENCE), if attached.is_empty() && !is_lasting => return None,
+            () = sleep(TIMEOUT), if attached.is_empty() && !is_lasting => return None,
         }
     }
 }
 
 async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
-    let ((input, mut output), (out, lines)) = (command.into_split(), front::outlet());
+    let (input, mut output) = command.into_split();
+    let (out, lines) = front::outlet();
     let mut input = BufReader::with_capacity(64 << 10, input);
     let converse = async move {
         let hello =
-            timeout(PATIENCE, front::read_line(&mut input, HELLO_BYTES_MAX)).await.ok()?.ok()??;
+            timeout(TIMEOUT, front::read_line(&mut input, HELLO_BYTES_MAX)).await.ok()?.ok()??;
         let hello = serde_json::from_str(&hello).ok()?;
         let answer = match &hello {
             Hello::Serve { principal } => gateway.check_principal(principal).map(|()| Value::Null),

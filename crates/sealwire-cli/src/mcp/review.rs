@@ -126,9 +126,11 @@ fn summarize(files: &Files, approved: usize) -> Result<()> {
 
 impl Review {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let (files, servers) = (super::files(setting)?, survey(setting, &self.names)?);
+        let files = super::files(setting)?;
+        let servers = survey(setting, &self.names)?;
         let (mut is_asking, mut shown) = (self.ask || io::stdin().is_terminal(), shown(&files)?);
-        let (mut approved, mut waiting) = (0, 0);
+        let mut approved = 0;
+        let mut waiting = 0;
         for server in servers.iter().filter(|server| server.down.is_none()) {
             output::line(format_args!("== {}", heading(server)))?;
             for item in
@@ -207,7 +209,8 @@ fn decide(item: &Item, is_first: bool) -> Result<Answer> {
     );
     loop {
         let Some(answer) = prompt(&format!("Labels [{kept}]: "))? else { return Ok(Answer::Quit) };
-        let (labels, confirm) = (answer.replace("confirm", ""), answer.contains("confirm"));
+        let labels = answer.replace("confirm", "");
+        let confirm = answer.contains("confirm");
         match labels.trim_matches([' ', ',']) {
             "" => return Ok(Answer::Yes(item.labels, item.confirm || confirm)),
             labels => match labels.parse() {
@@ -220,8 +223,11 @@ fn decide(item: &Item, is_first: bool) -> Result<Answer> {
 
 impl Approve {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let (files, servers) = (super::files(setting)?, survey(setting, &self.names)?);
-        let (shown, mut approved, mut held) = (shown(&files)?, Vec::new(), 0);
+        let files = super::files(setting)?;
+        let servers = survey(setting, &self.names)?;
+        let shown = shown(&files)?;
+        let mut approved = Vec::new();
+        let mut held = 0;
         for (server, item) in
             servers.iter().flat_map(|server| server.items.iter().map(move |item| (server, item)))
         {

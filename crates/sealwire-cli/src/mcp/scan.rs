@@ -33,8 +33,8 @@ impl Scan {
         for (place, error) in &report.refused {
             output::note(format_args!("descriptor {place} was not scanned: {error}"));
         }
-        let (findings, scanned) =
-            (report.findings.len(), report.descriptors - report.refused.len());
+        let findings = report.findings.len();
+        let scanned = report.descriptors - report.refused.len();
         output::note(format_args!("descriptors scanned: {scanned}, findings: {findings}"));
         // A reader that stops early, as `head` does, must not turn findings into success.
         let failed = findings > 0 || !report.refused.is_empty();

@@ -67,8 +67,8 @@ impl Serve {
 /// Joins stdin and stdout to the gateway, and puts its notices on stderr.
 fn relay(setting: &Setting, principal: String) -> Result<()> {
     let (mut gateway, ()) = attach(setting, &Hello::Serve { principal })?;
-    let (mut to_gateway, has_left) =
-        (gateway.get_ref().try_clone()?, Arc::new(AtomicBool::new(false)));
+    let mut to_gateway = gateway.get_ref().try_clone()?;
+    let has_left = Arc::new(AtomicBool::new(false));
     let left = has_left.clone();
     std::thread::spawn(move || {
         // Not `io::copy`, whose `splice` keeps the client's pipe locked while it waits.

@@ -27,7 +27,8 @@ impl Status {
             output::line(heading(server))?;
             for item in &server.items {
                 output::line(format_args!("  {}: {}", visible(&item.name), standing(item)))?;
-                let (calls, hidden) = (item.confirmed_calls, item.confirmed_with_hidden_arguments);
+                let calls = item.confirmed_calls;
+                let hidden = item.confirmed_with_hidden_arguments;
                 let confirmed = (calls > 0)
                     .then(|| format!("{calls} calls confirmed, {hidden} with hidden arguments"));
                 let findings = item.findings.iter().map(|finding| format!("finding: {finding}"));
@@ -44,7 +45,8 @@ pub fn heading(server: &ServerReport) -> String {
         return format!("{} is down: {}", server.name, server.down.as_deref().unwrap_or_default());
     };
     let version = if publisher.version_pinned { "version pinned" } else { "version not pinned" };
-    let (source, claims) = (visible(&publisher.source), visible(&publisher.claims));
+    let source = visible(&publisher.source);
+    let claims = visible(&publisher.claims);
     let unreadable: String = server
         .unreadable
         .iter()

@@ -98,7 +98,8 @@ impl Collector {
                         tracing::warn!(node = %intake.node, name = intake.name, %error, "cannot collect; trying again");
                     }
                     sleep(rest).await;
-                    (waits, rest) = (false, (2 * rest).min(RETRY_LONGEST));
+                    waits = false;
+                    rest = (2 * rest).min(RETRY_LONGEST);
                 }
             }
             sleep_until(next).await;

@@ -217,7 +217,8 @@ impl Source for Remote {
     }
 
     fn follow(&self, filter: &Filter) -> Result<Rows> {
-        let ((mut args, rest), remote) = (self.split(FOLLOW, filter)?, self.clone());
+        let (mut args, rest) = self.split(FOLLOW, filter)?;
+        let remote = self.clone();
         let late = [(filter.outcome.is_some(), "outcome"), (filter.verdict.is_some(), "verdict")];
         if late.into_iter().any(|(is_set, name)| is_set && !args.contains_key(name)) {
             let why = "to follow by verdict or outcome, the audit grant must allow other arguments";

@@ -125,6 +125,8 @@ pub fn newest(source: &dyn Source, filter: &Filter, count: usize) -> Result<Vec<
         if start == 0 || earlier.len() == count {
             return Ok(earlier.into());
         }
-        (found, end, step) = (earlier, Some(start), step * 4);
+        found = earlier;
+        end = Some(start);
+        step = step * 4;
     }
 }

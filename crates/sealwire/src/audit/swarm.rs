@@ -144,7 +144,7 @@ pub fn verify(
 
     let mut testimony = Testimony::new(&logs);
     for log in &logs {
-        if let Err(error) = testimony.hear(log) {
+        if let Err(error) = testimony.read_log(log) {
             findings.push(log.finding(Kind::Unreadable, None, error.to_string()));
         }
     }

@@ -269,7 +269,7 @@ impl Trace {
             let step = steps.remove(&digest).expect("each step has one parent");
             let is_inside = is_inside || is_own(&step);
             if let Some(&request) = parents[&digest].and_then(|parent| places.get(&parent)) {
-                Step::hear(&mut trace.steps[request], &step);
+                Step::add_child(&mut trace.steps[request], &step);
             }
             if is_inside || above.contains(&digest) {
                 stack.extend(below(Some(digest), depth + 1, is_inside));
@@ -332,7 +332,8 @@ impl Step {
         best.sightings.extend(other.sightings);
         best.payload = best.payload.or(other.payload);
         if other.ended.is_some() {
-            (best.outcome, best.ended) = (other.outcome, other.ended);
+            best.outcome = other.outcome;
+            best.ended = other.ended;
         }
         best
     }
@@ -350,10 +351,11 @@ impl Step {
     }
 
     /// Ends a request by its last reply.
-    fn hear(&mut self, child: &Self) {
+    fn add_child(&mut self, child: &Self) {
         let is_answer = child.kind == EnvelopeKind::Reply && child.is_authentic;
         if is_answer && child.outcome.is_some() && self.ended.is_none() {
-            (self.outcome, self.ended) = (child.outcome, Some(child.sent));
+            self.outcome = child.outcome;
+            self.ended = Some(child.sent);
         }
     }
 }

@@ -55,7 +55,8 @@ pub fn try_turn(directory: &Directory) -> Result<Option<Lock>> {
 }
 
 fn check_usable(directory: &Directory) -> Result<()> {
-    let (path, log) = (directory.path().display(), directory.log_path().metadata());
+    let path = directory.path().display();
+    let log = directory.log_path().metadata();
     // A log in PostgreSQL leaves only the locks here.
     let problem = match log.or_else(|_| directory.path().join(TURN).metadata()) {
         Ok(log) if user::current() == user::ROOT && user::owner(&log) != user::ROOT => format!(

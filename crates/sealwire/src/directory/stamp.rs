@@ -178,7 +178,8 @@ fn parse_file_name(name: &str) -> Option<(u64, Digest)> {
 
 /// An inode's number may be used again, or change at a remount, so it counts only with no birth time.
 fn is_original(path: &Path) -> io::Result<bool> {
-    let (metadata, text) = (path.metadata()?, fs::read(path)?);
+    let metadata = path.metadata()?;
+    let text = fs::read(path)?;
     let text = String::from_utf8_lossy(&text);
     let Some((inode, born)) = text.trim().split_once(' ') else { return Ok(false) };
     Ok(match files::birth(&metadata) {

@@ -6,7 +6,8 @@ use sealwire_proto::{Capability, Pattern};
 
 /// The served patterns that `chain` covers.
 pub fn covered_patterns(policy: &Policy, chain: &Link) -> Vec<Pattern> {
-    let (handled, root) = (policy.handlers(), chain.root());
+    let handled = policy.handlers();
+    let root = chain.root();
     let trusted =
         policy.roots().into_iter().filter(|(of, _)| *of == root).map(|(_, pattern)| pattern);
     let granted =

@@ -160,7 +160,8 @@ impl Inbound {
         let size = core.log.durable_size();
         for (id, mut due) in std::mem::take(&mut self.receipts) {
             while !due.is_empty() {
-                let (mut bursts, mut permits) = (Vec::new(), Vec::new());
+                let mut bursts = Vec::new();
+                let mut permits = Vec::new();
                 for (entry, leaf, permit) in due.drain(..due.len().min(RECEIPT_BURSTS_MAX)) {
                     bursts.push(Inclusion {
                         entry,

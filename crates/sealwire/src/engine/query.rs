@@ -66,7 +66,8 @@ wire_enum!(Query {
 
 impl Engine {
     pub(super) fn answer(&self, query: Query) -> Result<Output> {
-        let (core, ledger) = (&self.core, &self.core.ledger);
+        let core = &self.core;
+        let ledger = &self.core.ledger;
         let policy = ledger.policy();
         Ok(match query {
             Query::State => self.state().into(),

@@ -101,7 +101,8 @@ impl Engine {
     }
 
     pub(super) fn greet(&mut self, mut greeting: Greeting) -> Result {
-        let (peer, session) = (greeting.peer, greeting.session);
+        let peer = greeting.peer;
+        let session = greeting.session;
         greeting.held.take_if(|held| held.log != self.core.ledger.log());
         if let Some(held) = greeting.held.filter(|_| !self.core.is_halted())
             && !self.core.has_in_log(&held)?

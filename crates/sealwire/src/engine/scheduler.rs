@@ -141,7 +141,8 @@ impl Scheduler {
         let mut first_deadline = sealwire_proto::Time::NEVER;
         for (position, message, open) in core.ledger.open_requests(first_entry) {
             let request = core.ledger.logged_request(position).expect("it is open");
-            let (task, sender) = (message.scope.task, message.burst.route.sender);
+            let task = message.scope.task;
+            let sender = message.burst.route.sender;
             let options = service.handlers.get(&message.scope.capability).copied();
             let may_have_run = open.progress != Progress::Queued;
             let load = self.tasks.entry(task).or_default();
@@ -196,7 +197,8 @@ impl Scheduler {
         let Some(service) = &core.setup.service else {
             return Ok(());
         };
-        let (at_once, per_task) = (service.handlers_at_once, service.handlers_per_task);
+        let at_once = service.handlers_at_once;
+        let per_task = service.handlers_per_task;
         let mut requests = Vec::new();
         while !core.setup.is_draining && self.running < at_once {
             let Some(task) = self.ready.pop_front() else { break };
@@ -321,7 +323,8 @@ impl Scheduler {
             return Some(active);
         }
         let message = active.request.message();
-        let (task, sender) = (message.scope.task, message.burst.route.sender);
+        let task = message.scope.task;
+        let sender = message.burst.route.sender;
         let load = self.tasks.get_mut(&task).expect("an active request has its task");
         match seat {
             Some(Seat::Own) => {

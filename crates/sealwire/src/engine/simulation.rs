@@ -122,7 +122,8 @@ impl World {
     }
 
     fn step(&mut self) {
-        let (member, faults) = (self.pick(self.members.len()), self.faults);
+        let member = self.pick(self.members.len());
+        let faults = self.faults;
         match self.pick(240) {
             0..18 => self.submit(),
             18..20 => self.cancel(),
@@ -240,7 +241,8 @@ impl World {
         let open = self.members.iter().enumerate().find_map(|(index, member)| {
             let ledger = &member.process.as_ref()?.engine.core.ledger;
             let unreceipted: usize = ledger.peers().map(|(_, peer)| peer.unreceipted.len()).sum();
-            let (requests, calls) = (ledger.open_requests(0).count(), ledger.calls().count());
+            let requests = ledger.open_requests(0).count();
+            let calls = ledger.calls().count();
             let what = format!(
                 "{unreceipted} bursts, {requests} requests and {calls} calls at member {index}"
             );

@@ -79,7 +79,9 @@ mod tests {
 
     #[test]
     fn what_is_said_to_a_writer_that_is_starting_again_reaches_it() {
-        let ((setup, reading), queue, mut taken) = (setup(), Queue::default(), Vec::new());
+        let (setup, reading) = setup();
+        let queue = Queue::default();
+        let mut taken = Vec::new();
         queue.fail(LogError::Closed);
         std::thread::scope(|scope| {
             // The start reads the clock first, and so waits here.

@@ -191,7 +191,8 @@ impl Waiters {
             waiter.finish(Report::not_sent(position));
             return Ok(());
         };
-        let (message, peer) = (request.message(), request.message().burst.route.receiver);
+        let message = request.message();
+        let peer = request.message().burst.route.receiver;
         if matches!(waiter.listener, Listener::Stream(..)) {
             for reply in replies_after(&core.log, position, after, usize::MAX)? {
                 let Some(waiting) = waiter.pass_on(&reply) else { return Ok(()) };
@@ -222,7 +223,8 @@ impl Waiters {
     }
 
     pub fn sweep(&mut self, core: &mut Core) {
-        let (now, ledger) = (core.now, &core.ledger);
+        let now = core.now;
+        let ledger = &core.ledger;
         let mut next = Time::NEVER;
         self.waiters.retain(|&position, (peer, waiters)| {
             for mut waiter in std::mem::take(waiters).into_iter().filter(|waiter| !waiter.is_gone())

@@ -23,6 +23,7 @@ impl Issuer {
         };
         let draft = Draft {
             task: request.task(),
+            principal: request.grant().chain().principal().map(Into::into),
             ttl: Some(APPROVAL_TTL.min(request.grant().expires().since(self.now()))),
             is_approval: true,
             rules: vec![rule],

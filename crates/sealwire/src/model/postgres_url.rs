@@ -28,7 +28,8 @@ impl std::str::FromStr for PostgresUrl {
     #[cfg(feature = "postgres")]
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let database = text.parse::<Database>().map_err(|error| ParseError(error.to_string()))?;
-        let (shown, identity) = (database.to_string(), database.identity());
+        let shown = database.to_string();
+        let identity = database.identity();
         Ok(Self { text: text.trim().into(), shown, identity, is_foreign: false })
     }
 

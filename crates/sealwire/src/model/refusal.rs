@@ -103,8 +103,8 @@ impl Words<'_> {
     fn grant(&self) -> String {
         match (self.link, &self.scope.chain, self.verdict.field()) {
             (Some(link), Some(chain), _) => {
-                let (issuer, holder) =
-                    (self.name(&link.terms().issuer), self.name(&link.terms().holder));
+                let issuer = self.name(&link.terms().issuer);
+                let holder = self.name(&link.terms().holder);
                 format!("grant {} of {} ({issuer} → {holder})", link.index() + 1, chain.index() + 1)
             }
             (_, _, Some("grants")) => "a grant delegated with the call".into(),
@@ -136,8 +136,9 @@ impl Words<'_> {
 
     /// The reason and the hint.
     fn of(&self, code: Code) -> (String, String) {
-        let (grant, receiver, capability) =
-            (self.grant(), self.name(&self.receiver), &self.scope.capability);
+        let grant = self.grant();
+        let receiver = self.name(&self.receiver);
+        let capability = &self.scope.capability;
         let field = printable(self.verdict.field().unwrap_or_default());
         let gap = span(self.verdict.gap().unwrap_or_default());
         let say = |reason: &str, hint: &str| (reason.to_owned(), hint.to_owned());

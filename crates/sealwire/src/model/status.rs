@@ -117,7 +117,8 @@ pub struct PeerStatus {
 /// would not do, since a burst may have waited for a day.
 pub(crate) fn clock_reading(entry: &Entry) -> Option<(Identity, f64)> {
     let Event::Receipted { receipt, .. } = entry.event() else { return None };
-    let (theirs, ours) = (receipt.bursts.last()?.leaf.time, entry.time());
+    let theirs = receipt.bursts.last()?.leaf.time;
+    let ours = entry.time();
     let ahead = theirs.since(ours).as_secs_f64() - ours.since(theirs).as_secs_f64();
     Some((receipt.head.owner, ahead))
 }

@@ -27,7 +27,8 @@ pub async fn read_paced(
     length: usize,
     mut allow: impl FnMut(usize) -> io::Result<Duration>,
 ) -> io::Result<Bytes> {
-    let (start, mut allowed) = (Instant::now(), allow(0)?);
+    let start = Instant::now();
+    let mut allowed = allow(0)?;
     let mut buffer = Vec::with_capacity(length).limit(length);
     while buffer.has_remaining_mut() {
         let read = timeout_at(start + allowed, read_some(stream, &mut buffer)).await;

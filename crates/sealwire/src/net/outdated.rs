@@ -51,7 +51,7 @@ mod tests {
     use crate::{Error, NodeBuilder, Request};
 
     /// Only turns a hang into a failure.
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const TIMEOUT: Duration = Duration::from_secs(60);
 
     /// The handshake of Sealwire 1, with this node's key and network.
     fn version_1(node: &NodeBuilder) -> Sockets {
@@ -79,7 +79,7 @@ mod tests {
         let task = alice.task("job").allow("note").open().unwrap();
         task.post(peer.as_str(), "note", "posted").await.unwrap();
         // The swarm's clock stands still, so this is no time-out.
-        let call = timeout(PATIENCE, task.call::<()>(peer.as_str(), "note", "called"));
+        let call = timeout(TIMEOUT, task.call::<()>(peer.as_str(), "note", "called"));
         let error: Error = call.await.unwrap().unwrap_err();
         assert!(error.to_string().contains("runs Sealwire 1, and must be upgraded"), "{error}");
 
@@ -89,7 +89,7 @@ mod tests {
             async { Ok(()) }
         });
         let _tools = tools.start().await.unwrap();
-        assert_eq!(timeout(PATIENCE, noted.recv()).await.unwrap().unwrap(), "posted");
+        assert_eq!(timeout(TIMEOUT, noted.recv()).await.unwrap().unwrap(), "posted");
     }
 
     #[tokio::test]
@@ -102,14 +102,15 @@ mod tests {
         let config = quinn::ClientConfig::new(old.tls.client(check));
         let connecting = endpoint.connect_with(config, tools.address().unwrap(), "sealwire");
         let connection = connecting.unwrap().await.unwrap();
-        let reason = timeout(PATIENCE, connection.closed()).await.unwrap().to_string();
+        let reason = timeout(TIMEOUT, connection.closed()).await.unwrap().to_string();
         assert!(reason.contains("upgrade Sealwire on this node"), "{reason}");
         assert!(tools.connected_peers().is_empty());
     }
 
     #[test]
     fn warnings_are_bounded_for_each_caller_and_for_all() {
-        let (mut callers, start) = (Callers::default(), Instant::now());
+        let mut callers = Callers::default();
+        let start = Instant::now();
         let caller = |number| Keypair::from_seed(&[number; 32]).identity();
         assert!(callers.is_news(caller(0), start));
         assert!(!callers.is_news(caller(0), start));

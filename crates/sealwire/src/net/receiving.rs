@@ -78,8 +78,8 @@ async fn serve(
         return Err(io::Error::other("you showed a head that it never signed"));
     }
     let _answering = network.answering.subscribe();
-    let ((answers, mut unwritten), (gate, gate_state)) =
-        (unbounded_channel(), watch::channel(Gate::default()));
+    let (answers, mut unwritten) = unbounded_channel();
+    let (gate, gate_state) = watch::channel(Gate::default());
     network.queue.push(Input::Hello(Box::new(Greeting { peer, session: id, held, answers, gate })));
     let session = Session {
         network: network.clone(),
@@ -211,14 +211,16 @@ impl Session {
         (burst_bytes, payload_bytes): (usize, usize),
         mut is_known: bool,
     ) -> io::Result<(Arrival, Option<Permit>)> {
-        let (size, mut memory) = (burst_bytes + payload_bytes, None);
+        let size = burst_bytes + payload_bytes;
+        let mut memory = None;
         let burst = if is_known || burst_bytes <= STRANGER_WINDOW_BYTES {
             frame::read_bytes(stream, burst_bytes).await?
         } else {
             self.read_strangers(stream, burst_bytes, &mut memory).await?
         };
         if !is_known && size > STRANGER_WINDOW_BYTES && self.has_authority(&burst).await {
-            (is_known, memory) = (true, None);
+            is_known = true;
+            memory = None;
         }
         let payloads = match is_known {
             true if size > STREAM_WINDOW_BYTES => {
@@ -274,7 +276,9 @@ impl Session {
     /// Whether a newcomer's burst has a valid chain, so that its payloads need not queue with those
     /// of strangers. The verdict comes later, like any other.
     async fn has_authority(&self, burst: &Bytes) -> bool {
-        let (bytes, verifier, peer) = (burst.clone(), self.network.verifier.clone(), self.peer);
+        let bytes = burst.clone();
+        let verifier = self.network.verifier.clone();
+        let peer = self.peer;
         let open = move || {
             Burst::decode(&bytes)
                 .ok()

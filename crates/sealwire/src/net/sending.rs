@@ -57,17 +57,17 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
     // A failed write is not the end: receipts that came before the close are still to be read.
     let pumps =
         async { (try_join_all(streams).await, std::future::pending::<Infallible>().await).1 };
-    let trouble = tokio::select! {
+    let failure = tokio::select! {
         biased;
-        Err(trouble) = listen(&network, &connection, peer, held, offers, &tell) => Some(trouble),
+        Err(failure) = listen(&network, &connection, peer, held, offers, &tell) => Some(failure),
         _ = &mut ended => None,
         never = pumps => match never {},
         never = replace_if_silent(&network, peer, &addresses, &connection) => match never {},
     };
     // A connection carries one session each way, so a new session needs a new connection.
     network.forget(&peer, &connection);
-    match trouble {
-        Some(trouble) => tell(SessionEvent::Ended(Some(trouble))),
+    match failure {
+        Some(failure) => tell(SessionEvent::Ended(Some(failure))),
         None => drop(timeout(FAREWELL, connection.closed()).await),
     }
     close(&connection, "its session has ended");
@@ -93,7 +93,7 @@ async fn reach(
         for failures in failures.. {
             match dial(&network.sockets, peer, addresses).await {
                 Ok(connection) => network.adopt(peer, connection),
-                Err(trouble) => tell(SessionEvent::Failed(trouble)),
+                Err(failure) => tell(SessionEvent::Failed(failure)),
             }
             if addresses.is_empty() {
                 break;
@@ -139,7 +139,7 @@ async fn replace_if_silent(
                 () = speaks => {}
                 dialled = dial(&network.sockets, peer, addresses) => match dialled {
                     Ok(newer) => network.adopt(peer, newer),
-                    Err(trouble) => tracing::debug!(%peer, cause = trouble.cause, "a peer is silent"),
+                    Err(failure) => tracing::debug!(%peer, cause = failure.cause, "a peer is silent"),
                 }
             }
         }

@@ -42,14 +42,16 @@ impl Throttle {
         self: &Arc<Self>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
-        let (turn, throttle) = (self.turn.clone().lock_owned().await, self.clone());
+        let turn = self.turn.clone().lock_owned().await;
+        let throttle = self.clone();
         let backlog = self.backlog();
         if !backlog.is_zero() {
             tokio::time::sleep(backlog).await;
         }
         // The work holds the turn and pays, since a sender that hangs up drops this future.
         let paying = move || {
-            let (_turn, start) = (turn, Instant::now());
+            let _turn = turn;
+            let start = Instant::now();
             let done = work();
             throttle.charge(start.elapsed() + FRAME_CPU);
             done

@@ -335,7 +335,8 @@ impl NodeBuilder {
             handlers_at_once: self.options.handlers_at_once(),
             handlers_per_task: self.options.handlers_per_task(),
         });
-        let (storage, clock) = (self.storage.clone(), self.clock.clone());
+        let storage = self.storage.clone();
+        let clock = self.clock.clone();
         let setup = Setup {
             key: key.clone(),
             storage,
@@ -350,7 +351,8 @@ impl NodeBuilder {
             witnessing: Witnessing::default(),
             dispatchers,
         };
-        let (starting, engine_queue) = (config.clone(), queue.clone());
+        let starting = config.clone();
+        let engine_queue = queue.clone();
         let directory = self.directory.clone().filter(|_| self.options.serves());
         let engine = blocking(move || {
             let engine =

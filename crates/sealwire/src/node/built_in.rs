@@ -24,7 +24,8 @@ async fn discover(request: Request<()>) -> Result<Vec<Pattern>, HandlerError> {
 }
 
 async fn tell_remaining(request: Request<Grant>) -> Result<Vec<Remaining>, HandlerError> {
-    let (grant, caller) = (request.args.clone(), request.sender());
+    let grant = request.args.clone();
+    let caller = request.sender();
     let is_party = |link: &sealwire_proto::grant::Link| {
         [link.terms().issuer, link.terms().holder].contains(&caller)
     };

@@ -30,7 +30,8 @@ impl Explainer {
 
     /// Who may do what, where, until when and in whose name, link by link.
     pub fn grant(&self, grant: &Grant) -> String {
-        let (chain, terms) = (grant.chain(), grant.terms());
+        let chain = grant.chain();
+        let terms = grant.terms();
         let what = if terms.is_approval { "An approval" } else { "A grant" };
         let mut lines = vec![format!("{what} for {}", self.name(&terms.holder))];
         lines.extend(self.task(chain));
@@ -40,7 +41,8 @@ impl Explainer {
         lines.push(field("until", self.moment(chain.expires())));
         lines.push(field("status", self.fault(grant).unwrap_or("its seals and links hold".into())));
         for link in chain.links() {
-            let (terms, count) = (link.terms(), chain.index() + 1);
+            let terms = link.terms();
+            let count = chain.index() + 1;
             lines.push(format!("\nLink {} of {count}: {}", link.index() + 1, link.digest()));
             lines.push(field("issuer", self.name(&terms.issuer)));
             lines.push(field("holder", self.name(&terms.holder)));
@@ -97,7 +99,8 @@ impl Explainer {
                 "rules": terms.rules.iter().map(rule).collect::<Vec<_>>(),
             })
         };
-        let (chain, terms) = (grant.chain(), grant.terms());
+        let chain = grant.chain();
+        let terms = grant.terms();
         json!({
             "kind": if terms.is_approval { "approval" } else { "grant" },
             "digest": grant.digest(),
@@ -148,7 +151,9 @@ impl Explainer {
         capability: &Capability,
         payload: &Payload,
     ) -> Result<(), Box<Refusal>> {
-        let (chain, sender, payload) = (grant.chain(), grant.terms().holder, payload.view());
+        let chain = grant.chain();
+        let sender = grant.terms().holder;
+        let payload = payload.view();
         let rules =
             || chain.links().filter_map(|at| Some((at, at.terms().rule_for(capability)?.1)));
         let audience = rules().find_map(|(_, rule)| rule.audience);

@@ -40,14 +40,16 @@ impl Handler {
     {
         let handler = Arc::new(handler);
         let run = move |context: Context| -> BoxFuture<'static, ()> {
-            let (handler, ours) = (handler.clone(), context.clone());
+            let handler = handler.clone();
+            let ours = context.clone();
             let work = async move {
                 let payload =
                     context.request.message().payload().ok_or("the payload was erased")?;
                 let unfit = |error| {
                     HandlerError::new(format!("the arguments do not fit: {error}")).safe_to_retry()
                 };
-                let (wants_reply, args) = (context.wants_reply(), decode(payload).map_err(unfit)?);
+                let wants_reply = context.wants_reply();
+                let args = decode(payload).map_err(unfit)?;
                 let reply = handler(Request { args, context }).await?;
                 Ok(if wants_reply { reply.to_payload()? } else { Payload::null() })
             };
@@ -119,7 +121,8 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
     drop(std::panic::catch_unwind(AssertUnwindSafe(|| work.set(None))));
     let failed = |error: HandlerError| {
         if error.cause.is_some() {
-            let (capability, position) = (context.capability(), context.position());
+            let capability = context.capability();
+            let position = context.position();
             tracing::error!(%capability, %position, %error, "a handler failed");
         }
         (Ending { outcome: Outcome::Failed, safe_to_retry: error.safe_to_retry }, error.payload)

@@ -14,7 +14,8 @@ impl Node {
     /// Its state, head, backlog and peers. It fails with the cause while the node's log has failed.
     pub async fn status(&self) -> Result<Status> {
         let mut status = *self.queue().query::<Box<Status>>(Query::Status).await?;
-        (status.address, status.monitor) = (self.address(), self.monitor_address());
+        status.address = self.address();
+        status.monitor = self.monitor_address();
         status.name_peers(&self.aliases());
         for connection in self.connected_peers() {
             let peer = status.peer(connection.identity);

@@ -69,7 +69,7 @@ impl Carrier {
         let sockets = Sockets::new(key, fabric);
         let greet = async {
             let dialled = dial(&sockets, to.identity(), to.addresses()).await;
-            let connection = dialled.map_err(|trouble| io::Error::other(trouble.cause))?;
+            let connection = dialled.map_err(|failure| io::Error::other(failure.cause))?;
             let (mut hello, mut answers) = connection.open_bi().await?;
             frame::write_words(&mut hello, &Hello::new(None)).await?;
             frame::read_words::<Answer>(&mut answers, ANSWER_BYTES_MAX).await?;

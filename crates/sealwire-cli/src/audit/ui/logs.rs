@@ -41,7 +41,8 @@ impl Log {
         let shown = state.clone();
         let local = local.with_progress(Arc::new(move |indexed, size| {
             let mut state = shown.lock();
-            (state.indexed, state.size) = (indexed, size);
+            state.indexed = indexed;
+            state.size = size;
         }));
         let source = local.clone().shared();
         let log = Arc::new(Self { source, refusals: Mutex::default(), state });
@@ -57,7 +58,8 @@ impl Log {
             // After a failure, each try reads the whole log again.
             let rest = error.as_ref().map_or(Duration::ZERO, |_| 10 * began.elapsed());
             let mut state = self.state.lock();
-            (state.is_ready, state.error) = (true, error);
+            state.is_ready = true;
+            state.error = error;
             drop(state);
             std::thread::sleep(WATCH_INTERVAL + rest);
         }

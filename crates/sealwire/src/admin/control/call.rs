@@ -118,7 +118,8 @@ fn check_standing(
     task: TaskId,
     purpose: &Purpose<'_>,
 ) -> Result<()> {
-    let (own, chain) = (node.identity(), standing.chain());
+    let own = node.identity();
+    let chain = standing.chain();
     let checked = match standing.terms().holder == own {
         true => Policy::new(own).check_validity(chain, node.issuer().now()),
         false => Err(Verdict::from(Code::WrongHolder).at_link(chain.index())),
@@ -235,7 +236,8 @@ impl Command for Discover {
     type Item = Vec<Pattern>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let (node, capability) = (host.node().await?, sealwire_proto::capability::DISCOVER);
+        let node = host.node().await?;
+        let capability = sealwire_proto::capability::DISCOVER;
         let peer = resolve(&node, &self.peer)?;
         let task = self.origin.open(&node, Purpose::built_in(&peer, capability, self.timeout)?)?;
         let options = CallOptions { timeout: Some(self.timeout), ..CallOptions::default() };
@@ -257,8 +259,10 @@ impl Command for Left {
     type Item = Vec<Remaining>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let (node, capability) = (host.node().await?, sealwire_proto::capability::REMAINING);
-        let (peer, own) = (resolve(&node, &self.peer)?, node.identity());
+        let node = host.node().await?;
+        let capability = sealwire_proto::capability::REMAINING;
+        let peer = resolve(&node, &self.peer)?;
+        let own = node.identity();
         // It asks under the part of the chain that it holds, or else as the root.
         let chain = self.grant.chain();
         let mut above = std::iter::successors(Some(chain), |link| link.parent());

@@ -63,7 +63,7 @@ impl<'a> Testimony<'a> {
         Self { logs, verifier, cases, absent, forks }
     }
 
-    pub fn hear(&mut self, log: &Audited) -> Result {
+    pub fn read_log(&mut self, log: &Audited) -> Result {
         let (Some(reader), Some(witness)) = (&log.reader, log.identity()) else { return Ok(()) };
         for &number in log.notes.heads.iter().filter(|&&number| number < reader.size()) {
             let entry = reader.entry(number)?;

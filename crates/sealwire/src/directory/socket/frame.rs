@@ -59,7 +59,8 @@ pub fn write<'a, T: Serialize>(
 }
 
 pub async fn read<T: DeserializeOwned>(stream: &mut local_socket::Stream) -> io::Result<T> {
-    let (length, mut body) = (stream.read_u64().await?, Vec::new());
+    let length = stream.read_u64().await?;
+    let mut body = Vec::new();
     stream.take(length).read_to_end(&mut body).await?;
     ciborium::from_reader(&body[..]).map_err(io::Error::other)
 }

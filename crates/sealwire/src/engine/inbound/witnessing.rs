@@ -71,7 +71,8 @@ impl Inbound {
         match newer.or(remembered) {
             Some(head) if is_logged => {
                 strangers.remove(&peer);
-                let (name, value) = (register_name(&peer), register_value(&head));
+                let name = register_name(&peer);
+                let value = register_value(&head);
                 core.record(Event::Set { name, value, expires: Time::NEVER });
             }
             Some(head) => {

@@ -30,7 +30,8 @@ impl Outbound {
             then.finish(Report::not_sent(position));
             return Ok(());
         };
-        let (message, peer) = (request.message(), request.message().burst.route.receiver);
+        let message = request.message();
+        let peer = request.message().burst.route.receiver;
         let id = Box::new(message.request_id());
         let kind = if grants.is_some() { Kind::Renew(id) } else { Kind::Cancel(id) };
         let grants = grants.unwrap_or_default();

@@ -144,7 +144,8 @@ impl Outbound {
             return Ok(Some(outgoing));
         }
         self.get(peer).gathering.keys.remove(&key);
-        let (message, unsealed) = (first.message(), &outgoing.unsealed);
+        let message = first.message();
+        let unsealed = &outgoing.unsealed;
         if let Err(verdict) = check_own_rules(&peer, unsealed) {
             outgoing.finish(Report::Refused(verdict, None));
             return Ok(None);

@@ -131,7 +131,8 @@ impl Outbound {
         if core.ledger.tellings().is_empty() {
             return plans;
         }
-        let (mut identities, mut others_tasks) = (Vec::new(), Vec::new());
+        let mut identities = Vec::new();
+        let mut others_tasks = Vec::new();
         for Telling { revoked, .. } in core.ledger.tellings().values() {
             match revoked.target {
                 Target::Identity(_) => identities.push(*revoked),

@@ -36,7 +36,8 @@ impl Scheduler {
         // An idempotent handler that runs again emits again what its caller already has.
         match slot.filter(|_| active.has_caller() && active.parts > active.parts_sent_before) {
             Some(slot) => {
-                let (request, part) = (active.request.clone(), active.parts - 1);
+                let request = active.request.clone();
+                let part = active.parts - 1;
                 self.reply(core, &request, part, None, slot, Then::Release(signal, units))
             }
             None => {

@@ -103,8 +103,8 @@ impl Member {
     /// A disk fault may strike the start too, which then leaves no process.
     pub fn start(&mut self, root: Identity) {
         self.life += 1;
-        let ((sessions, session_requests), (dispatcher, jobs)) =
-            (unbounded_channel(), unbounded_channel());
+        let (sessions, session_requests) = unbounded_channel();
+        let (dispatcher, jobs) = unbounded_channel();
         let (forward, forwards) = unbounded_channel();
         let handlers =
             HANDLERS.iter().map(|(name, options)| (name.parse().unwrap(), *options)).collect();

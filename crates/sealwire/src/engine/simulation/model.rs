@@ -119,7 +119,8 @@ impl Model {
 
     pub fn note_receipt(&mut self, receipt: &Receipt) {
         for burst in &receipt.bursts {
-            let (receiver, root) = (receipt.head.owner, burst.leaf.burst.unwrap());
+            let receiver = receipt.head.owner;
+            let root = burst.leaf.burst.unwrap();
             self.receipts.entry((receiver, root)).or_insert_with(|| burst.leaf.verdicts.clone());
             let revocations = self.revocations[&root].clone();
             for (revoked, verdict) in revocations.into_iter().zip(&burst.leaf.verdicts) {
@@ -144,8 +145,8 @@ impl Model {
         beside: impl Iterator<Item = &'a Logged>,
     ) {
         let message = request.message();
-        let (receiver, capability) =
-            (message.burst.route.receiver, message.scope.capability.as_str());
+        let receiver = message.burst.route.receiver;
+        let capability = message.scope.capability.as_str();
         assert!(order.authority != Authority::Rogue, "it ran without a trusted root");
         let chain = message.scope.chain.as_ref().unwrap();
         assert!(wall < chain.expires(), "it ran under an expired grant");

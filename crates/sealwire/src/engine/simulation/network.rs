@@ -110,8 +110,9 @@ impl World {
                 self.network.captured.push(entry);
             }
             Carriage::Answer => {
-                let (from, peer, id) =
-                    (session.from, session.request.peer, session.request.session);
+                let from = session.from;
+                let peer = session.request.peer;
+                let id = session.request.session;
                 let news = match session.answers.try_recv().unwrap().0 {
                     Answer::Receipt(receipt) => {
                         self.model.note_receipt(&receipt);
@@ -137,7 +138,8 @@ impl World {
     }
 
     fn arrive(&mut self, session: usize, entry: &Entry) {
-        let (burst, session) = (entry.burst().unwrap(), &self.network.sessions[session]);
+        let burst = entry.burst().unwrap();
+        let session = &self.network.sessions[session];
         let arrival =
             VERIFIER.with(|verifier| Arrival::open(burst.bytes(), entry.payloads(), verifier));
         self.tell(
@@ -153,11 +155,13 @@ impl World {
 
     /// Delivers an old burst again, on its signer's session or on someone else's.
     pub(super) fn duplicate(&mut self) {
-        let (sessions, captured) = (self.network.sessions.len(), self.network.captured.len());
+        let sessions = self.network.sessions.len();
+        let captured = self.network.captured.len();
         if sessions == 0 || captured == 0 {
             return;
         }
-        let (session, entry) = (self.pick(sessions), self.pick(captured));
+        let session = self.pick(sessions);
+        let entry = self.pick(captured);
         let entry = self.network.captured[entry].clone();
         let route = entry.burst().unwrap().route;
         let Session { from, to, .. } = self.network.sessions[session];
@@ -184,10 +188,8 @@ impl World {
         if !std::mem::replace(&mut session.is_broken, true) {
             session.request.bursts.iter_mut().for_each(UnboundedReceiver::close);
             let ended = SessionEvent::Ended(Some(SessionError::passing("the connection was lost")));
-            let (from, ended) = (
-                session.from,
-                Input::Session(session.request.peer, session.request.session, ended),
-            );
+            let from = session.from;
+            let ended = Input::Session(session.request.peer, session.request.session, ended);
             self.tell(from, ended);
         }
     }
@@ -229,9 +231,10 @@ impl World {
                 }
                 continue;
             }
-            let ((answer, answers), (open, gate)) =
-                (unbounded_channel(), watch::channel(Gate::default()));
-            let (peer, receiving) = (self.members[from.0].identity(), SessionId::next());
+            let (answer, answers) = unbounded_channel();
+            let (open, gate) = watch::channel(Gate::default());
+            let peer = self.members[from.0].identity();
+            let receiving = SessionId::next();
             let greeting = Greeting {
                 peer,
                 session: receiving,

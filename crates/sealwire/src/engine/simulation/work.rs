@@ -281,8 +281,8 @@ impl World {
                     Err(TryRecvError::Disconnected) => return false,
                     Ok(Report::Logged(position)) => caller.position = Some(position),
                     Ok(Report::Behind) => {
-                        let (position, (sender, reports)) =
-                            (caller.position.unwrap(), unbounded_channel());
+                        let position = caller.position.unwrap();
+                        let (sender, reports) = unbounded_channel();
                         let until = members[caller.from].wall() + Duration::from_secs(600);
                         let waiter =
                             Waiter::new(Listener::Stream(sender, Default::default()), until);
@@ -331,7 +331,8 @@ impl World {
         }
         let chosen = movable[self.pick(movable.len())];
         let mut handling = self.members[member].process.as_mut().unwrap().handling.remove(chosen);
-        let (request, signal) = (handling.job.request.position(), handling.job.signal.clone());
+        let request = handling.job.request.position();
+        let signal = handling.job.signal.clone();
         let emitted = |slot, step| Input::Emit(Emitted { request, slot, step }, signal.clone());
         if signal.is_stopped() {
             self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));

@@ -70,7 +70,8 @@ pub fn parse_time(text: &str, now: Time) -> Result<Time, ParseError> {
 }
 
 fn instant(text: &str, now: Timestamp) -> Option<Timestamp> {
-    let (dashed, digits) = (text.replace('/', "-"), text.trim_start_matches('@'));
+    let dashed = text.replace('/', "-");
+    let digits = text.trim_start_matches('@');
     let iso = dashed.replace(" utc", "z").replace(" +", "+").replace(" -", "-");
     let (civil, zone) = match dashed.strip_suffix(" utc").or(dashed.strip_suffix(" gmt")) {
         Some(civil) => (civil, TimeZone::UTC),

@@ -71,7 +71,8 @@ impl<R: FromPayload> Replies<R> {
     }
 
     pub(crate) fn from_log(call: CallHandle) -> Self {
-        let (until, after) = (call.node().issuer().now() + call.timeout, call.position);
+        let until = call.node().issuer().now() + call.timeout;
+        let after = call.position;
         Self {
             call,
             until,
@@ -102,7 +103,8 @@ impl<R: FromPayload> Replies<R> {
         let is_last = !matches!(&report, Ok(Report::Reply(reply))
             if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }));
         if is_last {
-            (self.source, self.from_log) = (Source::Ended, VecDeque::new());
+            self.source = Source::Ended;
+            self.from_log = VecDeque::new();
         }
         Some((
             report.and_then(|report| {
@@ -149,7 +151,9 @@ impl<R: FromPayload> Replies<R> {
 
     /// Reads the next replies from the log, off the engine's thread, or else watches for more.
     async fn catch_up(&mut self) -> Result<()> {
-        let (position, after, until) = (self.call.position, self.after, self.until);
+        let position = self.call.position;
+        let after = self.after;
+        let until = self.until;
         let reader = self.call.node().reader().await?;
         let read = tokio::task::spawn_blocking(move || {
             replies_after(&reader, position, after, CATCH_UP_REPLIES)

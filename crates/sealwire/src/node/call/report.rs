@@ -52,17 +52,17 @@ impl Node {
                 Some((receiver, scope)) => self.explain(verdict, receiver, &scope).into(),
                 None => Error::Invalid(format!("refused: {}", verdict.code)),
             },
-            Report::Undelivered(trouble) => Error::Undelivered {
+            Report::Undelivered(failure) => Error::Undelivered {
                 peer: subject()
                     .map_or("its receiver".into(), |(peer, _)| self.aliases().name(&peer)),
-                reason: trouble
+                reason: failure
                     .unwrap_or("it did not answer in time; is it serving at that address?".into()),
             },
-            Report::Unknown(position, trouble) => Error::Unknown {
+            Report::Unknown(position, failure) => Error::Unknown {
                 call: self.call_at(position),
                 reason: format!(
                     "it may have run: {}",
-                    trouble.unwrap_or("no answer came in time".into())
+                    failure.unwrap_or("no answer came in time".into())
                 ),
             },
             Report::Invalid(problem) => Error::Invalid(problem),

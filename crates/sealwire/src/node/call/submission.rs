@@ -146,8 +146,8 @@ impl Submission {
             let mut exact = approval.terms().rules.iter().filter_map(|rule| rule.payload);
             exact.any(|exact| self.payload.view().opens(&exact, &salt))
         };
-        let (granted, approved) =
-            (salt_for(grant), self.options.approvals.iter().find(opens).and_then(salt_for));
+        let granted = salt_for(grant);
+        let approved = self.options.approvals.iter().find(opens).and_then(salt_for);
         if granted.zip(approved).is_some_and(|(granted, approved)| granted != approved) {
             return Err(Error::Invalid(
                 "this approval was given under another grant for the same exact payload; call with that grant, \
@@ -197,7 +197,8 @@ impl Submission {
     }
 
     fn attach_extras(&mut self, unsealed: &mut Unsealed) -> Result<()> {
-        let (key, traceparent) = (self.options.key.take(), self.options.traceparent.take());
+        let key = self.options.key.take();
+        let traceparent = self.options.traceparent.take();
         let mut extras = Extras { key, traceparent, ..Extras::NONE };
         if let Some(cause) = &self.task.0.cause {
             extras.cause = Some(cause.digest);
@@ -233,7 +234,8 @@ impl Submission {
         if self.options.grant.is_some() || grants.len() < 2 {
             return self.options.grant.as_ref().or(grants.first());
         }
-        let (now, payload) = (self.task.node().issuer().now(), self.payload.view());
+        let now = self.task.node().issuer().now();
+        let payload = self.payload.view();
         let allows = |grant: &&Grant| {
             grant.expires() > now && grant.check_rules(receiver, &self.capability, payload).is_ok()
         };

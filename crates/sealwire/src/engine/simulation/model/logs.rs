@@ -179,7 +179,8 @@ impl Tab<'_> {
         position: Position,
         time: Time,
     ) {
-        let (verdict, route) = (&received.judgement.verdicts[message.index], message.burst.route);
+        let verdict = &received.judgement.verdicts[message.index];
+        let route = message.burst.route;
         let has_disasters = self.faults.disasters;
         self.model.count(verdict.code.as_str());
         assert_eq!(verdict.code == Code::Replay, received.carrier != route.sender);

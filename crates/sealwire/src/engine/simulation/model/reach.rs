@@ -73,7 +73,8 @@ impl Reach {
 
 impl Model {
     pub fn note_issued(&mut self, chain: &Chain) {
-        let (from, to) = (chain.terms().issuer, chain.terms().holder);
+        let from = chain.terms().issuer;
+        let to = chain.terms().holder;
         let known = self.reach.heard.iter().filter(|(member, _)| *member == from);
         self.reach.late.extend(known.map(|(_, revoked)| (chain.digest(), *revoked)));
         self.reach.flows.push(Flow { from, to, chain: chain.clone(), has_left: true });
@@ -90,7 +91,8 @@ impl Model {
     }
 
     pub(super) fn note_telling(&mut self, message: Message<'_>, revoked: Revoked) {
-        let (from, to) = (message.burst.route.sender, message.burst.route.receiver);
+        let from = message.burst.route.sender;
+        let to = message.burst.route.receiver;
         let leads_there = |flow: &&Flow| {
             let is_target = revoked.target == Target::Grant(flow.chain.digest());
             let is_known = flow.from == from || (is_target && from == revoked.signer);
