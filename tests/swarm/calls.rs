@@ -263,7 +263,10 @@ async fn a_stopped_handlers_repeated_key_gets_its_first_outcome() -> Outcome {
         let linger = move |request: Request<()>| {
             tasks.send((request.task(), request.cancelled())).ok();
             let runs = runs.clone();
-            async move { Ok(runs.released().await) }
+            async move {
+                runs.released().await;
+                Ok(())
+            }
         };
         let worker = w.worker().trust(&w.alice, "linger").handle("linger", linger).start().await?;
         let onward = w.task.grant(&worker).issue()?;

@@ -103,8 +103,8 @@ fn confirmed_calls(log: &sealwire::log::Reader) -> Result<Confirmed> {
             row.key.as_deref().and_then(|key| Decision::field(key, "hidden")).zip(row.capability)
         {
             let (calls, with_hidden) = confirmed.entry(tool.to_string()).or_default();
-            *calls = *calls + 1;
-            *with_hidden = *with_hidden + usize::from(hidden != "0");
+            *calls += 1;
+            *with_hidden += usize::from(hidden != "0");
         }
     }
     Ok(confirmed)

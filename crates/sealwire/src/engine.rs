@@ -61,9 +61,11 @@ use outgoing::{Outgoing, Then};
 use output::Responder;
 pub use query::Query;
 use scheduler::Scheduler;
+#[cfg(feature = "postgres")]
+pub use session::PEER_FORKED;
 pub use session::{
-    Arrived, Gate, Greeting, PEER_FORKED, PEER_ROLLED_BACK, Permit, SessionError, SessionEvent,
-    SessionId, SessionRequest,
+    Arrived, Gate, Greeting, PEER_ROLLED_BACK, Permit, SessionError, SessionEvent, SessionId,
+    SessionRequest,
 };
 pub use setup::{Service, Setup};
 use waiters::Waiters;

@@ -127,6 +127,6 @@ pub fn newest(source: &dyn Source, filter: &Filter, count: usize) -> Result<Vec<
         }
         found = earlier;
         end = Some(start);
-        step = step * 4;
+        step *= 4;
     }
 }

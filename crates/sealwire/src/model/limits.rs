@@ -20,13 +20,13 @@ impl Load {
     }
 
     pub fn add(&mut self, count: usize, bytes: usize) {
-        self.count = self.count + count;
-        self.bytes = self.bytes + bytes;
+        self.count += count;
+        self.bytes += bytes;
     }
 
     pub fn remove(&mut self, count: usize, bytes: usize) {
-        self.count = self.count - count;
-        self.bytes = self.bytes - bytes;
+        self.count -= count;
+        self.bytes -= bytes;
     }
 }
 

@@ -268,7 +268,7 @@ fn seals_and_keys() {
     for (byte, order) in malleated[32..].iter_mut().zip((-Scalar::ONE).to_bytes()) {
         carry += u16::from(*byte) + u16::from(order);
         *byte = carry as u8;
-        carry = carry >> 8;
+        carry >>= 8;
     }
     let secret = Scalar::from(7_u8);
     let sound = EdwardsPoint::mul_base(&secret);
