@@ -207,3 +207,17 @@ async fn an_approver_cannot_revoke_the_task_by_its_name() -> Outcome {
     assert_says(boss.revoke_task_named("refund").await.unwrap_err(), "originated by");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_holder_that_only_the_signer_knows_of_is_not_left_to_the_issuer() -> Outcome {
+    let w = world().await?;
+    let (planner, worker) = (w.swarm.node().start().await?, w.swarm.node().start().await?);
+    let held = w.task.grant(&planner).allow("*").depth(3).issue()?;
+    let step = planner.join(&held)?.grant(&worker).depth(2).issue()?;
+    let back = worker.join(&step)?.grant(&w.alice).depth(1).issue()?;
+    let away = new_key().identity();
+    w.alice.join(&back)?.grant(away).issue()?;
+    let waiting = incomplete(w.alice.revoke(&step).timeout(Duration::ZERO).await);
+    assert!(waiting.pending.contains(&away));
+    Ok(())
+}

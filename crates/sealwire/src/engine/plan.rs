@@ -30,12 +30,24 @@ pub struct Plan {
     reach: Reach,
     /// For a grant that another issued: the link by which that issuer holds it from this node.
     issuers_link: Option<LoneChain>,
+    /// Those whom only that grant leads to, and nothing in this node's log. Its issuer knows them too.
+    known_to_issuer: Vec<Identity>,
     /// The latest grant that shows the signer's standing, for those who were never part of a chain.
     standing: Option<LoneChain>,
     /// For peers that the log may have no address of.
     addresses: Vec<(Identity, Vec<String>)>,
 }
-wire_struct!(Plan { revoked, own, now, recipients, reach, issuers_link, standing, addresses });
+wire_struct!(Plan {
+    revoked,
+    own,
+    now,
+    recipients,
+    reach,
+    issuers_link,
+    known_to_issuer,
+    standing,
+    addresses
+});
 
 /// How a revocation bears on what has left this node, expired or not.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +68,7 @@ impl Plan {
             recipients: BTreeMap::new(),
             reach: Reach::Nothing,
             issuers_link: None,
+            known_to_issuer: Vec::new(),
             standing: None,
             addresses: Vec::new(),
         }
@@ -168,6 +181,7 @@ impl Plan {
     pub fn note_target(&mut self, grant: &Grant) {
         let chain = grant.chain();
         if self.revoked.ends(chain) {
+            let in_log: BTreeSet<_> = self.recipients.keys().copied().collect();
             self.note_handed_over(chain);
             let mut above = std::iter::successors(chain.parent(), |link| link.parent());
             let is_issuers = |link: &&Chain| {
@@ -182,6 +196,8 @@ impl Plan {
                     self.now + EXPIRED_GRANT_TELLING,
                 );
             }
+            self.known_to_issuer =
+                self.recipients.keys().filter(|peer| !in_log.contains(peer)).copied().collect();
         }
     }
 
@@ -189,7 +205,10 @@ impl Plan {
     pub fn route_by_issuer(&mut self, can_reach: impl Fn(&Identity) -> bool) {
         let Some(LoneChain(link)) = self.issuers_link.take() else { return };
         let issuer = link.terms().holder;
-        let is_far = |one: &Recipient| one.duty != Duty::Hear && !can_reach(&one.peer);
+        let known = std::mem::take(&mut self.known_to_issuer);
+        let is_far = |one: &Recipient| {
+            one.duty != Duty::Hear && known.contains(&one.peer) && !can_reach(&one.peer)
+        };
         let far = self.recipients.values().filter(|one| is_far(one));
         let Some(until) = far.map(|one| one.until).max() else { return };
         if issuer != self.own && can_reach(&issuer) {
@@ -277,6 +296,7 @@ impl Plan {
         if until <= self.now || peer == self.own || peer == self.revoked.signer {
             return;
         }
+        self.known_to_issuer.retain(|known| *known != peer);
         let shown = || standing.cloned().map(LoneChain);
         let known = match self.recipients.entry(peer) {
             Slot::Occupied(known) => known.into_mut(),
