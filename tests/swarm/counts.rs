@@ -245,15 +245,21 @@ async fn a_receiver_refuses_a_chain_that_an_approver_handed_on() -> Outcome {
 async fn an_approval_for_one_principal_does_not_pay_for_another() -> Outcome {
     let w = world().await?;
     let (worker, carol) = (w.worker().start().await?, w.worker().start().await?);
-    let task_for = |user| -> Outcome<Task> {
-        let task = w.alice.task("refund").principal(user).open()?;
+    let task_for = |user: Option<&str>| -> Outcome<Task> {
+        let task = match user {
+            Some(user) => w.alice.task("refund").principal(user).open()?,
+            None => w.alice.task("refund").open()?,
+        };
         Ok(worker.join(&task.grant(&worker).allow("count").approvers(1, [&carol]).issue()?)?)
     };
     let call = |task: Task| task.call::<u64>("tools", "count", &());
-    let refused = refused(call(task_for("ada")?).await);
-    let approval = carol.issuer().approve(refused.approval_request().unwrap())?;
-    let for_bob = call(task_for("bob")?).approval(approval.clone()).await;
-    assert_eq!(refusal(for_bob), Code::ApprovalRequired);
-    assert_eq!(call(task_for("ada")?).approval(approval).await?, 1);
+    for user in [Some("ada"), None] {
+        let refused = refused(call(task_for(user)?).await);
+        let approval = carol.issuer().approve(refused.approval_request().unwrap())?;
+        let for_bob = call(task_for(Some("bob"))?).approval(approval.clone()).await;
+        assert_eq!(refusal(for_bob), Code::ApprovalRequired);
+        call(task_for(user)?).approval(approval).await?;
+    }
+    assert_eq!(w.runs.count(), 2);
     Ok(())
 }

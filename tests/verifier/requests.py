@@ -100,11 +100,15 @@ class Received:
             and approval.is_understood
             and approval.issuer != approval.holder == route.sender
             and approval.task == self.header.scope.task
-            and (rules == 1 or approval.principal in (None, self.principal))
             and rule is not None
+            and (rules == 1 or self._is_for_principal(approval, rule))
             and (rule.audience, rule.uses, rule.constraints) == (route.receiver, 1, None)
             and self.matches(rule.exact_payload, rules)
         )
+
+    def _is_for_principal(self, approval: Terms, rule: Rule) -> bool:
+        says_whom = approval.principal is not None or rule.count_name is not None
+        return not says_whom or approval.principal == self.principal
 
     def judge_repeat(self, bound: "Received", rules: int) -> Verdict:
         """Step 8, once `bound` is known to hold the key."""

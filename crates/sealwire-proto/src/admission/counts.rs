@@ -198,10 +198,14 @@ fn approves(approval: &Link, message: Message<'_>, attempt: Attempt<'_>) -> bool
         && terms.holder == sender
         && terms.issuer != sender
         && terms.task == Some(message.scope.task)
-        && (attempt.rules == 1
-            || terms.principal.as_deref().is_none_or(|it| message.scope.principal() == Some(it)))
         && rule.is_ok_and(|rule| {
-            rule.uses == Some(1)
+            // An approval of version 1 has neither, and does not say whom the call is for.
+            let says_whom = terms.principal.is_some() || rule.count.is_some();
+            let is_for_another = attempt.rules >= 2
+                && says_whom
+                && terms.principal.as_deref() != message.scope.principal();
+            !is_for_another
+                && rule.uses == Some(1)
                 && rule.payload.is_some_and(|exact| attempt.is_exactly(&exact))
                 && rule.arguments.is_none()
         })

@@ -498,7 +498,11 @@ impl Model {
         spent: &mut Vec<Count>,
     ) -> Result<(), Ruling> {
         let rule = rule_of(approval, request.capability).ok_or((ApprovalRequired, Some(at)))?;
+        let principal = request.chain.iter().find_map(|link| link.principal);
+        let says_whom =
+            self.has_version_2 && (approval.principal.is_some() || rule.count.is_some());
         let is_of_this = approval.is_approval
+            && (!says_whom || approval.principal == principal)
             && !is_critical(approval.extension)
             && (approval.holder, approval.task) == (sender, Some(request.task))
             && approval.issuer != sender

@@ -9,7 +9,7 @@ use super::{Command, Host, Output};
 use crate::audit::{Archived, Erased};
 use crate::model::runtime::blocking;
 use crate::node::builder::Recovery;
-use crate::{LogId, Outcome, Position, Result, Time};
+use crate::{Error, LogId, Outcome, Position, Result, Time};
 
 /// Says what happened to a directory, and yields the id that its log goes on under.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -40,12 +40,8 @@ impl Command for Recover {
 
 async fn confirm_moved(host: &mut Host) -> Result<LogId> {
     let directory = host.directory().clone();
-    if let Some(node) = host.running() {
-        // A copy would not have started.
-        if node.is_rolled_back().await? {
-            return Err(directory.stamp().behind());
-        }
-        return Ok(node.head().await?.log);
+    if host.running().is_some() {
+        return Err(Error::Invalid("a node is running in this directory; stop it first".into()));
     }
     let stamp = directory.stamp_if_in_files()?;
     host.read_as_it_is(move |log, ledger| Ok(directory.accept_move(stamp, log, ledger))).await?
