@@ -211,4 +211,4 @@ def test_native_events_reach_logging(script):
             while "cannot reach a peer" not in (record := records.get()).message: pass
             print(record.name, record.levelname)
     """)
-    assert process.communicate() == ("sealwire.writer.links DEBUG\n", "")
+    assert process.communicate() == ("sealwire.engine.outbound DEBUG\n", "")
