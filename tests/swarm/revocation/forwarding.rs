@@ -133,6 +133,8 @@ async fn a_task_is_revoked_on_every_way_by_which_its_originator_holds_authority(
     let manager = w.worker().start().await?;
     let planner = w.worker().start().await?;
     w.alice.grant(&planner).allow("echo").at(&manager).ttl(hours(1)).issue()?;
+    // This moves the grant to the log, so that the next has an entry of its own.
+    w.alice.revoke_task_named("unknown").await.unwrap_err();
     let upper = w.alice.grant(&manager).allow("*").at(&w.tools).ttl(hours(1)).depth(1).issue()?;
     let standing = manager.grant(&planner).from(&upper).issue()?;
     let task = planner.task("report").under(&standing).open()?;
