@@ -1,8 +1,8 @@
 //! A node whose log is in PostgreSQL. `processes/failover.rs` has those that die.
 
 use sealwire::log::LogError;
-use sealwire::{Error, Keypair, Node, NodeBuilder};
-use sealwire_test_postgres::{PASSWORD, Server};
+use sealwire::{Error, Keypair, Node, NodeBuilder, hours, seconds};
+use sealwire_test_postgres::{PASSWORD, Pooler, Relay, Server};
 
 use crate::support::*;
 
@@ -104,5 +104,61 @@ async fn a_unix_socket_is_named_as_a_host_or_in_a_parameter() -> Outcome {
         let clients = "SELECT DISTINCT client_port FROM pg_stat_activity WHERE application_name ~ '^sealwire'";
         assert_eq!(server.sql(clients)?, "-1");
     }
+    Ok(())
+}
+
+/// A node on the database at `url`, with a handler running and nothing else to do.
+async fn holding(scratch: &tempfile::TempDir, url: &str, runs: &Runs) -> Outcome<[Node; 2]> {
+    let alice = Node::builder(scratch.path().join("alice")).start().await?;
+    let node = Node::builder(scratch.path().join("tools")).postgres(url).listen("127.0.0.1:0");
+    let node = node.trust(&alice, "hold").handler("hold", runs.held()).start().await?;
+    let task = alice.new_task().ttl(hours(2)).open()?;
+    tokio::spawn(task.call::<u64>(&node, "hold", &()).timeout(hours(1)).into_future());
+    runs.reach(1).await;
+    Ok([alice, node])
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_idle_node_stops_its_handlers_once_it_is_replaced() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let server = Server::start()?;
+    let runs = Runs::default();
+    let _nodes = holding(&scratch, &server.url(), &runs).await?;
+    server.sql("UPDATE sealwire.leases SET writer = 1; UPDATE sealwire.logs SET fence = 1")?;
+    runs.reach_ended(1).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_is_cut_off_stops_its_handlers_when_its_lease_ends() -> Outcome {
+    for is_committing in [false, true] {
+        let scratch = tempfile::tempdir()?;
+        let server = Server::start()?;
+        let pooler = Pooler::start(&server)?;
+        let relay = Relay::start_before(pooler.port())?;
+        let runs = Runs::default();
+        // Only the lease's end can cut this wait for a connection short.
+        let url = format!("{}?connect_timeout=3600", relay.url());
+        let [alice, node] = holding(&scratch, &url, &runs).await?;
+        relay.fall_silent();
+        if is_committing {
+            assert_says(node.trust(&alice, "x").await.unwrap_err(), "it does not answer");
+        }
+        runs.reach_ended(1).await;
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restart_of_the_database_that_outlasts_the_lease_stops_no_handler() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let mut server = Server::start()?;
+    let runs = Runs::default();
+    let [alice, node] = holding(&scratch, &format!("{}?lease=2", server.url()), &runs).await?;
+    server.stop()?;
+    tokio::time::sleep(seconds(3)).await;
+    server.resume()?;
+    node.trust(&alice, "x").await?;
+    assert_eq!(received(&node).await[0].outcome, None);
     Ok(())
 }

@@ -60,6 +60,11 @@ impl Log {
         self.shared().journal.check_writer()
     }
 
+    /// Calls `wake`, on another thread, if [`check_writer`](Self::check_writer) begins to fail.
+    pub fn on_loss(&self, wake: impl FnOnce() + Send + 'static) {
+        self.shared().journal.on_loss(Box::new(wake));
+    }
+
     /// Buffers the next entry. `History` and the proofs show it at once.
     pub fn push(&mut self, entry: Arc<Entry>) {
         self.tail.push(&entry);

@@ -1,5 +1,6 @@
 //! A real PostgreSQL server in a temporary directory, from Debian's `postgresql` package or `PATH`.
 
+mod pooler;
 mod relay;
 
 use std::fs::{self, File};
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+pub use pooler::Pooler;
 pub use relay::Relay;
 
 pub const USER: &str = "sealwire";
@@ -45,11 +47,8 @@ impl Server {
     pub fn start_in(parent: &Path, settings: &[&str]) -> Result<Self> {
         let directory = TempDir::with_prefix_in("sealwire-postgres-", parent)?;
         let mut server = Self { directory, port: 0, guard: None };
-        fs::write(server.path("password"), PASSWORD)?;
-        if is_root() {
-            chown(server.path(""), Some(NOBODY), Some(NOBODY))?;
-            chown(server.path("password"), Some(NOBODY), Some(NOBODY))?;
-        }
+        lend(&server.path(""))?;
+        server.write("password", PASSWORD)?;
         let options = "-D data --no-sync --no-locale -E UTF8 -A scram-sha-256 --pwfile password -U";
         run(server.command(program("initdb")).args(options.split(' ')).arg(USER))?;
         server.configure(&["listen_addresses = '127.0.0.1'", "unix_socket_directories = ''"])?;
@@ -78,9 +77,15 @@ impl Server {
         self.directory.path().join(name)
     }
 
-    /// What `psql` prints for these statements, unaligned and without headings.
+    /// Writes a file in its directory, for its own user.
+    pub fn write(&self, name: &str, text: &str) -> Result<()> {
+        fs::write(self.path(name), text)?;
+        lend(&self.path(name))
+    }
+
+    /// What [`psql`] prints for these statements.
     pub fn sql(&self, statements: &str) -> Result<String> {
-        run(Command::new(program("psql")).args(["-XqAt", "-d", &self.url(), "-c", statements]))
+        psql(&self.url(), statements)
     }
 
     /// Adds lines to `postgresql.conf`, for the next start.
@@ -98,10 +103,20 @@ impl Server {
     pub fn turn_on_tls(&mut self) -> Result<PathBuf> {
         let root = self.make_root("root")?;
         self.make_certificate("server", &format!("{SIGNED} -addext subjectAltName=DNS:localhost"))?;
-        let files = ["ssl_cert_file = '../server.crt'", "ssl_key_file = '../server.key'"];
-        self.configure(&[&["ssl = on"], &files[..]].concat())?;
+        self.show_certificate("server").map(|()| root)
+    }
+
+    /// Restarts it with TLS, and with `NAME.crt` and `NAME.key` from its directory.
+    pub fn show_certificate(&mut self, name: &str) -> Result<()> {
+        let certificate = format!("ssl_cert_file = '../{name}.crt'");
+        self.configure(&["ssl = on", &certificate, &format!("ssl_key_file = '../{name}.key'")])?;
         self.stop()?;
-        self.resume().map(|()| root)
+        self.resume()
+    }
+
+    /// Runs `openssl` with these words in its directory.
+    pub fn openssl(&self, words: &str) -> Result<()> {
+        run(self.command("openssl".into()).args(words.split_whitespace())).map(drop)
     }
 
     /// Once TLS is on, restarts it to let in only the holder of the certificate and key returned.
@@ -118,7 +133,7 @@ impl Server {
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
              -keyout {name}.key -out {name}.crt {options}"
         );
-        run(self.command("openssl".into()).args(words.split_whitespace()))?;
+        self.openssl(&words)?;
         Ok(self.path(&format!("{name}.crt")))
     }
 
@@ -171,6 +186,18 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.crash().ok();
     }
+}
+
+/// What `psql` prints for these statements, unaligned and without headings.
+pub fn psql(url: &str, statements: &str) -> Result<String> {
+    run(Command::new(program("psql")).args(["-XqAt", "-d", url, "-c", statements]))
+}
+
+fn lend(path: &Path) -> Result<()> {
+    if is_root() {
+        chown(path, Some(NOBODY), Some(NOBODY))?;
+    }
+    Ok(())
 }
 
 fn url_at(port: u16) -> String {

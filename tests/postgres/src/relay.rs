@@ -1,4 +1,4 @@
-//! A TCP relay in front of the server, which can lose a commit or its answer.
+//! A TCP relay in front of the server, which can lose a commit or its answer, or everything.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -17,7 +17,7 @@ const WRITER: &[u8] = b"pg_advisory_lock_shared";
 /// The answer to a statement that ran begins with this message.
 const BOUND: &[u8] = b"2\0\0\0\x04";
 
-/// Its faults strike only the connections on which journals are written.
+/// Its faults of single statements strike only the connections on which journals are written.
 pub struct Relay {
     port: u16,
     faults: Arc<Faults>,
@@ -28,6 +28,7 @@ struct Faults {
     answers_to_lose: AtomicU32,
     requests_to_lose: AtomicU32,
     commits_to_stall: AtomicU32,
+    is_silent: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -37,7 +38,12 @@ fn take(count: &AtomicU32) -> bool {
 
 impl Relay {
     pub fn start(server: &Server) -> Result<Self> {
-        let (listener, server) = (TcpListener::bind("127.0.0.1:0")?, server.port());
+        Self::start_before(server.port())
+    }
+
+    /// In front of whatever listens on loopback at the port `server`.
+    pub fn start_before(server: u16) -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
         let relay = Self { port: listener.local_addr()?.port(), faults: Arc::default() };
         let faults = relay.faults.clone();
         std::thread::spawn(move || {
@@ -70,6 +76,11 @@ impl Relay {
         self.faults.commits_to_stall.fetch_add(1, SeqCst);
     }
 
+    /// From now on no connection carries anything to the server, and none closes.
+    pub fn fall_silent(&self) {
+        self.faults.is_silent.store(true, SeqCst);
+    }
+
     /// Whether every fault that was asked for has happened.
     pub fn is_spent(&self) -> bool {
         let Faults { answers_to_lose, requests_to_lose, commits_to_stall, .. } = &*self.faults;
@@ -93,6 +104,9 @@ fn join(client: TcpStream, port: u16, faults: &Arc<Faults>) -> std::io::Result<(
         let (client, server, faults, writes) = &*shared;
         let mut is_stalled = false;
         pump(client, |bytes| {
+            if faults.is_silent.load(SeqCst) {
+                return true;
+            }
             writes.fetch_or(bytes.windows(WRITER.len()).any(|it| it == WRITER), SeqCst);
             // Preparing ends in the same message, and begins with a `P`.
             let commits = writes.load(SeqCst) && bytes.ends_with(SYNC) && bytes[0] != b'P';

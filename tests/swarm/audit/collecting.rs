@@ -9,7 +9,7 @@ use sealwire::internal::proto::record::{Entry, Event};
 use sealwire::log::{Filter, Problem};
 use sealwire::testing::{MemoryDisk, Swarm};
 use sealwire::{Code, Head, Node, Time, hours};
-use sealwire_test_postgres::Server;
+use sealwire_test_postgres::{Pooler, Server};
 use serde_json::{Value, json};
 
 use super::{Chain, Sources, blocking, kinds, live, settle, verify};
@@ -114,7 +114,29 @@ impl Fleet {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_tables_say_what_the_logs_do_also_of_what_ends_after_it_was_collected() -> Outcome {
-    let f = Fleet::start().await?;
+    check_tables(&Fleet::start().await?).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn through_a_pooler_a_collector_is_durable_and_leaves_nothing_in_any_session() -> Outcome {
+    let mut f = Fleet::start().await?;
+    f.server.configure(&["synchronous_commit = off", "wal_writer_delay = 10s"])?;
+    f.sql("DROP SCHEMA sealwire_audit CASCADE");
+    f.server.stop().and_then(|()| f.server.resume())?;
+    let pooler = Pooler::start(&f.server)?;
+    f.collection = Collection::create(&pooler.url()).await?;
+    check_tables(&f).await?;
+    pooler.check_sessions_are_clean()?;
+
+    let (_node, collector) = f.collector("sealwire.audit.*").await?;
+    collector.catch_up(&f.chain.tools).await?;
+    let heads = f.sql("SELECT count(*) FROM heads");
+    f.server.crash().and_then(|()| f.server.resume())?;
+    assert_eq!(f.sql("SELECT count(*) FROM heads"), heads);
+    Ok(())
+}
+
+async fn check_tables(f: &Fleet) -> Outcome {
     let ((_node, collector), runs) = (f.collector("sealwire.audit.*").await?, Runs::default());
     let alice = &f.chain.alice;
     let tools = &f.chain.tools;

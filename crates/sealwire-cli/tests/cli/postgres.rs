@@ -1,7 +1,7 @@
 //! Logs in PostgreSQL, and moving them there and back.
 
 use rustix::process::Signal;
-use sealwire_test_postgres::{PASSWORD, Server};
+use sealwire_test_postgres::{PASSWORD, Pooler, Server};
 
 use crate::support::*;
 
@@ -206,4 +206,35 @@ fn a_password_can_come_from_the_environment_and_is_never_shown() {
         said.push(world.fails("-d b log verify", 1, "sealwire.toml"));
     }
     said.iter().for_each(|said| assert!(!said.contains(PASSWORD), "{said}"));
+}
+
+#[test]
+fn through_a_pooler_only_the_end_of_a_node_gives_its_log_to_another() {
+    let world = World::new(&["alice"]);
+    let forgetful = ["shared_buffers = 16MB", "synchronous_commit = off", "wal_writer_delay = 10s"];
+    let mut server = Server::start_in(&std::env::temp_dir(), &forgetful).unwrap();
+    let pooler = Pooler::start(&server).unwrap();
+    world.ok("-d tools init");
+    world.ok(&format!("-d tools log move {}", pooler.url()));
+    world.ok(&format!("-d tools trust add {} '*'", world.ok("-d alice id")));
+    let tools = world.serve("tools", ECHO);
+    let writer = |server: &Server| server.sql("SELECT fence FROM sealwire.logs").unwrap();
+    let first = writer(&server);
+
+    world.shell("for twin in reader standby; do mkdir $twin; cp tools/key.pem tools/sealwire.toml $twin; done").ok();
+    let standby = world.start("-d standby serve --listen 127.0.0.1:0");
+    world.ok("-d reader log head");
+    world.ok("-d reader log verify");
+    for _ in 0..7 {
+        world.ok("-d alice call tools echo 1");
+    }
+    assert_eq!(writer(&server), first);
+    pooler.check_sessions_are_clean().unwrap();
+
+    tools.signal(Signal::KILL).finish();
+    server.crash().and_then(|()| server.resume()).unwrap();
+    eventually(|| writer(&server) != first);
+    assert_eq!(world.requests("standby", "--capability echo").len(), 7);
+    world.ok("-d standby log verify");
+    drop(standby);
 }

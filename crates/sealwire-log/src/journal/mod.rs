@@ -60,10 +60,13 @@ pub trait Journal: Send + Sync {
         Ok(())
     }
 
-    /// Fails if another writer is known to have taken over. It asks nobody.
+    /// Fails if another writer has taken over, or may have. It asks nobody.
     fn check_writer(&self) -> Result<()> {
         Ok(())
     }
+
+    /// Calls `wake` if [`check_writer`](Self::check_writer) begins to fail with nothing written.
+    fn on_loss(&self, _wake: Box<dyn FnOnce() + Send>) {}
 
     /// The last head that was kept. It covers no more than [`size`](Self::size) entries, unless some
     /// were lost.

@@ -7,10 +7,12 @@ use sealwire_proto::Identity;
 
 use super::Database;
 use super::journal::PostgresJournal;
-use super::lease::{Fence, Lease, LeaseState, Watch};
+use super::lease::{Fence, Lease};
 use super::pages::{DELETED_ROWS, PostgresPages};
 use super::place::{FIND, Place};
-use super::session::{Driver, Session, parameters};
+use super::session::{Driver, Session};
+use super::statement::{durable, parameters, unsynced};
+use super::watch::{LeaseState, Watch};
 use crate::backend::{Backend, Mark};
 use crate::error::{LogError, Result};
 use crate::index::PageStore;
@@ -18,19 +20,24 @@ use crate::journal::Journal;
 use crate::storage::Storage;
 use crate::tuning::Tuning;
 
-/// It sets the session's own setting aside for this one commit.
-const MARK: &str = "
-    UPDATE sealwire.logs SET move = $3 WHERE log = $1 AND fence = $2
-    RETURNING set_config('synchronous_commit', 'on', true)";
-const CLEAR: &str = "
-    WITH fence AS (
+const MARK: &str = concat!(
+    "UPDATE sealwire.logs SET move = $3 WHERE log = $1 AND fence = $2 RETURNING ",
+    durable!()
+);
+/// Whole entries only, so that an interruption leaves the last one as it was.
+const CLEAR: &str = concat!(
+    "WITH fence AS (
         UPDATE sealwire.logs SET size = 0, head = '', is_backup = false, parts = '{}', part_bytes = 0
         WHERE log = $1 AND fence = $2 RETURNING 1
     ), gone AS (
-        DELETE FROM sealwire.pieces USING fence WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM sealwire.pieces WHERE log = $1 ORDER BY entry, piece LIMIT $3))
+        DELETE FROM sealwire.pieces USING fence WHERE log = $1 AND entry <= (
+            SELECT max(entry) FROM (
+                SELECT entry FROM sealwire.pieces WHERE log = $1 ORDER BY entry, piece LIMIT $3) AS oldest)
         RETURNING 1)
-    SELECT EXISTS (SELECT FROM gone) FROM fence";
+    SELECT EXISTS (SELECT FROM gone), ",
+    unsynced!(),
+    " FROM fence"
+);
 
 pub(super) struct Postgres {
     place: Arc<Place>,
@@ -48,8 +55,7 @@ impl Storage {
 
 impl Postgres {
     pub fn new(database: &Database, identity: Identity, part_bytes: u64) -> Result<Self> {
-        // Nothing that it writes is needed after a crash, and a slow disk must not cost the lease.
-        let side = Session::new(Driver::new(database.clone())?, "SET synchronous_commit = off");
+        let side = Session::new(Driver::new(database.clone())?, None);
         let place = Arc::new(Place::new(side, identity, part_bytes));
         Ok(Self { place, watch: Watch::default(), fence: Mutex::default() })
     }

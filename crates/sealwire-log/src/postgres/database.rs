@@ -1,34 +1,73 @@
-//! A database, and connecting to it.
+//! A database as its URL describes it, and the wording of its errors.
 
 use std::error::Error as _;
 use std::fmt;
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use sealwire_proto::Identity;
-use tokio::task::JoinHandle;
-use tokio_postgres::config::{Config, Host};
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::config::Config;
 
-use super::tls::Certificates;
-use crate::error::{LogError, Result};
+use super::connection::Shutdown;
+use super::tls::{self, Certificates};
+use crate::error::LogError;
 
-const PASSWORD_VARIABLE: &str = "PGPASSWORD";
-
-/// Overrides what the server, the role or the URL has set. `remote_apply` promises more than `on`.
-const SETTINGS: &str = "
-    SELECT set_config('synchronous_commit', 'on', false)
-        WHERE current_setting('synchronous_commit') <> 'remote_apply';
-    SET default_transaction_isolation = 'read committed';
-    SET client_min_messages = error";
+/// The connection, a conflict, a shutdown or a start; too many clients; a demoted primary; an earlier
+/// attempt that committed meanwhile.
+const PASSING_STATES: [&str; 6] = ["08", "40", "57", "53300", "25006", "23505"];
 
 /// A database, parsed from a `postgres://` URL. It is shown without its password and parameters.
 #[derive(Clone)]
 pub struct Database {
+    /// All but the hosts.
     pub(super) config: Config,
+    pub(super) hosts: Vec<Host>,
+    pub(super) target: Target,
+    /// For the whole attempt at one address.
+    pub(super) connect_timeout: Duration,
     pub(super) tls: Option<Certificates>,
     /// How long a writer may be silent before another takes over.
     pub(super) lease: Duration,
     pub(super) identity: Option<Identity>,
+    /// The host that answered last is tried first, so that a silent one costs its time-out only once.
+    pub(super) last_host: Arc<AtomicUsize>,
+    pub(super) shutdown: Shutdown,
+}
+
+#[derive(Clone)]
+pub(super) struct Host {
+    /// A name, an address, or the directory of a Unix socket.
+    pub name: String,
+    /// Where to connect in place of `name`, which the certificate must still hold.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+}
+
+/// Which of the hosts will do: `target_session_attrs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+impl Host {
+    pub fn is_socket(&self) -> bool {
+        self.name.starts_with('/') && self.address.is_none()
+    }
+
+    pub fn is_local(&self) -> bool {
+        let is_named_here = self.name.starts_with('/')
+            || self.name.eq_ignore_ascii_case("localhost")
+            || self.name.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        is_named_here && self.address.is_none_or(|address| address.is_loopback())
+    }
 }
 
 impl Database {
@@ -50,48 +89,13 @@ impl Database {
         self
     }
 
-    /// A connection whose commits are synchronous. A task on the current runtime drives it.
-    pub async fn connect(&self) -> Result<Client, LogError> {
-        Ok(self.open("sealwire").await?.0)
-    }
-
-    /// The task ends with the connection.
-    pub(super) async fn open(&self, name: &str) -> Result<(Client, JoinHandle<()>)> {
-        let mut config = self.config.clone();
-        config.application_name(name);
-        if let Some(password) = std::env::var_os(PASSWORD_VARIABLE).filter(|_| !self.has_password())
-        {
-            config.password(password.as_encoded_bytes());
-        }
-        let tls = self.tls.as_ref().map(Certificates::connector).transpose();
-        let tls = tls.map_err(|cause| self.failure(cause, false))?;
-        let connect = async {
-            let (client, task) = match tls {
-                Some(tls) => config.connect(tls).await.map(driven)?,
-                None => config.connect(NoTls).await.map(driven)?,
-            };
-            client.batch_execute(SETTINGS).await.map(|()| (client, task))
-        };
-        // The client's own limit ends once TCP has connected.
-        let each = config.get_connect_timeout().copied().unwrap_or_default();
-        let limit = each * (config.get_hosts().len() as u32 + 1);
-        let connected = tokio::time::timeout(limit, connect).await.map_err(|_| self.silence())?;
-        connected.map_err(|error| self.error(&error))
-    }
-
     /// Says what went wrong where, and whether a new connection may do better.
     pub fn error(&self, error: &tokio_postgres::Error) -> LogError {
+        let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
         let is_passing = match error.code().map(|state| state.code()) {
-            // The connection, a conflict, a shutdown or a start; too many clients; a demoted primary.
-            Some(code) => {
-                ["08", "40", "57", "53300", "25006"].iter().any(|it| code.starts_with(it))
-            }
-            None => {
-                let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
-                // rustls reports a bad certificate as invalid data.
-                error.is_closed()
-                    || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData)
-            }
+            Some(code) => PASSING_STATES.iter().any(|state| code.starts_with(state)),
+            // rustls reports a bad certificate as invalid data.
+            None => error.is_closed() || io.is_some_and(|io| io.kind() != ErrorKind::InvalidData),
         };
         let mut cause = cause(error);
         if cause.ends_with("server does not support TLS") {
@@ -99,6 +103,9 @@ impl Database {
         }
         if cause.ends_with("password missing") {
             cause += "; put it in the URL or in PGPASSWORD";
+        }
+        if let Some(remedy) = io.and_then(tls::remedy) {
+            cause = format!("{cause}; {remedy}");
         }
         self.failure(cause, is_passing)
     }
@@ -112,15 +119,8 @@ impl Database {
     }
 }
 
-/// A connection's own error shows in the requests that it fails.
-fn driven<T>(
-    (client, connection): (Client, impl Future<Output = T> + Send + 'static),
-) -> (Client, JoinHandle<()>) {
-    (client, tokio::spawn(async { drop(connection.await) }))
-}
-
 /// Leaves out the server's detail, which may quote a row.
-pub(super) fn cause(error: &tokio_postgres::Error) -> String {
+fn cause(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().into(),
         (None, Some(source)) => format!("{error}: {source}"),
@@ -128,20 +128,20 @@ pub(super) fn cause(error: &tokio_postgres::Error) -> String {
     }
 }
 
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, port, .. } = self;
+        if name.contains(':') && !name.starts_with('/') {
+            write!(f, "[{name}]:{port}")
+        } else {
+            write!(f, "{}:{port}", name.replace('/', "%2F"))
+        }
+    }
+}
+
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ports = self.config.get_ports();
-        let host = |(index, host): (usize, &Host)| {
-            let port = ports.get(index).or(ports.first()).unwrap_or(&5432);
-            match host {
-                Host::Tcp(name) if name.contains(':') => format!("[{name}]:{port}"),
-                Host::Tcp(name) => format!("{name}:{port}"),
-                Host::Unix(path) => {
-                    format!("{}:{port}", path.to_string_lossy().replace('/', "%2F"))
-                }
-            }
-        };
-        let hosts: Vec<_> = self.config.get_hosts().iter().enumerate().map(host).collect();
+        let hosts: Vec<_> = self.hosts.iter().map(Host::to_string).collect();
         let user = self.config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
         let name = self.config.get_dbname().unwrap_or_default();
         write!(f, "postgres://{user}{}/{name}", hosts.join(","))

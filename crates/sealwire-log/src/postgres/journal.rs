@@ -1,8 +1,10 @@
-//! The journal as rows. Each change is one fenced statement, and so one round trip and one commit.
+//! The journal as rows. Each change is one fenced transaction. Unless it is large, that is one
+//! statement and one round trip.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -12,57 +14,100 @@ use sealwire_proto::record::Part;
 use tokio_postgres::Row;
 
 use super::lease::{Fence, Lease};
-use super::pieces::{self, stored_bytes};
+use super::pieces::{self, STATEMENT_BYTES, stored_bytes};
 use super::place::Place;
-use super::session::{Parameters, parameters};
+use super::statement::{Parameters, Statement, durable, parameters};
 use crate::error::{LogError, Result};
 use crate::journal::{Journal, Locator, Record, Scan, Stored};
 
-/// The server takes no message of 1 GiB.
-const STATEMENT_BYTES_MAX: usize = 1000 << 20;
-/// An erasure is written in statements of about this size.
-const REPLACEMENT_BYTES: usize = 8 << 20;
 /// A scan asks for one entry, and then for ever more rows, up to this many.
 const SCAN_PIECES_MAX: i64 = 512;
 /// What one entry may weigh, for the time that reading it is given.
 const ENTRY_BYTES: usize = 64 << 20;
+/// How long appends leave the log's row alone, once its old versions have filled a page.
+const CROWDED_TIME: Duration = Duration::from_secs(10);
+/// A change misses the log's row only if something has moved it since the last look.
+const ATTEMPTS_MAX: usize = 4;
 
-const STATE: &str =
-    "SELECT log, size, head, is_backup, parts, part_bytes FROM sealwire.logs WHERE identity = $1";
-const APPEND: &str = "
-    WITH fence AS (
-        UPDATE sealwire.logs SET size = $9, part_bytes = $10,
-            parts = CASE WHEN $11 THEN parts || size ELSE parts END
-        WHERE log = $1 AND fence = $2 AND size = $3 RETURNING 1
-    ), added AS (
-        INSERT INTO sealwire.pieces (entry, log, piece, bytes)
-        SELECT entry, $1, piece, substring($4::bytea FROM start FOR length) FROM fence,
-            unnest($5::bigint[], $6::integer[], $7::integer[], $8::integer[])
-                AS new (entry, piece, start, length))
-    SELECT FROM fence";
-/// A write, so that its commit also waits for the replicas to have an earlier one.
-const CONFIRM: &str =
-    "UPDATE sealwire.logs SET size = size WHERE log = $1 AND fence = $2 RETURNING size";
-const REPLACE: &str = "
-    WITH fence AS (
-        UPDATE sealwire.logs SET size = size WHERE log = $1 AND fence = $2 AND size = $3 RETURNING 1
-    ), replaced AS (
-        INSERT INTO sealwire.pieces AS old (entry, log, piece, bytes)
-        SELECT entry, $1, piece, substring($4::bytea FROM start FOR length) FROM fence,
-            unnest($5::bigint[], $6::integer[], $7::integer[], $8::integer[])
-                AS new (entry, piece, start, length)
-        ON CONFLICT (log, entry, piece) DO UPDATE SET bytes = excluded.bytes
+/// The log's size. Its row holds a lower bound, by which the loss of the last entries shows.
+macro_rules! size {
+    () => {
+        "greatest(size, (SELECT max(entry) + 1 FROM sealwire.pieces WHERE log = logs.log))"
+    };
+}
+
+/// Holds the log's row against a successor, if the fence and the size are as expected. Going straight
+/// to its address, `$9`, passes over its old versions, and locking it makes no new one.
+macro_rules! lock_fence {
+    () => {
+        concat!(
+            "WITH fence AS (
+                SELECT ctid AS address FROM sealwire.logs
+                WHERE ctid = $9::tid AND log = $1 AND fence = $2 AND ",
+            size!(),
+            " = $3 FOR NO KEY UPDATE)"
+        )
+    };
+}
+
+macro_rules! insert_pieces {
+    () => {
+        "INSERT INTO sealwire.pieces AS old (entry, log, piece, bytes)
+        SELECT entry, $1, piece, substring($4 FROM start FOR length)
+        FROM fence, unnest($5, $6, $7, $8) AS new (entry, piece, start, length)"
+    };
+}
+
+/// Each change answers with the address of the log's row, unless it is fenced.
+macro_rules! answer {
+    () => {
+        concat!(" SELECT address::text, ", durable!(), " FROM fence")
+    };
+}
+
+macro_rules! update_row {
+    ($($assignments:expr),*) => {
+        concat!(
+            "UPDATE sealwire.logs SET ", $($assignments,)*
+            " WHERE log = $1 AND fence = $2 RETURNING ctid::text, size, ", durable!()
+        )
+    };
+}
+
+const STATE: &str = concat!(
+    "SELECT log, ",
+    size!(),
+    ", head, is_backup, parts, part_bytes, ctid::text FROM sealwire.logs WHERE identity = $1"
+);
+const APPEND: &str = concat!(
+    "WITH fence AS (
+        UPDATE sealwire.logs SET size = $9, part_bytes = $10, parts = parts || $11
+        WHERE log = $1 AND fence = $2 AND ",
+    size!(),
+    " = $3 RETURNING ctid AS address), added AS (",
+    insert_pieces!(),
+    ")",
+    answer!()
+);
+/// Leaves the log's row as it is.
+const ADD_PIECES: &str = concat!(lock_fence!(), ", added AS (", insert_pieces!(), ")", answer!());
+const REPLACE: &str = concat!(
+    lock_fence!(),
+    ", replaced AS (",
+    insert_pieces!(),
+    " ON CONFLICT (log, entry, piece) DO UPDATE SET bytes = excluded.bytes
             WHERE old.bytes <> excluded.bytes
     ), surplus AS (
         DELETE FROM sealwire.pieces AS old USING fence,
             (SELECT entry, max(piece) AS last FROM unnest($5, $6) AS new (entry, piece) GROUP BY entry) AS new
         WHERE old.log = $1 AND old.entry BETWEEN $5[1] AND $5[cardinality($5)]
-            AND old.entry = new.entry AND old.piece > new.last)
-    SELECT FROM fence";
-const KEEP_HEAD: &str =
-    "UPDATE sealwire.logs SET head = $3 WHERE log = $1 AND fence = $2 RETURNING 1";
-const MARK_BACKUP: &str =
-    "UPDATE sealwire.logs SET is_backup = $3 WHERE log = $1 AND fence = $2 RETURNING 1";
+            AND old.entry = new.entry AND old.piece > new.last)",
+    answer!()
+);
+/// A write, so that its commit also waits for the replicas to have an earlier one.
+const CONFIRM: &str = update_row!("size = ", size!());
+const KEEP_HEAD: &str = update_row!("head = $3, part_bytes = $4, size = ", size!());
+const MARK_BACKUP: &str = update_row!("is_backup = $3");
 /// Whole entries only, so that an erasure cannot come between two pieces of one.
 const SCAN: &str = "
     SELECT entry, bytes FROM sealwire.pieces WHERE log = $1 AND entry BETWEEN $2 AND (
@@ -88,6 +133,10 @@ struct State {
     /// Where each part ends, and what has been written since the last.
     parts: Vec<u64>,
     part_bytes: u64,
+    /// Its `ctid`: `(PAGE,ITEM)`.
+    address: String,
+    /// When it last had to leave its page.
+    moved: Option<Instant>,
 }
 
 impl State {
@@ -99,8 +148,23 @@ impl State {
             is_backup: row.get(3),
             parts: row.get::<_, Vec<i64>>(4).into_iter().map(|end| end as u64).collect(),
             part_bytes: row.get::<_, i64>(5) as u64,
+            address: row.get(6),
+            moved: None,
         };
         Ok(place.find(STATE)?.map(parse).unwrap_or_default())
+    }
+
+    fn note_address(&mut self, address: String) {
+        if address.split(',').next() != self.address.split(',').next() {
+            self.moved = Some(Instant::now());
+        }
+        self.address = address;
+    }
+
+    /// Whether a long transaction elsewhere keeps the row's old versions. Each further one would then
+    /// slow every look-up of it.
+    fn is_crowded(&self) -> bool {
+        self.moved.is_some_and(|moved| moved.elapsed() < CROWDED_TIME)
     }
 }
 
@@ -125,41 +189,52 @@ impl PostgresJournal {
         self.write(|Lease { fence, writes, .. }| {
             let mut parameters: Parameters = parameters![fence.log, fence.writer];
             parameters.extend(value);
-            writes.query(sql, parameters)?.pop().map(drop).ok_or(LogError::ActiveElsewhere)
+            let row = writes.query(sql, parameters)?.pop().ok_or(LogError::ActiveElsewhere)?;
+            self.state.lock().note_address(row.get(0));
+            Ok(())
         })
     }
 
-    /// Writes `records` to a log of the present size, and leaves it with `size` entries.
+    /// Commits `records` to a log of the present size, and leaves it with `size` entries. `statement`
+    /// makes one for a share of them, given the address of the log's row.
     fn store(
         &self,
         lease: &Lease,
-        sql: &'static str,
-        records: Vec<Stored>,
-        more: Parameters,
+        records: &[Stored],
         size: u64,
+        statement: impl Fn(&[Stored], String) -> Statement,
     ) -> Result<()> {
-        let bytes = records.iter().map(|stored| stored_bytes(&stored.record)).sum();
-        if bytes > STATEMENT_BYTES_MAX {
-            let cause = format!("one commit of {bytes} bytes is more than it takes");
-            return Err(self.place.side.database().failure(cause, false));
-        }
         let Fence { log, writer } = lease.fence;
+        let bytes = records.iter().map(|stored| stored_bytes(&stored.record)).sum();
         let before = self.size();
-        let mut parameters = pieces::write(lease.fence, before, records);
-        parameters.extend(more);
-        if !lease.writes.query_moving(bytes, sql, parameters)?.is_empty() {
-            return Ok(());
+        for _ in 0..ATTEMPTS_MAX {
+            let address = self.state.lock().address.clone();
+            let statements = pieces::split(records).map(|share| statement(share, address.clone()));
+            if let Some(row) = lease.writes.commit(bytes, statements.collect())?.pop() {
+                self.state.lock().note_address(row.get(0));
+                return Ok(());
+            }
+            // An earlier attempt may have committed and lost its answer. Nobody else has this fence.
+            let row = lease.writes.query(CONFIRM, parameters![log, writer])?.pop();
+            let row = row.ok_or(LogError::ActiveElsewhere)?;
+            self.state.lock().note_address(row.get(0));
+            match row.get::<_, i64>(1) as u64 {
+                found if found == before => {}
+                found if found == size => return Ok(()),
+                found => return Err(LogError::Diverged { expected: before, size: found }),
+            }
         }
-        // An earlier attempt may have committed and lost its answer. Nobody else has this fence.
-        let row = lease.writes.query(CONFIRM, parameters![log, writer])?.pop();
-        match row.ok_or(LogError::ActiveElsewhere)?.get::<_, i64>(0) as u64 {
-            found if found == size && size > before => Ok(()),
-            found => Err(LogError::Diverged { expected: before, size: found }),
-        }
+        let cause = "something else keeps changing this log's row in sealwire.logs".into();
+        Err(self.place.side.database().failure(cause, false))
     }
 
-    fn replace(&self, lease: &Lease, records: Vec<Stored>) -> Result<()> {
-        self.store(lease, REPLACE, records, Vec::new(), self.size())
+    fn replace(&self, lease: &Lease, records: &[Stored]) -> Result<()> {
+        let size = self.size();
+        self.store(lease, records, size, |share, address| {
+            let mut parameters = pieces::write(lease.fence, size, share);
+            parameters.push(Box::new(address));
+            Statement { sql: REPLACE, parameters }
+        })
     }
 }
 
@@ -184,7 +259,13 @@ impl Journal for PostgresJournal {
     }
 
     fn check_writer(&self) -> Result<()> {
-        self.write(|lease| lease.failure.lock().clone().map_or(Ok(()), Err))
+        self.write(Lease::check)
+    }
+
+    fn on_loss(&self, wake: Box<dyn FnOnce() + Send>) {
+        if let Ok(lease) = &*self.lease.lock() {
+            lease.on_loss(wake);
+        }
     }
 
     fn head(&self) -> Option<Head> {
@@ -192,7 +273,8 @@ impl Journal for PostgresJournal {
     }
 
     fn keep_head(&self, head: &Head) -> Result<()> {
-        self.set(KEEP_HEAD, parameters![head.encode()])?;
+        let part_bytes = self.state.lock().part_bytes;
+        self.set(KEEP_HEAD, parameters![head.encode(), part_bytes as i64])?;
         self.state.lock().head = Some(*head);
         Ok(())
     }
@@ -210,8 +292,22 @@ impl Journal for PostgresJournal {
             let ends_part = filled >= self.place.part_bytes;
             let added = records.iter().map(stored_bytes).sum::<usize>() as u64;
             let part_bytes = if ends_part { added } else { filled + added };
-            let more = parameters![size as i64, part_bytes as i64, ends_part];
-            self.store(lease, APPEND, stamped(lease, first, records), more, size)?;
+            let updates_row = ends_part || !self.state.lock().is_crowded();
+            let part_ends = Vec::from_iter(ends_part.then_some(first as i64));
+            self.store(lease, &stamped(lease, first, records), size, |share, address| {
+                let mut parameters = pieces::write(lease.fence, share[0].entry, share);
+                if updates_row && share[0].entry + share.len() as u64 == size {
+                    parameters.extend(parameters![
+                        size as i64,
+                        part_bytes as i64,
+                        part_ends.clone()
+                    ]);
+                    Statement { sql: APPEND, parameters }
+                } else {
+                    parameters.push(Box::new(address));
+                    Statement { sql: ADD_PIECES, parameters }
+                }
+            })?;
             let mut state = self.state.lock();
             state.size = size;
             state.part_bytes = part_bytes;
@@ -238,12 +334,12 @@ impl Journal for PostgresJournal {
                 let stored = stored?;
                 bytes += stored_bytes(&stored.record);
                 batch.push(stored);
-                if bytes >= REPLACEMENT_BYTES {
-                    self.replace(lease, std::mem::take(&mut batch))?;
+                if bytes >= STATEMENT_BYTES {
+                    self.replace(lease, &std::mem::take(&mut batch))?;
                     bytes = 0;
                 }
             }
-            if batch.is_empty() { Ok(()) } else { self.replace(lease, batch) }
+            if batch.is_empty() { Ok(()) } else { self.replace(lease, &batch) }
         })
     }
 
@@ -253,7 +349,7 @@ impl Journal for PostgresJournal {
     }
 
     fn replace_part(&self, part: Part, records: &[Record]) -> Result<()> {
-        self.write(|lease| self.replace(lease, stamped(lease, part.first, records)))
+        self.write(|lease| self.replace(lease, &stamped(lease, part.first, records)))
     }
 
     fn is_backup(&self) -> bool {
@@ -291,7 +387,8 @@ impl RowScan {
     fn read(&mut self, entry: u64) -> Result<Stored> {
         if self.rows.is_empty() {
             let wanted = parameters![self.log, entry as i64, self.entries.end as i64, self.pieces];
-            self.rows = self.place.side.query_moving(ENTRY_BYTES, SCAN, wanted)?.into();
+            let scan = Statement { sql: SCAN, parameters: wanted };
+            self.rows = self.place.side.commit(ENTRY_BYTES, vec![scan])?.into();
             self.pieces = SCAN_PIECES_MAX.min(self.pieces * 8);
         }
         let count = self.rows.iter().take_while(|row| row.get::<_, i64>(0) == entry as i64).count();

@@ -1,121 +1,60 @@
-//! Decides when a log may be taken from its writer. Safety rests not on this but on the fence: each
-//! change names its writer, and the database refuses it once another has taken over.
-//!
-//! No clocks are compared. A writer counts up in `leases`, and another watches the count stand still.
+//! A writer's hold on a log: taking it, renewing it, and knowing when it may be lost.
 
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::session::{RETRY_INTERVAL, RETRY_TIMEOUT, Session, parameters};
+use super::client::{Client, DRIVER_LOCKS};
+use super::session::{Loss, RETRY_INTERVAL, RETRY_TIMEOUT, Session};
+use super::statement::{Statement, durable, parameters, unsynced};
 use crate::error::{LogError, Result};
 
 const BEATS_PER_LEASE: u32 = 4;
-/// How long a writer whose connection has closed gets to make another. A killed one never does.
-const RECONNECT_TIME: Duration = Duration::from_millis(500);
-/// After a longer gap between two looks, the first says nothing about the writer now.
-const LOOK_GAP_MAX: Duration = Duration::from_secs(1);
 
-/// A writer's connection holds the advisory lock of its number.
-const LOOK: &str = "
-    SELECT beat, writer IS NULL, milliseconds, pg_try_advisory_xact_lock(coalesce(writer, 0)),
-        pg_backend_pid()
-    FROM sealwire.leases JOIN sealwire.logs USING (log) WHERE identity = $1";
-/// A client that was paused within a statement may hold row locks.
+/// The column `client` says whether the writer has a connection whose end would show its death.
+const ATTACHED: &str = "attached";
+pub(super) const DETACHED: &str = "detached";
+
+/// A client that was paused within a transaction may hold row locks.
 const EVICT: &str = "
-    SELECT pg_terminate_backend(pid) FROM sealwire.leases, pg_stat_activity
-    WHERE log = $1 AND beat = $2 AND writer IS NOT NULL AND application_name = client
+    SELECT pg_terminate_backend(pid) FROM sealwire.leases, pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE log = $1 AND beat = $2 AND locktype = 'advisory' AND objsubid = 2
+        AND classid::bigint = $3 AND objid::bigint = writer >> 32
         AND usename = current_user AND xact_start IS NOT NULL AND pid <> pg_backend_pid()";
-const TAKE: &str = "
-    WITH lease AS (
+const TAKE: &str = concat!(
+    "WITH lease AS (
         UPDATE sealwire.leases SET writer = $2, beat = beat + 1, client = $4, milliseconds = $5
         WHERE log = $1 AND (beat = $3 OR writer = $2) RETURNING 1)
-    UPDATE sealwire.logs SET fence = $2 FROM lease WHERE log = $1 RETURNING 1";
-const BEAT: &str =
-    "UPDATE sealwire.leases SET beat = beat + 1 WHERE log = $1 AND writer = $2 RETURNING 1";
-const RELEASE: &str = "UPDATE sealwire.leases SET writer = NULL WHERE log = $1 AND writer = $2";
+    UPDATE sealwire.logs SET fence = $2 FROM lease WHERE log = $1 RETURNING ",
+    durable!()
+);
+/// A slow disk must not cost the lease.
+const BEAT: &str = concat!(
+    "UPDATE sealwire.leases SET beat = beat + 1, client = $3 WHERE log = $1 AND writer = $2 RETURNING ",
+    unsynced!()
+);
+const RELEASE: &str = concat!(
+    "UPDATE sealwire.leases SET writer = NULL WHERE log = $1 AND writer = $2 RETURNING ",
+    durable!()
+);
 
 /// One writer's right to change one log.
 #[derive(Clone, Copy)]
 pub(super) struct Fence {
     pub log: i32,
-    /// Drawn at random each time that the log is opened.
+    /// Its driver's id, and 32 bits that are drawn each time that the log is opened.
     pub writer: i64,
 }
-
-/// What a look at a lease showed.
-pub(super) enum LeaseState {
-    /// It may be taken, while its count is this.
-    Free(i64),
-    Renewed,
-    Undecided,
-}
-
-/// Watches another's lease.
-#[derive(Default)]
-pub(super) struct Watch(Mutex<Option<Seen>>);
-
-#[derive(Clone, Copy)]
-struct Seen {
-    beat: i64,
-    /// Time in which this side had no connection does not count, as the writer may have had none.
-    connection: i32,
-    since: Instant,
-    absent_since: Option<Instant>,
-    last: Instant,
-}
-
-impl Watch {
-    pub fn look(&self, session: &Arc<Session>, identity: &str) -> Result<LeaseState> {
-        let Some(row) = session.query(LOOK, parameters![identity.to_owned()])?.pop() else {
-            return Ok(LeaseState::Free(0));
-        };
-        let beat = row.get(0);
-        let is_released = row.get(1);
-        let lease = Duration::from_millis(row.get::<_, i32>(2) as u64);
-        let is_absent: bool = row.get(3);
-        let connection = row.get(4);
-        let now = Instant::now();
-        let mut slot = self.0.lock();
-        let before = slot.filter(|it| it.connection == connection && now - it.last < LOOK_GAP_MAX);
-        let same = before.filter(|before| before.beat == beat);
-        let since = same.map_or(now, |same| same.since);
-        let absent_since = is_absent.then(|| same.and_then(|it| it.absent_since).unwrap_or(now));
-        *slot = Some(Seen { beat, connection, since, absent_since, last: now });
-        let is_gone = absent_since.is_some_and(|since| now - since >= RECONNECT_TIME);
-        Ok(if is_released || is_gone || now - since >= lease {
-            LeaseState::Free(beat)
-        } else if before.is_some() && same.is_none() && !is_absent {
-            LeaseState::Renewed
-        } else {
-            LeaseState::Undecided
-        })
-    }
-
-    /// Looks until the lease is renewed or runs out.
-    pub fn await_free(&self, session: &Arc<Session>, identity: &str) -> Result<i64> {
-        loop {
-            match self.look(session, identity)? {
-                LeaseState::Free(beat) => return Ok(beat),
-                LeaseState::Renewed => return Err(LogError::ActiveElsewhere),
-                LeaseState::Undecided => std::thread::sleep(RETRY_INTERVAL),
-            }
-        }
-    }
-}
-
-/// Why a lease cannot be renewed: for good once it is taken, or for as long as an outage lasts.
-type RenewalFailure = Arc<Mutex<Option<LogError>>>;
 
 /// Dropping it closes the writer's connection, as a crash would.
 pub(super) struct Lease {
     pub fence: Fence,
     /// For all that must be durable.
     pub writes: Arc<Session>,
-    pub failure: RenewalFailure,
+    loss: Loss,
     heartbeat: JoinHandle<()>,
 }
 
@@ -123,22 +62,53 @@ impl Lease {
     /// Takes a lease that was seen to be free at `beat`, and keeps it alive through `side`.
     pub fn take(side: &Arc<Session>, log: i32, beat: i64) -> Result<Self> {
         let driver = &side.driver;
-        let writer = rand::random_range(1..i64::MAX);
-        let present = format!("SELECT pg_advisory_lock_shared({writer})");
-        let writes = Session::new(driver.clone(), &present);
-        writes.query(EVICT, parameters![log, beat])?;
-        let milliseconds = driver.database.lease.as_millis() as i32;
-        let taking = parameters![log, writer, beat, driver.name.clone(), milliseconds];
-        if writes.query(TAKE, taking)?.is_empty() {
+        let writer = (i64::from(driver.id) << 32) | i64::from(rand::random::<u32>());
+        let writes = Session::new(driver.clone(), Some(writer));
+        // Tried again as a pair, since another of the old writer's transactions may hang next.
+        let taken = writes.run(0, move |driver, client| async move {
+            let database = &driver.database;
+            let evict = Statement { sql: EVICT, parameters: parameters![log, beat, DRIVER_LOCKS] };
+            client.query(&evict).await.map_err(|error| database.error(&error))?;
+            let milliseconds = database.lease.as_millis() as i32;
+            let parameters = parameters![log, writer, beat, attachment(&client), milliseconds];
+            let take = Statement { sql: TAKE, parameters };
+            client.query(&take).await.map_err(|error| database.error(&error))
+        })?;
+        if taken.is_empty() {
             return Err(LogError::ActiveElsewhere);
         }
         let fence = Fence { log, writer };
-        let failure = RenewalFailure::default();
-        let heartbeat = driver.spawn(renew(fence, writes.clone(), side.clone(), failure.clone()));
-        Ok(Self { fence, writes, failure, heartbeat })
+        let (lost, loss) = watch::channel(None);
+        *driver.loss.lock() = Some(loss.clone());
+        let heartbeat = Heartbeat { fence, writes: writes.clone(), side: side.clone() };
+        let heartbeat = driver.spawn(async move {
+            let cause = tokio::select! {
+                cause = heartbeat.run() => cause,
+                never = heartbeat.stay_attached() => match never {},
+            };
+            lost.send_replace(Some(cause));
+        });
+        Ok(Self { fence, writes, loss, heartbeat })
+    }
+
+    /// Fails for good once another writer has the log, or may have it.
+    pub fn check(&self) -> Result<()> {
+        self.loss.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Calls `wake` when `check` begins to fail.
+    pub fn on_loss(&self, wake: Box<dyn FnOnce() + Send>) {
+        let mut loss = self.loss.clone();
+        self.writes.driver.spawn(async move {
+            if loss.wait_for(Option::is_some).await.is_ok() {
+                wake();
+            }
+        });
     }
 
     pub fn release(self) -> Result<()> {
+        // Or a beat could find the lease gone, and take that for its loss.
+        self.heartbeat.abort();
         self.writes.query(RELEASE, parameters![self.fence.log, self.fence.writer]).map(drop)
     }
 }
@@ -146,34 +116,87 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.heartbeat.abort();
+        self.writes.driver.loss.lock().take_if(|loss| loss.same_channel(&self.loss));
     }
 }
 
-async fn renew(fence: Fence, writes: Arc<Session>, side: Arc<Session>, failure: RenewalFailure) {
-    let interval = side.database().lease / BEATS_PER_LEASE;
-    let mut failing_since = None;
-    loop {
-        let beat = async {
-            let connection = writes.connection().await?;
-            let rows = side.try_query(BEAT, parameters![fence.log, fence.writer]).await?;
-            Ok::<_, LogError>((!rows.is_empty()).then_some(connection))
-        };
-        match beat.await {
-            Ok(Some(connection)) => {
-                failing_since = None;
-                *failure.lock() = None;
-                drop(timeout(interval, connection.ended()).await);
+fn attachment(client: &Client) -> &'static str {
+    if client.connection.is_direct { ATTACHED } else { DETACHED }
+}
+
+struct Heartbeat {
+    fence: Fence,
+    writes: Arc<Session>,
+    side: Arc<Session>,
+}
+
+impl Heartbeat {
+    /// Renews the lease for as long as it can, and returns why it no longer can.
+    async fn run(&self) -> LogError {
+        let mut renewed = Instant::now();
+        loop {
+            sleep_until(renewed + self.interval()).await;
+            match self.renew(renewed).await {
+                Ok(time) => renewed = time,
+                Err(cause) => return cause,
             }
-            Ok(None) => {
-                *failure.lock() = Some(LogError::ActiveElsewhere);
-                return;
+        }
+    }
+
+    fn interval(&self) -> std::time::Duration {
+        self.side.database().lease / BEATS_PER_LEASE
+    }
+
+    /// Tries until a standby could take over. Returns when the beat that counted was sent.
+    async fn renew(&self, renewed: Instant) -> Result<Instant> {
+        let database = self.side.database();
+        // A process that was paused may ask once whether it has been replaced.
+        let expiry = (renewed + database.lease).max(Instant::now() + self.interval());
+        let mut cause = database.silence();
+        loop {
+            // Nobody can take the log from a server that is restarting.
+            let shutdown =
+                database.shutdown.lock().filter(|at| *at > renewed && cause.is_passing());
+            let deadline = shutdown.map_or(expiry, |at| expiry.max(at + RETRY_TIMEOUT));
+            let sent = Instant::now();
+            if sent >= deadline {
+                return Err(cause);
             }
-            Err(error) => {
-                // An idle node would otherwise go on saying that it is ready, perhaps beside its successor.
-                if failing_since.get_or_insert_with(Instant::now).elapsed() >= RETRY_TIMEOUT {
-                    *failure.lock() = Some(error);
+            match timeout_at(deadline, self.beat()).await {
+                Ok(Ok(true)) => return Ok(sent),
+                Ok(Ok(false)) => return Err(LogError::ActiveElsewhere),
+                Ok(Err(error)) => {
+                    cause = error;
+                    sleep(RETRY_INTERVAL).await;
                 }
-                sleep(RETRY_INTERVAL).await;
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Whether the lease is still this writer's.
+    async fn beat(&self) -> Result<bool> {
+        let Fence { log, writer } = self.fence;
+        let client = self.writes.open_client().map_or(DETACHED, |client| attachment(&client));
+        let beat = Statement { sql: BEAT, parameters: parameters![log, writer, client] };
+        // A long read or a dead connection must not cost the lease.
+        let on_spare = async {
+            sleep(self.interval()).await;
+            Session::new(self.side.driver.clone(), None).try_query(&beat).await
+        };
+        let rows = tokio::select! {
+            rows = self.side.try_query(&beat) => rows?,
+            Ok(rows) = on_spare => rows,
+        };
+        Ok(!rows.is_empty())
+    }
+
+    /// Connects again at once, before a standby takes the closed connection for a death.
+    async fn stay_attached(&self) -> Infallible {
+        loop {
+            match self.writes.client().await {
+                Ok(client) => client.connection.ended().await,
+                Err(_) => sleep(RETRY_INTERVAL).await,
             }
         }
     }

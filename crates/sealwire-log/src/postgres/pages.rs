@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use sealwire_proto::cache::Cache;
 
 use super::lease::Fence;
-use super::session::{Session, parameters};
+use super::session::Session;
+use super::statement::{parameters, unsynced};
 use crate::error::{LogError, Result};
 use crate::index::{PageId, PageStore};
 
@@ -24,20 +25,25 @@ const GET: &str = "
 const FIRST_FROM: &str = "
     SELECT object, number FROM sealwire.pages WHERE log = $1 AND (object, number) >= ($2, $3)
     ORDER BY object, number LIMIT 1";
-const PUT: &str = "
-    INSERT INTO sealwire.pages (log, object, number, page)
+const PUT: &str = concat!(
+    "INSERT INTO sealwire.pages (log, object, number, page)
     SELECT log, new.* FROM sealwire.logs, unnest($3::bigint[], $4::bigint[], $5::bytea[]) AS new
     WHERE log = $1 AND fence = $2
-    ON CONFLICT (log, object, number) DO UPDATE SET page = excluded.page RETURNING 1";
+    ON CONFLICT (log, object, number) DO UPDATE SET page = excluded.page RETURNING ",
+    unsynced!()
+);
 /// No row if it is fenced, and otherwise whether any page was removed.
-const REMOVE: &str = "
-    WITH fence AS (SELECT FROM sealwire.logs WHERE log = $1 AND fence = $2), gone AS (
+const REMOVE: &str = concat!(
+    "WITH fence AS (SELECT FROM sealwire.logs WHERE log = $1 AND fence = $2), gone AS (
         DELETE FROM sealwire.pages USING fence WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM sealwire.pages WHERE log = $1
                 AND object BETWEEN $3 AND $5 AND number BETWEEN $4 AND $6
             ORDER BY object, number LIMIT $7))
         RETURNING 1)
-    SELECT EXISTS (SELECT FROM gone) FROM fence";
+    SELECT EXISTS (SELECT FROM gone), ",
+    unsynced!(),
+    " FROM fence"
+);
 
 pub(super) struct PostgresPages {
     session: Arc<Session>,

@@ -8,12 +8,15 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{IsNull, ToSql, Type, accepts, to_sql_checked};
 
 use super::lease::Fence;
-use super::session::{Parameters, parameters};
+use super::statement::{Parameter, Parameters, parameters};
 use crate::journal::{Locator, Record, Stored};
 
 /// With its other columns and its header, the most that fits in a page of 8 KiB.
 const PIECE_BYTES: usize = 8112;
 const HEADER_BYTES: usize = 20;
+/// A statement takes no further record once it holds this much. The server refuses one of 1 GiB, and
+/// both ends hold copies of it.
+pub(super) const STATEMENT_BYTES: usize = 8 << 20;
 
 fn checksum(entry: u64, fields: &[u8], record: &Record) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
@@ -26,14 +29,27 @@ pub(super) fn stored_bytes(record: &Record) -> usize {
     HEADER_BYTES + record.bytes()
 }
 
+/// The records for each statement of one commit.
+pub(super) fn split(records: &[Stored]) -> impl Iterator<Item = &[Stored]> {
+    let mut bytes = 0;
+    records.split_inclusive(move |stored| {
+        bytes += stored_bytes(&stored.record);
+        let is_full = bytes >= STATEMENT_BYTES;
+        if is_full {
+            bytes = 0;
+        }
+        is_full
+    })
+}
+
 /// `$1` to `$8` of a statement that writes `records` to a log of `size` entries: the fence, the
 /// size, all the bytes, and each piece's entry, number, start and length.
-pub(super) fn write(fence: Fence, size: u64, records: Vec<Stored>) -> Parameters {
+pub(super) fn write(fence: Fence, size: u64, records: &[Stored]) -> Parameters {
     let (mut entries, mut pieces, mut starts, mut lengths) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     // SQL counts from 1.
     let mut start = 1;
-    for Stored { entry, record, .. } in &records {
+    for Stored { entry, record, .. } in records {
         let end = start + stored_bytes(record);
         for (piece, start) in (0i32..).zip((start..end).step_by(PIECE_BYTES)) {
             entries.push(*entry as i64);
@@ -43,7 +59,8 @@ pub(super) fn write(fence: Fence, size: u64, records: Vec<Stored>) -> Parameters
         }
         start = end;
     }
-    let (Fence { log, writer }, bytes) = (fence, Joined(records));
+    let Fence { log, writer } = fence;
+    let bytes = Joined(records.to_vec());
     parameters![log, writer, size as i64, bytes, entries, pieces, starts, lengths]
 }
 
@@ -54,6 +71,12 @@ struct Joined(Vec<Stored>);
 impl std::fmt::Debug for Joined {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} records", self.0.len())
+    }
+}
+
+impl Parameter for Joined {
+    fn sql_type(&self) -> Type {
+        Type::BYTEA
     }
 }
 

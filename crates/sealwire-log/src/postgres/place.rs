@@ -7,7 +7,8 @@ use sealwire_proto::Identity;
 use tokio_postgres::Row;
 
 use super::Schema;
-use super::session::{Session, parameters};
+use super::session::Session;
+use super::statement::parameters;
 use crate::error::Result;
 
 /// There are no foreign keys, which would cost a lookup for each row. The two small tables are
@@ -78,8 +79,8 @@ impl Place {
     }
 
     fn look_for_schema(&self) -> Result<bool> {
-        let version = self.side.run(0, |driver, connection| async move {
-            SCHEMA.version(&driver.database, &connection.client).await
+        let version = self.side.run(0, |driver, client| async move {
+            SCHEMA.version(&driver.database, &client.connection).await
         })?;
         self.has_schema.store(version > 0, Ordering::Relaxed);
         Ok(version > 0)
@@ -87,8 +88,8 @@ impl Place {
 
     /// The log's number.
     pub fn create(&self) -> Result<i32> {
-        self.side.run(0, |driver, connection| async move {
-            SCHEMA.install(&driver.database, &connection.client).await
+        self.side.run(0, |driver, client| async move {
+            SCHEMA.install(&driver.database, &client.connection).await
         })?;
         loop {
             match self.find(FIND)? {

@@ -1,8 +1,9 @@
 //! Creates and upgrades a schema, however many processes try at once.
 
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 
-use super::Database;
+use super::{DURABLE, Database};
 use crate::error::{LogError, Result};
 
 /// The advisory lock under which any schema of ours changes. Its bytes spell `sealwire`.
@@ -26,11 +27,11 @@ impl Schema {
         let name = self.name;
         let read = async {
             let exists = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'versions'";
-            if client.query_opt(exists, &[&name]).await?.is_none() {
+            if client.query_typed_opt(exists, &[(&name, Type::TEXT)]).await?.is_none() {
                 return Ok(0);
             }
             let newest = format!("SELECT coalesce(max(version), 0) FROM {name}.versions");
-            client.query_one(&newest, &[]).await?.try_get::<_, i32>(0)
+            client.query_typed_one(&newest, &[]).await?.try_get::<_, i32>(0)
         };
         match read.await.map_err(|error| database.error(&error))? as usize {
             version if version <= self.steps.len() => Ok(version),
@@ -48,7 +49,8 @@ impl Schema {
             let Some(step) = self.steps.get(version) else { return Ok(()) };
             // One message, and so one transaction, which no paused client can hold open.
             let change = format!(
-                "SELECT pg_advisory_xact_lock({LOCK});
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+                SELECT pg_advisory_xact_lock({LOCK}), {DURABLE};
                 DO $step$ BEGIN
                     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
                         CREATE SCHEMA {name};

@@ -4,16 +4,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
-use tokio::task::{AbortHandle, JoinHandle};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Row, Statement};
+use tokio_postgres::Row;
 
 use super::Database;
+use super::client::Client;
+use super::statement::{Parameters, Statement};
 use crate::error::{At, LogError, Result};
 
 /// How long a statement is tried again after its first failure. A restart of the server fits in it.
@@ -24,23 +24,16 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const SLOW_BYTES: usize = 4 << 20;
 
-/// Planning for each execution would copy the parameters, and a plan that was made for an empty
-/// table would go on reading all of it. After a bitmap scan, whole payloads would have to be sorted.
-const SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;
-    SET enable_bitmapscan = off; SET jit = off";
-
-pub(super) type Parameters = Vec<Box<dyn ToSql + Send + Sync>>;
-
-macro_rules! parameters {
-    ($($value:expr),*) => { vec![$(Box::new($value) as _),*] };
-}
-pub(super) use parameters;
+/// Why a lease is no longer held, once that is so.
+pub(super) type Loss = watch::Receiver<Option<LogError>>;
 
 /// The thread that drives one storage's connections. Callers may be inside any runtime, or none.
 pub(super) struct Driver {
     pub database: Database,
-    /// What `pg_stat_activity` calls these connections.
-    pub name: String,
+    /// Marks its transactions, so that a successor can end them.
+    pub id: i32,
+    /// That of the lease that it holds. It ends every wait, so that the writer hears of it at once.
+    pub loss: Mutex<Option<Loss>>,
     runtime: Option<Runtime>,
     /// Until then a failure is more likely a wrong URL than an outage, and is reported at once.
     has_connected: AtomicBool,
@@ -52,7 +45,8 @@ impl Driver {
         let runtime = runtime.worker_threads(1).thread_name("sealwire-pg").enable_all().build();
         Ok(Arc::new(Self {
             database,
-            name: format!("sealwire {:016x}", rand::random::<u64>()),
+            id: rand::random_range(1..i32::MAX),
+            loss: Mutex::default(),
             runtime: Some(runtime.at("the database's thread".as_ref())?),
             has_connected: AtomicBool::new(false),
         }))
@@ -60,6 +54,17 @@ impl Driver {
 
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
         self.runtime.as_ref().expect("it is there until the drop").spawn(work)
+    }
+
+    /// Never returns unless a lease is lost.
+    async fn lost(&self) -> LogError {
+        let loss = self.loss.lock().clone();
+        if let Some(mut loss) = loss
+            && let Ok(cause) = loss.wait_for(Option::is_some).await
+        {
+            return cause.clone().expect("it was waited for");
+        }
+        std::future::pending().await
     }
 }
 
@@ -74,47 +79,19 @@ impl Drop for Driver {
 
 pub(super) struct Session {
     pub driver: Arc<Driver>,
-    /// Runs on each new connection.
-    setup: String,
-    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
-}
-
-pub(super) struct Connection {
-    pub client: Client,
-    statements: Mutex<HashMap<&'static str, Statement>>,
-    abort: AbortHandle,
-    ended: watch::Receiver<()>,
-}
-
-impl Connection {
-    pub async fn ended(&self) {
-        drop(self.ended.clone().changed().await);
-    }
-
-    async fn query(
-        &self,
-        sql: &'static str,
-        parameters: &Parameters,
-    ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        let prepared = self.statements.lock().get(sql).cloned();
-        let statement = match prepared {
-            Some(statement) => statement,
-            None => {
-                let statement = self.client.prepare(sql).await?;
-                self.statements.lock().entry(sql).or_insert(statement).clone()
-            }
-        };
-        let parameters: Vec<_> = parameters.iter().map(|it| &**it as &(dyn ToSql + Sync)).collect();
-        self.client.query(&statement, &parameters).await
-    }
+    /// The advisory lock that each direct connection takes.
+    presence: Option<i64>,
+    client: Mutex<Option<Arc<Client>>>,
+    connecting: tokio::sync::Mutex<()>,
 }
 
 impl Session {
-    pub fn new(driver: Arc<Driver>, setup: &str) -> Arc<Self> {
+    pub fn new(driver: Arc<Driver>, presence: Option<i64>) -> Arc<Self> {
         Arc::new(Self {
             driver,
-            setup: format!("{SETTINGS}; {setup}"),
-            connection: Default::default(),
+            presence,
+            client: Mutex::default(),
+            connecting: Default::default(),
         })
     }
 
@@ -122,101 +99,108 @@ impl Session {
         &self.driver.database
     }
 
+    pub fn open_client(&self) -> Option<Arc<Client>> {
+        self.client.lock().clone().filter(|client| !client.connection.is_closed())
+    }
+
     /// The present connection, or a new one.
-    pub async fn connection(&self) -> Result<Arc<Connection>> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|connection| !connection.client.is_closed())
-        {
-            return Ok(connection.clone());
+    pub async fn client(&self) -> Result<Arc<Client>> {
+        let _connecting = self.connecting.lock().await;
+        if let Some(client) = self.open_client() {
+            return Ok(client);
         }
         let database = self.database();
-        let (client, task) = database.open(&self.driver.name).await?;
-        let abort = task.abort_handle();
-        let (alive, ended) = watch::channel(());
-        tokio::spawn(async { drop((task.await, alive)) });
-        let connection =
-            Arc::new(Connection { client, statements: Mutex::default(), abort, ended });
-        let set_up = async {
-            connection.client.batch_execute(&self.setup).await.map_err(|it| database.error(&it))
-        };
-        self.watch(&connection, 0, set_up).await?;
+        let setup = Client::new(database.connect().await?, self.driver.id, self.presence);
+        let client = timeout(self.answer_time(0), setup).await.map_err(|_| database.silence())?;
+        let client = Arc::new(client.map_err(|error| database.error(&error))?);
         self.driver.has_connected.store(true, Ordering::Relaxed);
-        Ok(slot.insert(connection).clone())
+        *self.client.lock() = Some(client.clone());
+        Ok(client)
+    }
+
+    fn answer_time(&self, bytes: usize) -> Duration {
+        ANSWER_TIME.max(self.database().lease) + Duration::from_secs((bytes / SLOW_BYTES) as u64)
     }
 
     /// Ends the connection if `work` shows that another might do better.
     async fn watch<T>(
         &self,
-        connection: &Connection,
+        client: &Client,
         bytes: usize,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let limit = ANSWER_TIME.max(self.database().lease)
-            + Duration::from_secs((bytes / SLOW_BYTES) as u64);
-        let result = timeout(limit, work).await.unwrap_or_else(|_| Err(self.database().silence()));
+        let result = timeout(self.answer_time(bytes), work).await;
+        let result = result.unwrap_or_else(|_| Err(self.database().silence()));
         if result.as_ref().is_err_and(LogError::is_passing) {
-            connection.abort.abort();
-            connection.ended().await;
+            client.connection.close().await;
         }
         result
     }
 
     /// Tries once.
-    pub async fn try_query(&self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>> {
-        let connection = self.connection().await?;
-        let query = async {
-            connection.query(sql, &parameters).await.map_err(|it| self.database().error(&it))
-        };
-        self.watch(&connection, 0, query).await
+    pub async fn try_query(&self, statement: &Statement) -> Result<Vec<Row>> {
+        let client = self.client().await?;
+        let query =
+            async { client.query(statement).await.map_err(|it| self.database().error(&it)) };
+        self.watch(&client, 0, query).await
     }
 
     /// Blocks until there is an answer. A statement whose answer was lost runs again, so that must
     /// do no harm.
     pub fn query(self: &Arc<Self>, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>> {
-        self.query_moving(0, sql, parameters)
+        self.commit(0, vec![Statement { sql, parameters }])
     }
 
-    /// Like `query`, for a statement that may move about so many bytes.
-    pub fn query_moving(
-        self: &Arc<Self>,
-        bytes: usize,
-        sql: &'static str,
-        parameters: Parameters,
-    ) -> Result<Vec<Row>> {
-        let parameters = Arc::new(parameters);
-        self.run(bytes, move |driver, connection| {
-            let parameters = parameters.clone();
-            async move {
-                connection.query(sql, &parameters).await.map_err(|it| driver.database.error(&it))
-            }
+    /// Like `query`, for a transaction that may move about so many bytes. See [`Client::commit`].
+    pub fn commit(self: &Arc<Self>, bytes: usize, statements: Vec<Statement>) -> Result<Vec<Row>> {
+        let statements = Arc::new(statements);
+        self.run(bytes, move |driver, client| {
+            let statements = statements.clone();
+            async move { client.commit(&statements).await.map_err(|it| driver.database.error(&it)) }
         })
     }
 
     pub fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         self: &Arc<Self>,
         bytes: usize,
-        work: impl Fn(Arc<Driver>, Arc<Connection>) -> F + Send + Sync + 'static,
+        work: impl Fn(Arc<Driver>, Arc<Client>) -> F + Send + Sync + 'static,
     ) -> Result<T> {
         let session = self.clone();
         let (sender, answer) = mpsc::sync_channel(1);
         self.driver.spawn(async move {
-            let mut failing_since = None;
-            let result = loop {
-                let attempt = async {
-                    let connection = session.connection().await?;
-                    session
-                        .watch(&connection, bytes, work(session.driver.clone(), connection.clone()))
-                        .await
-                };
-                match attempt.await {
-                    Err(error) if session.is_worth_retrying(&error, &mut failing_since) => {}
-                    result => break result,
+            let result = tokio::select! {
+                biased;
+                cause = session.driver.lost() => {
+                    // It may be left within a transaction.
+                    if let Some(client) = session.open_client() {
+                        client.connection.close().await;
+                    }
+                    Err(cause)
                 }
-                sleep(RETRY_INTERVAL).await;
+                result = session.retry(bytes, work) => result,
             };
             drop(sender.send(result));
         });
         answer.recv().unwrap_or(Err(LogError::Closed))
+    }
+
+    async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        bytes: usize,
+        work: impl Fn(Arc<Driver>, Arc<Client>) -> F,
+    ) -> Result<T> {
+        let mut failing_since = None;
+        loop {
+            let attempt = async {
+                let client = self.client().await?;
+                self.watch(&client, bytes, work(self.driver.clone(), client.clone())).await
+            };
+            match attempt.await {
+                Err(error) if self.is_worth_retrying(&error, &mut failing_since) => {}
+                result => return result,
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
     }
 
     fn is_worth_retrying(&self, error: &LogError, failing_since: &mut Option<Instant>) -> bool {

@@ -1,5 +1,7 @@
 //! The log as a node uses it, with real entries.
 
+#[cfg(feature = "postgres")]
+mod connecting;
 mod layers;
 mod node;
 mod query;

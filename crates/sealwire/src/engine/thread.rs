@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use sealwire_log::{Log, LogError};
 
 use super::queue::{Closing, Queue};
-use super::{Engine, Result, Setup};
+use super::{Engine, Input, Result, Setup};
 use crate::model::limits::LINGER;
 use crate::model::limits::REOPEN_INTERVAL;
 
@@ -15,8 +15,9 @@ pub fn spawn(engine: Engine, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Re
     thread.spawn(move || run(engine, &Closing(queue).0))
 }
 
-fn run(mut engine: Engine, queue: &Queue) -> Result {
+fn run(mut engine: Engine, queue: &Arc<Queue>) -> Result {
     let mut inputs = Vec::new();
+    wake_on_loss(&engine, queue);
     loop {
         queue.linger(LINGER);
         let is_open = queue.take(&mut inputs, engine.timeout());
@@ -42,7 +43,14 @@ fn run(mut engine: Engine, queue: &Queue) -> Result {
         drop(engine);
         engine = reopen(&setup, queue, turn.err())?;
         engine.outbound.keep_peers(&mut engine.core, peers);
+        wake_on_loss(&engine, queue);
     }
+}
+
+/// An idle node must stop its handlers too, once another may have its log.
+fn wake_on_loss(engine: &Engine, queue: &Arc<Queue>) {
+    let queue = queue.clone();
+    engine.core.log.on_loss(move || queue.push(Input::Wake));
 }
 
 fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result<Engine> {
@@ -75,7 +83,7 @@ mod tests {
     use super::*;
     use crate::State;
     use crate::engine::tests::setup;
-    use crate::engine::{Command, Input, Query};
+    use crate::engine::{Command, Query};
 
     #[test]
     fn what_is_said_to_a_writer_that_is_starting_again_reaches_it() {

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sealwire_log::LogError;
-use sealwire_log::postgres::{Database, Schema};
+use sealwire_log::postgres::{Connection, DURABLE, Database, Schema};
 use sealwire_proto::history::HistoryError;
 use tokio::runtime::Handle;
-use tokio_postgres::Client;
+use tokio_postgres::{IsolationLevel, Transaction};
 
 const SCHEMA: Schema =
     Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql"), Schema::NEW_ENTRIES] };
 
-/// A collector that is paused in a transaction loses it, and so holds no other up for long. The tables
-/// grow faster than their statistics, and every statement here has an index.
-const SETTINGS: &str = "SET search_path = sealwire_audit; \
-    SET idle_in_transaction_session_timeout = '60s'; SET enable_seqscan = off; SET jit = off";
+/// Each transaction sets them for itself, since a pooler may run the next in another session. A
+/// collector that is paused in one loses it, and so holds no other up for long. The tables grow faster
+/// than their statistics, and every statement here has an index.
+const SETTINGS: &str = "SET LOCAL search_path = sealwire_audit; \
+    SET LOCAL idle_in_transaction_session_timeout = '60s'; \
+    SET LOCAL enable_seqscan = off; SET LOCAL jit = off";
 
 /// Many nodes' logs in one PostgreSQL database. `docs/collecting.md` describes its tables.
 #[derive(Clone)]
@@ -23,7 +25,7 @@ pub struct Collection(Arc<Connections>);
 
 struct Connections {
     database: Database,
-    idle: Mutex<Vec<Client>>,
+    idle: Mutex<Vec<Connection>>,
     runtime: Handle,
 }
 
@@ -57,14 +59,16 @@ impl Collection {
     /// The collection at a `postgres://` URL, for collecting. Its tables are made if they are absent.
     pub async fn create(url: &str) -> crate::Result<Self> {
         let database: Database = url.parse()?;
-        SCHEMA.install(&database, &database.connect().await?).await?;
+        let connection = database.connect().await?;
+        SCHEMA.install(&database, &connection).await?;
         Ok(Self::of(database))
     }
 
     /// For reading, which needs no right but to select.
     pub async fn open(url: &str) -> crate::Result<Self> {
         let database: Database = url.parse()?;
-        match SCHEMA.version(&database, &database.connect().await?).await? {
+        let connection = database.connect().await?;
+        match SCHEMA.version(&database, &connection).await? {
             0 => Err(crate::Error::Invalid(format!(
                 "{database} holds no collected logs; fill it with `sealwire audit collect`"
             ))),
@@ -76,22 +80,27 @@ impl Collection {
         Self(Arc::new(Connections { database, idle: Mutex::default(), runtime: Handle::current() }))
     }
 
-    /// Blocks. A connection on which `work` fails is closed, which undoes its transaction.
+    /// Runs `work` as one transaction, and blocks. It must return no row or statement: dropping those
+    /// is what takes a prepared statement out of the session.
     pub(super) fn run<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Client) -> Result<T>,
+        work: impl AsyncFnOnce(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<T, LogError> {
         let Connections { database, idle, runtime } = &*self.0;
         let open = std::iter::from_fn(|| idle.lock().pop()).find(|client| !client.is_closed());
         let result = runtime.block_on(async {
-            let mut client = match open {
-                Some(client) => client,
-                None => {
-                    let client = database.connect().await?;
-                    client.batch_execute(SETTINGS).await.map(|()| client)?
-                }
+            let mut connection = match open {
+                Some(connection) => connection,
+                None => database.connect().await?,
             };
-            work(&mut client).await.inspect(|_| idle.lock().push(client))
+            let begin =
+                connection.build_transaction().isolation_level(IsolationLevel::ReadCommitted);
+            let mut transaction = begin.start().await?;
+            transaction.batch_execute(&format!("{SETTINGS}; SELECT {DURABLE}")).await?;
+            let output = work(&mut transaction).await?;
+            transaction.commit().await?;
+            idle.lock().push(connection);
+            Ok(output)
         });
         result.map_err(|fault| match fault {
             Fault::Client(error) => database.error(&error),

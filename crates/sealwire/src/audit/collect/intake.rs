@@ -6,7 +6,7 @@ use sealwire_log::{Finding, Frontier, LogError, Problem, Stretch};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::record::Event;
 use sealwire_proto::{Head, Identity, LogId, Position};
-use tokio_postgres::{GenericClient, Row, Transaction};
+use tokio_postgres::{Row, Transaction};
 
 use super::collection::{Collection, Result};
 use super::tables::{Batch, instant, storable};
@@ -73,7 +73,7 @@ impl NodeError {
 impl Held {
     /// The latest of a node's logs that meets `condition`.
     async fn find(
-        client: &impl GenericClient,
+        client: &Transaction<'_>,
         node: &str,
         condition: &str,
         value: &(dyn tokio_postgres::types::ToSql + Sync),
@@ -136,7 +136,7 @@ impl Intake {
                     return self.raise(client, finding, Heads { held: None, shown: None }).await;
                 }
             };
-            let transaction = client.transaction().await?;
+            let transaction = client.savepoint("export").await?;
             // Collectors take turns at a node, so what is read from here on stays true.
             let lock = "UPDATE nodes SET name = coalesce($2, name), trouble = NULL, \
                 collected_at = clock_timestamp() WHERE node = $1";
@@ -258,7 +258,7 @@ impl Intake {
 
     async fn raise(
         &self,
-        client: &impl GenericClient,
+        client: &Transaction<'_>,
         Finding { entry, problem }: Finding,
         heads: Heads<'_>,
     ) -> Result<Taken> {
@@ -286,7 +286,7 @@ impl Intake {
     /// Keeps a finding, and tells of it the first time.
     async fn find(
         &self,
-        client: &impl GenericClient,
+        client: &Transaction<'_>,
         kind: Kind,
         entry: u64,
         text: &str,
