@@ -320,21 +320,22 @@ def test_07_a_dead_server_hides_no_other_and_its_call_is_not_sent_again(world):
     assert two.heard() == []
 
 
-def test_07_a_child_has_a_clean_environment_and_ends_with_its_group(world, monkeypatch):
+@pytest.mark.parametrize("killed", ["client", "gateway"])
+def test_07_a_child_has_a_clean_environment_and_ends_with_its_family(world, monkeypatch, killed):
     monkeypatch.setenv("OUR_SECRET", "hush")
     server = world.server("box", tool("environment"))
     server.entry["env"] = {"GIVEN": "${OUR_SECRET}"}
     node = world.node(server)
     node.approve_all()
-    client = node.serve_stdio()
+    client = node.serve_stdio() if killed == "client" else node.serve_http("--no-token")
     seen = json.loads(said(client.call("box__environment")))
     # Python itself sets LC_CTYPE.
-    assert set(seen["names"]) - {"LC_CTYPE"} == {"PATH", "HOME", "GIVEN"}
+    assert set(seen["names"]) - {"LC_CTYPE"} == {"PATH", "HOME", "GIVEN", "SEALWIRE_FAMILY"}
 
     def is_running():
         stat = Path(f"/proc/{seen['child']}/stat")
         return stat.exists() and stat.read_text().split()[2] != "Z"
 
     assert is_running()
-    client.process.kill()
+    (client if killed == "client" else node).process.kill()
     eventually(lambda: not is_running())

@@ -5,9 +5,10 @@ mod operator;
 mod reply;
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sealwire::internal::{NodeBuilderExt, NodeOptions};
 use sealwire::{Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
@@ -88,11 +89,11 @@ impl Serve {
             ..NodeOptions::default()
         };
         let mut node = directory.node().key(key).with_options(options);
-        let path = std::path::absolute(directory.path())?;
-        let has_database = directory.postgres()?.is_some();
+        let has_commands = !self.exec.is_empty();
+        let shell = Arc::new(exec::Shell::new(&directory)?);
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
-            let mut handler = exec::handler(command, path.clone(), has_database);
+            let mut handler = shell.handler(command);
             if is_among(&self.idempotent) {
                 handler = handler.idempotent();
             }
@@ -107,6 +108,12 @@ impl Serve {
             node = node.start() => node?,
             () = stop.asked() => return Ok(()),
         };
+        if has_commands {
+            tokio::select! {
+                taken = shell.guardian.take_over() => taken.context("cannot guard its commands")?,
+                () = stop.asked() => return Ok(()),
+            }
+        }
         // Nobody need be reading.
         if let Some(address) = node.address() {
             output::line(format_args!("listening on {address}")).ok();
@@ -121,7 +128,7 @@ impl Serve {
             () = stop.asked() => Ok(()),
         };
         drop(node);
-        exec::kill_all();
+        shell.guardian.finish().await;
         Ok(shutdown?)
     }
 }

@@ -17,6 +17,7 @@ use sealwire::internal::proto::limits::NAME_BYTES_MAX;
 use sealwire::{
     Context, Digest, FromPayload, HandlerError, Node, NodeBuilder, Payload, Request, Swap,
 };
+use sealwire_os::guardian::Guardian;
 use tokio::sync::watch;
 
 use crate::Files;
@@ -38,6 +39,7 @@ pub struct Host(Arc<Inner>);
 
 struct Inner {
     files: Files,
+    guardian: Arc<Guardian>,
     servers: Mutex<Servers>,
     is_stopped: watch::Sender<bool>,
 }
@@ -45,6 +47,7 @@ struct Inner {
 impl Host {
     pub fn new(files: Files) -> Self {
         Self(Arc::new(Inner {
+            guardian: Guardian::new(files.directory()),
             files,
             servers: Mutex::default(),
             is_stopped: watch::channel(false).0,
@@ -62,6 +65,7 @@ impl Host {
         self.0.is_stopped.send_replace(true);
         let servers = std::mem::take(&mut self.0.servers.lock().by_name);
         join_all(servers.values().map(|server| server.stop())).await;
+        self.0.guardian.finish().await;
     }
 
     async fn serve(self, request: Request<Payload>) -> Result<Payload, HandlerError> {
@@ -106,7 +110,7 @@ impl Host {
                 tokio::spawn(async move { server.stop().await });
             }
             for (name, settings) in settings {
-                let new = || Arc::new(Server::new(&name, settings, self.0.files.directory()));
+                let new = || Arc::new(Server::new(&name, settings, self.0.guardian.clone()));
                 servers.entry(name.clone()).or_insert_with(new);
             }
             *seen = now;

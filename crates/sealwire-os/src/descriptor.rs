@@ -15,3 +15,8 @@ pub fn of(open: &impl AsRawFd) -> Descriptor {
 pub fn release(file: File) -> Descriptor {
     file.into_raw_fd()
 }
+
+/// How many this process may have open. `None` if there is no limit.
+pub fn limit() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current
+}

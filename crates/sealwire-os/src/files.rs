@@ -6,8 +6,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-const FILE_MODE: u32 = 0o600;
-const DIRECTORY_MODE: u32 = 0o700;
+pub(crate) const FILE_MODE: u32 = 0o600;
+pub(crate) const DIRECTORY_MODE: u32 = 0o700;
+/// All that a mode allows to others than the owner, and their right to enter a directory.
+const OTHERS_ACCESS: u32 = 0o077;
+const OTHERS_ENTRY: u32 = 0o011;
 
 /// Options under which a new file is private. One that exists keeps its permissions.
 pub fn private_options() -> OpenOptions {
@@ -21,10 +24,26 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(path)
 }
 
-/// Keeps others out of a file, socket or directory that exists.
+/// Keeps others out of a file that exists. Some mounts refuse to change a mode, which does no harm
+/// if the file's own mode or a directory above it keeps them out already.
 pub fn make_private(path: &Path) -> io::Result<()> {
-    let mode = if path.is_dir() { DIRECTORY_MODE } else { FILE_MODE };
-    fs::set_permissions(path, Permissions::from_mode(mode))
+    match fs::set_permissions(path, Permissions::from_mode(FILE_MODE)) {
+        Err(error) if !is_closed_to_others(path)? => Err(io::Error::new(
+            error.kind(),
+            format!(
+                "other users can reach it, and its mode cannot be changed ({error}); \
+                 put the node in a directory that only its owner can enter"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn is_closed_to_others(path: &Path) -> io::Result<bool> {
+    let path = path.canonicalize()?;
+    let denies = |path: &Path, bits| path.metadata().is_ok_and(|it| it.mode() & bits == 0);
+    Ok(denies(&path, OTHERS_ACCESS)
+        || path.ancestors().skip(1).any(|above| denies(above, OTHERS_ENTRY)))
 }
 
 /// Makes the names in a directory durable.

@@ -8,6 +8,8 @@
 pub mod descriptor;
 pub mod files;
 #[cfg(feature = "net")]
+pub mod guardian;
+#[cfg(feature = "net")]
 pub mod local_socket;
 pub mod lock;
 pub mod positioned;

@@ -16,3 +16,14 @@ pub fn bind(address: SocketAddr, buffer_bytes: usize) -> io::Result<UdpSocket> {
     socket.bind(&address.into())?;
     Ok(socket.into())
 }
+
+/// Differs between two hosts that can bind one address at the same time, such as two machines or two
+/// containers. It outlasts a process, but may not outlast a boot.
+pub fn host() -> Vec<u8> {
+    let mut host = rustix::system::uname().nodename().to_bytes().to_vec();
+    // Only Linux has these, and there a name may be shared.
+    host.extend(std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    let network = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    host.extend(network.as_os_str().as_encoded_bytes());
+    host
+}

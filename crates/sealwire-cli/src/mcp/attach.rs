@@ -14,7 +14,7 @@ use sealwire_mcp::Files;
 use sealwire_mcp::survey::ServerReport;
 use sealwire_os::files::private_options;
 use sealwire_os::local_socket::{self, BlockingStream};
-use sealwire_os::process::lead_new_group;
+use sealwire_os::process::detach;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -66,12 +66,12 @@ pub fn attach<T: DeserializeOwned>(
 ) -> Result<(BufReader<BlockingStream>, T)> {
     let files = super::files(setting)?;
     let began = Instant::now();
-    let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
+    let folder = files.private("")?;
     let mut started: Option<(Child, File)> = None;
     loop {
         let mut answer = String::new();
         // One that is just ending hangs up without a word.
-        if let Ok(mut gateway) = BlockingStream::connect(&address).map(BufReader::new)
+        if let Ok(mut gateway) = local_socket::connect_blocking(&folder, SOCKET).map(BufReader::new)
             && writeln!(gateway.get_mut(), "{}", serde_json::to_string(hello)?).is_ok()
             && gateway.read_line(&mut answer).is_ok_and(|length| length > 0)
         {
@@ -115,7 +115,7 @@ fn start(setting: &Setting, files: &Files) -> Result<(Child, File)> {
     said.seek(SeekFrom::End(0))?;
     let mut command = setting.command()?;
     // A group of its own, since a client may end the group of the command that it started.
-    lead_new_group(&mut command);
+    detach(&mut command);
     command.args(["mcp", "keep"]).current_dir("/");
     let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).spawn();
     Ok((process.context("cannot start the gateway")?, said))

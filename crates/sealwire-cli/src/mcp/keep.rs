@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sealwire::Directory;
 use sealwire_mcp::{Files, Gateway, Host, front};
-use sealwire_os::local_socket::{self, Listener, Stream, WriteHalf};
+use sealwire_os::local_socket::{Listener, Stream, WriteHalf};
 use sealwire_os::lock::Lock;
 use serde_json::{Value, json};
 use tokio::io::BufReader;
@@ -37,9 +37,8 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
     let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
     let gateway = Gateway::start(node.clone(), &directory, local.peer())?;
 
-    let (address, _folder) = local_socket::address(&files.private("")?, SOCKET)?;
-    fs::remove_file(&address).ok();
-    let socket = Listener::bind(&address)?;
+    let folder = files.private("")?;
+    let socket = Listener::bind(&folder, SOCKET)?;
     let is_lasting = http.is_some();
     let serve_http = async {
         let Some((listener, tokenless)) = http else { return std::future::pending().await };
@@ -54,7 +53,7 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
         () = tell(&gateway, async |notice| output::note(notice)) => Ok(None),
         () = stop.asked() => Ok(None),
     };
-    fs::remove_file(&address).ok();
+    fs::remove_file(folder.join(SOCKET)).ok();
     gateway.stop();
     host.stop().await;
     tokio::try_join!(node.shutdown(), local.shutdown())?;
@@ -83,7 +82,7 @@ async fn accept(gateway: &Gateway, socket: Listener, is_lasting: bool) -> Option
     loop {
         tokio::select! {
             accepted = socket.accept() => match accepted {
-                Ok((command, _)) => drop(attached.spawn(attend(gateway.clone(), command))),
+                Ok(command) => drop(attached.spawn(attend(gateway.clone(), command))),
                 Err(_) => sleep(TIMEOUT / 100).await,
             },
             Some(left) = attached.join_next() => if attached.is_empty() && !is_lasting {

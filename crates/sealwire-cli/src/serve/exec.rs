@@ -1,20 +1,22 @@
 //! A shell command as a handler.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use sealwire::internal::control;
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
-use sealwire::{Handler, HandlerError, Payload, PayloadType, Request};
-use sealwire_os::process::{self, kill_group, lead_new_group};
-use tempfile::NamedTempFile;
+use sealwire::{Directory, Handler, HandlerError, Payload, PayloadType, Request};
+use sealwire_os::files::private_options;
+use sealwire_os::guardian::{Family, Guardian};
+use sealwire_os::{descriptor, process};
+use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::sync::Semaphore;
 
 use super::{operator, reply};
 use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
@@ -24,112 +26,135 @@ const MESSAGE_BYTES_MAX: u64 = 4096;
 /// The status by which a command says that it had no effect: `EX_TEMPFAIL`.
 const SAFE_TO_RETRY: i32 = 75;
 
+/// What a running command takes: three pipes, and one to wait on.
+const DESCRIPTORS_PER_COMMAND: u64 = 4;
+/// What commands leave for the log and the sockets, unless that is over half of all.
+const DESCRIPTORS_KEPT: u64 = 256;
+
 const FAILED: &str = "its command failed";
 const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 
-/// The process groups of running commands.
-static GROUPS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
-
-fn groups() -> MutexGuard<'static, BTreeSet<u32>> {
-    GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Kills a command with all that it started, if its handler is dropped or fails before it ends.
-struct Group(u32);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if groups().remove(&self.0) {
-            kill_group(self.0);
-        }
-    }
-}
-
-/// For a process that is about to exit, and will not get round to dropping its handlers.
-pub fn kill_all() {
-    std::mem::take(&mut *groups()).into_iter().for_each(kill_group);
-}
-
-/// With `has_database`, `PGPASSWORD` is the node's own secret, and opens its log.
-pub fn handler(command: String, directory: PathBuf, has_database: bool) -> Handler {
-    let shared = Arc::new((command, directory));
-    Handler::new(move |request| {
-        let shared = shared.clone();
-        async move { run(&shared.0, &shared.1, has_database, request).await }
-    })
-}
-
-/// The caller is told only fixed words and the command's own message. All else may hold the host's
-/// secrets, and goes to the operator.
-async fn run(
-    command: &str,
-    directory: &Path,
+/// What the commands of one node share.
+pub struct Shell {
+    pub guardian: Arc<Guardian>,
+    directory: PathBuf,
+    /// Then `PGPASSWORD` is the node's own secret, and opens its log.
     has_database: bool,
-    request: Request<Payload>,
-) -> Result<Payload, HandlerError> {
-    let _loan = control::lend(&request);
-    let (child, error_file) = match spawn(command, directory, has_database, &request) {
-        Ok(started) => started,
-        Err(error) => {
-            operator::tell(&request, format!("the command did not start: {error}")).await;
-            return Err(HandlerError::new("its command did not start").safe_to_retry());
-        }
-    };
-    match communicate(child, &request).await {
-        Ok((status, stdout)) if status.success() => {
-            Ok(reply::from_stdout(stdout, request.args.kind()))
-        }
-        Ok((status, _)) => {
-            operator::tell(&request, format!("the command failed: {status}")).await;
-            Err(failure(status, error_file.path()))
-        }
-        Err(error) => {
-            operator::tell(&request, format!("the command was stopped: {error}")).await;
-            Err(HandlerError::new(match error.kind() {
-                io::ErrorKind::FileTooLarge => OUTPUT_TOO_LARGE,
-                _ => FAILED,
-            }))
-        }
-    }
+    /// A permit for each command that the limit on descriptors has room for.
+    room: Semaphore,
 }
 
-/// Also returns the file in which the command may leave a message for its caller.
-fn spawn(
-    command: &str,
-    directory: &Path,
-    has_database: bool,
-    request: &Request<Payload>,
-) -> io::Result<(Child, NamedTempFile)> {
-    // A container may have nothing to write to but the node's directory.
-    let error_file = NamedTempFile::new().or_else(|_| NamedTempFile::new_in(directory))?;
-    let mut shell = Command::from(process::shell(command));
-    shell
-        .env_remove(KEY_VARIABLE)
-        .env_remove(POSTGRES_VARIABLE)
-        .env("SEALWIRE_DIR", directory)
-        .env("SEALWIRE_ERROR_FILE", error_file.path());
-    if has_database {
-        shell.env_remove("PGPASSWORD");
+impl Shell {
+    pub fn new(directory: &Directory) -> anyhow::Result<Self> {
+        let path = std::path::absolute(directory.path())?;
+        let limit = descriptor::limit().unwrap_or(u32::MAX.into());
+        let commands = (limit - DESCRIPTORS_KEPT.min(limit / 2)) / DESCRIPTORS_PER_COMMAND;
+        Ok(Self {
+            guardian: Guardian::new(&path),
+            directory: path,
+            has_database: directory.postgres()?.is_some(),
+            room: Semaphore::new((commands as usize).clamp(1, Semaphore::MAX_PERMITS)),
+        })
     }
-    for (name, value) in environment(request) {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
+
+    pub fn handler(self: &Arc<Self>, command: String) -> Handler {
+        let shell = self.clone();
+        let command: Arc<str> = command.into();
+        Handler::new(move |request| shell.clone().run(command.clone(), request))
+    }
+
+    /// The caller is told only fixed words and the command's own message. All else may hold the
+    /// host's secrets, and goes to the operator.
+    async fn run(
+        self: Arc<Self>,
+        command: Arc<str>,
+        request: Request<Payload>,
+    ) -> Result<Payload, HandlerError> {
+        let _loan = control::lend(&request);
+        let start = async {
+            let room = self.room.acquire().await;
+            (room, self.guardian.in_turn(|| self.spawn(&command, &request)).await)
         };
+        let not_started = || HandlerError::new("its command did not start").safe_to_retry();
+        let (_room, started) = tokio::select! {
+            biased;
+            () = request.cancelled() => return Err(not_started()),
+            started = start => started,
+        };
+        let (mut family, error_file) = match started {
+            Ok(started) => started,
+            Err(error) => {
+                operator::tell(&request, format!("the command did not start: {error}")).await;
+                return Err(not_started());
+            }
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = communicate(&mut family.leader, &request) => Some(ended),
+            () = request.cancelled() => None,
+        };
+        // The request keeps its place among the running ones until its processes have ended.
+        match ended {
+            Some(Ok(_)) => family.release(),
+            _ => family.kill().await,
+        }
+        match ended.ok_or("its command was stopped")? {
+            Ok((status, stdout)) if status.success() => {
+                Ok(reply::from_stdout(stdout, request.args.kind()))
+            }
+            Ok((status, _)) => {
+                let failure = failure(status, &error_file);
+                operator::tell(&request, format!("the command failed: {status}")).await;
+                Err(failure)
+            }
+            Err(error) => {
+                operator::tell(&request, format!("the command was stopped: {error}")).await;
+                Err(HandlerError::new(match error.kind() {
+                    io::ErrorKind::FileTooLarge => OUTPUT_TOO_LARGE,
+                    _ => FAILED,
+                }))
+            }
+        }
     }
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    lead_new_group(shell.as_std_mut());
-    Ok((shell.spawn()?, error_file))
+
+    /// Also returns the file in which the command may leave a message for its caller.
+    fn spawn(&self, command: &str, request: &Request<Payload>) -> io::Result<(Family, TempPath)> {
+        let error_file = self.error_file()?;
+        let mut shell = Command::from(process::shell(command));
+        shell
+            .env_remove(KEY_VARIABLE)
+            .env_remove(POSTGRES_VARIABLE)
+            .env("SEALWIRE_DIR", &self.directory)
+            .env("SEALWIRE_ERROR_FILE", &error_file);
+        if self.has_database {
+            shell.env_remove("PGPASSWORD");
+        }
+        for (name, value) in environment(request) {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok((self.guardian.spawn(&mut shell)?, error_file))
+    }
+
+    fn error_file(&self) -> io::Result<TempPath> {
+        // `NamedTempFile::new` would hide the system's error, which may only mean waiting.
+        let make = |folder: &Path| {
+            let create = |path: &Path| private_options().write(true).create_new(true).open(path);
+            tempfile::Builder::new().make_in(folder, create).map(NamedTempFile::into_temp_path)
+        };
+        // A container may have nothing to write to but the node's directory.
+        make(&std::env::temp_dir()).or_else(|_| make(&self.directory))
+    }
 }
 
 /// Feeds the command its request, and returns how it ended with its stdout.
 async fn communicate(
-    mut child: Child,
+    child: &mut Child,
     request: &Request<Payload>,
 ) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let group = Group(child.id().expect("it has not been waited for"));
-    groups().insert(group.0);
-
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
         unreachable!("they are piped")
@@ -145,10 +170,7 @@ async fn communicate(
     };
     let ((), stdout, ()) =
         tokio::try_join!(feed, read_reply(stdout), operator::forward(request, stderr))?;
-    let status = child.wait().await?;
-    // What it leaves running on purpose is its own affair.
-    groups().remove(&group.0);
-    Ok((status, stdout))
+    Ok((child.wait().await?, stdout))
 }
 
 fn failure(status: ExitStatus, error_file: &Path) -> HandlerError {

@@ -1,13 +1,13 @@
 //! A connection to one server: our own request ids going out, and its messages sorted coming in.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hyper::HeaderMap;
 use parking_lot::Mutex;
 use sealwire::TaskId;
+use sealwire_os::guardian::Guardian;
 use serde_json::json;
 use tokio::sync::{broadcast, mpsc, watch};
 
@@ -67,13 +67,13 @@ impl Link {
     pub fn open(
         name: &str,
         settings: &config::Server,
-        directory: &Path,
+        guardian: &Arc<Guardian>,
         events: broadcast::Sender<Event>,
     ) -> Result<Arc<Self>, String> {
         let inbox = Arc::new(Inbox { open: Mutex::default(), events, end: watch::channel(None).0 });
         let wire = match settings.url {
             Some(_) => Wire::Http(Endpoint::new(settings, inbox.clone())?),
-            None => Wire::Stdio(Process::spawn(name, settings, directory, inbox.clone())?),
+            None => Wire::Stdio(Process::spawn(name, settings, guardian, inbox.clone())?),
         };
         Ok(Arc::new(Self { wire, inbox, next_id: AtomicU64::new(1) }))
     }

@@ -1,14 +1,13 @@
 //! A server that is a child process.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sealwire_os::process::{kill_group, lead_new_group, terminate_group};
+use sealwire_os::guardian::{Family, Guardian};
 use tokio::io::BufReader;
-use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -24,7 +23,7 @@ use crate::rpc::{self, Outlet, Owned};
 const INHERITED: [&str; 2] = ["PATH", "HOME"];
 const COMPLAINT_BYTES_MAX: usize = 1 << 20;
 
-/// Dropping it ends the process group.
+/// Dropping it ends the server, with all that it started.
 pub struct Process {
     input: Outlet,
     keeper: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
@@ -34,14 +33,13 @@ impl Process {
     pub fn spawn(
         name: &str,
         settings: &config::Server,
-        directory: &Path,
+        guardian: &Arc<Guardian>,
         inbox: Arc<Inbox>,
     ) -> Result<Self, String> {
         let program = expand(settings.command.as_deref().unwrap_or_default())?;
-        let cwd = directory.join(expand(settings.cwd.as_deref().unwrap_or("."))?);
+        let cwd = guardian.directory().join(expand(settings.cwd.as_deref().unwrap_or("."))?);
         let mut command = Command::new(&program);
         command.env_clear().current_dir(&cwd);
-        lead_new_group(command.as_std_mut());
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         for (name, value) in &settings.env {
             command.env(name, expand(value)?);
@@ -49,10 +47,11 @@ impl Process {
         for argument in &settings.args {
             command.arg(expand(argument)?);
         }
-        let child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = child
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut family = guardian
+            .spawn(&mut command)
             .map_err(|error| format!("cannot start {program} in {}: {error}", cwd.display()))?;
+        let child = &mut family.leader;
 
         let (input, lines) = rpc::outlet();
         let writer = Owned::spawn(rpc::write_lines(lines, child.stdin.take().expect("piped")));
@@ -60,9 +59,8 @@ impl Process {
         let reader =
             tokio::spawn(read(child.stdout.take().expect("piped"), input.clone(), inbox.clone()));
         let (stop, stopped) = oneshot::channel();
-        let group = Group(child.id().expect("it has just started"));
         let keeper = tokio::spawn(async move {
-            let why = keep(child, group, writer, reader, stopped).await;
+            let why = keep(family, writer, reader, stopped).await;
             let last = timeout(EXIT_TIMEOUT, complaints).await.ok().and_then(Result::ok).flatten();
             inbox.close(&last.map_or(why.clone(), |last| format!("{why}; it last wrote: {last}")));
         });
@@ -81,18 +79,9 @@ impl Process {
     }
 }
 
-struct Group(u32);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        kill_group(self.0);
-    }
-}
-
-/// Waits for any reason to end the server, ends its whole group, and returns the reason.
+/// Waits for any reason to end the server, ends its whole family, and returns the reason.
 async fn keep(
-    mut child: Child,
-    group: Group,
+    mut family: Family,
     writer: Owned,
     mut reader: JoinHandle<Option<String>>,
     stopped: oneshot::Receiver<()>,
@@ -100,17 +89,20 @@ async fn keep(
     let fault = tokio::select! {
         fault = &mut reader => fault.ok().flatten(),
         // What it wrote last may still be in the pipe.
-        _ = child.wait() => timeout(EXIT_TIMEOUT, &mut reader).await.ok().and_then(|fault| fault.ok()?),
+        _ = family.leader.wait() => timeout(EXIT_TIMEOUT, &mut reader).await.ok().and_then(|fault| fault.ok()?),
         _ = stopped => None,
     };
     drop(writer);
-    if timeout(EXIT_TIMEOUT, child.wait()).await.is_err() {
-        terminate_group(group.0);
-        timeout(EXIT_TIMEOUT, child.wait()).await.ok();
+    if timeout(EXIT_TIMEOUT, family.leader.wait()).await.is_err() {
+        family.terminate();
+        timeout(EXIT_TIMEOUT, family.leader.wait()).await.ok();
     }
-    drop(group);
-    let status =
-        child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+    family.kill().await;
+    let status = family
+        .leader
+        .wait()
+        .await
+        .map_or_else(|error| error.to_string(), |status| status.to_string());
     fault.unwrap_or(format!("the server ended ({status})"))
 }
 

@@ -1,12 +1,12 @@
 //! One configured server: starting it, telling its era, and reading what it describes.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use futures_util::future::try_join_all;
 use hyper::HeaderMap;
 use sealwire::{HandlerError, Identity, TaskId};
+use sealwire_os::guardian::Guardian;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -37,7 +37,7 @@ pub struct Question(Arc<Link>);
 pub struct Server {
     pub name: String,
     pub settings: config::Server,
-    directory: PathBuf,
+    guardian: Arc<Guardian>,
     events: broadcast::Sender<Event>,
     /// The last attempt to start it, and when that ended.
     attempt: Mutex<Option<(Started, Instant)>>,
@@ -65,11 +65,11 @@ pub fn expand(text: &str) -> Result<String, String> {
 }
 
 impl Server {
-    pub fn new(name: &str, settings: config::Server, directory: &Path) -> Self {
+    pub fn new(name: &str, settings: config::Server, guardian: Arc<Guardian>) -> Self {
         Self {
             name: name.into(),
             settings,
-            directory: directory.into(),
+            guardian,
             events: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             attempt: Mutex::default(),
             is_stopped: watch::channel(false).0,
@@ -101,7 +101,11 @@ impl Server {
     }
 
     async fn start(&self) -> Result<Connection, String> {
-        let open = || Link::open(&self.name, &self.settings, &self.directory, self.events.clone());
+        if self.settings.url.is_none() {
+            let taken = self.guardian.take_over().await;
+            taken.map_err(|error| format!("cannot guard its process: {error}"))?;
+        }
+        let open = || Link::open(&self.name, &self.settings, &self.guardian, self.events.clone());
         let mut link = open()?;
         let (is_old, discovered) = match timeout(PROBE_TIMEOUT, discover(&link)).await {
             Ok(Ok(discovered)) => (false, discovered),

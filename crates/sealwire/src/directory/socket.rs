@@ -28,8 +28,7 @@ impl Client {
             identity: directory.given_key.as_ref().map(|key| key.identity()),
         };
         let greet = async {
-            let (address, _folder) = local_socket::address(directory.path(), SOCKET)?;
-            let mut stream = Stream::connect(address).await?;
+            let mut stream = local_socket::connect(directory.path(), SOCKET).await?;
             frame::write(&mut stream, &greeting).await?;
             let accepted: Result<bool, Declined> = frame::read(&mut stream).await?;
             let accepted = accepted.map_err(Failure::from);

@@ -5,9 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sealwire_os::files::make_private;
-use sealwire_os::local_socket::{self, Listener, Stream};
-use sealwire_os::user::{self, UserId};
+use sealwire_os::local_socket::{Listener, Stream};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -77,13 +75,9 @@ impl Server {
     pub fn start(directory: &Directory, node: &Node) -> Result<Self> {
         let start = || {
             let socket = Socket(std::path::absolute(directory.path().join(SOCKET))?);
-            fs::remove_file(&socket.0).ok();
-            let (address, _folder) = local_socket::address(directory.path(), SOCKET)?;
-            let listener = Listener::bind(address)?;
-            make_private(&socket.0)?;
-            let owner = user::owner(&fs::metadata(&socket.0)?);
+            let listener = Listener::bind(directory.path(), SOCKET)?;
             let (stop, stopped) = oneshot::channel();
-            let accepting = accept(listener, owner, node.borrowed(), directory.clone(), stopped);
+            let accepting = accept(listener, node.borrowed(), directory.clone(), stopped);
             Ok(Self { socket, stop, accepting: tokio::spawn(accepting) })
         };
         start().map_err(Error::io(format!("make {}", directory.path().join(SOCKET).display())))
@@ -99,7 +93,6 @@ impl Server {
 
 async fn accept(
     listener: Listener,
-    owner: UserId,
     node: Node,
     directory: Directory,
     mut stopped: oneshot::Receiver<()>,
@@ -112,14 +105,7 @@ async fn accept(
             _ = &mut stopped => break,
         };
         match accepted {
-            // Others could connect between the socket's making and its getting its mode.
-            Ok((stream, _))
-                if local_socket::peer_user(&stream)
-                    .is_ok_and(|peer| [owner, user::ROOT].contains(&peer)) =>
-            {
-                commands.spawn(answer(stream, node.clone(), directory.clone()));
-            }
-            Ok(_) => {}
+            Ok(stream) => drop(commands.spawn(answer(stream, node.clone(), directory.clone()))),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
