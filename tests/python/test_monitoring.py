@@ -99,3 +99,15 @@ def test_a_program_without_opentelemetry_does_not_import_it(script):
             print(alice.task().call(tools, "tell").wait(), "opentelemetry" in sys.modules)
     """)
     assert program.communicate() == ("None False\n", "")
+
+
+async def test_requests_for_an_absent_peer_get_one_warning_with_the_cause(world, caplog):
+    task = await world.start()
+    world.swarm.isolate(world.tools)
+    for _ in range(3):
+        await task.post(world.tools, "note")
+    async with asyncio.timeout(120):
+        while not caplog.records:
+            await asyncio.sleep(0.05)
+    [record] = caplog.records
+    assert record.levelname == "WARNING" and "nothing answers on UDP" in record.getMessage()

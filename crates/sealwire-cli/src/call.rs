@@ -134,6 +134,10 @@ impl Call {
                 logged.get_or_init(|| position);
                 Ok(())
             }
+            CallNews::Unreached(cause) => {
+                tracing::warn!(cause, "cannot reach a peer, and keeps trying");
+                Ok(())
+            }
             CallNews::Last(reply) if has_parts && reply == Payload::null() => Ok(()),
             CallNews::Part(reply) | CallNews::Last(reply) => {
                 has_parts = true;

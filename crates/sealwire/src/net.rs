@@ -1,22 +1,27 @@
 //! QUIC connections: who is connected, who may connect, and dialling. A connection grants nothing.
 
+mod dialling;
 pub mod frame;
+mod outages;
 mod outdated;
+mod rebuffs;
 mod receiving;
+mod resolver;
 pub mod sending;
 pub mod socket;
+mod strangers;
 mod throttle;
 mod tls;
+mod warnings;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
-use quinn::{Connection, Endpoint, Incoming, Side, VarInt};
+use quinn::{Connection, ConnectionError, Endpoint, Incoming, Side, VarInt};
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::{Identity, Keypair, Verifier};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -24,22 +29,27 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::engine::queue::Queue;
-use crate::engine::{Input, SessionError, SessionRequest};
+use crate::engine::{Input, SessionRequest};
 use crate::model::limits::{
-    CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_CONNECTIONS_MAX,
+    CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_WINDOW_BYTES,
     STREAM_WINDOW_BYTES,
 };
+pub use dialling::dial;
+use outages::Outages;
+use rebuffs::Rebuffs;
 use socket::{Fabric, Sockets};
+use strangers::Strangers;
 use throttle::Throttle;
+use warnings::Warnings;
 
 /// What a handshake costs this side, about.
 const HANDSHAKE_CPU: Duration = Duration::from_micros(400);
 /// Two connections that begin this close together, one from each side, are a simultaneous dial.
 const CROSSING: Duration = Duration::from_secs(1);
-/// How long one address gets before the next is tried as well.
-const DIAL_STAGGER: Duration = Duration::from_millis(250);
 /// How long last words get to reach the peer before a connection is closed under them.
 const FAREWELL: Duration = Duration::from_millis(500);
+/// The code of a close that asks the peer not to come back at once.
+const TURNED_AWAY: VarInt = VarInt::from_u32(1);
 
 pub struct Network {
     identity: Identity,
@@ -51,9 +61,14 @@ pub struct Network {
     /// Apart, so that strangers' costly frames cannot keep a known peer from connecting again.
     handshakes: Arc<Throttle>,
     strangers: Arc<Throttle>,
-    outdated_callers: Mutex<outdated::Callers>,
+    strangers_offers: Arc<Throttle>,
+    outdated_callers: Mutex<Warnings>,
+    outages: Outages,
+    rebuffs: Rebuffs,
     large_frames: Arc<Semaphore>,
     strangers_frames: Arc<Semaphore>,
+    /// How often a stranger's frame has found none of that memory left.
+    strangers_denied: AtomicU64,
     /// Each receiving session holds a receiver, so that a shutdown can wait for its last answers.
     answering: watch::Sender<()>,
 }
@@ -61,13 +76,32 @@ pub struct Network {
 #[derive(Default)]
 struct Connections {
     by_peer: HashMap<Identity, (Connection, Instant)>,
-    /// Oldest first.
-    strangers: VecDeque<Connection>,
+    strangers: Strangers<Connection>,
 }
 
 /// Closes a connection with words that its peer shows to its user.
 fn close(connection: &Connection, reason: &str) {
-    connection.close(VarInt::default(), reason.as_bytes());
+    close_with(connection, VarInt::default(), reason);
+}
+
+fn close_with(connection: &Connection, code: VarInt, reason: &str) {
+    // quinn would put "closed" in place of the peer's own reason.
+    if connection.close_reason().is_none() {
+        connection.close(code, reason.as_bytes());
+    }
+}
+
+fn was_turned_away(connection: &Connection) -> bool {
+    let reason = connection.close_reason();
+    matches!(reason, Some(ConnectionError::ApplicationClosed(it)) if it.error_code == TURNED_AWAY)
+}
+
+impl Connections {
+    fn add_stranger(&mut self, connection: &Connection) {
+        if let Some(oldest) = self.strangers.add(connection.stable_id(), connection.clone()) {
+            close_with(&oldest, TURNED_AWAY, "too many strangers");
+        }
+    }
 }
 
 impl Network {
@@ -80,10 +114,14 @@ impl Network {
             connections: Mutex::default(),
             connected: Notify::new(),
             strangers: Throttle::new(),
+            strangers_offers: Throttle::new(),
             handshakes: Throttle::new(),
-            outdated_callers: Mutex::default(),
+            outdated_callers: Mutex::new(Warnings::new(Duration::ZERO)),
+            outages: Outages::new(),
+            rebuffs: Rebuffs::default(),
             large_frames: Arc::new(Semaphore::new(LARGE_FRAMES_BYTES)),
             strangers_frames: Arc::new(Semaphore::new(frame::FRAME_BYTES_MAX)),
+            strangers_denied: AtomicU64::new(0),
             answering: watch::Sender::new(()),
         })
     }
@@ -129,8 +167,9 @@ impl Network {
     async fn accept_all(self: Arc<Self>, endpoint: Endpoint) {
         while let Some(incoming) = endpoint.accept().await {
             let backlog = self.handshakes.backlog();
+            let room = CONNECTIONS_MAX + self.connections.lock().strangers.waiting();
             // Without its log it would only keep a dialler from the node that has taken over.
-            if self.queue.is_refusing() || endpoint.open_connections() >= CONNECTIONS_MAX {
+            if self.queue.is_refusing() || endpoint.open_connections() >= room {
                 incoming.refuse();
             } else if !backlog.is_zero() && !incoming.remote_address_validated() {
                 // Under load, only a dialler that can hear us gets to cost a handshake.
@@ -156,24 +195,28 @@ impl Network {
             }
             return;
         }
-        let mut connections = self.connections.lock();
-        connections.strangers.push_back(connection.clone());
-        if connections.strangers.len() > STRANGER_CONNECTIONS_MAX {
-            connections.strangers.pop_front().inspect(|oldest| close(oldest, "too many strangers"));
-        }
-        drop(connections);
+        self.connections.lock().add_stranger(&connection);
         self.adopt(peer, connection);
+    }
+
+    /// Gives a stranger the window to send in. It then counts as a newcomer, unless it is expected.
+    fn make_room_to_send(&self, connection: &Connection, is_expected: bool) {
+        // Under the lock, so that it cannot undo a promotion.
+        let mut connections = self.connections.lock();
+        if connections.strangers.remove(connection.stable_id()) {
+            connection.set_receive_window(VarInt::from_u32(STRANGER_WINDOW_BYTES as u32));
+            if !is_expected {
+                connections.add_stranger(connection);
+            }
+        }
     }
 
     /// Lifts a stranger's limits from a connection.
     fn promote(&self, connection: &Connection) {
+        self.connections.lock().strangers.remove(connection.stable_id());
         // Permit for every stream at once, so that unread requests never hold up replies.
         let window = (Stream::ALL.len() + 1) * STREAM_WINDOW_BYTES;
         connection.set_receive_window(VarInt::from_u32(window as u32));
-        self.connections
-            .lock()
-            .strangers
-            .retain(|other| other.stable_id() != connection.stable_id());
     }
 
     /// Two nodes keep one connection: the newer, since the older may be to a process that died. If
@@ -201,7 +244,7 @@ impl Network {
     fn forget(&self, peer: &Identity, connection: &Connection) {
         let is_other = |other: &Connection| other.stable_id() != connection.stable_id();
         let mut connections = self.connections.lock();
-        connections.strangers.retain(is_other);
+        connections.strangers.remove(connection.stable_id());
         if connections.by_peer.get(peer).is_some_and(|(current, _)| !is_other(current)) {
             connections.by_peer.remove(peer);
         }
@@ -222,57 +265,4 @@ impl Network {
             }
         }
     }
-}
-
-/// Connects to whichever of `addresses` answers first. Names are resolved anew each time.
-pub async fn dial(
-    sockets: &Sockets,
-    peer: Identity,
-    addresses: &[String],
-) -> Result<Connection, SessionError> {
-    let mut failure =
-        SessionError::passing("it has no address here, and has not connected to this node");
-    let mut resolved = Vec::new();
-    for address in addresses {
-        match tokio::net::lookup_host(address).await {
-            Ok(found) => resolved.extend(found),
-            Err(error) => {
-                failure = SessionError::passing(format!("cannot resolve {address}: {error}"))
-            }
-        }
-    }
-    resolved.sort_by_key(SocketAddr::is_ipv6);
-    let has_standby = addresses.len() > 1;
-    let attempt = |(turn, address)| async move {
-        if turn > 0 {
-            sleep(DIAL_STAGGER * turn).await;
-        }
-        let silent = |_| {
-            SessionError::passing(format!(
-                "nothing answers on UDP at {address}; is it serving there?"
-            ))
-        };
-        let mut refusal = None;
-        let connect = async {
-            loop {
-                match sockets.connect(peer, address).await {
-                    // A standby that refuses now may take over while a dead address is still tried.
-                    Err(failure) if has_standby && !failure.is_lasting => refusal = Some(failure),
-                    ended => return ended,
-                }
-                sleep(DIAL_STAGGER).await;
-            }
-        };
-        let ended = timeout(HANDSHAKE_TIMEOUT, connect).await;
-        ended.map_err(|elapsed| refusal.unwrap_or_else(|| silent(elapsed)))?
-    };
-    let mut attempts: FuturesUnordered<_> = (0..).zip(resolved).map(attempt).collect();
-    let mut is_lasting = !attempts.is_empty();
-    while let Some(attempt) = attempts.next().await {
-        match attempt {
-            Ok(connection) => return Ok(connection),
-            Err(failed) => (is_lasting, failure) = (is_lasting && failed.is_lasting, failed),
-        }
-    }
-    Err(SessionError { is_lasting, ..failure })
 }

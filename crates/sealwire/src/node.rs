@@ -60,7 +60,7 @@ pub(crate) struct Core {
     pub spooling: tokio::sync::Mutex<()>,
     issuer: Issuer,
     queue: Arc<Queue>,
-    network: Arc<Network>,
+    pub(crate) network: Arc<Network>,
     address: Option<SocketAddr>,
     engine: Mutex<Option<JoinHandle<engine::Result>>>,
     /// What it holds until its log is closed, such as its directory's lock. The last is dropped first.

@@ -190,6 +190,7 @@ impl Engine {
 
     pub(super) fn set_addresses(&mut self, peers: &[Peer]) {
         self.core.setup.witnessing.named = peers.iter().map(Peer::identity).collect();
+        self.inbound.recheck_all();
         for peer in peers {
             self.outbound.set_address(&mut self.core, peer.identity(), peer.addresses());
         }

@@ -9,6 +9,8 @@ mod witnessing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use sealwire_log::internal::Topic;
+use sealwire_proto::history::History;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::session::Answer;
@@ -49,6 +51,8 @@ struct Session {
     peer: Identity,
     /// The size of the last head that the peer was shown.
     shown: u64,
+    /// Whether the peer is in a chain that has left this node.
+    was_granted: bool,
     answers: UnboundedSender<(Answer, Vec<Permit>)>,
     gate: watch::Sender<Gate>,
 }
@@ -113,7 +117,9 @@ impl Inbound {
     pub fn open_session(&mut self, core: &mut Core, greeting: Greeting) -> Result {
         let Greeting { peer, session: id, held, answers, gate } = greeting;
         let shown = held.map_or(0, |held| held.size);
-        self.sessions.insert(id, Session { peer, shown, answers, gate });
+        let was_granted =
+            !core.knows(&peer) && core.log.first_posting(Topic::InChain(peer).fact())?.is_some();
+        self.sessions.insert(id, Session { peer, shown, was_granted, answers, gate });
         self.by_peer.insert((peer, id));
         self.unsettled.insert(id);
         self.send_receipt(core, id, Vec::new(), Vec::new())
@@ -199,7 +205,11 @@ impl Inbound {
         self.unsettled.retain(|id| {
             let Some(session) = self.sessions.get(id) else { return false };
             let takes_requests = has_room_for(&session.peer);
-            let gate = Gate { is_open: true, takes_requests, is_known: core.knows(&session.peer) };
+            let is_known = core.knows(&session.peer);
+            let is_expected = !is_known
+                && (session.was_granted || core.setup.witnessing.named.contains(&session.peer))
+                && !core.ledger.policy().has_revoked(&session.peer);
+            let gate = Gate { is_open: true, takes_requests, is_known, is_expected };
             session.gate.send_if_modified(|current| std::mem::replace(current, gate) != gate);
             !takes_requests
         });

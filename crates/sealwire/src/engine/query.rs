@@ -25,6 +25,10 @@ pub enum Query {
     AwaitsPeers,
     /// Whether a session to this peer is open.
     Session(Identity),
+    /// Whether a request to this peer waits for its receipt, or a caller for its answer.
+    HasRequestsFor(Identity),
+    /// The entry of the last burst that this peer has yet to receipt, or 0.
+    NewestUnreceipted(Identity),
     Roots,
     Trust,
     Revocations,
@@ -62,6 +66,8 @@ wire_enum!(Query {
     15 => IsActive(request),
     16 => Outcome(request),
     17 => FirstNeeded,
+    40 => HasRequestsFor(peer),
+    41 => NewestUnreceipted(peer),
 });
 
 impl Engine {
@@ -81,6 +87,16 @@ impl Engine {
                 .into()
             }
             Query::Session(peer) => self.outbound.session_state(&peer).into(),
+            Query::HasRequestsFor(peer) => {
+                let mut bursts = ledger.peer(&peer).into_iter().flat_map(|it| &it.unreceipted);
+                (bursts.any(|(_, burst)| burst.sent().burst.route.lane.stream.carries_requests())
+                    || self.waiters.peers().any(|awaited| awaited == peer))
+                .into()
+            }
+            Query::NewestUnreceipted(peer) => {
+                let newest = ledger.peer(&peer).and_then(|it| it.unreceipted.keys().next_back());
+                newest.copied().unwrap_or(0).into()
+            }
             Query::Roots => policy.roots().into(),
             Query::Trust => self.logged_trust().into(),
             Query::Revocations => Revocation::all(ledger, core.now).into(),

@@ -42,6 +42,8 @@ pub struct Gate {
     pub is_open: bool,
     pub takes_requests: bool,
     pub is_known: bool,
+    /// The settings name its peer, or this node has given that a grant. So it makes way for nobody.
+    pub is_expected: bool,
 }
 
 /// A frame's share of its stream's room. It is held until the frame's answer is written, so a peer

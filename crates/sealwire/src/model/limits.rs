@@ -103,13 +103,17 @@ pub const STRANGER_LOG_BYTES_PER_SECOND: u64 = 256;
 pub const PEER_REFUSAL_BYTES: u64 = 128 << 20;
 /// How often the count of strangers' dropped bursts is logged.
 pub const STRANGER_SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
-/// Strangers' connections. The oldest makes way for a new one.
+/// Connections of strangers that are new or have sent something. The oldest makes way for a new one.
 pub const STRANGER_CONNECTIONS_MAX: usize = 512;
+/// Further ones of strangers that have only said hello, as workers that wait to be called have.
+pub const WAITING_STRANGERS_MAX: usize = 10_000;
+/// The QUIC window of those. It is about all that a sender's first round trip can carry.
+pub const FIRST_WINDOW_BYTES: usize = 8 << 10;
 /// A stranger's QUIC window, and the frame that it may send without queuing behind other strangers.
 pub const STRANGER_WINDOW_BYTES: usize = 64 << 10;
 /// Handshakes and strangers' frames each get one part in this many of a core.
 pub const STRANGER_CPU_SHARE: u32 = 5;
-/// All connections.
+/// All connections but those of waiting strangers.
 pub const CONNECTIONS_MAX: usize = 16_384;
 
 /// One stream's QUIC window, and what it may have between the socket and a written receipt.

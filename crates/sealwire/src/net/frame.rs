@@ -21,18 +21,29 @@ pub async fn read_bytes(stream: &mut RecvStream, length: usize) -> io::Result<By
     Ok(buffer.into_inner().into())
 }
 
-/// Tells `allow` of each arrival of bytes. It says how long after the start the next must come.
+/// Tells `note` of each arrival of bytes. After each `interval` it tells `review` how many came in it.
 pub async fn read_paced(
     stream: &mut RecvStream,
     length: usize,
-    mut allow: impl FnMut(usize) -> io::Result<Duration>,
+    interval: Duration,
+    mut note: impl FnMut(usize) -> io::Result<()>,
+    mut review: impl FnMut(usize) -> io::Result<()>,
 ) -> io::Result<Bytes> {
-    let start = Instant::now();
-    let mut allowed = allow(0)?;
     let mut buffer = Vec::with_capacity(length).limit(length);
+    let mut due = Instant::now() + interval;
+    let mut arrived = 0;
     while buffer.has_remaining_mut() {
-        let read = timeout_at(start + allowed, read_some(stream, &mut buffer)).await;
-        allowed = allow(read.map_err(|_| io::Error::other("a frame came too slowly"))??)?;
+        match timeout_at(due, read_some(stream, &mut buffer)).await {
+            Ok(read) => {
+                let count = read?;
+                arrived += count;
+                note(count)?;
+            }
+            Err(_) => {
+                review(std::mem::take(&mut arrived))?;
+                due = Instant::now() + interval;
+            }
+        }
     }
     Ok(buffer.into_inner().into())
 }

@@ -1,15 +1,8 @@
 //! Meeting a node of Sealwire 1, with which there is no session. Both ends learn which to upgrade.
 
-use std::time::{Duration, Instant};
-
 use quinn::Connection;
-use sealwire_proto::Identity;
 
 use super::{close, tls};
-
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-/// Callers named in one interval. Anyone can make a key, so this is what bounds the warnings.
-const WARNINGS_MAX: usize = 16;
 
 /// Closes the connection if its other end is Sealwire 1, which shows the reason to its user.
 pub fn turn_away(connection: &Connection) -> bool {
@@ -23,25 +16,10 @@ pub fn turn_away(connection: &Connection) -> bool {
     is_outdated
 }
 
-/// The outdated callers that the operator has lately been warned of, and when.
-#[derive(Default)]
-pub struct Callers(Vec<(Identity, Instant)>);
-
-impl Callers {
-    /// Whether to warn of `caller` now.
-    pub fn is_news(&mut self, caller: Identity, now: Instant) -> bool {
-        self.0.retain(|(_, warned)| now - *warned < WARNING_INTERVAL);
-        if self.0.len() == WARNINGS_MAX || self.0.iter().any(|(known, _)| *known == caller) {
-            return false;
-        }
-        self.0.push((caller, now));
-        true
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use sealwire_proto::Keypair;
+    use std::time::Duration;
+
     use tokio::sync::mpsc::unbounded_channel;
     use tokio::time::timeout;
 
@@ -105,17 +83,5 @@ mod tests {
         let reason = timeout(TIMEOUT, connection.closed()).await.unwrap().to_string();
         assert!(reason.contains("upgrade Sealwire on this node"), "{reason}");
         assert!(tools.connected_peers().is_empty());
-    }
-
-    #[test]
-    fn warnings_are_bounded_for_each_caller_and_for_all() {
-        let mut callers = Callers::default();
-        let start = Instant::now();
-        let caller = |number| Keypair::from_seed(&[number; 32]).identity();
-        assert!(callers.is_news(caller(0), start));
-        assert!(!callers.is_news(caller(0), start));
-        let others = (1..100).filter(|&number| callers.is_news(caller(number), start));
-        assert_eq!(others.count(), WARNINGS_MAX - 1);
-        assert!(callers.is_news(caller(0), start + WARNING_INTERVAL));
     }
 }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,23 +20,25 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{FAREWELL, Network, close, frame};
+use super::{FAREWELL, Network, TURNED_AWAY, close, close_with, frame};
 use crate::engine::{Arrived, Gate, Greeting, Input, Permit, SessionId};
 use crate::engine::{Command, Query};
 use crate::model::limits::{STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
-use crate::seconds;
 
 const HELLO_BYTES_MAX: usize = 1024;
 /// The least time between two heads that a witness takes from one peer.
 pub const OFFER_GAP: Duration = Duration::from_millis(20);
+/// What taking one costs, about.
+const OFFER_CPU: Duration = Duration::from_micros(100);
 /// The least that a frame takes of its stream's room, which bounds how many can be waiting.
 const FRAME_COST_MIN: usize = 16 << 10;
 /// The most that it takes, so that a large one arrives while the one before it is being logged.
 const FRAME_COST_MAX: usize = STREAM_WINDOW_BYTES / 2;
-/// A frame that holds shared memory gets this long. A known peer's gets a second more for each of
-/// these bytes that have come, so one that stalls soon loses its share.
-const FRAME_TIMEOUT: Duration = Duration::from_secs(10);
-const FRAME_BYTES_PER_SECOND_MIN: usize = 64 << 10;
+/// How often a frame that holds shared memory is looked at. It is cut off only if it has all but stalled
+/// while another waits for that memory. A stranger's is cut off for either.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+/// Less than this in one interval is a stall. A link that loses a fifth of its packets carries more.
+const STALL_BYTES: usize = 16 << 10;
 /// From this size, hashing a frame would hold up the runtime's other tasks.
 const BLOCKING_BYTES: usize = 2 << 20;
 
@@ -52,16 +55,21 @@ struct Session {
 
 pub async fn run(network: Arc<Network>, peer: Identity, connection: Connection) {
     let id = SessionId::next();
-    let ended = serve(&network, peer, &connection, id).await;
+    let (gate, gate_state) = watch::channel(Gate::default());
+    let ended = serve(&network, peer, &connection, id, gate).await;
     network.queue.push(Input::Goodbye(id));
     network.forget(&peer, &connection);
-    close(
-        &connection,
-        &ended.map_or_else(
-            |error| error.to_string(),
-            |()| "it takes no more from you for now".into(),
-        ),
-    );
+    let reason = match ended {
+        Ok(()) => "it takes no more from you for now".into(),
+        Err(error) => error.to_string(),
+    };
+    // A node that stops, or whose log has failed, will want its peers back at once.
+    let gate = *gate_state.borrow();
+    if gate.is_open && !gate.is_known && !network.queue.is_refusing() && network.queue.is_open() {
+        close_with(&connection, TURNED_AWAY, &reason);
+    } else {
+        close(&connection, &reason);
+    }
 }
 
 async fn serve(
@@ -69,6 +77,7 @@ async fn serve(
     peer: Identity,
     connection: &Connection,
     id: SessionId,
+    gate: watch::Sender<Gate>,
 ) -> io::Result<()> {
     let (mut answering, mut hello) = connection.accept_bi().await?;
     let (Hello { held, wants_witness, .. }, _) =
@@ -79,20 +88,21 @@ async fn serve(
     }
     let _answering = network.answering.subscribe();
     let (answers, mut unwritten) = unbounded_channel();
-    let (gate, gate_state) = watch::channel(Gate::default());
+    let gate_state = gate.subscribe();
+    network.connections.lock().strangers.note_idle(connection.stable_id());
     network.queue.push(Input::Hello(Box::new(Greeting { peer, session: id, held, answers, gate })));
     let session = Session {
         network: network.clone(),
         connection: connection.clone(),
         peer,
         id,
-        gate: gate_state,
+        gate: gate_state.clone(),
         large_turns: Arc::default(),
     };
     tokio::select! {
         written = write_answers(&mut answering, &mut unwritten) => written,
         read = session.read_streams() => read,
-        never = witness(network, peer, id, hello), if wants_witness.is_some() => match never {},
+        never = witness(network, peer, id, hello, gate_state), if wants_witness.is_some() => match never {},
     }
 }
 
@@ -102,6 +112,7 @@ async fn witness(
     peer: Identity,
     id: SessionId,
     mut offers: RecvStream,
+    gate: watch::Receiver<Gate>,
 ) -> Infallible {
     let mut offered = None;
     while network.queue.command::<()>(Command::Witness { peer, session: id, offered }).await.is_ok()
@@ -112,6 +123,10 @@ async fn witness(
         match frame::read_words(&mut offers, HELLO_BYTES_MAX).await {
             Ok((head, _)) => offered = Some(head),
             Err(_) => break,
+        }
+        // Thousands of strangers may be waiting, and each head costs the engine a signature check.
+        if !gate.borrow().is_known {
+            sleep(network.strangers_offers.charge(OFFER_CPU)).await;
         }
     }
     // The session's last answers are yet to go out.
@@ -134,18 +149,29 @@ impl Session {
     async fn read_streams(self) -> io::Result<()> {
         let mut streams = JoinSet::new();
         let mut is_stranger = true;
+        let mut is_unexpected = true;
         let mut gate = self.gate.clone();
+        let mut expectation = self.gate.clone();
         loop {
             tokio::select! {
                 stream = self.connection.accept_uni() => match stream {
                     Ok(_) if streams.len() >= Stream::ALL.len() => return Err(io::Error::other("too many streams")),
-                    Ok(stream) => drop(streams.spawn(self.clone().read_stream(stream))),
+                    Ok(stream) => {
+                        if streams.is_empty() {
+                            self.network.make_room_to_send(&self.connection, false);
+                        }
+                        streams.spawn(self.clone().read_stream(stream));
+                    }
                     Err(error) => return Err(error.into()),
                 },
                 Some(Ok(Err(error))) = streams.join_next() => return Err(error),
                 true = async { gate.wait_for(|gate| gate.is_known).await.is_ok() }, if is_stranger => {
                     is_stranger = false;
                     self.network.promote(&self.connection);
+                }
+                true = async { expectation.wait_for(|gate| gate.is_expected).await.is_ok() }, if is_unexpected => {
+                    is_unexpected = false;
+                    self.network.make_room_to_send(&self.connection, true);
                 }
             }
         }
@@ -226,12 +252,11 @@ impl Session {
             true if size > STREAM_WINDOW_BYTES => {
                 let _turn = self.large_turns[usize::from(kind.carries_requests())].lock().await;
                 memory = Some(acquire(&self.network.large_frames, size).await);
-                let mut arrived = 0;
-                let keeps_up = |more| {
-                    arrived += more;
-                    Ok(FRAME_TIMEOUT + seconds((arrived / FRAME_BYTES_PER_SECOND_MIN) as u64))
-                };
-                frame::read_paced(stream, payload_bytes, keeps_up).await?
+                // Those who wait are given each permit that comes free.
+                let is_wanted = || self.network.large_frames.available_permits() == 0;
+                let review = |arrived| check_pace(arrived < STALL_BYTES && is_wanted());
+                frame::read_paced(stream, payload_bytes, REVIEW_INTERVAL, |_| Ok(()), review)
+                    .await?
             }
             false if size > STRANGER_WINDOW_BYTES => {
                 self.read_strangers(stream, payload_bytes, &mut memory).await?
@@ -261,16 +286,26 @@ impl Session {
         length: usize,
         memory: &mut Option<Permit>,
     ) -> io::Result<Bytes> {
+        let denied = &self.network.strangers_denied;
+        let mut denied_before = denied.load(Ordering::Relaxed);
         let take = |bytes: usize| {
             let more = self.network.strangers_frames.clone().try_acquire_many_owned(bytes as u32);
-            let more = more.map_err(|_| io::Error::other("it has no room for strangers now"))?;
+            let more = more.map_err(|_| {
+                denied.fetch_add(1, Ordering::Relaxed);
+                io::Error::other("it has no room for strangers now")
+            })?;
             match memory {
                 Some(memory) => memory.merge(more),
                 None => *memory = Some(more),
             }
-            Ok(FRAME_TIMEOUT)
+            Ok(())
         };
-        frame::read_paced(stream, length, take).await
+        let review = |arrived| {
+            let now = denied.load(Ordering::Relaxed);
+            let is_in_the_way = std::mem::replace(&mut denied_before, now) != now;
+            check_pace(is_in_the_way || arrived == 0)
+        };
+        frame::read_paced(stream, length, REVIEW_INTERVAL, take, review).await
     }
 
     /// Whether a newcomer's burst has a valid chain, so that its payloads need not queue with those
@@ -292,6 +327,10 @@ impl Session {
         }
         is_authorized
     }
+}
+
+fn check_pace(is_too_slow: bool) -> io::Result<()> {
+    if is_too_slow { Err(io::Error::other("a frame came too slowly")) } else { Ok(()) }
 }
 
 async fn acquire(semaphore: &Arc<Semaphore>, bytes: usize) -> Permit {

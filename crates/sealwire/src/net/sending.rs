@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use quinn::Connection;
+use quinn::{Connection, ConnectionError};
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::extension::{Extension, Present};
 use sealwire_proto::internal::HeadExt;
@@ -17,16 +17,22 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::outages::QUIET_OUTAGE;
 use super::receiving::OFFER_GAP;
-use super::{FAREWELL, Network, close, dial, frame};
+use super::{FAREWELL, Network, close, dial, frame, was_turned_away};
 use crate::State;
 use crate::engine::Query;
 use crate::engine::{Input, SessionError, SessionEvent, SessionRequest};
-use crate::model::limits::{ANSWER_BYTES_MAX, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES};
+use crate::model::limits::{
+    ANSWER_BYTES_MAX, HANDSHAKE_TIMEOUT, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES,
+};
+use crate::model::text::printable;
 
 /// A peer is silent if nothing came in this time, although QUIC has probed it again and again.
 const SILENCE: Duration = Duration::from_millis(500);
 const UNANSWERED_PACKETS: u64 = 3;
+/// The longest between two looks at whether a request waits for a peer with no address.
+const LOOK_LONGEST: Duration = Duration::from_secs(8);
 
 pub async fn run(network: Arc<Network>, request: SessionRequest) {
     let SessionRequest {
@@ -67,7 +73,15 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
     // A connection carries one session each way, so a new session needs a new connection.
     network.forget(&peer, &connection);
     match failure {
-        Some(failure) => tell(SessionEvent::Ended(Some(failure))),
+        Some(failure) => {
+            let is_turned_away =
+                was_turned_away(&connection) && network.rebuffs.note(peer, Instant::now());
+            // Callers that still wait are told of a lasting failure, but a post would not be.
+            if is_turned_away || (failure.is_lasting && failures > 1) {
+                network.report_outage(peer, &failure.cause).await;
+            }
+            tell(SessionEvent::Ended(Some(failure)));
+        }
         None => drop(timeout(FAREWELL, connection.closed()).await),
     }
     close(&connection, "its session has ended");
@@ -88,15 +102,21 @@ async fn reach(
     };
     let dialling = async {
         if failures > 0 {
-            pause(failures).await;
+            tokio::join!(pause(failures), network.pause_after_rebuff(peer));
         }
+        let began = Instant::now();
         for failures in failures.. {
             match dial(&network.sockets, peer, addresses).await {
                 Ok(connection) => network.adopt(peer, connection),
-                Err(failure) => tell(SessionEvent::Failed(failure)),
-            }
-            if addresses.is_empty() {
-                break;
+                Err(failure) => {
+                    tell(SessionEvent::Failed(failure.clone()));
+                    if addresses.is_empty() {
+                        match await_call_back(network, peer, &failure.cause).await {}
+                    }
+                    if began.elapsed() >= QUIET_OUTAGE {
+                        network.report_outage(peer, &failure.cause).await;
+                    }
+                }
             }
             pause(failures + 1).await;
         }
@@ -106,6 +126,16 @@ async fn reach(
         biased;
         connection = network.await_connection(&peer) => connection,
         connection = dialling => connection,
+    }
+}
+
+/// A peer with no address can only be waited for. A request for it may come at any time.
+async fn await_call_back(network: &Network, peer: Identity, cause: &str) -> Infallible {
+    let mut pause = QUIET_OUTAGE;
+    loop {
+        sleep(pause).await;
+        network.report_outage(peer, cause).await;
+        pause = LOOK_LONGEST.min(pause * 2);
     }
 }
 
@@ -122,7 +152,7 @@ async fn replace_if_silent(
         (stats.udp_rx.datagrams, stats.udp_tx.ios)
     };
     let mut last_heard = counts();
-    while !addresses.is_empty() {
+    loop {
         sleep(SILENCE.max(4 * connection.rtt())).await;
         let (heard, said) = counts();
         if heard != last_heard.0 {
@@ -134,17 +164,45 @@ async fn replace_if_silent(
                     sleep(REDIAL_FIRST).await;
                 }
             };
+            let redial = async {
+                if addresses.is_empty() {
+                    sleep(HANDSHAKE_TIMEOUT).await;
+                    return Err(SessionError::passing("its connection has fallen silent"));
+                }
+                dial(&network.sockets, peer, addresses).await
+            };
             tokio::select! {
                 biased;
                 () = speaks => {}
-                dialled = dial(&network.sockets, peer, addresses) => match dialled {
+                dialled = redial => match dialled {
                     Ok(newer) => network.adopt(peer, newer),
-                    Err(failure) => tracing::debug!(%peer, cause = failure.cause, "a peer is silent"),
+                    Err(failure) => {
+                        tracing::debug!(%peer, cause = failure.cause, "a peer is silent");
+                        network.report_outage(peer, &failure.cause).await;
+                    }
                 }
             }
         }
     }
-    std::future::pending().await
+}
+
+/// Why the peer's answers have ended.
+async fn explain_loss(connection: &Connection, error: io::Error) -> SessionError {
+    // A peer ends its answers before it closes, and only the close has its reason.
+    if error.kind() == io::ErrorKind::UnexpectedEof {
+        drop(timeout(FAREWELL, connection.closed()).await);
+    }
+    SessionError::passing(match connection.close_reason() {
+        Some(ConnectionError::ApplicationClosed(closed)) => {
+            format!(
+                "it closed the connection: {}",
+                printable(&String::from_utf8_lossy(&closed.reason))
+            )
+        }
+        Some(ConnectionError::LocallyClosed) => "this node closed the connection".into(),
+        Some(reason) => format!("the connection was lost: {}", printable(&reason.to_string())),
+        None => format!("its answers ended: {error}"),
+    })
 }
 
 async fn listen(
@@ -155,35 +213,46 @@ async fn listen(
     offers: Option<watch::Receiver<Option<Head>>>,
     tell: &impl Fn(SessionEvent),
 ) -> Result<Infallible, SessionError> {
-    let lost = |error: io::Error| match connection.close_reason() {
-        Some(reason) => SessionError::passing(format!(
-            "the connection was lost: {}",
-            crate::model::text::printable(&reason.to_string())
-        )),
-        None => SessionError::passing(format!("its answers ended: {error}")),
+    let greet = async {
+        let (mut hello, answers) = connection.open_bi().await?;
+        let wants_witness = offers.as_ref().map(|_| Present);
+        frame::write_words(&mut hello, &Hello { wants_witness, ..Hello::new(held) }).await?;
+        Ok((hello, answers))
     };
-    let (mut hello, mut answers) =
-        connection.open_bi().await.map_err(|error| lost(error.into()))?;
-    let wants_witness = offers.as_ref().map(|_| Present);
-    let greeting = Hello { wants_witness, ..Hello::new(held) };
-    frame::write_words(&mut hello, &greeting).await.map_err(lost)?;
+    let (hello, mut answers) = match greet.await {
+        Ok(streams) => streams,
+        Err(error) => return Err(explain_loss(connection, error).await),
+    };
+    tokio::select! {
+        biased;
+        () = network.await_trial(peer) => {}
+        error = connection.closed() => return Err(explain_loss(connection, error.into()).await),
+    }
     // Dropping the set ends the task.
     let mut offering = tokio::task::JoinSet::new();
     if let Some(offers) = offers {
         offering.spawn(offer_heads(hello, offers));
     }
     let mut queued = 0;
+    let mut has_delivered = false;
     loop {
         // The engine's queue has no bound of its own, and a peer can answer without end.
         if queued > STREAM_WINDOW_BYTES {
             drop(network.queue.query::<State>(Query::State).await);
             queued = 0;
         }
-        let (answer, size) =
-            frame::read_words(&mut answers, ANSWER_BYTES_MAX).await.map_err(lost)?;
+        let (answer, size) = match frame::read_words(&mut answers, ANSWER_BYTES_MAX).await {
+            Ok(words) => words,
+            Err(error) => return Err(explain_loss(connection, error).await),
+        };
         queued += size + size_of::<Input>();
         tell(match answer {
             Answer::Receipt(receipt) => {
+                if !has_delivered && !receipt.bursts.is_empty() {
+                    has_delivered = true;
+                    network.rebuffs.forget(&peer);
+                    network.outages.note_recovery(peer);
+                }
                 let receipt = receipt.verify(&peer, &network.verifier);
                 SessionEvent::Receipt(Box::new(
                     receipt.ok_or_else(|| SessionError::lasting("it sent a false receipt"))?,
@@ -197,6 +266,7 @@ async fn listen(
                 None => continue,
             },
             Answer::Rejected(verdict) => {
+                network.rebuffs.note(peer, Instant::now());
                 return Err(SessionError::lasting(format!(
                     "it rejected a burst as {}",
                     verdict.code

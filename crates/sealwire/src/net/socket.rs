@@ -16,9 +16,10 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::{Digest, Identity, Keypair};
 
 use super::outdated;
+use super::resolver::Resolver;
 use super::tls::{KeyCheck, Tls};
 use crate::engine::SessionError;
-use crate::model::limits::{IDLE_TIMEOUT, KEEP_ALIVE, STRANGER_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use crate::model::limits::{FIRST_WINDOW_BYTES, IDLE_TIMEOUT, KEEP_ALIVE, STREAM_WINDOW_BYTES};
 use crate::model::text::printable;
 
 /// Linux caps this silently at `net.core.rmem_max` and `wmem_max`.
@@ -41,6 +42,7 @@ pub struct Sockets {
     key: Keypair,
     fabric: Fabric,
     pub(super) tls: Tls,
+    pub(super) resolver: Resolver,
     transport: Arc<TransportConfig>,
     /// `None` once closed.
     endpoints: Mutex<Option<Endpoints>>,
@@ -61,7 +63,7 @@ impl Sockets {
             .max_concurrent_bidi_streams(VarInt::from_u32(1))
             .max_concurrent_uni_streams(VarInt::from_u32(Stream::ALL.len() as u32))
             .stream_receive_window(VarInt::from_u32(STREAM_WINDOW_BYTES as u32))
-            .receive_window(VarInt::from_u32(STRANGER_WINDOW_BYTES as u32))
+            .receive_window(VarInt::from_u32(FIRST_WINDOW_BYTES as u32))
             .datagram_receive_buffer_size(None)
             .mtu_discovery_config(Some(discovery))
             .initial_rtt(Duration::from_millis(50))
@@ -72,6 +74,7 @@ impl Sockets {
             key: key.clone(),
             fabric,
             tls: Tls::new(key),
+            resolver: Resolver::system(),
             transport: Arc::new(transport),
             endpoints,
         }
@@ -90,7 +93,7 @@ impl Sockets {
         }
         let socket = (self.fabric)(self.key.identity(), address)?;
         let endpoint = Endpoint::new_with_abstract_socket(
-            endpoint_config(&self.key, socket.local_addr()?),
+            endpoint_config(&self.key, &sealwire_os::udp::host(), socket.local_addr()?),
             server,
             socket,
             Arc::new(TokioRuntime),
@@ -158,11 +161,14 @@ impl Sockets {
 }
 
 /// Its secrets are the same at every start, so that a restarted node can reset its former connections
-/// at once. They differ between addresses: quinn answers an unknown connection id with its reset
-/// token, so one socket would hand anybody the means to end another's connections (RFC 9000 §21.11).
-fn endpoint_config(key: &Keypair, address: SocketAddr) -> EndpointConfig {
-    let secret =
-        |purpose: &[u8]| Digest::of(&[purpose, key.seed(), address.to_string().as_bytes()]).0;
+/// at once. They differ between hosts and addresses: quinn answers an unknown connection id with its
+/// reset token, so one socket would hand anybody the means to end another's connections (RFC 9000
+/// §21.11). A standby has the same key, and often the same address too, as in `0.0.0.0:7401`.
+fn endpoint_config(key: &Keypair, host: &[u8], address: SocketAddr) -> EndpointConfig {
+    let host = Digest::of(&[host]).0;
+    let secret = |purpose: &[u8]| {
+        Digest::of(&[purpose, key.seed(), &host, address.to_string().as_bytes()]).0
+    };
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, &secret(b"sealwire stateless reset\0"));
     let id_key = u64::from_be_bytes(secret(b"sealwire connection ids\0").as_chunks().0[0]);
     let mut config = EndpointConfig::new(Arc::new(reset_key));
@@ -182,9 +188,9 @@ mod tests {
     #[test]
     fn a_reset_token_outlasts_a_restart_and_belongs_to_one_socket() {
         let key = Keypair::from_seed(&[1; 32]);
-        let token = |address: &str| {
+        let token = |host: &str, address: &str| {
             let address = address.parse().unwrap();
-            let config = Arc::new(endpoint_config(&key, address));
+            let config = Arc::new(endpoint_config(&key, host.as_bytes(), address));
             let mut endpoint = quinn_proto::Endpoint::new(config, None, false, None);
             // The header of a first packet for connection 7, which a dialling socket does not know.
             let mut packet = [&[0xc0, 0, 0, 0, 1, 8][..], &[7; 8], &[0, 0, 0x44, 0x9e]].concat();
@@ -193,7 +199,8 @@ mod tests {
             endpoint.handle(Instant::now(), address, None, None, packet[..].into(), &mut answer);
             *answer.last_chunk::<16>().expect("it answers with a reset")
         };
-        assert_eq!(token("127.0.0.1:7401"), token("127.0.0.1:7401"));
-        assert_ne!(token("127.0.0.1:7401"), token("127.0.0.1:7402"));
+        assert_eq!(token("a", "0.0.0.0:7401"), token("a", "0.0.0.0:7401"));
+        assert_ne!(token("a", "0.0.0.0:7401"), token("b", "0.0.0.0:7401"));
+        assert_ne!(token("a", "0.0.0.0:7401"), token("a", "0.0.0.0:7402"));
     }
 }

@@ -73,7 +73,7 @@ impl Caller for Auditor {
         let (sender, answers) = sync_channel(2);
         std::thread::spawn(move || {
             let pass_on = |news| match news {
-                CallNews::Logged(_) => Ok(()),
+                CallNews::Logged(_) | CallNews::Unreached(_) => Ok(()),
                 CallNews::Last(last) if last == Payload::null() => Ok(()),
                 CallNews::Part(it) | CallNews::Last(it) => {
                     sender.send(Ok(it)).map_err(|_| Error::Stopped)

@@ -10,6 +10,7 @@ use sealwire_proto::envelope::Scope;
 use sealwire_proto::internal::{GrantExt, VerdictExt};
 use sealwire_proto::limits::CLOCK_TOLERANCE;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 use super::{Command, Host, Output, frame};
 use crate::model::limits::CALL_TIMEOUT;
@@ -160,6 +161,8 @@ pub struct Call {
 pub enum CallNews {
     /// The request is at this position of the caller's log.
     Logged(Position),
+    /// Its peer cannot be reached, for this reason. The node keeps trying.
+    Unreached(String),
     /// A reply that more follow.
     Part(#[serde(with = "frame::payload")] Payload),
     Last(#[serde(with = "frame::payload")] Payload),
@@ -187,6 +190,7 @@ impl Command for Call {
             name: task.map(|task| task.uuid.to_string()).or(options.key.clone()),
         };
         let task = origin.open(&node, purpose)?;
+        let _warning = pass_on_outage(&node, peer.identity(), &output);
         if !wants_reply {
             return task.send(&peer, capability.as_str(), &payload).options(options).await;
         }
@@ -206,6 +210,19 @@ impl Command for Call {
         }
         Ok(())
     }
+}
+
+/// A running node's own warning is not seen by whoever ran the command. Dropping the set ends this.
+fn pass_on_outage(node: &Node, peer: Identity, output: &Output<CallNews>) -> JoinSet<Result<()>> {
+    let mut passing_on = JoinSet::new();
+    if !node.core.builder.is_command {
+        let network = node.core.network.clone();
+        let output = Output(output.0.clone());
+        passing_on.spawn(async move {
+            output.send(CallNews::Unreached(network.next_outage(peer).await)).await
+        });
+    }
+    passing_on
 }
 
 /// Cancels the request that this node sent at a position, and waits until its receiver is told.
