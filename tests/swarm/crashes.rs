@@ -3,7 +3,7 @@
 use sealwire::internal::log::internal::{MemoryDiskExt, ReaderExt};
 use sealwire::log::{Direction, Filter, LogError};
 use sealwire::testing::Fault;
-use sealwire::{Code, Error, Outcome as Ended, Payload, hours, minutes};
+use sealwire::{Code, Error, Outcome as Ended, hours, minutes};
 
 use crate::support::*;
 
@@ -149,28 +149,6 @@ async fn each_failed_append_loses_nothing_and_runs_nothing_twice() -> Outcome {
     };
     let cases = Fault::ALL.into_iter().flat_map(|fault| [(true, fault), (false, fault)]);
     futures_util::future::try_join_all(cases.map(each_in_turn)).await.map(drop)
-}
-
-#[tokio::test]
-async fn a_full_disk_is_named_and_the_node_works_again_once_there_is_room() -> Outcome {
-    let w = world().await?;
-    let large = Payload::bytes(vec![7; 2 << 20]);
-    w.call(&w.task, "count").await?;
-    w.swarm.disk(&w.alice).set_full(true);
-    let error = w.task.post(&w.tools, "count", &large).await.unwrap_err();
-    assert_is!(&error, Error::Log(LogError::Full { .. }));
-    assert_says(error, "no room left");
-    w.swarm.disk(&w.alice).set_full(false);
-    assert_eq!(insist(&w, 0).await?, 2);
-
-    w.swarm.disk(&w.tools).set_full(true);
-    let call = w.task.call::<u64>(&w.tools, "count", &large).start().await?;
-    eventually(async || matches!(w.tools.head().await, Err(Error::Log(_)))).await;
-    assert_eq!(w.runs.count(), 2, "nothing runs that is not logged");
-    w.swarm.disk(&w.tools).set_full(false);
-    assert_eq!(call.reply::<u64>().await?, 3);
-    w.assert_logs_verify();
-    Ok(())
 }
 
 #[tokio::test]

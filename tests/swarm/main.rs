@@ -19,6 +19,7 @@ mod processes;
 mod registers;
 mod restores;
 mod revocation;
+mod room;
 mod strangers;
 mod streams;
 mod support;

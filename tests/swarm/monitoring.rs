@@ -11,7 +11,7 @@ use sealwire::internal::proto::envelope::Kind;
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::proto::payload::Slot;
 use sealwire::log::LogError;
-use sealwire::testing::MemoryDisk;
+use sealwire::testing::{Fault, MemoryDisk};
 use sealwire::{Node, Payload, Request, State, minutes, seconds};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -103,11 +103,20 @@ async fn a_node_that_cannot_work_is_alive_and_not_ready() -> Outcome {
 
     w.swarm.disk(&w.tools).set_full(true);
     w.task.post(&w.tools, "count", &Payload::bytes(vec![7; 2 << 20])).await?;
-    eventually(async || metric(&w.tools, "log_failures_total").await > 0.0).await;
-    becomes(&w.tools, 503, "log_failed").await;
+    becomes(&w.tools, 503, "out_of_room").await;
     w.swarm.disk(&w.tools).set_full(false);
     w.runs.reach(2).await;
     becomes(&w.tools, 200, "serving").await;
+
+    w.swarm.disk(&w.tools).set_capacity(64 << 20);
+    assert_eq!(metric(&w.tools, "disk_low").await, 0.0);
+    w.swarm.disk(&w.tools).leave_free(8 << 20);
+    assert_eq!(metric(&w.tools, "disk_low").await, 1.0);
+    assert_eq!(metric(&w.tools, "ready").await, 1.0, "the warning comes first");
+
+    w.swarm.disk(&w.tools).fail_append(0, Fault::Lost);
+    w.task.post(&w.tools, "count", &()).await?;
+    eventually(async || metric(&w.tools, "log_failures_total").await == 1.0).await;
 
     w.tools = w.swarm.restart_on(&w.tools, old).await?;
     w.task.post(&w.tools, "count", &()).await?;

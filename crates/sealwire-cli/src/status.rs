@@ -1,9 +1,10 @@
 //! `sealwire status`
 
 use anyhow::Result;
+use indicatif::HumanBytes;
 use sealwire::internal::control::{self, Seen, ShowStatus};
 use sealwire::internal::text::printable;
-use sealwire::{Backlog, Head, PeerStatus, State};
+use sealwire::{Backlog, DiskStatus, Head, PeerStatus, State};
 use serde_json::json;
 
 use crate::{Setting, output};
@@ -36,11 +37,13 @@ impl Status {
         let fields = [
             ("identity", Some(status.identity.to_string())),
             ("state", Some(format!("{}{remedy}", status.state))),
+            ("cause", status.shortage.clone()),
             ("waits for", (!awaited.is_empty()).then(|| awaited.join(", "))),
             ("listens", status.address.map(|address| address.to_string())),
             ("monitor", status.monitor.map(|address| format!("http://{address}/metrics"))),
             ("log", Some(format!("{}, {} entries", status.log, status.entries))),
             ("head", status.head_root.map(|root| format!("{root}, {} entries", status.head_size))),
+            ("disk", status.disk.as_ref().map(disk)),
             ("backlog", Some(backlog(&status.backlog))),
         ];
         output::lines(
@@ -79,6 +82,11 @@ fn row(peer: &PeerStatus) -> [String; 7] {
         peer.trouble.as_deref().map(printable),
     ];
     cells.map(|cell| cell.unwrap_or("-".into()))
+}
+
+fn disk(disk: &DiskStatus) -> String {
+    let warning = if disk.is_low { "; nearly full" } else { "" };
+    format!("{} free of {}{warning}", HumanBytes(disk.free_bytes), HumanBytes(disk.capacity_bytes))
 }
 
 fn backlog(backlog: &Backlog) -> String {

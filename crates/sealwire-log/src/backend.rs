@@ -1,11 +1,13 @@
 //! What a place must offer to hold a log.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::{LogError, Result};
 use crate::index::PageStore;
 use crate::journal::Journal;
+use crate::tuning::SPARE_DESCRIPTORS;
 
 /// A place for a journal and its index. The two need not be on the same medium.
 pub trait Backend: Send + Sync {
@@ -23,6 +25,18 @@ pub trait Backend: Send + Sync {
     fn is_active_elsewhere(&self) -> Result<bool> {
         Ok(false)
     }
+    /// `None` if it cannot tell. It then learns of a full disk only when a write fails.
+    fn space(&self) -> Option<Space> {
+        None
+    }
+    /// Makes the reserve this large. One that cannot grow that far stays as it was.
+    fn set_reserve(&self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
+    /// Whether descriptors are free, beyond those that this keeps spare.
+    fn has_descriptors(&self) -> bool {
+        sealwire_os::spares::keep(SPARE_DESCRIPTORS)
+    }
     /// What a move has left here.
     fn mark(&self) -> Result<Option<Mark>> {
         Ok(None)
@@ -34,6 +48,28 @@ pub trait Backend: Send + Sync {
     /// Removes the journal and the index. Called only by the writer, which then writes no more.
     fn clear(&self) -> Result<()> {
         Err(LogError::Closed)
+    }
+}
+
+/// The disk that a log is on, in bytes.
+#[derive(Clone, Debug)]
+pub struct Space {
+    pub path: PathBuf,
+    pub capacity: u64,
+    /// What anyone can still write.
+    pub free: u64,
+    /// What the log holds back for itself. It is not among the free.
+    pub reserve: u64,
+}
+
+impl Space {
+    /// What the log could write if it gave up its reserve.
+    pub fn usable(&self) -> u64 {
+        self.free.saturating_add(self.reserve)
+    }
+
+    pub fn full(&self) -> LogError {
+        LogError::Full { path: self.path.clone() }
     }
 }
 

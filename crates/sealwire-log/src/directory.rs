@@ -1,13 +1,14 @@
-//! A log in a directory: `journal/`, `sled/` and, after a move, its mark.
+//! A log in a directory: `journal/`, `sled/`, its reserve and, after a move, its mark.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sealwire_os::files::sync_directory;
+use sealwire_os::files::{private_options, sync_directory};
+use sealwire_os::{space, spares};
 
-use crate::backend::{Backend, Mark};
+use crate::backend::{Backend, Mark, Space};
 use crate::disk::{Directory, Disk};
 use crate::error::{At, Result};
 use crate::index::{PageStore, SledPages};
@@ -16,6 +17,8 @@ use crate::tuning::Tuning;
 
 /// The file in a log's directory that holds its [`Mark`].
 const MARK: &str = "moved";
+/// A file that only takes room, and is cut to give some back.
+const RESERVE: &str = "reserve";
 
 pub(crate) struct LogDirectory(pub PathBuf);
 
@@ -38,7 +41,25 @@ impl LogDirectory {
         directory.sync()
     }
 
+    fn resize_reserve(&self, bytes: u64) -> io::Result<()> {
+        let mut options = private_options();
+        options.append(true).create(true);
+        let mut file = spares::with(|| options.open(self.0.join(RESERVE)))?;
+        let before = file.metadata()?.len();
+        if bytes <= before {
+            return file.set_len(bytes);
+        }
+        let mut grow = || {
+            if !space::allocate(&file, bytes)? {
+                io::copy(&mut io::repeat(0).take(bytes - before), &mut file)?;
+            }
+            Ok(())
+        };
+        grow().inspect_err(|_| drop(file.set_len(before)))
+    }
+
     fn remove_log(&self) -> io::Result<()> {
+        unless_absent(fs::remove_file(self.0.join(RESERVE)))?;
         let old = self.0.join("journal.old");
         unless_absent(fs::remove_dir_all(self.0.join("sled")))?;
         unless_absent(fs::remove_dir_all(&old))?;
@@ -61,6 +82,16 @@ impl Backend for LogDirectory {
 
     fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
         Ok(Arc::new(SledPages::open(&self.0.join("sled"), empty)?))
+    }
+
+    fn space(&self) -> Option<Space> {
+        let space::Volume { capacity, free } = space::volume(&self.0)?;
+        let reserve = self.0.join(RESERVE).metadata().map_or(0, |file| file.len());
+        Some(Space { path: self.0.clone(), capacity, free, reserve })
+    }
+
+    fn set_reserve(&self, bytes: u64) -> Result<()> {
+        self.resize_reserve(bytes).at(&self.0)
     }
 
     fn mark(&self) -> Result<Option<Mark>> {

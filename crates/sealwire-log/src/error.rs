@@ -33,6 +33,10 @@ pub enum LogError {
     NotMoved(String),
     #[error("no room left for {}; free some space, and a running node goes on by itself", path.display())]
     Full { path: PathBuf },
+    #[error(
+        "no file descriptor is left; raise `ulimit -n` or run fewer handlers at once, and a running node goes on by itself"
+    )]
+    NoDescriptors,
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: Arc<io::Error> },
     #[error("{0}; restore the journal from a backup")]
@@ -100,11 +104,18 @@ impl LogError {
         matches!(self, Self::Database { is_passing: true, .. })
     }
 
+    /// Whether disk or descriptors ran out. The log has then lost nothing and stays open, and the
+    /// same change can be tried again.
+    pub fn is_out_of_room(&self) -> bool {
+        matches!(self, Self::Full { .. } | Self::NoDescriptors)
+    }
+
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 Self::Full { path: path.into() }
             }
+            _ if sealwire_os::spares::is_exhaustion(&cause) => Self::NoDescriptors,
             _ => Self::Io { path: path.into(), cause: Arc::new(cause) },
         }
     }

@@ -47,7 +47,7 @@ mod tuning;
 mod verify;
 mod view;
 
-pub use backend::{Backend, Mark};
+pub use backend::{Backend, Mark, Space};
 pub use erasure::{Chosen, Erasure, RETENTION_SCAN_ENTRIES, Remnant, RemnantKind, Remnants};
 pub use error::{Damage, LogError};
 pub use export::ExportHeader;

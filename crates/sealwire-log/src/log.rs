@@ -2,11 +2,13 @@
 //!
 //! An entry is first buffered, where only the writer sees it, and then durable, where every reader
 //! does. A commit appends to the journal before it tells the index, so the index is never ahead.
-//! After a failed commit the log is stopped, and takes nothing more until it is reopened.
+//! After a failed commit the log is stopped, and takes nothing more until it is reopened, unless the
+//! commit only lacked room.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use bytes::Buf;
 use sealwire_proto::history::{Fact, History, HistoryError};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::record::{Entry, Event};
@@ -14,7 +16,7 @@ use sealwire_proto::{Digest, Head};
 
 use crate::error::{LogError, Result};
 use crate::index::Index;
-use crate::journal::{Journal, Record, Stored};
+use crate::journal::{Journal, Record, Stored, frame_bytes};
 use crate::reader::{CachingReader, Reader};
 use crate::shared::Shared;
 use crate::storage::Storage;
@@ -32,6 +34,8 @@ pub struct Log {
     buffered: Vec<Arc<Entry>>,
     tail: Tail,
     failure: Option<LogError>,
+    /// How much of the reserve a commit must leave.
+    kept_reserve: u64,
 }
 
 impl Log {
@@ -52,7 +56,7 @@ impl Log {
             recovered => recovered,
         }?;
         let durable = CachingReader::new(Reader(shared));
-        Ok((Self { durable, buffered: Vec::new(), tail, failure: None }, ledger))
+        Ok((Self { durable, buffered: Vec::new(), tail, failure: None, kept_reserve: 0 }, ledger))
     }
 
     /// Fails once this process has learnt that another node has taken the log over, or cannot tell.
@@ -74,7 +78,9 @@ impl Log {
     /// Makes all buffered entries durable with one write and one sync, and erases or archives
     /// what an entry among them names. `ledger` must have applied exactly these entries.
     ///
-    /// After an error they may or may not be durable, and the log must be reopened.
+    /// After an error they may or may not be durable, and the log must be reopened. If it
+    /// [is out of room](LogError::is_out_of_room) they stay buffered, and the next commit writes
+    /// them anew.
     pub fn commit(&mut self, ledger: &Ledger) -> Result<(), LogError> {
         if let Some(failure) = &self.failure {
             return Err(LogError::Stopped(Box::new(failure.clone())));
@@ -83,7 +89,48 @@ impl Log {
             return Ok(());
         }
         assert_eq!(ledger.size(), self.size(), "the ledger and the log have different entries");
-        self.write(ledger).inspect_err(|error| self.failure = Some(error.clone()))
+        let written = self.write(ledger);
+        self.stop_after(written)
+    }
+
+    fn stop_after(&mut self, result: Result<()>) -> Result<()> {
+        self.failure = result.clone().err().filter(|error| !error.is_out_of_room());
+        result
+    }
+
+    /// Has commits on a full disk leave this much of the reserve, for archiving and for a start.
+    pub fn keep_reserve(&mut self, bytes: u64) {
+        self.kept_reserve = bytes;
+    }
+
+    /// Whether a whole part of the journal is not archived.
+    pub fn has_old_part(&self) -> bool {
+        let shared = self.shared();
+        shared.journal.parts().last().is_some_and(|part| part.end > shared.first_kept())
+    }
+
+    /// Fails unless there is room to erase `payloads`.
+    pub fn check_room_to_erase(&self, payloads: &[(u64, Vec<u16>)]) -> Result<(), LogError> {
+        let shared = self.shared();
+        let entry_bytes: usize = payloads.iter().map(|(_, indices)| 16 + 3 * indices.len()).sum();
+        let growth = 2 * (self.buffered_bytes() + entry_bytes) as u64;
+        shared.storage.check_room(shared.erasure_bytes(payloads)? + growth)
+    }
+
+    /// Whether an erasure or an archiving is logged, and has not had room to rewrite its files.
+    pub fn has_unfinished_removals(&self) -> bool {
+        !self.shared().unfinished.lock().is_empty()
+    }
+
+    /// Tries those again. It waits while entries are buffered, since a commit may be half way to a
+    /// new file.
+    pub fn retry_removals(&mut self) -> Result<(), LogError> {
+        if self.failure.is_some() || !self.buffered.is_empty() || !self.has_unfinished_removals() {
+            return Ok(());
+        }
+        let retried = self.shared().retry_removals();
+        self.durable.clear_entries();
+        self.stop_after(retried)
     }
 
     fn write(&mut self, ledger: &Ledger) -> Result<()> {
@@ -97,14 +144,16 @@ impl Log {
         let mut wants_savepoint = shared.with_index(|index| {
             index.wait_for_indexer()?;
             // A crash before this returns is harmless: nobody has been told of these entries.
-            let locators = shared.journal.append(first, &records)?;
+            let append = || shared.journal.append(first, &records);
+            let bytes = || frame_bytes(&records);
+            let locators = shared.storage.with_reserve(bytes, self.kept_reserve, append)?;
             index.extend(&locators, &mut self.tail.batch);
             shared.publish(index);
             Ok(index.has_tail(1) || index.lacks_snapshot())
         })?;
         for (number, entry) in (first..).zip(self.buffered.drain(..)) {
             // A crash from here on leaves the entry in the tail, where recovery finishes its job.
-            if shared.apply_removal(&entry)? {
+            if shared.apply_removal(number, &entry)? {
                 self.durable.clear_entries();
                 // The last snapshot may name entries that are archived now.
                 wants_savepoint |= matches!(entry.event(), Event::Archived { .. });
@@ -127,6 +176,7 @@ impl Log {
     /// Commits, marks a clean end and releases the lock.
     pub fn close(mut self, ledger: &Ledger) -> Result<(), LogError> {
         self.commit(ledger)?;
+        self.retry_removals()?;
         self.savepoint(ledger, |index| {
             index.has_tail(CLOSING_TAIL_SHARE) || index.lacks_snapshot()
         })?;
@@ -161,7 +211,8 @@ impl Log {
     }
 
     pub fn keep_head(&mut self, head: &Head) -> Result<(), LogError> {
-        self.shared().journal.keep_head(head)
+        let Shared { storage, journal, .. } = self.shared();
+        storage.with_reserve(|| 0, self.kept_reserve, || journal.keep_head(head))
     }
 
     /// Whether this is a copy made by [`Storage::backup`], which must begin under a new log id.
@@ -242,9 +293,14 @@ impl History for Log {
     }
 }
 
-/// The first entry that is not archived, and the ledger. With them a start needs no lookup.
+/// The first entry that is not archived, the unfinished removals after their count, and the ledger.
+/// With them a start needs no lookup.
 fn snapshot(shared: &Shared, ledger: &Ledger) -> Vec<u8> {
-    [&shared.first_kept().to_le_bytes()[..], &ledger.snapshot()].concat()
+    let unfinished = shared.unfinished.lock();
+    let numbers = [&[shared.first_kept(), unfinished.len() as u64][..], &unfinished].concat();
+    let mut bytes: Vec<_> = numbers.into_iter().flat_map(u64::to_le_bytes).collect();
+    bytes.extend_from_slice(&ledger.snapshot());
+    bytes
 }
 
 /// Starts from the index's snapshot, or from nothing if `from_scratch`, and replays the rest of the journal.
@@ -272,9 +328,12 @@ fn recover(
     let shared = Arc::new(Shared::new(storage.clone(), journal.clone(), index));
     let history = CachingReader::new(Reader(shared.clone()));
     let restore = |saved: Vec<u8>| {
-        let (first_kept, ledger) = saved.split_first_chunk().unwrap_or((&[0; 8], &[]));
-        shared.first_kept.store(u64::from_le_bytes(*first_kept), Ordering::Release);
-        Ledger::restore(&ledger.to_vec().into(), &history)
+        let mut saved = bytes::Bytes::from(saved);
+        let mut number = || saved.try_get_u64_le().unwrap_or(0);
+        shared.first_kept.store(number(), Ordering::Release);
+        let count = number();
+        *shared.unfinished.lock() = (0..count).map(|_| number()).collect();
+        Ledger::restore(&saved, &history)
     };
     let ledger = saved.map(restore).transpose();
     let mut ledger =
@@ -283,11 +342,12 @@ fn recover(
         return Err(LogError::IndexDamaged("its snapshot is of another size".into()));
     }
 
+    shared.retry_removals()?;
     for stored in entries {
         let Stored { entry: number, locator, record } = stored?;
         let entry = Arc::new(decode(number, record)?);
         let ledger = replay(&mut ledger, &entry)?;
-        shared.apply_removal(&entry)?;
+        shared.apply_removal(number, &entry)?;
         shared.replay(&mut tail, &entry, locator, || Some(snapshot(&shared, ledger)))?;
     }
     Ok((shared, tail, ledger))

@@ -13,9 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Space};
 use crate::disk::{Disk, DiskFile, Lock, SECTOR_BYTES};
-use crate::error::Result;
+use crate::error::{LogError, Result};
 use crate::index::{MemoryPages, PageStore};
 use crate::journal::{FileJournal, Journal, begins_append};
 use crate::tuning::Tuning;
@@ -56,9 +56,24 @@ struct State {
     boot: u64,
     lock: Weak<()>,
     full: bool,
+    /// With none, the disk has no end and does not tell its size.
+    capacity: Option<u64>,
+    reserve: u64,
+    /// What another program has taken.
+    foreign: u64,
+    lacks_descriptors: bool,
     operations: u64,
     append_fault: Option<(u64, Fault)>,
     operation_fault: Option<(u64, Fault)>,
+}
+
+impl State {
+    /// No file's content may be locked.
+    fn free(&self) -> u64 {
+        let Some(capacity) = self.capacity else { return u64::MAX };
+        let files: usize = self.names.values().map(|file| file.lock().bytes.len()).sum();
+        capacity.saturating_sub(files as u64 + self.reserve + self.foreign)
+    }
 }
 
 type Inode = Arc<Mutex<Content>>;
@@ -87,7 +102,27 @@ impl MemoryDisk {
         self.state.lock().operations
     }
 
-    /// While full, no file can grow and the index takes no page.
+    /// Gives the disk a size, which the journal and its reserve share. A node sees it fill.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.state.lock().capacity = Some(bytes);
+    }
+
+    /// Has another program take all but `bytes` of a disk that has a capacity, in place of what it
+    /// had taken before.
+    pub fn leave_free(&self, bytes: u64) {
+        let mut state = self.state.lock();
+        assert!(state.capacity.is_some(), "set the disk's capacity first");
+        state.foreign = 0;
+        state.foreign = state.free().saturating_sub(bytes);
+    }
+
+    /// Has the process run out of descriptors, except for its spare ones.
+    pub fn set_lacks_descriptors(&self, lacks: bool) {
+        self.state.lock().lacks_descriptors = lacks;
+    }
+
+    /// While full, no file can grow and the index takes no page. Nothing warns of it, and the
+    /// reserve is no help.
     pub fn set_full(&self, full: bool) {
         self.state.lock().full = full;
         self.pages.set_full(full);
@@ -97,6 +132,8 @@ impl MemoryDisk {
     pub fn heal(&self) {
         self.set_full(false);
         let mut state = self.state.lock();
+        state.foreign = 0;
+        state.lacks_descriptors = false;
         state.append_fault = None;
         state.operation_fault = None;
     }
@@ -159,6 +196,25 @@ impl Backend for MemoryDisk {
             self.pages.clear();
         }
         Ok(Arc::new(self.pages.clone()))
+    }
+
+    fn space(&self) -> Option<Space> {
+        let state = self.state.lock();
+        let capacity = state.capacity?;
+        Some(Space { path: "memory".into(), capacity, free: state.free(), reserve: state.reserve })
+    }
+
+    fn set_reserve(&self, bytes: u64) -> Result<()> {
+        let mut state = self.state.lock();
+        if bytes.saturating_sub(state.reserve) > if state.full { 0 } else { state.free() } {
+            return Err(LogError::Full { path: "memory".into() });
+        }
+        state.reserve = bytes;
+        Ok(())
+    }
+
+    fn has_descriptors(&self) -> bool {
+        !self.state.lock().lacks_descriptors
     }
 }
 
@@ -320,9 +376,10 @@ impl DiskFile for MemoryFile {
         let offset = offset as usize;
         let bytes = parts.concat();
         self.mount.change(begins_append(&bytes), |state, fault| {
+            let free = if state.full { 0 } else { state.free() };
             let mut content = self.content.lock();
-            if state.full && offset + bytes.len() > content.bytes.len() {
-                let room = content.bytes.len().saturating_sub(offset);
+            let room = content.bytes.len().saturating_add(free as usize).saturating_sub(offset);
+            if bytes.len() > room {
                 content.write(offset, &bytes[..room]);
                 return Err(ErrorKind::StorageFull.into());
             }

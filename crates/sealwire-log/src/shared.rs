@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use sealwire_proto::record::{Entry, Event, Part};
 
 use crate::error::{LogError, Result};
 use crate::index::Index;
-use crate::journal::{Journal, Locator, Record, Scan, Stored};
+use crate::journal::{Journal, Locator, Record, Scan, Stored, frame_bytes};
 use crate::storage::Storage;
 use crate::summary::summarize;
 use crate::tail::{Tail, decode};
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     size: AtomicU64,
     /// The index's locators are void below this entry, since archiving has rewritten those files.
     pub first_kept: AtomicU64,
+    /// The `Erased` and `Archived` entries whose files could not be rewritten for lack of room.
+    pub unfinished: Mutex<Vec<u64>>,
 }
 
 struct Slot {
@@ -38,7 +40,14 @@ impl Shared {
     pub fn new(storage: Storage, journal: Arc<dyn Journal>, index: Index) -> Self {
         let size = AtomicU64::new(index.size());
         let slot = RwLock::new(Slot { index: Ok(index), repairs: 0 });
-        Self { slot, storage, journal, size, first_kept: AtomicU64::new(0) }
+        Self {
+            slot,
+            storage,
+            journal,
+            size,
+            first_kept: AtomicU64::new(0),
+            unfinished: Mutex::default(),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -59,13 +68,23 @@ impl Shared {
     pub fn with_index<T>(&self, mut ask: impl FnMut(&Index) -> Result<T>) -> Result<T> {
         let slot = self.slot.read();
         match ask(slot.index.as_ref().map_err(LogError::clone)?) {
-            Err(damage @ LogError::IndexDamaged(_)) => {
+            Err(damage) if self.needs_rebuild(&damage) => {
                 let repairs = slot.repairs;
                 drop(slot);
                 self.repair(repairs, &damage);
                 ask(self.slot.read().index.as_ref().map_err(LogError::clone)?)
             }
             answer => answer,
+        }
+    }
+
+    /// An index on a local disk stalls when that fills between its look for room and its write.
+    #[cold]
+    fn needs_rebuild(&self, error: &LogError) -> bool {
+        match error {
+            LogError::IndexDamaged(_) => true,
+            LogError::IndexStalled => self.storage.backend.space().is_some(),
+            _ => false,
         }
     }
 
@@ -148,24 +167,55 @@ impl Shared {
         decode(number, self.stored(number)?.record).map(Arc::new)
     }
 
-    /// Erases or archives what `entry` announces, and says whether it is such an entry. Doing it
-    /// twice changes nothing.
-    pub fn apply_removal(&self, entry: &Entry) -> Result<bool> {
-        match entry.event() {
-            Event::Erased { payloads } => self.erase(payloads)?,
-            Event::Archived { part, .. } => self.archive(*part)?,
+    /// Erases or archives what the entry with this number announces, and says whether it is such an
+    /// entry. Doing it twice changes nothing. With no room for it, it is left among the unfinished.
+    pub fn apply_removal(&self, number: u64, entry: &Entry) -> Result<bool> {
+        let removed = match entry.event() {
+            Event::Erased { payloads } => self.erasure_bytes(payloads).and_then(|bytes| {
+                self.storage.check_room(bytes)?;
+                self.storage.with_reserve(|| bytes, 0, || self.erase(payloads))
+            }),
+            Event::Archived { part, .. } => self.archive(*part),
             _ => return Ok(false),
+        };
+        match removed {
+            Err(error) if error.is_out_of_room() => self.unfinished.lock().push(number),
+            removed => removed?,
         }
         Ok(true)
+    }
+
+    /// Tries the unfinished removals again.
+    pub fn retry_removals(&self) -> Result<()> {
+        let unfinished = std::mem::take(&mut *self.unfinished.lock());
+        for number in unfinished {
+            self.apply_removal(number, &*self.entry(number)?)?;
+        }
+        Ok(())
     }
 
     fn archive(&self, part: Part) -> Result<()> {
         self.first_kept.fetch_max(part.end, Ordering::AcqRel);
         let summarized = summarize(&*self.journal, part)?;
-        if summarized.is_changed {
-            self.journal.replace_part(part, &summarized.records)?;
+        if !summarized.is_changed {
+            return Ok(());
         }
-        Ok(())
+        let replace = || self.journal.replace_part(part, &summarized.records);
+        self.storage.with_reserve(|| frame_bytes(&summarized.records), 0, replace)
+    }
+
+    /// The room that erasing `payloads` takes for a moment: that of the largest file among them.
+    pub fn erasure_bytes(&self, payloads: &[(u64, Vec<u16>)]) -> Result<u64> {
+        let parts = self.journal.parts();
+        let mut files = BTreeMap::new();
+        for &(number, _) in payloads.iter().filter(|(number, _)| *number >= self.first_kept()) {
+            files.insert(parts.partition_point(|part| part.end <= number), number);
+        }
+        let mut largest = 0;
+        for number in files.into_values() {
+            largest = largest.max(self.journal.rewrite_bytes(number)?);
+        }
+        Ok(largest)
     }
 
     fn erase(&self, payloads: &[(u64, Vec<u16>)]) -> Result<()> {

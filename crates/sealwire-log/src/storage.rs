@@ -8,10 +8,10 @@ use sealwire_proto::Head;
 use crate::backend::Backend;
 use crate::directory::LogDirectory;
 use crate::error::{LogError, Result};
-use crate::index::Index;
+use crate::index::{HeldPages, Index};
 use crate::journal::Journal;
 use crate::memory::MemoryDisk;
-use crate::tuning::Tuning;
+use crate::tuning::{INDEX_OPEN_BYTES, Tuning, WRITE_SLACK_BYTES};
 
 /// A backend, with the sizes that suit it. Clones name the same place.
 #[derive(Clone)]
@@ -49,6 +49,39 @@ impl Storage {
         &*self.backend
     }
 
+    /// Frees enough of the reserve for a write of `bytes`, and leaves at least `kept` of it. It
+    /// frees nothing where that would not be enough, since another program may take it.
+    pub fn draw_on_reserve(&self, bytes: u64, kept: u64) -> bool {
+        let Some(space) = self.backend.space() else { return false };
+        let wanted = bytes + WRITE_SLACK_BYTES;
+        // All that is wanted, whatever seems free: a quota does not show.
+        let freed = wanted.min(space.reserve.saturating_sub(kept));
+        freed > 0
+            && space.free.saturating_add(freed) >= bytes
+            && self.backend.set_reserve(space.reserve - freed).is_ok()
+    }
+
+    /// Runs `write`, and once more with room from the reserve if the disk was full.
+    pub(crate) fn with_reserve<T>(
+        &self,
+        bytes: impl FnOnce() -> u64,
+        kept: u64,
+        mut write: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        match write() {
+            Err(LogError::Full { .. }) if self.draw_on_reserve(bytes(), kept) => write(),
+            written => written,
+        }
+    }
+
+    /// Fails unless `bytes` can be written, with the reserve if need be.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        match self.backend.space() {
+            Some(space) if space.usable() < bytes => Err(space.full()),
+            _ => Ok(()),
+        }
+    }
+
     /// Fails if a move has left its mark here.
     pub(crate) fn check_unmarked(&self) -> Result<()> {
         match self.backend.mark()? {
@@ -63,6 +96,9 @@ impl Storage {
     }
 
     pub(crate) fn open_index(&self, empty: bool) -> Result<(Index, Option<Vec<u8>>)> {
-        Index::open(self.backend.open_pages(empty)?, self.tuning)
+        if self.backend.space().is_some_and(|space| space.free < INDEX_OPEN_BYTES) {
+            self.draw_on_reserve(INDEX_OPEN_BYTES, 0);
+        }
+        Index::open(Arc::new(HeldPages::new(self.backend.open_pages(empty)?)), self.tuning)
     }
 }

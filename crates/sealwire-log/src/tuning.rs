@@ -1,5 +1,16 @@
 //! The sizes that shape a log on its storage. None of them changes what the log answers.
 
+use std::time::Duration;
+
+/// Descriptors that a process keeps for its logs, for dialling and for answering its operator.
+pub(crate) const SPARE_DESCRIPTORS: usize = 16;
+/// How long opening a file waits for a descriptor once the spare ones are gone too.
+pub(crate) const DESCRIPTOR_WAIT: Duration = Duration::from_secs(60);
+/// Freed beyond what a write needs, for whole blocks and the file system's own records.
+pub(crate) const WRITE_SLACK_BYTES: u64 = 16 << 10;
+/// sled writes a segment and a snapshot when it opens.
+pub(crate) const INDEX_OPEN_BYTES: u64 = 768 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     /// A journal file takes no new frame once it is this long. Bounds a recovery and an erasure.

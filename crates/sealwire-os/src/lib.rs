@@ -16,6 +16,8 @@ pub mod positioned;
 pub mod process;
 #[cfg(feature = "net")]
 pub mod signal;
+pub mod space;
+pub mod spares;
 pub mod terminal;
 #[cfg(feature = "net")]
 pub mod udp;

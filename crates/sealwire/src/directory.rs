@@ -11,7 +11,7 @@ pub(crate) mod socket;
 pub(crate) mod stamp;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use ed25519_dalek::SigningKey;
@@ -20,6 +20,7 @@ use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
 use sealwire_log::{Log, Storage};
 use sealwire_os::files::{create_private_directory, private_options, sync_directory};
 use sealwire_os::lock::Lock;
+use sealwire_os::spares;
 use sealwire_proto::Keypair;
 use sealwire_proto::internal::HeadExt;
 
@@ -300,7 +301,7 @@ impl Directory {
     }
 
     fn lock_existing(&self) -> Result<Lock> {
-        let locked = File::open(&self.path).and_then(Lock::acquire);
+        let locked = spares::with(|| File::open(&self.path)).and_then(Lock::acquire);
         locked.map_err(Error::io(format!("use {}", self.path.display())))
     }
 
@@ -319,14 +320,32 @@ impl Directory {
                 options.write(true).create(true).truncate(true).open(self.path.join(&partial))?;
             file.write_all(contents).and_then(|()| file.sync_all())
         };
-        write().map_err(Error::io(format!("write {}", self.path.join(name).display())))?;
+        let written = self.with_room(contents.len(), write);
+        if written.is_err() {
+            drop(fs::remove_file(self.path.join(&partial)));
+        }
+        written.map_err(Error::io(format!("write {}", self.path.join(name).display())))?;
         self.rename(&partial, name)
+    }
+
+    /// Runs a small write that can be repeated, with the log's reserves if it needs them. Running
+    /// handlers issue grants, and trust must be removable on a full disk.
+    fn with_room(&self, bytes: usize, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        let is_full = |kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        match spares::with(&write) {
+            Err(error)
+                if is_full(error.kind()) && self.files().draw_on_reserve(bytes as u64, 0) =>
+            {
+                spares::with(&write)
+            }
+            written => written,
+        }
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
         let to = self.path.join(to);
         let renamed = fs::rename(self.path.join(from), &to)
-            .and_then(|()| sync_directory(to.parent().unwrap_or(&self.path)));
+            .and_then(|()| spares::with(|| sync_directory(to.parent().unwrap_or(&self.path))));
         renamed.map_err(Error::io(format!("write {}", to.display())))
     }
 }

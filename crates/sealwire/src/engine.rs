@@ -13,7 +13,8 @@
 //! | `witnesses` | which of this node's heads its witnesses hold |
 //!
 //! A turn handles all waiting inputs, commits once, and only then lets their effects out. Between
-//! turns no part has an event left.
+//! turns no part has an event left. If the commit has no room, its entries and their effects wait
+//! for a later turn's, and the engine goes on.
 
 mod command;
 mod core;
@@ -24,6 +25,7 @@ mod job;
 mod outbound;
 mod outgoing;
 mod output;
+mod parking;
 pub mod plan;
 mod query;
 pub mod queue;
@@ -58,7 +60,8 @@ pub use job::{Emitted, HandlerOptions, Job, Signal, Step};
 use outbound::Outbound;
 pub use outgoing::{Listener, Report, Waiter, buffer_cost};
 use outgoing::{Outgoing, Then};
-use output::Responder;
+use output::{Output, Responder};
+use parking::Parking;
 pub use query::Query;
 use scheduler::Scheduler;
 #[cfg(feature = "postgres")]
@@ -75,6 +78,9 @@ use crate::model::limits::{NODE_BACKLOG, PEER_BACKLOG};
 
 pub type Result<T = ()> = std::result::Result<T, LogError>;
 
+const UNFINISHED_REMOVAL: &str = "the disk filled, so an erasure or an archiving is logged and its \
+    payloads are still in the journal; free some space, and the node finishes it by itself";
+
 pub struct Engine {
     core: Core,
     outbound: Outbound,
@@ -82,6 +88,7 @@ pub struct Engine {
     scheduler: Scheduler,
     waiters: Waiters,
     witnesses: Witnesses,
+    parking: Parking,
     /// Those of this turn.
     queries: Vec<(Box<Query>, Responder)>,
     /// Callers and handlers that the last commits woke, and that may be about to send something.
@@ -103,6 +110,7 @@ impl Engine {
             waiters: Waiters::default(),
             witnesses: Witnesses::new(&setup.witnesses),
             core: Core::new(setup, log, ledger),
+            parking: Parking::default(),
             queries: Vec::new(),
             woken: 0,
         };
@@ -113,6 +121,7 @@ impl Engine {
     /// Takes up what the log shows to be open.
     fn resume(&mut self, settings: Option<Settings>) -> Result {
         self.read_clock()?;
+        self.core.look_at_room()?;
         let Self { core, outbound, inbound, .. } = self;
         core.inspect_log()?;
         outbound.abandon_unstored(core)?;
@@ -161,9 +170,15 @@ impl Engine {
         if self.core.is_sweep_due() {
             self.sweep()?;
         }
+        let mut inputs = inputs.into_iter().peekable();
+        if inputs.peek().is_none() && self.is_waiting_for_room() || self.core.is_look_due() {
+            self.look_at_room()?;
+        }
         for input in inputs {
-            self.handle(input)?;
-            self.route()?;
+            if let Some(input) = self.park_unless_room(input) {
+                self.handle(input)?;
+                self.route()?;
+            }
         }
         // A node that only calls leaves its witnesses alone until it takes something back.
         if self.core.setup.service.is_none() {
@@ -190,7 +205,29 @@ impl Engine {
     pub fn timeout(&self) -> Option<Duration> {
         let wake = self.core.next_wake().min(self.outbound.held_until());
         let wake = wake.min(self.witnesses.next_wake(&self.core));
+        let look = self.core.room.next_look(self.is_waiting_for_room());
+        // Much is overdue while a commit has no room, and none of it can be done before the look.
+        let wake = if self.is_stuck() { look } else { wake.min(look) };
         (wake != Time::NEVER).then(|| wake.since(self.core.setup.clock.now()))
+    }
+
+    /// Whether entries wait for a commit that had no room.
+    pub fn is_stuck(&self) -> bool {
+        self.core.room.gone().is_some()
+    }
+
+    fn is_waiting_for_room(&self) -> bool {
+        self.core.room.is_short()
+            || !self.parking.is_empty()
+            || self.core.log.has_unfinished_removals()
+    }
+
+    fn look_at_room(&mut self) -> Result {
+        self.core.look_at_room()?;
+        if self.core.room.is_short() {
+            self.inbound.recheck_all();
+        }
+        self.unpark()
     }
 
     fn handle(&mut self, input: Input) -> Result {
@@ -198,7 +235,12 @@ impl Engine {
             Input::Call(call, waiter) => self.call(call, waiter)?,
             Input::Emit(emitted, signal) => self.scheduler.emit(&mut self.core, emitted, signal)?,
             Input::Command(command, responder) => self.execute(*command, responder)?,
-            Input::Query(query, responder) => self.queries.push((query, responder)),
+            Input::Query(query, responder) => {
+                if matches!(*query, Query::State | Query::Status) {
+                    self.look_at_room()?;
+                }
+                self.queries.push((query, responder));
+            }
             Input::Wake => {}
             Input::Hello(greeting) => self.greet(*greeting)?,
             Input::Arrival(arrived) => self.receive(arrived)?,
@@ -235,7 +277,7 @@ impl Engine {
     /// Commits, and lets the effects out, until that causes nothing more.
     fn flush(&mut self) -> Result {
         loop {
-            if self.is_serving() {
+            if self.is_serving() && !self.core.room.is_scarce() {
                 self.scheduler.claim(&mut self.core)?;
                 self.route()?;
             }
@@ -250,7 +292,11 @@ impl Engine {
                 return Ok(());
             }
             // A crash before this returns is harmless: nothing has left, and no handler has started.
-            self.core.commit()?;
+            if !self.core.commit()? {
+                self.inbound.recheck_all();
+                self.update_gates();
+                return self.core.take_impatient().into_iter().try_for_each(|it| self.finish(it));
+            }
             self.waiters.tell_logged(&mut self.core);
             while let Some(effect) = self.core.ledger.poll_effect() {
                 self.act(effect)?;
@@ -290,7 +336,12 @@ impl Engine {
     fn finish(&mut self, deferred: Deferred) -> Result {
         let Self { core, inbound, waiters, .. } = self;
         match deferred {
-            Deferred::Respond(responder, output) => drop(responder.send(output)),
+            Deferred::Removed(responder, _) if core.log.has_unfinished_removals() => {
+                drop(responder.send(Output::Invalid(UNFINISHED_REMOVAL.into())));
+            }
+            Deferred::Respond(responder, output)
+            | Deferred::RespondAnyway(responder, output)
+            | Deferred::Removed(responder, output) => drop(responder.send(output)),
             Deferred::Head { from, size, responder } => {
                 drop(responder.send(core.head_near(from, size)?.into()));
             }
@@ -313,6 +364,7 @@ impl Engine {
     fn update_gates(&mut self) {
         let has_room = self.is_serving()
             && !self.core.setup.is_draining
+            && !self.core.room.is_short()
             && !self.scheduler.load().reaches(NODE_BACKLOG);
         self.inbound.update_gates(&self.core, |peer| {
             has_room
@@ -362,6 +414,8 @@ impl Engine {
         self.seal_all()?;
         let mut core = self.core;
         core.refund()?;
+        // Endings that are lost now are lost for good.
+        core.log.keep_reserve(0);
         core.log.commit(&core.ledger)?;
         core.keep_head()?;
         core.log.close(&core.ledger)

@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use sealwire_proto::grant::Grant;
 use sealwire_proto::{Identity, Position};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::engine::queue::Queue;
 use crate::engine::{self, Command, Query};
@@ -279,7 +279,8 @@ impl Node {
             self.queue().command::<()>(Command::Drain).await?;
             self.wait_while(grace, || self.queue().query(Query::HasHandlers)).await?;
             if !self.core.builder.is_command {
-                self.log_issued_or_warn().await;
+                // On a full disk they stay in their file.
+                drop(timeout(SHUTDOWN_GRACE, self.log_issued_or_warn()).await);
             }
             self.wait_while(SHUTDOWN_LINGER, || self.queue().query(Query::AwaitsPeers)).await
         };

@@ -18,6 +18,7 @@ mod processes;
 mod restores;
 mod retention;
 mod revocation;
+mod room;
 mod scan;
 mod shell;
 mod support;

@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use sealwire_os::{files, lock, positioned};
+use sealwire_os::{files, lock, positioned, spares};
 
 use super::direct::DirectFile;
 use super::{Disk, DiskFile, Lock};
+use crate::tuning::DESCRIPTOR_WAIT;
 
 pub(crate) struct Directory(pub PathBuf);
 
@@ -18,6 +20,20 @@ pub(crate) fn create_durably(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|ancestor| !ancestor.is_dir()).count();
     files::create_private_directory(&path)?;
     path.ancestors().skip(1).take(missing).try_for_each(files::sync_directory)
+}
+
+/// Runs `open` with a spare descriptor, or else waits for one. A lookup or a rename that is under
+/// way cannot be put off as a commit can.
+fn with_descriptor<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        match spares::with(&mut open) {
+            Err(error) if spares::is_exhaustion(&error) && start.elapsed() < DESCRIPTOR_WAIT => {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            opened => return opened,
+        }
+    }
 }
 
 impl Disk for Directory {
@@ -32,7 +48,7 @@ impl Disk for Directory {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        match fs::read_dir(&self.0) {
+        match with_descriptor(|| fs::read_dir(&self.0)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             files => files?.map(|file| Ok(file?.file_name().to_string_lossy().into())).collect(),
         }
@@ -40,17 +56,23 @@ impl Disk for Directory {
 
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>> {
         let path = self.0.join(name);
-        let file = File::options().read(true).write(writable).open(&path)?;
-        if writable && let Some(direct) = DirectFile::open(&path, &file)? {
-            return Ok(Arc::new(direct));
-        }
-        Ok(Arc::new(file))
+        with_descriptor(|| {
+            let file = File::options().read(true).write(writable).open(&path)?;
+            if writable && let Some(direct) = DirectFile::open(&path, &file)? {
+                return Ok(Arc::new(direct) as Arc<dyn DiskFile>);
+            }
+            Ok(Arc::new(file))
+        })
+    }
+
+    fn overwrite(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(with_descriptor(|| File::options().write(true).open(self.0.join(name)))?))
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
         let mut options = files::private_options();
         options.read(true).write(true).create(true).truncate(true);
-        Ok(Arc::new(options.open(self.0.join(name))?))
+        Ok(Arc::new(with_descriptor(|| options.open(self.0.join(name)))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -62,7 +84,7 @@ impl Disk for Directory {
     }
 
     fn sync(&self) -> io::Result<()> {
-        files::sync_directory(&self.0)
+        with_descriptor(|| files::sync_directory(&self.0))
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) trait Disk: Send + Sync {
     fn lock(&self) -> io::Result<Option<Lock>>;
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>>;
+    /// Opens a file for writes in place, and none at its end.
+    fn overwrite(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        self.open(name, true)
+    }
     /// Replaces any file of that name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;

@@ -10,7 +10,7 @@ use crate::error::{LogError, Result};
 /// The only page that is ever overwritten with something else. It names the manifest.
 pub(super) const ROOT: PageId = PageId { object: 0, number: 0 };
 /// An index of any other format is rebuilt.
-const FORMAT: u32 = 5;
+const FORMAT: u32 = 6;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {

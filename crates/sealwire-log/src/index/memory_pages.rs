@@ -49,7 +49,7 @@ impl MemoryPages {
         Self(Arc::new(Mutex::new(self.0.lock().clone())))
     }
 
-    pub(crate) fn set_full(&self, full: bool) {
+    pub fn set_full(&self, full: bool) {
         self.0.lock().full = full;
     }
 

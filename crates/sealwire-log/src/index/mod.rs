@@ -6,6 +6,7 @@
 //! It moves under one lock, so a lookup always finds it in one of them.
 
 mod filter;
+mod held_pages;
 mod indexer;
 mod manifest;
 mod memory_pages;
@@ -25,6 +26,7 @@ use crate::error::{LogError, Result};
 use crate::journal::Locator;
 use crate::tuning::Tuning;
 use filter::Block;
+pub(crate) use held_pages::HeldPages;
 use indexer::Indexer;
 use manifest::{Manifest, StoredColumn};
 pub use memory_pages::MemoryPages;

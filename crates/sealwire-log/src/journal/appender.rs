@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::format::{
     FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FrameHeader, FrameKind, MARK_BYTES, RECORD_HEADER_BYTES,
-    RecordHeader, Segment, TRAILER,
+    RecordHeader, Segment, TRAILER, frame_bytes,
 };
 use super::{Locator, Record};
 use crate::error::{At, Result};
@@ -25,13 +25,24 @@ pub(super) struct Appender {
     /// wasted on a short-lived process or between large frames.
     small_streak: u64,
     stamp: u32,
+    /// Whether a failed write may have left bytes past `end`.
+    has_debris: bool,
 }
 
 impl Appender {
     /// The file must end at `end`.
     pub fn new(segment: Arc<Segment>, end: u64, file_bytes: u64, ends_in_mark: bool) -> Self {
         let stamp = rand::random();
-        Self { segment, ends_in_mark, file_bytes, end, allocated: end, small_streak: 0, stamp }
+        Self {
+            segment,
+            ends_in_mark,
+            file_bytes,
+            end,
+            allocated: end,
+            small_streak: 0,
+            stamp,
+            has_debris: false,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -46,10 +57,26 @@ impl Appender {
     }
 
     pub fn append(&mut self, first: u64, records: &[Record]) -> Result<Vec<Locator>> {
+        self.cut_debris()?;
+        let padding = self.padding(frame_bytes(records));
+        match self.append_padded(first, records, padding) {
+            Err(error) if error.is_out_of_room() && padding > 0 => {
+                self.cut_debris()?;
+                self.append_padded(first, records, 0)
+            }
+            appended => appended,
+        }
+    }
+
+    fn append_padded(
+        &mut self,
+        first: u64,
+        records: &[Record],
+        padding: u64,
+    ) -> Result<Vec<Locator>> {
         let stored_bytes = |record: &Record| (RECORD_HEADER_BYTES + record.bytes()) as u64;
-        let length = MARK_BYTES + records.iter().map(stored_bytes).sum::<u64>();
+        let length = frame_bytes(records);
         let header = FrameHeader { kind: FrameKind::Records, entry: first, length };
-        let padding = self.padding(length);
         let segment = &*self.segment;
 
         let (mut headers, mut locators) = (Vec::new(), Vec::new());
@@ -67,8 +94,10 @@ impl Appender {
         }
         parts.push(TRAILER);
         // A crash before the sync returns leaves at most a torn frame, of which nobody was told.
+        self.has_debris = true;
         segment.file.append_at(self.end, &parts, padding as usize).at(&segment.path)?;
         segment.file.sync().at(&segment.path)?;
+        self.has_debris = false;
         self.end += length;
         self.allocated = self.allocated.max(self.end + padding);
         self.ends_in_mark = false;
@@ -89,14 +118,33 @@ impl Appender {
 
     /// Ends the file with a mark and without its padding.
     pub fn mark(&mut self, kind: FrameKind, entry: u64) -> Result<()> {
+        self.cut_debris()?;
         let Segment { file, path, .. } = &*self.segment;
         let header =
             FrameHeader { kind, entry, length: MARK_BYTES }.encode(&self.segment, self.end);
+        let end = self.end + MARK_BYTES;
+        self.has_debris = true;
         file.write_at(self.end, &[&[&header[..], TRAILER].concat()]).at(path)?;
-        self.end += MARK_BYTES;
-        if file.length().at(path)? > self.end {
-            file.truncate(self.end).at(path)?;
+        if file.length().at(path)? > end {
+            file.truncate(end).at(path)?;
         }
-        file.sync().at(path)
+        file.sync().at(path)?;
+        self.has_debris = false;
+        self.end = end;
+        Ok(())
+    }
+
+    /// Removes what a failed write left, so that the next one writes all of its frame again. A sync
+    /// that is merely repeated may report success for pages that the kernel has dropped.
+    pub fn cut_debris(&mut self) -> Result<()> {
+        if self.has_debris {
+            let Segment { file, path, .. } = &*self.segment;
+            // Synced, or a crash could leave a mix of two frames, which would read as damage.
+            file.truncate(self.end).and_then(|()| file.sync()).at(path)?;
+            self.allocated = self.end;
+            self.small_streak = 0;
+            self.has_debris = false;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The journal as a directory of append-only files.
 //!
-//! It is read-only, writing, or stopped by a failed change, and never goes back to writing. Each file
+//! It is read-only, writing, or stopped by a failed change, and never goes back to writing. A change
+//! that only lacked room is undone, and does not stop it. Each file
 //! is named after its first entry. The mark that says that a file is continued is written only
 //! once the next file exists. A file is replaced by a rename, so a crash leaves the old or the new.
 
@@ -47,6 +48,7 @@ struct Writer {
     /// Why nothing more is accepted.
     failure: Option<LogError>,
     appender: Appender,
+    head_file: Option<Arc<dyn DiskFile>>,
 }
 
 impl FileJournal {
@@ -65,16 +67,16 @@ impl FileJournal {
             Some((_, end)) => {
                 let (segment, _) = journal.files.holding(end.size)?;
                 let ends_in_mark = end.kind == Some(FrameKind::Closed);
+                // First, since it may be what fills the disk.
+                journal.files.remove_scratch()?;
                 settle(&*segment.file, end.frame.clone(), ends_in_mark).at(&segment.path)?;
-                if disk.list().at(disk.path())?.iter().any(|name| name == SCRATCH) {
-                    disk.remove(SCRATCH).at(disk.path())?;
-                }
                 disk.sync().at(disk.path())?;
                 (segment, end.frame.end, ends_in_mark)
             }
         };
         let appender = Appender::new(segment, end, file_bytes, ends_in_mark);
-        *journal.writer.get_mut() = Ok(Writer { _lock: lock, failure: None, appender });
+        *journal.writer.get_mut() =
+            Ok(Writer { _lock: lock, failure: None, appender, head_file: None });
         Ok(journal)
     }
 
@@ -118,14 +120,28 @@ impl FileJournal {
         })
     }
 
-    /// Runs a change. After a failed one nobody knows what the disk holds, so none follows.
-    fn write<T>(&self, change: impl FnOnce(&mut Appender) -> Result<T>) -> Result<T> {
+    /// Runs a change. After a failed one nobody knows what the disk holds, so none follows, unless
+    /// it only lacked room.
+    fn write<T>(&self, change: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
         let mut guard = self.writer.lock();
         let writer = guard.as_mut().map_err(|error| error.clone())?;
         if let Some(failure) = &writer.failure {
             return Err(LogError::Stopped(Box::new(failure.clone())));
         }
-        change(&mut writer.appender).inspect_err(|error| writer.failure = Some(error.clone()))
+        let mut error = match change(writer) {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        // What was written so far takes room, and may be a copy of payloads. If it cannot be
+        // removed now, the next change or start does that.
+        drop(self.files.remove_scratch());
+        if error.is_out_of_room() {
+            error = writer.appender.cut_debris().err().unwrap_or(error);
+        }
+        if !error.is_out_of_room() {
+            writer.failure = Some(error.clone());
+        }
+        Err(error)
     }
 
     /// Copies the file that holds `next`, with the replacements that fall into it.
@@ -215,6 +231,14 @@ impl Files {
         Ok((Segment::open(&*self.disk, first, false)?, first..end))
     }
 
+    fn remove_scratch(&self) -> Result<()> {
+        let disk = &*self.disk;
+        if disk.list().at(disk.path())?.iter().any(|name| name == SCRATCH) {
+            disk.remove(SCRATCH).at(disk.path())?;
+        }
+        Ok(())
+    }
+
     fn create(&self, first: u64) -> Result<Arc<Segment>> {
         self.install(&*Segment::create(&*self.disk, SCRATCH, first)?.file, first)
     }
@@ -224,8 +248,12 @@ impl Files {
         let disk = &*self.disk;
         scratch.sync().at(disk.path())?;
         disk.rename(SCRATCH, &file_name(first)).at(disk.path())?;
-        disk.sync().at(disk.path())?;
-        let segment = Segment::open(disk, first, true)?;
+        // The file that is open may have lost its name, so no failure from here on can be undone.
+        let reopened = disk.sync().at(disk.path()).and_then(|()| Segment::open(disk, first, true));
+        let segment = reopened.map_err(|error| match error.is_out_of_room() {
+            true => LogError::Stopped(Box::new(error)),
+            false => error,
+        })?;
         let (firsts, last) = &mut *self.listing.write();
         if firsts.last() < Some(&first) {
             firsts.push(first);
@@ -261,13 +289,14 @@ impl Journal for FileJournal {
 
     fn keep_head(&self, head: &Head) -> Result<()> {
         let disk = &*self.files.disk;
-        self.write(|_| head::write(disk, head, self.head().is_none()).at(disk.path()))?;
+        let is_first = self.head().is_none();
+        self.write(|it| head::write(disk, head, is_first, &mut it.head_file).at(disk.path()))?;
         *self.head.lock() = Some(*head);
         Ok(())
     }
 
     fn append(&self, first: u64, records: &[Record]) -> Result<Vec<Locator>> {
-        self.write(|appender| {
+        self.write(|Writer { appender, .. }| {
             if first != self.size() {
                 return Err(LogError::Diverged { expected: first, size: self.size() });
             }
@@ -302,7 +331,7 @@ impl Journal for FileJournal {
         &self,
         replacements: &mut dyn Iterator<Item = Result<Stored>>,
     ) -> Result<()> {
-        self.write(|appender| {
+        self.write(|Writer { appender, .. }| {
             let mut next = replacements.next().transpose()?;
             while let Some(replacement) = next {
                 next = self.rewrite(replacement, replacements)?;
@@ -315,6 +344,11 @@ impl Journal for FileJournal {
     fn parts(&self) -> Vec<Part> {
         let (firsts, _) = &*self.files.listing.read();
         firsts.array_windows().map(|&[first, end]| Part { first, end }).collect()
+    }
+
+    fn rewrite_bytes(&self, entry: u64) -> Result<u64> {
+        let (segment, _) = self.files.holding(entry)?;
+        segment.file.length().at(&segment.path)
     }
 
     fn replace_part(&self, part: Part, records: &[Record]) -> Result<()> {
@@ -357,12 +391,16 @@ impl Journal for FileJournal {
     }
 
     fn close(&self) -> Result<()> {
-        let result = self.write(|appender| match appender.ends_in_mark {
+        let result = self.write(|Writer { appender, .. }| match appender.ends_in_mark {
             true => Ok(()),
             false => appender.mark(FrameKind::Closed, self.size()),
         });
         self.abandon();
-        result
+        match result {
+            // The mark only spares the next start a walk through the last file.
+            Err(error) if error.is_out_of_room() => Ok(()),
+            result => result,
+        }
     }
 
     fn abandon(&self) {

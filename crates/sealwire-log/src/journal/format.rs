@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
+use sealwire_os::spares::Restock;
 
 use super::{Locator, Record};
 use crate::disk::{Disk, DiskFile};
@@ -34,6 +35,7 @@ pub(super) struct Segment {
     pub first: u64,
     /// Secret from peers, so that no payload can pass for a header.
     pub salt: u64,
+    _restock: Restock,
 }
 
 pub(super) fn file_name(first: u64) -> String {
@@ -60,7 +62,7 @@ impl Segment {
         let (path, salt) = (disk.path().join(name), rand::random());
         let file = disk.create(name).at(disk.path())?;
         file.write_at(0, &[&file_header(first, salt)]).at(disk.path())?;
-        Ok(Arc::new(Self { file, path, version: VERSION, first, salt }))
+        Ok(Arc::new(Self { file, path, version: VERSION, first, salt, _restock: Restock }))
     }
 
     pub fn open(disk: &dyn Disk, first: u64, writable: bool) -> Result<Arc<Self>> {
@@ -70,7 +72,7 @@ impl Segment {
         let mut header = [0; FILE_HEADER_BYTES as usize];
         file.read_at(0, &mut header).at(&path)?;
         let (version, salt) = check_file_header(&header, &path, first)?;
-        Ok(Arc::new(Self { file, path, version, first, salt }))
+        Ok(Arc::new(Self { file, path, version, first, salt, _restock: Restock }))
     }
 
     /// Binds a header's fields to this file, and to their place in it and in the log.
@@ -117,6 +119,12 @@ pub(super) enum FrameKind {
     Closed = b'C',
     /// A mark: the next file exists.
     Continued = b'N',
+}
+
+/// The length of the frame that holds `records`.
+pub(crate) fn frame_bytes(records: &[Record]) -> u64 {
+    let stored = records.iter().map(|record| (RECORD_HEADER_BYTES + record.bytes()) as u64);
+    MARK_BYTES + stored.sum::<u64>()
 }
 
 pub(crate) fn begins_append(bytes: &[u8]) -> bool {

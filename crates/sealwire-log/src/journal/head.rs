@@ -1,13 +1,14 @@
 //! The file beside the journal's that holds its last signed head.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use sealwire_proto::Head;
 use sealwire_proto::cbor::{Reader, Wire};
 
 use super::format::SCRATCH;
-use crate::disk::Disk;
+use crate::disk::{Disk, DiskFile};
 use crate::error::{At, LogError, Result};
 
 pub(super) const NAME: &str = "head";
@@ -36,12 +37,22 @@ pub(super) fn read(disk: &dyn Disk) -> Result<Option<Head>> {
     Ok(Reader::new(&Bytes::from(bytes)).read().ok())
 }
 
-/// Only the first is synced: an older head is still a true one.
-pub(super) fn write(disk: &dyn Disk, head: &Head, is_first: bool) -> io::Result<()> {
+/// Only the first is synced: an older head is still a true one. `kept` holds the file open from one
+/// write to the next, which then needs no descriptor.
+pub(super) fn write(
+    disk: &dyn Disk,
+    head: &Head,
+    is_first: bool,
+    kept: &mut Option<Arc<dyn DiskFile>>,
+) -> io::Result<()> {
     let mut bytes = head.encode();
     bytes.resize(FILE_BYTES, 0);
     if !is_first {
-        return disk.open(NAME, true)?.write_at(0, &[&bytes]);
+        let file = match kept {
+            Some(file) => file,
+            None => kept.insert(disk.overwrite(NAME)?),
+        };
+        return file.write_at(0, &[&bytes]);
     }
     let file = disk.create(SCRATCH)?;
     file.write_at(0, &[&bytes])?;

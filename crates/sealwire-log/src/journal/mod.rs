@@ -17,7 +17,7 @@ use sealwire_proto::record::Part;
 
 use crate::error::{LogError, Result};
 pub(crate) use files::FileJournal;
-pub(crate) use format::begins_append;
+pub(crate) use format::{begins_append, frame_bytes};
 
 /// One entry as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,7 +85,8 @@ pub trait Journal: Send + Sync {
     /// Stores all of `records` or none, as entries `first` and up, with one sync.
     ///
     /// After an error they may or may not be there, and nothing more is accepted until the
-    /// journal is reopened.
+    /// journal is reopened. The exception, for every change, is an error that
+    /// [is out of room](LogError::is_out_of_room): it may be tried again, here with more records.
     fn append(&self, _first: u64, _records: &[Record]) -> Result<Vec<Locator>> {
         Err(LogError::Closed)
     }
@@ -106,6 +107,11 @@ pub trait Journal: Send + Sync {
         _replacements: &mut dyn Iterator<Item = Result<Stored>>,
     ) -> Result<()> {
         Err(LogError::Closed)
+    }
+
+    /// The room that it takes, for a moment, to replace the payloads of `entry`.
+    fn rewrite_bytes(&self, _entry: u64) -> Result<u64> {
+        Ok(0)
     }
 
     /// The parts in which it is archived, from the first entry on. The newest entries are in none.

@@ -90,12 +90,38 @@ fn a_full_disk_is_named_and_loses_nothing() {
         }
     };
     assert!(matches!(error, LogError::Full { .. }), "{error}");
-    drop(journal);
     disk.heal();
+    append(&*journal, 2).unwrap();
+    disk.power_cut(1);
     let journal = disk.open_journal().unwrap();
-    assert!(journal.size() >= durable);
+    assert_eq!(journal.size(), durable + 2);
     append(&*journal, 1).unwrap();
     assert_whole(&*journal);
+}
+
+#[test]
+fn an_append_that_runs_out_at_any_byte_leaves_nothing_and_can_be_repeated() {
+    let disk = MemoryDisk::default();
+    disk.set_capacity(1 << 30);
+    let journal = disk.open_journal().unwrap();
+    let mut refusals = 0;
+    // Enough to run out in a new file's header, and in the old one's mark.
+    while journal.parts().len() < 3 {
+        for free in (0..).step_by(13) {
+            disk.leave_free(free);
+            let size = journal.size();
+            let Err(error) = append(&*journal, 2) else { break };
+            assert!(error.is_out_of_room(), "{error}");
+            refusals += 1;
+            let files = disk.files();
+            let last = files.values().last().unwrap();
+            assert!(last.ends_with(b"end\n") || last.len() == 40, "{:?}", files.keys());
+            assert_eq!(disk.read_journal().unwrap().size(), size);
+        }
+    }
+    assert!(refusals > 100);
+    assert_whole(&*journal);
+    assert_whole(&*disk.duplicate().open_journal().unwrap());
 }
 
 #[test]

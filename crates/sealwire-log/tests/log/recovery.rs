@@ -105,7 +105,7 @@ fn after_each_failed_operation_the_reopened_log_verifies() {
 }
 
 #[test]
-fn a_full_disk_stops_the_log_until_there_is_room() {
+fn a_commit_that_had_no_room_is_written_later_or_lost_whole() {
     let disk = MemoryDisk::default();
     for spare in 0..20 {
         let mut node = open(&disk);
@@ -118,13 +118,65 @@ fn a_full_disk_stops_the_log_until_there_is_room() {
         });
         assert!(matches!(error, Some(LogError::Full { .. })), "{error:?}");
         let durable = node.log.durable_size();
-        drop(node);
         disk.heal();
-        assert!(open(&disk).log.size() >= durable);
+        let expected = if spare % 2 == 0 { durable } else { node.log.size() };
+        if expected > durable {
+            node.commit().unwrap();
+        }
+        drop(node);
+        assert_eq!(open(&disk).log.size(), expected);
     }
     let node = open(&disk);
     node.assert_sound();
     node.assert_remembers(node.log.size() - PREAMBLE);
+}
+
+#[test]
+fn an_index_with_no_room_answers_from_memory_and_is_written_later() {
+    let disk = MemoryDisk::default();
+    let mut node = open(&disk);
+    node.receive_all(0..40);
+    disk.pages().set_full(true);
+    node.receive_all(40..200);
+    node.assert_remembers(200);
+    let pages = disk.pages().ids();
+    open(&disk.duplicate()).assert_remembers(200);
+
+    disk.heal();
+    node.receive_all(200..240);
+    assert!(disk.pages().ids().len() > 2 * pages.len());
+    drop(node);
+    let node = open(&disk);
+    node.assert_sound();
+    node.assert_remembers(240);
+}
+
+#[test]
+fn an_erasure_with_no_room_leaves_the_log_working_and_is_finished_when_there_is() {
+    let text = payload_text(1);
+    let holds = |disk: &MemoryDisk| {
+        let holds = |file: &Vec<u8>| file.windows(text.len()).any(|bytes| bytes == text.as_bytes());
+        disk.files().values().any(holds)
+    };
+    let disk = MemoryDisk::default();
+    disk.set_capacity(1 << 30);
+    let mut node = open(&disk);
+    node.receive_all(0..40);
+    // Past several snapshots, so that a start does not replay it.
+    node.push(Event::Erased { payloads: vec![(PREAMBLE, vec![0])] });
+    for number in 40..100 {
+        disk.leave_free(8 << 10);
+        node.receive_all(number..number + 1);
+    }
+    assert!(node.log.has_unfinished_removals() && holds(&disk));
+    assert!(!disk.files().contains_key("scratch"));
+
+    let restarted = disk.duplicate();
+    assert!(!open(&restarted).log.has_unfinished_removals() && !holds(&restarted));
+    disk.heal();
+    node.log.retry_removals().unwrap();
+    assert!(!node.log.has_unfinished_removals() && !holds(&disk));
+    node.assert_sound();
 }
 
 #[test]

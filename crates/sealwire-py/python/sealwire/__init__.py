@@ -29,7 +29,7 @@ from ._options import Rule
 from ._pending import Pending
 from ._records import Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
-from ._status import Backlog, PeerStatus, Status
+from ._status import Backlog, DiskStatus, PeerStatus, Status
 from ._task import Task
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "Cancelled",
     "Draft",
     "Erased",
+    "DiskStatus",
     "Error",
     "Failed",
     "Grant",

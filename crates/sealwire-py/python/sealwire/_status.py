@@ -17,6 +17,17 @@ class Backlog(NamedTuple):
     """This node's revocations, once for each peer that has yet to receipt one."""
 
 
+class DiskStatus(NamedTuple):
+    """The disk that holds a node's log."""
+
+    capacity_bytes: int
+    free_bytes: int
+    reserve_bytes: int
+    """What the node holds back for endings and for archiving."""
+    is_low: bool
+    """Whether less is free than both a fifth of the disk and 5 GiB."""
+
+
 class PeerStatus(NamedTuple):
     """A peer that has a name, a connection, or a place in the log."""
 
@@ -41,7 +52,8 @@ class Status(NamedTuple):
 
     identity: str
     state: str
-    """`serving`, `calling`, `awaiting_witnesses`, `draining`, `rolled_back` or `starting`."""
+    """`serving`, `calling`, `out_of_room`, `awaiting_witnesses`, `draining`, `rolled_back` or
+    `starting`."""
     address: str | None
     monitor: str | None
     """Where it answers HTTP for metrics, health and readiness."""
@@ -53,10 +65,15 @@ class Status(NamedTuple):
     peers: list[PeerStatus]
     awaited_witnesses: list[str]
     """The witnesses that it waits for before it serves."""
+    shortage: str | None
+    """What it lacks, while it is `out_of_room`."""
+    disk: DiskStatus | None
+    """`None` for a log in PostgreSQL."""
 
 
 def read_status(fields: dict[str, Any]) -> Status:
     for each in fields, *fields["peers"]:
         each["backlog"] = Backlog(**each["backlog"])
     fields["peers"] = [PeerStatus(**peer) for peer in fields["peers"]]
+    fields["disk"] = fields["disk"] and DiskStatus(**fields["disk"])
     return Status(**fields)

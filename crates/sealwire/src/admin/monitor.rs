@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use sealwire_os::spares;
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -76,12 +77,17 @@ async fn accept(listener: TcpListener, watched: Arc<Watched>) {
         if connections.len() == CONNECTIONS_MAX {
             connections.join_next().await;
         }
-        let Ok((socket, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(error) if spares::lend_for(&error) => continue,
+            Err(_) => {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
         };
         let watched = watched.clone();
         connections.spawn(timeout(CONNECTION_TERM, async move {
+            let _restock = spares::Restock;
             let answer = |request| async { Ok::<_, Infallible>(watched.answer(request).await) };
             let socket = TokioIo::new(socket);
             let service = hyper::service::service_fn(answer);

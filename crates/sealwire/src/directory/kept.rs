@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use sealwire_os::files::{private_options, sync_directory};
+use sealwire_os::spares;
 use sealwire_proto::grant::{decode_text, encode_text};
 use sealwire_proto::record::Issued;
 use sealwire_proto::{Digest, Identity, wire_struct};
@@ -50,7 +51,9 @@ fn unreadable(path: &Path, error: impl Display) -> Error {
 
 /// A crash may cut a line short, or leave zeros in it. Each begins on a line of its own all the same.
 fn read_batches(path: &Path) -> Result<Option<Vec<Batch>>> {
-    let Some(text) = unless_absent(fs::read_to_string(path), path)? else { return Ok(None) };
+    let Some(text) = unless_absent(spares::with(|| fs::read_to_string(path)), path)? else {
+        return Ok(None);
+    };
     let whole =
         text.lines().filter(|line| !line.contains('\0')).filter_map(|line| line.strip_suffix(';'));
     let batches =
@@ -62,10 +65,11 @@ impl Directory {
     pub(crate) fn spool(&self, batches: &[Batch], syncs: bool) -> Result<()> {
         let lines: Vec<_> =
             batches.iter().map(|batch| format!("\n{};", encode_text(BATCH_LABEL, batch))).collect();
+        let text = lines.concat();
         let path = self.path.join(SPOOL);
         let append = || {
             let mut file = private_options().append(true).create(true).open(&path)?;
-            file.write_all(lines.concat().as_bytes())?;
+            file.write_all(text.as_bytes())?;
             if syncs {
                 file.sync_data()?;
                 sync_directory(&self.path)?;
@@ -74,7 +78,7 @@ impl Directory {
         };
         // Preparing the directory would cost more than all the rest, so only the first batch does.
         let _lock = if path.exists() { self.lock_existing()? } else { self.lock()? };
-        append().map_err(Error::io(format!("write {}", path.display())))
+        self.with_room(text.len(), append).map_err(Error::io(format!("write {}", path.display())))
     }
 
     /// Sets what is spooled aside and reads it, unless an earlier round has not been settled.

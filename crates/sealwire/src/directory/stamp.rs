@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use sealwire_log::{Log, LogError};
 use sealwire_os::files::{self, create_private_directory, private_options, sync_directory};
+use sealwire_os::spares;
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Digest, Head, LogId};
 
@@ -148,7 +149,7 @@ impl Stamp {
 
     /// Each with the size and root that it is named after.
     fn files(&self) -> io::Result<Vec<(PathBuf, u64, Digest)>> {
-        let listing = match fs::read_dir(&self.folder) {
+        let listing = match spares::with(|| fs::read_dir(&self.folder)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             listing => listing?,
         };

@@ -91,6 +91,24 @@ wire_enum!(Command {
     16 => Witness { peer, session, offered },
 });
 
+impl Command {
+    /// Whether it is taken while a commit has no room. The others would only add to that commit,
+    /// and their senders can come again. What takes authority away holds at once.
+    fn waits_for_room(&self) -> bool {
+        !matches!(
+            self,
+            Self::Recover { .. }
+                | Self::Rerun(_)
+                | Self::CompareAndSet { .. }
+                | Self::LogIssued(_)
+                | Self::KeepIssued(_)
+                | Self::Erase(_)
+                | Self::Retain(_)
+                | Self::Archive { .. }
+        )
+    }
+}
+
 /// What the engine takes from a node's settings.
 pub struct Settings {
     pub peers: Vec<Peer>,
@@ -110,6 +128,15 @@ impl Settings {
 impl Engine {
     pub(super) fn execute(&mut self, command: Command, responder: Responder) -> Result {
         let Self { core, outbound, inbound, .. } = self;
+        if let Some(error) = core.room.gone().filter(|_| !command.waits_for_room()) {
+            drop(responder.send(Output::NoRoom(error.clone())));
+            return Ok(());
+        }
+        let respond = match command {
+            Command::Read | Command::Drain | Command::SetAlarm(_) => Deferred::RespondAnyway,
+            Command::Erase(_) => Deferred::Removed,
+            _ => Deferred::Respond,
+        };
         let mut output = Output::Done(());
         match command {
             Command::Sync => {}
@@ -167,7 +194,7 @@ impl Engine {
                 outbound.tell_of(core, plan, searched)?;
                 self.enforce_revocations()?;
             }
-            Command::Erase(envelopes) => output = core.erase(envelopes).into(),
+            Command::Erase(envelopes) => output = core.erase(envelopes)?,
             Command::Retain(from) => {
                 core.record(Event::Retained { from });
             }
@@ -176,7 +203,7 @@ impl Engine {
                 inbound.witness(core, peer, session, offered)?;
             }
         }
-        self.core.defer(Deferred::Respond(responder, output));
+        self.core.defer(respond(responder, output));
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! at a logged step.
 
 mod registers;
+mod room;
 mod upkeep;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use sealwire_proto::{Digest, Identity, Position, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use registers::{WITNESS_REGISTERS, is_witness_register};
+use room::Room;
 pub use upkeep::OWN_ROLLBACK;
 use upkeep::Upkeep;
 
@@ -34,6 +36,7 @@ pub struct Core {
     pub log: Log,
     pub ledger: Ledger,
     pub now: Time,
+    pub room: Room,
     /// Whether the log has a new id, so that this engine must make way for another.
     pub is_spent: bool,
     /// The log's size after the last entry that witnesses should hold.
@@ -56,6 +59,10 @@ pub struct Core {
 /// What is done once all that came before it is durable and has had its effects.
 pub enum Deferred {
     Respond(Responder, Output),
+    /// The answer to a command that logs nothing. It does not wait for room.
+    RespondAnyway(Responder, Output),
+    /// The answer to an erasure or an archiving, unless its files are not rewritten yet.
+    Removed(Responder, Output),
     Head {
         from: u64,
         size: u64,
@@ -95,6 +102,7 @@ impl Core {
             now: ledger.time(),
             // The time that the node was down counts as a step: its clock did not run through it.
             last_reading: Reading { wall: ledger.time(), ..setup.clock.read() },
+            room: Room::default(),
             is_spent: false,
             news: 0,
             urgent_news: 0,
@@ -172,25 +180,36 @@ impl Core {
         std::mem::take(&mut self.deferred)
     }
 
+    /// Those that need not wait for a commit which has no room.
+    pub fn take_impatient(&mut self) -> Vec<Deferred> {
+        let is_impatient =
+            |it: &mut Deferred| matches!(it, Deferred::RespondAnyway(..) | Deferred::Head { .. });
+        self.deferred.extract_if(.., is_impatient).collect()
+    }
+
     pub fn require_commit(&mut self) {
         self.must_commit = true;
     }
 
     pub fn needs_commit(&self) -> bool {
         let is_due = self.uncommitted_since.is_some_and(|since| since + RIDE_ALONG <= self.now);
-        self.must_commit || is_due || self.ledger.has_effects() || self.has_deferred()
+        let is_owed = self.must_commit || self.room.gone().is_some();
+        is_owed || is_due || self.ledger.has_effects() || self.has_deferred()
     }
 
-    pub fn commit(&mut self) -> Result {
+    /// False if there is no room. All then stays as it was, for a later commit.
+    pub fn commit(&mut self) -> Result<bool> {
         let start = (self.log.size() > self.log.durable_size()).then(Instant::now);
-        self.log.commit(&self.ledger)?;
+        if !self.commit_if_room()? {
+            return Ok(false);
+        }
         if let Some(start) = start {
             self.setup.meters.note_commit(start.elapsed());
         }
         self.must_commit = false;
         self.uncommitted_since = None;
         self.ledger.handle_durable(self.log.durable_size());
-        Ok(())
+        Ok(true)
     }
 
     /// Moves `now` on, unless the clock has stepped. Then it returns the time that was expected, and

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use sealwire_log::LogError;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Identity, Position, Time, Verdict};
@@ -74,6 +75,8 @@ pub enum Report {
     Undelivered(Option<String>),
     Unknown(Position, Option<String>),
     Invalid(String),
+    /// It was not logged, for lack of disk.
+    NoRoom(LogError),
 }
 
 impl Waiter {

@@ -1,6 +1,6 @@
 //! The engine's answers to commands and queries.
 
-use sealwire_log::Reader;
+use sealwire_log::{LogError, Reader};
 use sealwire_proto::admission::Remaining;
 use sealwire_proto::{Head, Identity, Outcome, Pattern, Position};
 use tokio::sync::oneshot;
@@ -21,6 +21,8 @@ macro_rules! outputs {
         pub enum Output {
             /// Nothing was done, for this reason.
             Invalid(String),
+            /// Nothing was done, for lack of disk or descriptors.
+            NoRoom(LogError),
             $($(#[$doc])* $variant($type),)+
         }
         $(

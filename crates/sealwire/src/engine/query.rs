@@ -134,6 +134,7 @@ impl Engine {
             _ if self.core.is_spent => State::Starting,
             _ if self.core.is_halted() => State::RolledBack,
             _ if self.core.setup.is_draining => State::Draining,
+            _ if self.core.room.is_short() => State::OutOfRoom,
             Some(_) if !self.is_serving() => State::AwaitingWitnesses,
             Some(_) => State::Serving,
             None => State::Calling,
@@ -148,6 +149,8 @@ impl Engine {
         for peer in self.wanted_peers() {
             status.peer(peer).trouble = self.outbound.last_error(&peer);
         }
+        status.disk = core.room.disk();
+        status.shortage = core.room.shortage().map(|cause| cause.to_string());
         self.witnesses.describe(&mut status);
         if status.state == State::AwaitingWitnesses {
             status.awaited_witnesses = self.witnesses.awaited().collect();

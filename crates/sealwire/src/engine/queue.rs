@@ -57,6 +57,7 @@ impl Queue {
         self.push(input(responder));
         match output.await.map_err(|_| self.why_stopped())? {
             Output::Invalid(reason) => Err(Error::Invalid(reason)),
+            Output::NoRoom(error) => Err(Error::Log(error)),
             output => Ok(T::from_output(output).expect("each input has one type of output")),
         }
     }

@@ -1,4 +1,5 @@
-//! The engine's thread. When the log fails, it opens it again as a restart would.
+//! The engine's thread. When the log fails, other than for lack of room, it opens it again as a
+//! restart would.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -28,7 +29,7 @@ fn run(mut engine: Engine, queue: &Arc<Queue>) -> Result {
         if turn.is_ok() && !is_open {
             return engine.close();
         }
-        if turn.is_ok() && !engine.core.is_spent {
+        if turn.is_ok() && (!engine.core.is_spent || engine.is_stuck()) {
             continue;
         }
         if let Err(error) = &turn {

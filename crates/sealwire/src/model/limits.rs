@@ -141,3 +141,22 @@ pub const EXPIRED_GRANT_TELLING: Duration = Duration::from_secs(60);
 
 /// The pause before a revocation that could not be planned is tried again.
 pub const FORWARD_RETRY: Duration = Duration::from_secs(5);
+
+/// Disk that a serving node holds back for endings, and what it holds once it has a file to archive,
+/// whose summaries are written before the file goes. Neither is more than this share of the disk.
+pub const RESERVE_BYTES: u64 = 2 << 20;
+pub const ARCHIVING_RESERVE_BYTES: u64 = 32 << 20;
+pub const RESERVE_SHARE: u64 = 8;
+/// Admission stops with this much free beside the reserve, or this share of a small disk. It is for
+/// the index, the directory's other files, and the first endings.
+pub const HEADROOM_BYTES: u64 = 16 << 20;
+pub const HEADROOM_SHARE: u64 = 16;
+/// A node warns once less is free than both this and this share of its disk.
+pub const LOW_DISK_BYTES: u64 = 5 << 30;
+pub const LOW_DISK_SHARE: u64 = 5;
+/// How often a busy node, or one that lacks room, looks at its disk and descriptors. An idle one
+/// looks too, since another program may fill the disk.
+pub const ROOM_INTERVAL: Duration = Duration::from_millis(100);
+pub const IDLE_ROOM_INTERVAL: Duration = Duration::from_secs(30);
+/// The least time between two events for a shortage that comes and goes.
+pub const SHORTAGE_EVENT_INTERVAL: Duration = Duration::from_secs(60);

@@ -167,7 +167,7 @@ impl Counts {
     }
 }
 
-fn register_status(Status { entries, backlog, peers, .. }: &Status, registry: &mut Registry) {
+fn register_status(Status { entries, backlog, peers, disk, .. }: &Status, registry: &mut Registry) {
     let connected = peers.iter().filter(|peer| peer.connected.is_some()).count();
     let unreachable = peers.iter().filter(|peer| peer.trouble.is_some()).count();
     for (name, help, value) in [
@@ -181,6 +181,16 @@ fn register_status(Status { entries, backlog, peers, .. }: &Status, registry: &m
         ("peers_unreachable", "Peers that it tries to reach, and cannot", unreachable as u64),
     ] {
         registry.register(name, help, ConstGauge::new(value));
+    }
+    if let Some(disk) = disk {
+        for (name, help, value) in [
+            ("disk_capacity_bytes", "The size of the log's disk", disk.capacity_bytes),
+            ("disk_free_bytes", "What is free on it", disk.free_bytes),
+            ("disk_reserve_bytes", "What the node holds back on it", disk.reserve_bytes),
+            ("disk_low", "Whether it is nearly full", disk.is_low.into()),
+        ] {
+            registry.register(name, help, ConstGauge::new(value));
+        }
     }
     let present = peers.iter().filter(|peer| peer.connected.is_some());
     let widest = present.filter_map(|it| it.clock_ahead_seconds).map(f64::abs).fold(0.0, f64::max);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use sealwire_log::Log;
+use sealwire_log::{Log, Space};
 use sealwire_proto::Time;
 use sealwire_proto::ledger::{Ledger, Progress, Telling};
 use sealwire_proto::record::{Entry, Event};
@@ -36,6 +36,8 @@ words!(
     8 => AwaitingWitnesses "awaiting_witnesses",
     /// Its directory is a copy, and no node starts there until told whether it was moved or restored.
     9 => Copied "copied",
+    /// It lacks disk or descriptors. It admits nothing and keeps all that it has, until there is room.
+    10 => OutOfRoom "out_of_room",
 });
 
 impl State {
@@ -67,10 +69,35 @@ pub struct Status {
     pub head_size: u64,
     /// `None` if it has kept no head.
     pub head_root: Option<Digest>,
+    /// What it lacks, while it is `out_of_room`.
+    pub shortage: Option<String>,
+    /// The disk that holds its log. `None` for a log in PostgreSQL, and for a node that is stopped.
+    pub disk: Option<DiskStatus>,
     /// Over all peers.
     pub backlog: Backlog,
     /// Those that have a name, a connection, or a place in the log.
     pub peers: Vec<PeerStatus>,
+}
+
+/// The disk that holds a node's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskStatus {
+    /// Used and free together.
+    pub capacity_bytes: u64,
+    /// What anyone can still write.
+    pub free_bytes: u64,
+    /// What the node holds back for endings and for archiving.
+    pub reserve_bytes: u64,
+    /// Whether less is free than both a fifth of the disk and 5 GiB.
+    pub is_low: bool,
+}
+
+impl DiskStatus {
+    pub(crate) fn new(space: &Space, is_low: bool) -> Self {
+        let &Space { capacity, free, reserve, .. } = space;
+        Self { capacity_bytes: capacity, free_bytes: free, reserve_bytes: reserve, is_low }
+    }
 }
 
 /// Work that has not ended.
@@ -179,6 +206,8 @@ impl Status {
             entries: log.size(),
             head_size: log.head().map_or(0, |head| head.size),
             head_root: log.head().map(|head| head.root),
+            shortage: None,
+            disk: None,
             backlog,
             peers: peers.into_values().collect(),
         }

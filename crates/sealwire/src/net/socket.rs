@@ -33,7 +33,8 @@ pub type Fabric =
 
 pub fn udp() -> Fabric {
     Arc::new(|_, address| {
-        TokioRuntime.wrap_udp_socket(sealwire_os::udp::bind(address, SOCKET_BUFFER_BYTES)?)
+        let bind = || sealwire_os::udp::bind(address, SOCKET_BUFFER_BYTES);
+        TokioRuntime.wrap_udp_socket(sealwire_os::spares::with(bind)?)
     })
 }
 

@@ -358,7 +358,7 @@ impl NodeBuilder {
             let engine =
                 Engine::start(setup, log, ledger, Some(Settings::new(&starting, listing)))?;
             let logged = engine.logged_trust();
-            if let Some(directory) = directory {
+            if let Some(directory) = directory.filter(|_| !engine.is_stuck()) {
                 directory.note_applied_roots(&logged.listed)?;
                 if !logged.is_known_to(&written) {
                     directory.correct_config(&logged);

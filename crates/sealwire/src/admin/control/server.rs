@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sealwire_os::local_socket::{Listener, Stream};
+use sealwire_os::spares;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -106,6 +107,7 @@ async fn accept(
         };
         match accepted {
             Ok(stream) => drop(commands.spawn(answer(stream, node.clone(), directory.clone()))),
+            Err(error) if spares::lend_for(&error) => {}
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }

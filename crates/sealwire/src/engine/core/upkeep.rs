@@ -11,9 +11,13 @@ use tokio::sync::oneshot;
 
 use super::Core;
 use crate::engine::Result;
+use crate::engine::output::Output;
 
 pub const OWN_ROLLBACK: &str = "this node's log was restored or cloned: a peer holds a head that it \
     lacks. Make sure that no other copy is running, then run `sealwire log recover`";
+
+const NO_ROOM_TO_ERASE: &str = "no room left to erase, which copies a journal file of about 64 MiB; \
+    free that much, as with `sealwire log archive`, and run it again";
 
 /// How long an entry may go without a kept head over it. Signing at each commit would slow lone calls.
 const HEAD_INTERVAL: Duration = Duration::from_millis(200);
@@ -86,8 +90,13 @@ impl Core {
         let head = self.head()?;
         self.upkeep.unsigned_since = None;
         if !self.is_halted() && self.log.head() != Some(head) {
-            self.log.keep_head(&head)?;
-            if let Some(Err(error)) = self.setup.stamp.as_ref().map(|stamp| stamp.advance(&head)) {
+            match self.log.keep_head(&head) {
+                // The one before it is still true, and `keep_up` comes back to this.
+                Err(error) if error.is_out_of_room() => return Ok(head),
+                kept => kept?,
+            }
+            let advanced = self.setup.stamp.as_ref().map(|stamp| stamp.advance(&head));
+            if let Some(Err(error)) = advanced.filter(|_| !self.room.is_short()) {
                 tracing::warn!(%error, "cannot rename the log's stamp");
             }
         }
@@ -122,15 +131,21 @@ impl Core {
         self.upkeep.alarm = None;
     }
 
-    /// Returns how many payloads go at the next commit, and the envelopes that are still in use.
-    pub fn erase(&mut self, envelopes: Vec<(Position, Option<Position>)>) -> (u64, Vec<Position>) {
+    /// Gives how many payloads go at the next commit, and the envelopes that are still in use.
+    pub fn erase(&mut self, envelopes: Vec<(Position, Option<Position>)>) -> Result<Output> {
         let chosen = Chosen { envelopes: envelopes.into_iter().collect(), ..Chosen::default() };
         let (payloads, in_use) = chosen.decide(&self.ledger);
         let count = payloads.iter().map(|(_, indices)| indices.len() as u64).sum();
         if count > 0 {
+            match self.log.check_room_to_erase(&payloads) {
+                Err(error) if error.is_out_of_room() => {
+                    return Ok(Output::Invalid(NO_ROOM_TO_ERASE.into()));
+                }
+                checked => checked?,
+            }
             self.record(Event::Erased { payloads });
         }
-        (count, in_use)
+        Ok((count, in_use).into())
     }
 
     /// Has `part` summarized at the next commit, unless something in it is still open. Call it only

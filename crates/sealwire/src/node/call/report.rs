@@ -66,6 +66,7 @@ impl Node {
                 ),
             },
             Report::Invalid(problem) => Error::Invalid(problem),
+            Report::NoRoom(error) => Error::Log(error),
             Report::Logged(_) | Report::Behind => {
                 unreachable!("only streams and posts get these, and they look first")
             }

@@ -17,7 +17,7 @@ use crate::engine::plan::Plan;
 use crate::engine::{Command, Query};
 use crate::model::limits::{FORWARD_RETRY, SPOOL_DELAY};
 use crate::model::runtime::blocking;
-use crate::{Directory, Grant, Node, Peer, Result};
+use crate::{Directory, Error, Grant, Node, Peer, Result};
 
 impl Node {
     /// Moves all that has been issued from this node's directory to its log.
@@ -43,6 +43,8 @@ impl Node {
 
     pub(crate) async fn log_issued_or_warn(&self) {
         match self.log_issued().await {
+            // The node has said so once, and they stay where they are.
+            Err(Error::Log(error)) if error.is_out_of_room() => {}
             Err(error) if self.queue().is_open() => {
                 tracing::warn!(%error, "issued grants could not be moved to the log");
             }

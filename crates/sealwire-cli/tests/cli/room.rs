@@ -1,0 +1,68 @@
+//! Nodes on a real disk that is full.
+
+use crate::support::{Running, World};
+
+/// Waits for a command to succeed. The limit only turns a hang into a failure.
+const PRELUDE: &str = r#"
+    until_true() { for _ in $(seq 900); do if "$@" >/dev/null 2>&1; then return; fi; sleep 0.1; done; echo "never: $*" >&2; exit 1; }
+    says() { sealwire -d disk/tools status | grep -q "$1"; }
+    serve() {
+        : > listening
+        sealwire -d disk/tools serve --listen "${address:-127.0.0.1:0}" "$@" > listening 2>> events & node=$!
+        until_true grep -q listening listening
+        address=$(sed -n 's/^listening on //p' listening)
+        sealwire -d alice peer add tools "$(sealwire -d disk/tools id)@$address"
+    }
+    fill() { cat /dev/zero >> disk/other 2>/dev/null || true; }
+    trap 'kill -9 $node 2>/dev/null || true' EXIT
+    sealwire -d disk/tools init >/dev/null
+    sealwire -d disk/tools trust add "$(sealwire -d alice id)" '*'
+"#;
+
+/// Runs `script` with the directory `disk/tools` on a file system of its own, of this size. That
+/// needs unprivileged user namespaces.
+#[track_caller]
+fn on_small_disk(size: &str, script: &str) -> World {
+    let world = World::new(&["alice"]);
+    let script = format!("mkdir disk; mount -t tmpfs -o size={size} none disk\n{PRELUDE}{script}");
+    let words = ["--map-root-user", "--mount", "sh", "-ec", &script];
+    let ran = Running::start(world.program("unshare").args(words)).finish();
+    assert_eq!(ran.status, Some(0), "{}\n{}", ran.stderr, world.read("events"));
+    world
+}
+
+#[test]
+fn a_disk_that_another_program_fills_costs_no_request_even_across_a_kill() {
+    let world = on_small_disk(
+        "40m",
+        r#"
+        job='job=until [ -e go ]; do sleep 0.05; done; echo >> done'
+        serve --exec "$job"
+        for n in 1 2 3; do sealwire -d alice call tools job --no-reply; done
+        until_true says '3 running'
+        fill
+        until_true says out_of_room
+        sealwire -d alice call tools job --no-reply --timeout 5m & sender=$!
+        touch go
+        until_true says 'backlog   none'
+        fill
+        sealwire -d disk/tools trust add "$(sealwire -d disk/tools id)" more
+        [ $(wc -l < done) = 3 ]
+        kill -9 $node; wait $node || true
+        fill
+        [ $(sealwire -d disk/tools log query --outcome done --kind request --json | wc -l) = 3 ]
+        fill
+        serve --exec "$job"
+        says 'no room left'
+        rm disk/other
+        wait $sender
+        until_true sh -c '[ $(wc -l < done) = 4 ]'
+        kill $node; wait $node
+        sealwire -d disk/tools log verify
+        "#,
+    );
+    let events = world.read("events");
+    assert_eq!(events.matches("out of room").count(), 2, "once in each run: {events}");
+    assert_eq!(events.matches("nearly full").count(), 2, "{events}");
+    assert!(!events.contains("the log failed"), "{events}");
+}
