@@ -23,11 +23,11 @@ async def main(folder: str) -> None:
 
     async with alice, model:
         words = alice.task().stream(model, "text.repeat", "one two three", returns=str)
-        async for word in words:
-            print(word)
-            if word == "three":
-                break
-        await words.cancel()
+        async with words:
+            async for word in words:
+                print(word)
+                if word == "three":
+                    break
 
 
 with tempfile.TemporaryDirectory() as folder:

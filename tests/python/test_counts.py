@@ -273,3 +273,19 @@ async def test_a_budget_refuses_a_look_alike_of_its_field(world, paid, alike):
         assert await outcome(call) == "constraint_failed"
         await task.call(world.tools, "pay.send", {"cents": 1, "note": 9_999})
     assert len(paid) == 2
+
+
+async def test_exhausted_says_what_is_left_after_refunds(world):
+    @world.tools.handle("pay")
+    async def pay(request):
+        if request.args["cents"] == 20:
+            raise sealwire.HandlerError("not now", safe_to_retry=True)
+
+    await world.start()
+    task = world.alice.task("job", at=world.tools, budget={"cents": 100})
+    await task.call(world.tools, "pay", {"cents": 70})
+    with pytest.raises(sealwire.Failed):
+        await task.call(world.tools, "pay", {"cents": 20})
+    with pytest.raises(sealwire.Refused, match=r"30 left of its budget of 100.*asks for 45") as no:
+        await task.call(world.tools, "pay", {"cents": 45})
+    assert (no.value.code, no.value.left, no.value.gap) == ("exhausted", 30, None)

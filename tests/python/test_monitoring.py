@@ -111,3 +111,23 @@ async def test_requests_for_an_absent_peer_get_one_warning_with_the_cause(world,
             await asyncio.sleep(0.05)
     [record] = caplog.records
     assert record.levelname == "WARNING" and "nothing answers on UDP" in record.getMessage()
+
+
+async def test_a_standing_grant_that_nears_its_end_is_warned_of_once(world, paid, caplog):
+    await world.start()
+    standing = world.alice.grant(world.worker, allow="pay.*", ttl="30d")
+
+    async def warnings():
+        task = world.worker.task("job", under=standing, ttl="2d")
+        await task.call(world.tools, "pay.send")
+        return [each for each in caplog.messages if "standing grant" in each]
+
+    assert await warnings() == []
+    world.swarm.advance("29d")
+    while not await warnings():
+        await asyncio.sleep(0.01)
+    [warning] = await warnings()
+    assert "expires in 24h" in warning
+    [shown] = (await world.worker.status()).standing_grants
+    assert (shown.digest, shown.expires) == (standing.digest, standing.expires)
+    assert shown.needs_renewal

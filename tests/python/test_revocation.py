@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import pickle
 from functools import partial
 
 import pytest
@@ -125,3 +126,15 @@ def test_an_audience_is_shown_none_of_the_terms(tmp_path, is_root):
     kept = b"".join(path.read_bytes() for path in vendor.directory.rglob("*") if path.is_file())
     assert bytes.fromhex(grant.digest) in kept
     assert b"made-up" not in kept and b"staff.dismiss" not in kept
+
+
+def test_no_grant_leaves_before_its_record_is_synced(tmp_path):
+    alice, bob = sealwire.Node(tmp_path / "alice"), sealwire.Node(tmp_path / "bob")
+    grant = alice.grant(bob, task="job", allow="echo", ttl="1h")
+    obstacle = tmp_path / "alice/issued.taken"
+    obstacle.mkdir()
+    for export in (str, format, pickle.dumps):
+        with pytest.raises(sealwire.IoError, match="cannot be synced"):
+            export(grant)
+    obstacle.rmdir()
+    assert sealwire.Grant(str(grant)) == grant

@@ -310,6 +310,18 @@ def test_invalid(case):
         read(case["input"])
 
 
+def test_a_note_with_a_witnesss_signature_verifies():
+    note = INVALID["notes"]["valid"]
+    checkpoint, own = note.split("\n\n")
+    witness = f"— witness.example/w1 {'QUJD' * 26}\n"
+    for lines in (own + witness, witness + own):
+        assert Head.from_note(f"{checkpoint}\n\n{lines}") == Head.from_note(note)
+    forged = Head.from_note(note)._replace(signature=bytes(64)).note.split("\n\n")[1]
+    for lines in (witness, own + forged, own + "— witness.example/w1\n"):
+        with pytest.raises(Invalid):
+            Head.from_note(f"{checkpoint}\n\n{lines}")
+
+
 @named(INVALID["sizes"])
 def test_size(case):
     with pytest.raises(Invalid) as refusal:

@@ -23,7 +23,13 @@ async fn counts_are_charged_to_every_link_and_outlive_a_crash() -> Outcome {
         async |task: &Task, cost| task.call::<u64>(&tools, "count", &json!({"cost": cost})).await;
 
     spend(&working, 70).await?;
-    assert_eq!(refused(spend(&working, 11).await).verdict().link(), Some(2));
+    let over = refused(spend(&working, 11).await);
+    assert_eq!((over.verdict().link(), over.verdict().left()), (Some(2), Some(10)));
+    assert_eq!(over.verdict().gap(), None);
+    assert_says(
+        over,
+        "has 10 left of its budget of 80 for `cost` in count, and the call asks for 11",
+    );
     spend(&planning, 25).await?;
     w.restart_tools().await?;
     assert_eq!(refused(spend(&working, 6).await).verdict().link(), Some(1));
@@ -36,7 +42,7 @@ async fn counts_are_charged_to_every_link_and_outlive_a_crash() -> Outcome {
         .collect();
     assert_eq!(left, [(1, 1, 0), (1, 1, 0), (2, 1, 5)], "refusals cost nothing");
     spend(&working, 0).await?;
-    assert_says(refused(spend(&planning, 0).await), "no uses left");
+    assert_says(refused(spend(&planning, 0).await), "no uses left of its 4 for count");
 
     let outsider = w.worker().start().await?;
     let prying = outsider.join(&w.task.grant(&outsider).issue()?)?;

@@ -12,7 +12,7 @@ use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::proto::payload::Slot;
 use sealwire::log::LogError;
 use sealwire::testing::{Fault, MemoryDisk};
-use sealwire::{Node, Payload, Request, State, minutes, seconds};
+use sealwire::{Node, Payload, Request, State, hours, minutes, seconds};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -303,5 +303,37 @@ async fn a_malformed_trace_context_is_neither_sent_nor_shown_to_a_handler() -> O
             assert_says(sent.unwrap_err(), "is not a W3C traceparent");
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_standing_grant_is_used_to_its_end_and_shows_when_to_renew_it() -> Outcome {
+    let w = world().await?;
+    let planner = w.worker().monitor("127.0.0.1:0").start().await?;
+    let issue =
+        |days: u64| w.alice.grant(&planner).allow("count").ttl(hours(24 * days)).depth(1).issue();
+    let standing = issue(6)?;
+    let open = |standing| planner.task("job").under(standing).ttl(hours(48)).open();
+    open(&standing)?;
+    assert_eq!(metric(&planner, "standing_grants_to_renew").await, 0.0);
+    assert_eq!(metric(&planner, "standing_grant_left_seconds").await, 6.0 * 86_400.0);
+
+    w.swarm.advance(hours(6 * 24) - minutes(1));
+    let task = open(&standing)?;
+    assert_eq!(task.grants()[0].expires(), standing.expires());
+    w.call(&task, "count").await?;
+    task.send(&w.tools, "count", &()).deadline(hours(24)).await?;
+    w.runs.reach(2).await;
+    assert_eq!(metric(&planner, "standing_grants_to_renew").await, 1.0);
+    w.swarm.advance(minutes(2));
+    let [shown] = &planner.status().await?.standing_grants[..] else { panic!("there is one") };
+    assert_eq!((shown.digest, shown.seconds_left), (standing.digest(), -60.0));
+
+    // It is shorter than the task would like to be.
+    let renewed = issue(1)?;
+    let task = open(&renewed)?;
+    assert_eq!(task.grant(&w.alice).ttl(hours(48)).issue()?.expires(), renewed.expires());
+    assert_eq!(metric(&planner, "standing_grants_to_renew").await, 0.0);
+    assert_eq!(metric(&planner, "standing_grant_left_seconds").await, 86_400.0);
     Ok(())
 }

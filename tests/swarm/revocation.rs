@@ -1,6 +1,7 @@
 //! Taking authority back.
 
 mod forwarding;
+mod record;
 
 use std::time::Duration;
 
@@ -76,11 +77,10 @@ async fn a_worker_cannot_revoke_upward_or_sideways() -> Outcome {
     let own = &rogue.grants()[0];
     let unfounded = incomplete(node.revoke_task(w.task.id()).notify("tools").await);
     assert_eq!(unfounded.refused, [(w.tools.identity(), Code::UntrustedRoot)]);
-    for revoke in [
-        node.revoke_task(w.task.id()),
-        node.revoke_identity(&w.alice),
-        node.revoke_identity(sibling.node()),
-    ] {
+    w.call(&w.task, "count").await?;
+    let sideways = node.revoke_task(w.task.id()).notify("tools").standing(own).await;
+    assert_says(sideways.unwrap_err(), "no log that was asked knows");
+    for revoke in [node.revoke_identity(&w.alice), node.revoke_identity(sibling.node())] {
         assert!(
             revoke.notify("tools").standing(own).await?.receipted.contains(&w.tools.identity())
         );
@@ -251,6 +251,25 @@ async fn archiving_keeps_the_record_of_where_a_task_went() -> Outcome {
 
     assert_eq!(w.alice.revoke_task_named("long").await?.receipted, [w.tools.identity()]);
     assert_eq!(refusal(w.call(&task, "count").await), Code::Revoked);
+    w.assert_logs_verify();
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_root_learns_from_those_it_tells_whether_its_planners_task_exists() -> Outcome {
+    let w = world().await?;
+    let planner = w.worker().start().await?;
+    let standing = w.alice.grant(&planner).allow("*").ttl(hours(1)).issue()?;
+    let open = |name| planner.task(name).under(&standing).open();
+    let report = open("report")?;
+    w.call(&report, "count").await?;
+    let typo = sealwire::TaskId::named(planner.identity(), "Report");
+    let error = w.alice.revoke_task(typo).notify(&w.tools).timeout(TIMEOUT).await.unwrap_err();
+    assert_says(error, "no log that was asked knows");
+    assert_eq!(refusal(w.call(&open("Report")?, "count").await), Code::Revoked);
+    w.call(&report, "count").await?;
+    w.alice.revoke_task(report.id()).timeout(TIMEOUT).await?;
+    assert_eq!(refusal(w.call(&report, "count").await), Code::Revoked);
     w.assert_logs_verify();
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use sealwire::internal::SwarmExt;
+use sealwire::log::{EnvelopeKind, Filter};
 use sealwire::{Error, Handler, Replies, Request};
 
 use crate::support::*;
@@ -131,4 +132,43 @@ async fn a_call_does_not_pass_over_an_answer_that_was_streamed() -> Outcome {
     let mut replies = w.task.stream::<u8>(&w.tools, "answer", &()).key("step").await?;
     assert_eq!(replies.next().await.transpose()?, Some(1));
     Ok(())
+}
+
+#[tokio::test]
+async fn closing_a_stream_stops_its_handler() -> Outcome {
+    let w = streaming().await?;
+    let open = || w.task.stream(&w.tools, "parts", &());
+    let mut replies = open().await?;
+    expect(&mut replies, 0..1).await?;
+    replies.close();
+    assert!(replies.next().await.is_none());
+    assert_is!(replies.handle().reply::<()>().await, Err(Error::Cancelled));
+
+    let mut replies = open().await?.close_on_drop();
+    expect(&mut replies, 0..1).await?;
+    let handle = replies.handle().clone();
+    drop(replies.into_stream());
+    assert_is!(handle.reply::<()>().await, Err(Error::Cancelled));
+    w.runs.reach_ended(2).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_that_can_be_read_again_outlives_its_reader() -> Outcome {
+    let w = streaming().await?;
+    let open = || w.task.stream::<(u64, String)>(&w.tools, "parts", &());
+    let mut keyed = open().key("step").await?;
+    expect(&mut keyed, 0..1).await?;
+    keyed.close();
+    let handle = open().await?.handle().clone();
+    let mut resumed = handle.replies();
+    expect(&mut resumed, 0..1).await?;
+    resumed.close();
+    let cancels = Filter { kind: Some(EnvelopeKind::Cancel), ..Filter::default() };
+    w.call(&w.task, "count").await?;
+    assert!(w.alice.query(cancels).await?.is_empty());
+
+    w.runs.release();
+    expect(&mut open().key("step").await?, 0..PARTS).await?;
+    expect(&mut handle.replies(), 0..PARTS).await
 }

@@ -55,7 +55,14 @@ async fn each_refusal_says_what_failed_and_what_to_do_and_runs_nothing() -> Outc
         expect(grant.clone(), args, Code::ConstraintFailed, reason, "these arguments").await;
     }
     let budget = grant().at(&w.tools).budget("cost", 1).issue()?;
-    expect(budget, json!({"cost": 2}), Code::Exhausted, "budget for `cost`", "spend less").await;
+    expect(
+        budget,
+        json!({"cost": 2}),
+        Code::Exhausted,
+        "1 left of its budget of 1 for `cost`",
+        "spend less",
+    )
+    .await;
 
     let parent = grant().issue()?;
     let own = worker.identity();

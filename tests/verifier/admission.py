@@ -266,7 +266,7 @@ class Receiver:
         if not rule or not rule.is_counted:
             return None
         amount = amount_of(rule, request.arguments, self.rules)
-        return self._counts.judge(link, rule, number, amount, charges)
+        return self._counts.judge(link, rule, number, amount, charges, self.rules)
 
 
 def _first(refusals: Iterable[Verdict | None]) -> Verdict | None:

@@ -67,13 +67,17 @@ class Verdict(NamedTuple):
     field: str | None = None
     gap: int | None = None
     first: str | None = None
+    left: int | None = None
 
     @staticmethod
     def of(encoded: EncodedVerdict) -> "Verdict":
         if isinstance(encoded, int):
             return Verdict(CODES[encoded])
-        code, (first, link, field, gap) = encoded
-        return Verdict(CODES[code], link, field, gap, None if first is None else CODES[first])
+        code, (first, link, field, quantity) = encoded
+        verdict = Verdict(CODES[code], link, field, first=None if first is None else CODES[first])
+        if "exhausted" in (verdict.code, verdict.first):
+            return verdict._replace(left=quantity)
+        return verdict._replace(gap=quantity)
 
     @property
     def is_of_steps_7_to_9(self) -> bool:

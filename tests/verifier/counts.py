@@ -50,7 +50,7 @@ class Counts:
         self.known_from = 0
 
     def judge(
-        self, link: Terms, rule: Rule, number: int, amount: int | None, charges: Charges
+        self, link: Terms, rule: Rule, number: int, amount: int | None, charges: Charges, rules: int
     ) -> Verdict | None:
         """Step 9.1. It notes in `charges` each use and amount that fits."""
         if rule.uses is not None:
@@ -63,7 +63,10 @@ class Counts:
             if amount is None:
                 return Verdict("constraint_failed", number, field_name(field))
             if not self._fits(key, amount, limit):
-                return Verdict("exhausted", number, field_name(field))
+                verdict = Verdict("exhausted", number, field_name(field))
+                if rules < 2 or link.is_approval:
+                    return verdict
+                return verdict._replace(left=max(0, limit - self.totals[key] + self.refunded[key]))
             charges[key] = amount
         if link.issued < self.known_from:
             return Verdict("log_reset", number, gap=self.known_from - link.issued)

@@ -25,6 +25,13 @@ class Inclusion(NamedTuple):
     path: list[Digest]
 
 
+def _read_signature_line(line: str) -> tuple[str, bytes]:
+    found = re.fullmatch(r"— ([^\s+\x00-\x1f]+) ([A-Za-z0-9+/]{7,}={0,2})", line)
+    if not found or len(found[2]) % 4:
+        raise Invalid("not a signature line")
+    return found[1], b64decode(found[2])
+
+
 class Head(NamedTuple):
     owner: Identity
     log_id: Bytes16
@@ -34,15 +41,21 @@ class Head(NamedTuple):
 
     @classmethod
     def from_note(cls, note: str) -> "Head":
-        form = r"sealwire/(\S+)/([0-9a-f]{32})\n(\d+)\n(\S{43}=)\n\n— \S+ (\S{91}=)\n"
+        form = r"(sealwire/(\S+)/([0-9a-f]{32})\n(\d+)\n(\S{43}=)\n)\n((?:.+\n){1,100})"
         if not (found := re.fullmatch(form, note)):
             raise Invalid("not a signed note")
-        owner, log_id, size, root, signature = found.groups()
-        log = parse_did_key(owner), bytes.fromhex(log_id)
-        head = cls(*log, int(size), b64decode(root), b64decode(signature)[4:])
-        require(head.note == note, "a note is not in its one form")
-        head.check_signature()
-        return head
+        checkpoint, owner, log_id, size, root, lines = found.groups()
+        unsigned = cls(parse_did_key(owner), bytes.fromhex(log_id), int(size), b64decode(root), b"")
+        require(unsigned.checkpoint == checkpoint, "a checkpoint is not in its one form")
+        heads = [
+            unsigned._replace(signature=signature[4:])
+            for name, signature in map(_read_signature_line, lines.split("\n")[:-1])
+            if (name, signature[:4]) == (unsigned.origin, unsigned.key_id)
+        ]
+        require(bool(heads), "a note has no signature of its owner's")
+        for head in heads:
+            head.check_signature()
+        return heads[0]
 
     @property
     def origin(self) -> str:
@@ -53,9 +66,13 @@ class Head(NamedTuple):
         return f"{self.origin}\n{self.size}\n{b64encode(self.root).decode()}\n"
 
     @property
+    def key_id(self) -> bytes:
+        return sha256(self.origin.encode(), b"\n\1", self.owner)[:4]
+
+    @property
     def note(self) -> str:
-        key_id = sha256(self.origin.encode(), b"\n\1", self.owner)[:4]
-        return f"{self.checkpoint}\n— {self.origin} {b64encode(key_id + self.signature).decode()}\n"
+        signature = b64encode(self.key_id + self.signature).decode()
+        return f"{self.checkpoint}\n— {self.origin} {signature}\n"
 
     def check_signature(self) -> None:
         holds = is_signed(self.owner, self.signature, self.checkpoint.encode())

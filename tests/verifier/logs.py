@@ -74,7 +74,11 @@ def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
 
 def _check_judgement(node: Receiver, number: int, received: Received, section: bytes) -> None:
     frame, judgement = Frame(encode(received.burst), section, is_logged=True), received.judgement
-    logged = list(map(Verdict.of, judgement.verdicts))
+    remarked = Verdict("admitted", field="unknown task")
+    logged = [
+        Verdict("admitted") if verdict == remarked else verdict
+        for verdict in map(Verdict.of, judgement.verdicts)
+    ]
     require(len(logged) == len(frame.headers), "there is not one verdict for each envelope")
     verdicts = node.judge(number, received.carrier, frame, logged)
     require(verdicts == logged, f"it has the verdicts {logged}, and should have {verdicts}")

@@ -35,7 +35,7 @@ impl Approve {
             terminal.read_line(&mut answer)?;
             ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
         }
-        output::line(issuer.approve(&request)?)
+        output::line(issuer.approve(&request)?.to_text()?)
     }
 }
 

@@ -129,6 +129,7 @@ impl Call {
         };
         let logged = OnceLock::new();
         let mut has_parts = false;
+        let mut has_lost_reader = false;
         let each = |news| match news {
             CallNews::Logged(position) => {
                 logged.get_or_init(|| position);
@@ -139,9 +140,10 @@ impl Call {
                 Ok(())
             }
             CallNews::Last(reply) if has_parts && reply == Payload::null() => Ok(()),
-            CallNews::Part(reply) | CallNews::Last(reply) => {
+            CallNews::Last(reply) => print(&reply, self.raw),
+            CallNews::Part(reply) => {
                 has_parts = true;
-                print(&reply, self.raw)
+                print(&reply, self.raw).inspect_err(|_| has_lost_reader = true)
             }
         };
         let mut interrupt = Signal::interrupt()?;
@@ -154,6 +156,14 @@ impl Call {
             result = control::run(&directory, call, each) => result,
             error = abandoned => Err(error),
         };
+        // A running node would notice only when it has another part to pass on.
+        if let Some(&request) = logged.get().filter(|_| has_lost_reader && !has_key)
+            && let Err(failure) = control::ask(&directory, Cancel(request, CANCEL_TIMEOUT)).await
+        {
+            output::note(format_args!(
+                "the handler may still run, since cancelling it failed: {failure}"
+            ));
+        }
         result.map_err(|error| match error.downcast() {
             Ok(failure) => advise(failure, &directory, has_key).unwrap_or_else(|error| error),
             Err(error) => error,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::text::parse_span;
 use sealwire::internal::{GrantBuilderExt, begin_grant};
-use sealwire::{GrantBuilder, Payload, TaskId, Time};
+use sealwire::{Grant, GrantBuilder, Payload, TaskId, Time};
 
 use crate::call::variable;
 use crate::{Setting, exit, input, output};
@@ -145,8 +145,7 @@ impl Issue {
         };
         let builders = grants.iter().map(|options| in_handler(begin_grant(&issuer, options)?));
         let grants = issuer.issue_all(builders.collect::<Result<Vec<_>>>()?)?;
-
-        output::lines(grants)
+        output::lines(grants.iter().map(Grant::to_text).collect::<Result<Vec<_>, _>>()?)
     }
 
     fn options(self) -> Result<GrantOptions> {

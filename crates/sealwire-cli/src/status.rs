@@ -1,10 +1,12 @@
 //! `sealwire status`
 
+use std::time::Duration;
+
 use anyhow::Result;
 use indicatif::HumanBytes;
 use sealwire::internal::control::{self, Seen, ShowStatus};
-use sealwire::internal::text::printable;
-use sealwire::{Backlog, DiskStatus, Head, PeerStatus, State};
+use sealwire::internal::text::{printable, span};
+use sealwire::{Aliases, Backlog, DiskStatus, Head, PeerStatus, StandingGrant, State};
 use serde_json::json;
 
 use crate::{Setting, output};
@@ -49,6 +51,7 @@ impl Status {
         output::lines(
             fields.into_iter().filter_map(|(name, it)| Some(format!("{name:10}{}", it?))),
         )?;
+        output::lines(status.standing_grants.iter().map(|grant| standing(grant, &names)))?;
         output::lines(status.peers.first().map(|_| ""))?;
         let heading = ["PEER", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
         output::table(heading, status.peers.iter().map(row))
@@ -69,6 +72,21 @@ impl Status {
             ]),
         }
     }
+}
+
+fn standing(grant: &StandingGrant, names: &Aliases) -> String {
+    let patterns: Vec<_> = grant.patterns.iter().map(|pattern| pattern.as_str()).collect();
+    let left = match Duration::try_from_secs_f64(grant.seconds_left) {
+        Ok(left) => format!("in {}", span(left)),
+        Err(_) => "expired".into(),
+    };
+    format!(
+        "standing  {} from {}, until {:.0} ({left}){}",
+        patterns.join(", "),
+        names.name(&grant.issuer),
+        grant.expires,
+        if grant.needs_renewal { "; ask for a new one" } else { "" }
+    )
 }
 
 fn row(peer: &PeerStatus) -> [String; 7] {

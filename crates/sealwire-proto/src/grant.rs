@@ -9,7 +9,7 @@ mod token;
 use std::sync::Arc;
 
 pub use issue::{Draft, IssueError, RuleDraft, issue};
-pub use token::{Grant, decode_text, encode_text};
+pub use token::{Grant, Record, decode_text, encode_text};
 
 use crate::cbor::Malformed;
 use crate::constraint::{Arguments, Constraint, Field};

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::identity::Signature;
+use crate::limits::NOTE_SIGNATURES_MAX;
 use crate::{Digest, Identity, Keypair, ParseError, Verifier, wire_struct};
 
 /// How signed notes name the algorithm.
@@ -91,26 +92,54 @@ impl Head {
         format!("{}+{}+{key}", self.origin(), hex::encode(self.key_id()))
     }
 
-    /// Reads a note, however its lines were ended or spaced, and checks its signature.
+    /// Reads a note, however its lines were ended or spaced, and checks its owner's signature. Those
+    /// of other keys, such as a witness's, are ignored.
     pub fn from_note(note: &str) -> Result<Self, ParseError> {
         let words: Vec<_> = note.split_whitespace().collect();
-        let read = || {
-            let &[origin, size, root, _, _, signature] = &words[..] else { return None };
-            let (owner, log) = origin.strip_prefix("sealwire/")?.split_once('/')?;
-            Some(Self {
-                owner: owner.parse().ok()?,
-                log: log.parse().ok()?,
-                size: size.parse().ok()?,
-                root: Digest(STANDARD.decode(root).ok()?.try_into().ok()?),
-                signature: *STANDARD.decode(signature).ok()?.last_chunk()?,
-            })
-        };
-        let head = read().filter(|head| head.note().split_whitespace().eq(words.iter().copied()));
-        let head = head.filter(|head| head.is_signed_by(&head.owner, &Verifier::default()));
-        head.ok_or_else(|| {
+        if words.len() > 3 + 3 * NOTE_SIGNATURES_MAX {
+            return Err(ParseError(format!("a head has at most {NOTE_SIGNATURES_MAX} signatures")));
+        }
+        Self::from_words(&words).ok_or_else(|| {
             ParseError("this head is cut short, or was changed after it was signed".into())
         })
     }
+
+    fn from_words(words: &[&str]) -> Option<Self> {
+        let (checkpoint, signatures) = words.split_first_chunk::<3>()?;
+        let [origin, size, root] = *checkpoint;
+        let (owner, log) = origin.strip_prefix("sealwire/")?.split_once('/')?;
+        let unsigned = Self {
+            owner: owner.parse().ok()?,
+            log: log.parse().ok()?,
+            size: size.parse().ok()?,
+            root: Digest(STANDARD.decode(root).ok()?.try_into().ok()?),
+            signature: [0; 64],
+        };
+        if !unsigned.checkpoint().lines().eq(*checkpoint) {
+            return None;
+        }
+        let verifier = Verifier::default();
+        let mut signed = None;
+        for line in signatures.chunks(3) {
+            let (name, bytes) = read_signature_line(line)?;
+            let signature = bytes.strip_prefix(&unsigned.key_id()).filter(|_| name == origin);
+            let Some(signature) = signature else { continue };
+            let head = Self { signature: signature.try_into().ok()?, ..unsigned };
+            if !head.is_signed_by(&head.owner, &verifier) {
+                return None;
+            }
+            signed = Some(head);
+        }
+        signed
+    }
+}
+
+/// The key's name, and its id followed by the signature.
+fn read_signature_line<'a>(words: &[&'a str]) -> Option<(&'a str, Vec<u8>)> {
+    let &["\u{2014}", name, encoded] = words else { return None };
+    let bytes = STANDARD.decode(encoded).ok()?;
+    let is_valid = bytes.len() > 4 && !name.contains(|c| c == '+' || c < ' ');
+    is_valid.then_some((name, bytes))
 }
 
 fn hashes(proof: &[Digest]) -> Vec<tlog_tiles::Hash> {

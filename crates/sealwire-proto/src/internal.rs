@@ -2,11 +2,14 @@
 //!
 //! The methods are in traits so that they stay out of those types' stable API.
 
+use std::io;
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::admission::{Attempt, check_rules};
 use crate::cbor::Malformed;
-use crate::grant::{Chain, Grant, Terms};
+use crate::grant::{Chain, Grant, Record, Terms};
 use crate::limits::{GRANT_SALTS_MAX, RULES};
 use crate::payload::{PayloadRef, Salt};
 use crate::{
@@ -17,6 +20,10 @@ use crate::{
 pub trait GrantExt: Sized {
     /// It checks no seal.
     fn new(chain: Chain, salts: Vec<Salt>) -> Self;
+    /// Has its text wait for `record`.
+    fn set_record(&mut self, record: Arc<dyn Record>);
+    /// Call it before the chain leaves in any way that its issuer's log does not show.
+    fn sync_record(&self) -> io::Result<()>;
     /// The signed links.
     fn chain(&self) -> &Chain;
     /// The last link's terms.
@@ -42,6 +49,15 @@ pub trait GrantExt: Sized {
 impl GrantExt for Grant {
     fn new(chain: Chain, salts: Vec<Salt>) -> Self {
         Grant::new(chain, salts)
+    }
+
+    fn set_record(&mut self, record: Arc<dyn Record>) {
+        Grant::set_record(self, record);
+    }
+
+    #[inline]
+    fn sync_record(&self) -> io::Result<()> {
+        Grant::sync_record(self)
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod outbox;
 mod snapshot;
 mod tellings;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ use crate::history::{Fact, History, HistoryError};
 use crate::limits::CLOCK_TOLERANCE;
 use crate::record::{Entry, Event, Judgement, Logged, Loss, Received};
 use crate::revocation::Revoked;
+use crate::revocation::unknown_task;
 use crate::{Code, Head, Identity, LogId, Pattern, Position, Time, Verdict};
 
 /// Something to do, now that the entry behind it is durable.
@@ -252,7 +254,12 @@ impl Ledger {
             _ => return Ok(Recheck::Follows),
         };
         let burst = &received.burst;
-        let logged = &received.judgement;
+        // The remark rests on entries that may have been archived since, and decides nothing.
+        let mut logged = Cow::Borrowed(&received.judgement);
+        if logged.verdicts.iter().any(unknown_task::is_remarked) {
+            logged.to_mut().verdicts =
+                logged.verdicts.iter().map(unknown_task::unremarked).collect();
+        }
         let expected = match logged.verdicts[0].code {
             Code::BadSignature => Ok(Judgement::all(burst, Code::BadSignature)),
             _ => self.judge(history, entry.time()).judge(&received.carrier, burst),

@@ -82,3 +82,11 @@ pub const DEADLINE_AHEAD_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// How long past its deadline a sender remembers an unsettled envelope, in case the peer returns.
 pub const UNSETTLED_AGE_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Signatures in a signed note. C2SP asks for a limit, and that it be at least 16.
+pub const NOTE_SIGNATURES_MAX: usize = 100;
+
+/// How many of a task's oldest entries, and of its newest, are read to see whether a revocation ends it.
+pub const TASK_SEARCH_ENTRIES: usize = 32;
+/// Such searches for one burst that shows no standing.
+pub const STRANGER_TASK_SEARCHES_MAX: usize = 4;

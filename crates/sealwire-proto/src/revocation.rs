@@ -1,5 +1,7 @@
 //! Revocations, and which chains each one reaches.
 
+pub mod unknown_task;
+
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;

@@ -108,9 +108,10 @@ struct Detail {
     first: Option<Code>,
     link: Option<u8>,
     field: Option<String>,
-    gap_micros: Option<u64>,
+    /// What is left of a budget for `exhausted`, and otherwise a gap in microseconds.
+    quantity: Option<u64>,
 }
-wire_struct!(Detail { first, link, field, gap_micros });
+wire_struct!(Detail { first, link, field, quantity });
 
 impl Verdict {
     /// The verdict on an envelope that passed every check.
@@ -133,7 +134,11 @@ impl Verdict {
     }
 
     pub(crate) fn by(self, gap: Duration) -> Self {
-        self.with(|detail| detail.gap_micros = Some(gap.as_micros() as u64))
+        self.with(|detail| detail.quantity = Some(gap.as_micros() as u64))
+    }
+
+    pub(crate) fn leaving(self, left: u64) -> Self {
+        self.with(|detail| detail.quantity = Some(left))
     }
 
     /// The verdict on a second copy of the envelope that got this one.
@@ -167,7 +172,14 @@ impl Verdict {
 
     /// How far the receiver's clock was from the time that failed.
     pub fn gap(&self) -> Option<Duration> {
-        self.detail.as_ref()?.gap_micros.map(Duration::from_micros)
+        let micros = self.detail.as_ref()?.quantity?;
+        (self.refusal() != Some(Code::Exhausted)).then(|| Duration::from_micros(micros))
+    }
+
+    /// For `exhausted`, what was left of the budget that [`field`](Self::field) names. `None` if uses
+    /// or an approval were spent, and in a verdict of version 1.
+    pub fn left(&self) -> Option<u64> {
+        self.detail.as_ref()?.quantity.filter(|_| self.refusal() == Some(Code::Exhausted))
     }
 }
 

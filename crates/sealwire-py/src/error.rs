@@ -79,6 +79,7 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
             exception.setattr("link", refusal.verdict().link())?;
             exception.setattr("field", refusal.verdict().field())?;
             exception.setattr("gap", refusal.verdict().gap())?;
+            exception.setattr("left", refusal.verdict().left())?;
             if let Some(request) = refusal.approval_request() {
                 exception.setattr("request", ApprovalRequest(request.clone()))?;
             }

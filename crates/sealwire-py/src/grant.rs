@@ -5,12 +5,12 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use sealwire::GrantBuilder;
 use sealwire::internal::GrantBuilderExt;
 use sealwire::internal::explain::Explainer;
 use sealwire::internal::options::GrantOptions;
 use sealwire::internal::proto::internal::GrantExt;
 use sealwire::internal::text::short;
+use sealwire::{Error, GrantBuilder};
 use uuid::Uuid;
 
 use crate::convert::{Many, PeerText, datetime, expected, now, parse, texts};
@@ -97,8 +97,9 @@ impl Grant {
         explainer().grant(&self.0)
     }
 
-    fn __str__(&self) -> String {
-        self.0.to_string()
+    fn __str__(&self, py: Python<'_>) -> PyResult<String> {
+        let text = py.detach(|| self.0.to_text());
+        text.map_err(|cause| Error::Io { action: "hand over a grant".into(), cause }).or_raise()
     }
 
     fn __repr__(&self) -> String {
@@ -109,8 +110,8 @@ impl Grant {
         format!("<Grant {issuer} → {holder}: {} until {expires:.0}>", self.patterns().join(", "))
     }
 
-    fn __getnewargs__(&self) -> (String,) {
-        (self.__str__(),)
+    fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(String,)> {
+        Ok((self.__str__(py)?,))
     }
 }
 

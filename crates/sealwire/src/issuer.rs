@@ -5,16 +5,19 @@ mod builder;
 pub(crate) mod counts;
 pub(crate) mod options;
 pub(crate) mod spool;
+pub(crate) mod standing;
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use sealwire_proto::grant::{Draft, Grant, issue};
+use sealwire_proto::internal::GrantExt;
 use sealwire_proto::{Identity, Keypair, Time};
 
 pub use builder::GrantBuilder;
 use counts::{Namer, Naming};
 use spool::Spool;
+use standing::Standing;
 
 use crate::model::clock::Clock;
 
@@ -30,6 +33,7 @@ struct Inner {
     clock: Clock,
     aliases: RwLock<Aliases>,
     spool: Option<Arc<Spool>>,
+    standing: Standing,
 }
 
 impl Issuer {
@@ -44,7 +48,13 @@ impl Issuer {
         clock: Clock,
         spool: Option<Arc<Spool>>,
     ) -> Self {
-        Self(Arc::new(Inner { key, clock, aliases: aliases.into(), spool }))
+        Self(Arc::new(Inner {
+            key,
+            clock,
+            aliases: aliases.into(),
+            spool,
+            standing: Standing::default(),
+        }))
     }
 
     /// Whose signature its grants bear.
@@ -59,6 +69,15 @@ impl Issuer {
 
     pub(crate) fn aliases(&self) -> &RwLock<Aliases> {
         &self.0.aliases
+    }
+
+    pub(crate) fn standing(&self) -> &Standing {
+        &self.0.standing
+    }
+
+    /// Warns of the standing grants that it has issued under, as they near their end.
+    pub(crate) fn warn_of_standing(&self) {
+        self.0.standing.warn(self.now(), || self.0.aliases.read().clone());
     }
 
     pub(crate) fn resolve(&self, peer: impl ToPeer) -> Result<Peer> {
@@ -93,19 +112,26 @@ impl Issuer {
 
     fn sign(&self, drafts: impl IntoIterator<Item = (Draft, Naming)>) -> Result<Vec<Grant>> {
         let mut namer = Namer::new(&self.0.key);
+        let mut is_under_standing = false;
         let named = drafts.into_iter().map(|(mut draft, naming)| {
             namer.name(&mut draft, naming);
+            if let Some(parent) = &draft.parent {
+                is_under_standing |= self.0.standing.note(parent.chain(), self.identity());
+            }
             draft
         });
         let signed = issue(&self.0.key, named, self.now(), &mut rand::random);
-        let kept = signed.map_err(Into::into).and_then(|grants| {
+        let kept = signed.map_err(Into::into).and_then(|mut grants| {
             if let Some(spool) = &self.0.spool {
-                spool.add(&grants)?;
+                spool.add(&mut grants)?;
             }
             Ok(grants)
         });
         if kept.is_err() {
             namer.give_back();
+        }
+        if is_under_standing {
+            self.warn_of_standing();
         }
         kept
     }

@@ -52,6 +52,7 @@ pub use model::postgres_url::PostgresUrl;
 pub use model::refusal::Refusal;
 pub use model::register::Swap;
 pub use model::revocation::Revocation;
+pub use model::standing::StandingGrant;
 pub use model::status::{Backlog, DiskStatus, PeerStatus, State, Status};
 pub use model::text::{hours, minutes, seconds};
 pub use node::builder::NodeBuilder;

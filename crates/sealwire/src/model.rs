@@ -14,6 +14,7 @@ pub mod refusal;
 pub mod register;
 pub mod revocation;
 pub mod runtime;
+pub mod standing;
 pub mod status;
 #[allow(missing_docs)]
 pub mod text;

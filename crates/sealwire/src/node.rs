@@ -108,7 +108,7 @@ impl Core {
     /// Returns once the log's lock is free.
     fn close_log(&self) -> Result<()> {
         self.queue.close();
-        self.builder.spool.set_attended(false);
+        self.builder.spool.wake();
         let mut engine = self.engine.lock();
         // The engine itself may drop the last handle, inside a command.
         let engine =

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use sealwire::{Node, Request};
 
-use crate::support::{World, eventually};
+use crate::support::{Running, World, eventually};
 
 const COUNT: &str = "--exec 'count=echo >> runs; wc -l < runs'";
 
@@ -80,4 +80,33 @@ fn ctrl_c_cancels_a_call_and_kills_its_process_group() {
     eventually(|| world.requests("tools", "")[0]["outcome"] == "cancelled");
     let state = || world.read(&format!("/proc/{}/stat", child.trim()));
     eventually(|| state().is_empty() || state().contains(") Z"));
+}
+
+#[test]
+fn a_reader_that_leaves_cancels_a_stream_unless_it_has_a_key() {
+    let world = World::new(&["alice", "tools"]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let tools = Node::builder(world.path("tools")).listen("127.0.0.1:0").trust("alice", "slow");
+    let tools = tools.handle("slow", |request: Request<()>| async move {
+        request.emit(&1).await?;
+        std::future::pending::<()>().await;
+        Ok(())
+    });
+    let tools = runtime.block_on(tools.start()).unwrap();
+    world.introduce("tools", &tools.peer().to_string());
+    let unread = |options: &str| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut call = world.command(&format!("-d alice call tools slow --timeout 1h {options}"));
+        Running::start(call.stdout(writer)).finish().ok();
+    };
+    let has_ended =
+        |task| world.requests("tools", &format!("--task {task}"))[0]["outcome"] == "cancelled";
+    unread("--task alone");
+    eventually(|| has_ended("alone"));
+    let _alice = world.serve("alice", "");
+    unread("--task keyed --key step");
+    unread("--task served");
+    eventually(|| has_ended("served"));
+    assert!(!has_ended("keyed"));
 }

@@ -86,3 +86,14 @@ fn a_grant_file_sheds_no_limit_unless_it_says_so_and_has_no_empty_name() {
         world.fails(file(empty, "overrides = true"), 1, "is empty");
     }
 }
+
+#[test]
+fn exhausted_says_what_is_left() {
+    let (world, _tools) = World::with_tools(&["bob"], "--exec pay=cat");
+    world.save("g", "-d alice grant --to bob --allow pay --at tools --ttl 1h --budget uses=100");
+    let pay = |amount| format!("-d bob call tools pay '{{\"uses\": {amount}}}' --grant g");
+    world.ok(&pay(70));
+    let says = "has 30 left of its budget of 100 for `uses` in pay, and the call asks for 45";
+    world.fails(&pay(45), 3, says);
+    world.ok("-d tools log verify");
+}

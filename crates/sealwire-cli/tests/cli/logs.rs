@@ -119,3 +119,11 @@ fn verify_names_the_place_of_damage() {
     world.fails("-d alice log verify", 1, "damaged at offset");
     world.fails("-d nowhere log verify", 1, "no log");
 }
+
+#[test]
+fn a_head_that_a_witness_has_cosigned_is_verified() {
+    let (world, _tools) = World::with_tools(&[], "");
+    let witness = format!("\u{2014} witness.example/w1 {}", "QUJD".repeat(26));
+    world.write("head", format!("{}\n{witness}\n", world.ok("-d tools log head")));
+    assert!(world.ok("inspect head").contains("A head, verified"));
+}

@@ -135,3 +135,24 @@ fn a_trace_context_passes_through_shell_handlers() {
     assert_eq!(call("tools tell", "nonsense"), "");
     world.fails("-d alice call tools tell --traceparent nonsense", 1, "not a W3C traceparent");
 }
+
+#[test]
+fn a_standing_grant_that_nears_its_end_is_warned_of_and_shown() {
+    let (world, _tools) = World::with_tools(&["planner", "worker"], "--exec echo=cat");
+    let issuer = sealwire::Directory::new(world.path("alice")).issuer().unwrap();
+    let start = sealwire::Time(issuer.now().0 - sealwire::hours(29 * 24).as_micros() as u64);
+    let standing = issuer.grant("planner").allow("echo").depth(1).not_before(start);
+    world.write("standing", standing.ttl(sealwire::hours(30 * 24)).issue().unwrap().to_string());
+    let delegate = "-d planner grant --from standing --to worker --task t --ttl 60d";
+    for command in ["-d planner call tools echo --grant standing", delegate] {
+        world.fails(command, 0, "the standing grant from alice expires in 23h");
+    }
+    let is_shown = || {
+        let status = world.ok("-d planner status");
+        status.contains("standing  echo from alice") && status.contains("ask for a new one")
+    };
+    assert!(is_shown());
+    let _planner = world.serve("planner", "");
+    world.ok(delegate);
+    crate::support::eventually(is_shown);
+}

@@ -113,6 +113,14 @@ fn a_root_revokes_its_planners_task_at_an_audience_that_it_only_named() {
     world.ok("-d planner call tools echo --grant standing --task t");
     world.fails("-d alice revoke --task t", 1, "name its originator");
     world.fails("-d alice revoke --task t --originator other", 1, "nothing that was granted");
+    for _ in 0..2 {
+        world.fails(
+            "-d alice revoke --task T --originator planner",
+            1,
+            "no log that was asked knows",
+        );
+    }
+    world.ok("-d tools log verify");
     world.ok("-d planner call tools echo --grant standing --task t");
     world.ok("-d alice revoke --task t --originator planner");
     world.fails("-d planner call tools echo --grant standing --task t", 3, "revoked");
@@ -235,4 +243,13 @@ fn a_receiver_that_has_moved_since_the_grant_is_told_where_it_is_now() {
     world.save("g", "-d alice grant --to bob --allow echo --at tools --task t --ttl 1h");
     world.ok(&format!("-d alice peer add tools {tools}"));
     assert!(world.ok("-d alice revoke g").contains("receipted: tools"));
+}
+
+#[test]
+fn no_grant_is_printed_whose_record_cannot_be_synced() {
+    let world = World::new(&["alice", "bob"]);
+    std::fs::create_dir(world.path("alice/issued.taken")).unwrap();
+    let ran = world.run("-d alice grant --to bob --allow echo --task t --ttl 1h");
+    assert!(ran.stdout.is_empty());
+    ran.fails(1, "cannot be synced");
 }

@@ -77,8 +77,15 @@ impl<'a, H: History> Counts<'a, H> {
         if let Some(budget) = &rule.budget {
             let amount = attempt.payload.as_value().and_then(|value| budget.field.amount(value));
             let amount = amount.ok_or_else(|| refuse(Code::ConstraintFailed))?;
-            if !self.add(Fact::spent(link, index), amount, budget.limit)? {
-                return Err(refuse(Code::Exhausted).in_field(&budget.field.to_string()).into());
+            let spent = Fact::spent(link, index);
+            if !self.add(spent, amount, budget.limit)? {
+                let mut verdict = refuse(Code::Exhausted).in_field(&budget.field.to_string());
+                // Only a holder gets this far, and it could as well ask what is left.
+                if attempt.rules >= 2 && !link.terms().is_approval {
+                    let charged = self.total(spent)?.saturating_sub(refunded(self.history, spent)?);
+                    verdict = verdict.leaving(budget.limit.saturating_sub(charged));
+                }
+                return Err(verdict.into());
             }
         }
         if link.terms().issued < self.policy.counts_since {
@@ -88,19 +95,21 @@ impl<'a, H: History> Counts<'a, H> {
         Ok(())
     }
 
+    /// All that has been charged to a count, refunded or not.
+    fn total(&mut self, fact: Fact) -> Result<u64, HistoryError> {
+        if let Some(&(total, _)) = self.totals.get(&fact) {
+            return Ok(total);
+        }
+        let total = self.history.latest(fact)?.unwrap_or(0);
+        if total > 0 {
+            self.totals.insert(fact, (total, false));
+        }
+        Ok(total)
+    }
+
     /// Whether `amount` more stays within `limit`.
     fn add(&mut self, fact: Fact, amount: u64, limit: u64) -> Result<bool, HistoryError> {
-        let total = match self.totals.get(&fact) {
-            Some(&(total, _)) => total,
-            None => {
-                let total = self.history.latest(fact)?.unwrap_or(0);
-                if total > 0 {
-                    self.totals.insert(fact, (total, false));
-                }
-                total
-            }
-        };
-        let Some(total) = total.checked_add(amount) else { return Ok(false) };
+        let Some(total) = self.total(fact)?.checked_add(amount) else { return Ok(false) };
         // Few counts have had a refund, so it is looked up only where it decides.
         let fits = total <= limit || total.saturating_sub(refunded(self.history, fact)?) <= limit;
         if fits {

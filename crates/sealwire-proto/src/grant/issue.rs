@@ -171,7 +171,7 @@ impl Draft {
         let above = parent.as_ref().map(Grant::terms);
         let (task, binds_task) = self.task(issuer, above)?;
         let (not_before, expires) =
-            self.validity(parent.as_ref().map(|parent| &**parent.chain()), now)?;
+            self.validity(parent.as_ref().map(|parent| &**parent.chain()), task.is_some(), now)?;
         let depth = self.depth(above, binds_task && self.holder == issuer)?;
 
         let mut salts = parent.as_ref().map_or_else(Vec::new, |parent| parent.salts().to_vec());
@@ -263,7 +263,12 @@ impl Draft {
         Ok((inherited.or(self.task), binds_task))
     }
 
-    fn validity(&self, parent: Option<&Link>, now: Time) -> Result<(Time, Time), IssueError> {
+    fn validity(
+        &self,
+        parent: Option<&Link>,
+        has_task: bool,
+        now: Time,
+    ) -> Result<(Time, Time), IssueError> {
         let start = self.not_before.unwrap_or(now);
         let expires = match (self.ttl, parent) {
             (None, None) => return fail("a grant must expire", "give it a ttl"),
@@ -273,9 +278,11 @@ impl Draft {
                 // The same ttl a moment later is no mistake, so only a longer one is refused.
                 let end = parent.expires();
                 let ending_there = parent.ancestry().map(Link::terms).filter(|t| t.expires == end);
+                // Whoever writes a task cannot know for how long its standing grant will be issued.
+                let ends_with_standing = has_task && ending_there.clone().any(|t| t.task.is_none());
                 let lifetime =
                     ending_there.map(|t| end.since(t.not_before)).max().unwrap_or_default();
-                if ttl > lifetime {
+                if ttl > lifetime && !ends_with_standing {
                     let problem = format!("a ttl of {ttl:.0?} is over the parent's {lifetime:.0?}");
                     return fail(problem, STAY_WITHIN);
                 }

@@ -1,30 +1,53 @@
 //! A grant as its holder keeps it and as people pass it around.
 
-use std::{fmt, str::FromStr};
+use std::sync::Arc;
+use std::{fmt, io, str::FromStr};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::bundle::LoneChain;
 use super::{Chain, Terms};
-use crate::cbor::{Malformed, Wire};
+use crate::cbor::{Malformed, Reader, Wire, put_array};
 use crate::limits::GRANT_SALTS_MAX;
 use crate::payload::Salt;
-use crate::{Digest, Identity, ParseError, TaskId, Time, Verifier, wire_struct};
+use crate::{Digest, Identity, ParseError, TaskId, Time, Verifier};
 
 const LABEL: &str = "sealwire-grant";
 
 /// A chain of grants from a root to its holder. Only the holder's key can use it.
 ///
-/// Its text form is one line, and parsing that checks every seal.
+/// Its text form is one line, and parsing that checks every seal. Writing it first makes its issuer's
+/// record of it durable. If the disk fails then, [`to_text`](Self::to_text) and serializing give an
+/// error, and `to_string` panics.
 #[derive(Clone)]
 pub struct Grant {
     chain: LoneChain,
     /// They open the commitments of the chain's exact payloads, and are not signed.
     salts: Vec<Salt>,
+    /// For one that was issued in this process.
+    record: Option<Arc<dyn Record>>,
 }
-wire_struct!(Grant { chain, salts } where Grant::check);
-crate::serde_as_text!(Grant);
+
+/// An issuer's record of a grant, by which a revocation finds its holder and audiences.
+pub trait Record: Send + Sync + std::panic::RefUnwindSafe {
+    /// Returns once a power cut cannot lose it.
+    fn sync(&self) -> io::Result<()>;
+}
+
+impl Wire for Grant {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_array(out, 2);
+        self.chain.put(out);
+        self.salts.put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.fields(2)?;
+        let grant = Self { chain: reader.read()?, salts: reader.read()?, record: None };
+        grant.check().map(|()| grant)
+    }
+}
 
 /// Grants are equal if their digests are.
 impl PartialEq for Grant {
@@ -35,7 +58,22 @@ impl PartialEq for Grant {
 
 impl Grant {
     pub(crate) fn new(chain: Chain, salts: Vec<Salt>) -> Self {
-        Self { chain: LoneChain(chain), salts }
+        Self { chain: LoneChain(chain), salts, record: None }
+    }
+
+    pub(crate) fn set_record(&mut self, record: Arc<dyn Record>) {
+        self.record = Some(record);
+    }
+
+    #[inline]
+    pub(crate) fn sync_record(&self) -> io::Result<()> {
+        self.record.as_ref().map_or(Ok(()), |record| record.sync())
+    }
+
+    /// Its one line. It fails only if its issuer's record of it cannot be made durable.
+    pub fn to_text(&self) -> io::Result<String> {
+        self.sync_record()?;
+        Ok(encode_text(LABEL, self))
     }
 
     pub(crate) fn chain(&self) -> &Chain {
@@ -92,7 +130,26 @@ impl Grant {
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&encode_text(LABEL, self))
+        f.write_str(&self.to_text().map_err(|_| fmt::Error)?)
+    }
+}
+
+/// It names the grant, and does not hand it over.
+impl fmt::Debug for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Grant({})", self.digest())
+    }
+}
+
+impl serde::Serialize for Grant {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_text().map_err(serde::ser::Error::custom)?)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Grant {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

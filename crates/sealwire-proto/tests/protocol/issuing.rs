@@ -283,7 +283,7 @@ fn a_named_count_is_not_inherited_and_inherits_nothing() {
     let named = named.unwrap();
     assert_eq!(named.terms().rules[0].budget, None);
     let letters = amounts(&Letter::request(&named), &["51", "1", "1", "1"]);
-    let expected = ["exhausted @0 amount", "admitted", "admitted", "exhausted @1 uses"];
+    let expected = ["exhausted @0 amount left=50", "admitted", "admitted", "exhausted @1 uses"];
     assert_eq!(judged_by_version_2(&letters), expected);
 }
 

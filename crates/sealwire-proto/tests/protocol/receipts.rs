@@ -287,3 +287,30 @@ fn a_burst_is_given_up_at_its_deadline_or_a_week_later_if_it_may_have_arrived() 
     assert_eq!(lost_at(7 * DAY), []);
     assert_eq!(lost_at(7 * DAY + 1), [4000, 5000].map(|at| (Position(at), Loss::Unknown)));
 }
+
+#[test]
+fn a_note_with_other_keys_signatures_verifies() {
+    let head = receipt(&crate::encodings::long_log(), 0, &[]).head;
+    let note = head.note();
+    let (checkpoint, own) = note.split_once("\n\n").unwrap();
+    let with = |lines: &[&str]| Head::from_note(&format!("{checkpoint}\n\n{}", lines.concat()));
+    let witness = format!("\u{2014} witness.example/w1 {}\n", "QUJD".repeat(26));
+    let same_name = witness.replace("witness.example/w1", &head.origin());
+    let same_id = own.replace(&head.origin(), "witness.example/w2");
+    let forged = Head { signature: [1; 64], ..head }.note();
+    let forged = forged.split_once("\n\n").unwrap().1;
+    for other in [&witness, &same_name, &same_id, own, &witness.repeat(99)] {
+        assert_eq!((with(&[own, other]), with(&[other, own])), (Ok(head), Ok(head)), "{other}");
+    }
+    for lines in [
+        &[&witness, &same_name, &*same_id][..],
+        &[own, forged],
+        &[forged, own],
+        &[own, "\u{2014} witness.example/w1\n"],
+        &[own, "\u{2014} witness.example/w1 QUJD\n"],
+        &[own, &witness.replace("w1", "w+1")],
+        &[own, &witness.repeat(100)],
+    ] {
+        assert!(with(lines).is_err(), "{lines:?}");
+    }
+}

@@ -275,6 +275,7 @@ pub fn in_words(verdict: &Verdict) -> String {
         first(verdict).map(|code| format!("({code})")),
         verdict.link().map(|link| format!("@{link}")),
         field(verdict).map(String::from),
+        verdict.left().map(|left| format!("left={left}")),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -286,6 +287,7 @@ fn in_json(verdict: &Verdict) -> Value {
         "link": verdict.link(),
         "field": field(verdict),
         "gap": verdict.gap().map(|gap| gap.as_micros() as u64),
+        "left": verdict.left(),
     });
     all.as_object_mut().unwrap().retain(|_, detail| !detail.is_null());
     all

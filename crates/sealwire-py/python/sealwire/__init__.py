@@ -29,7 +29,7 @@ from ._options import Rule
 from ._pending import Pending
 from ._records import Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
-from ._status import Backlog, DiskStatus, PeerStatus, Status
+from ._status import Backlog, DiskStatus, PeerStatus, StandingGrant, Status
 from ._task import Task
 
 __all__ = [
@@ -63,6 +63,7 @@ __all__ = [
     "RevocationIncomplete",
     "Row",
     "Rule",
+    "StandingGrant",
     "Status",
     "Stopped",
     "Task",

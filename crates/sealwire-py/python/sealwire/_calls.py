@@ -61,7 +61,7 @@ class Replies(Generic[T]):
     """What a handler yields or emits, and then what it returns unless that is `None`.
 
     Read it with `async for` or `for`; the request is sent at the first read. A slow reader holds
-    nobody up, and one that leaves only stops reading: `cancel` stops the handler.
+    nobody up. To stop the handler when the reader leaves, read within `async with` or `with`.
     """
 
     __slots__ = ("_build", "_native")
@@ -74,12 +74,36 @@ class Replies(Generic[T]):
         return Pending("Replies.handle", perform(self._native.handle(), CallHandle))
 
     def cancel(self) -> Pending[None]:
-        """Stop the request."""
+        """Stop the request, also one with a key, and wait until its receiver has been told."""
 
         async def cancel() -> None:
             await (await self.handle()).cancel()
 
         return Pending("Replies.cancel", cancel())
+
+    def close(self) -> None:
+        """End the reading, and cancel the request if it has not ended. It does not wait.
+
+        A request that has a key, or is read through `CallHandle.replies`, goes on, so that it can
+        be read again.
+        """
+        self._native.close()
+
+    async def aclose(self) -> None:
+        """The same as `close`, for `contextlib.aclosing`."""
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
 
     def __aiter__(self) -> Self:
         return self

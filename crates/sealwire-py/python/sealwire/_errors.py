@@ -28,6 +28,8 @@ class Refused(Error):
     """The argument or header field that failed."""
     gap: timedelta | None
     """How far the receiver's clock was from the time that failed."""
+    left: int | None
+    """For `exhausted`, what was left of the budget that `field` names."""
 
 
 class ApprovalRequired(Refused):

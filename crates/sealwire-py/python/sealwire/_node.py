@@ -285,8 +285,8 @@ class Node:
     ) -> Pending[Revocation]:
         """Revoke a task that this identity originated or stands above. See `revoke`.
 
-        A task that this node has not granted, sent or received is `Invalid`. If several identities
-        have a task of that name, `originator` must say whose.
+        `originator` says whose it is, if this node has not granted, sent or received exactly one
+        task of that name. One that neither this node nor any that is told has seen is `Invalid`.
         """
         revoke = self._node.revoke_task(task, originator, options)
         return Pending("Node.revoke_task", perform(revoke))

@@ -1,5 +1,6 @@
 """How a node is doing."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 
@@ -47,6 +48,19 @@ class PeerStatus(NamedTuple):
     """For a witness that has answered, the size of the last head of this node's that it holds."""
 
 
+class StandingGrant(NamedTuple):
+    """A standing grant that this node holds, and has opened a task or issued a grant under."""
+
+    digest: str
+    issuer: str
+    patterns: list[str]
+    expires: datetime
+    seconds_left: float
+    """Negative once it has expired."""
+    needs_renewal: bool
+    """Whether it is in the last third of its life, with 30 days left at most, or has expired."""
+
+
 class Status(NamedTuple):
     """A node's state, head, backlog and peers."""
 
@@ -69,6 +83,8 @@ class Status(NamedTuple):
     """What it lacks, while it is `out_of_room`."""
     disk: DiskStatus | None
     """`None` for a log in PostgreSQL."""
+    standing_grants: list[StandingGrant]
+    """Those that it works under, the first to expire first. One that was renewed is left out."""
 
 
 def read_status(fields: dict[str, Any]) -> Status:
@@ -76,4 +92,8 @@ def read_status(fields: dict[str, Any]) -> Status:
         each["backlog"] = Backlog(**each["backlog"])
     fields["peers"] = [PeerStatus(**peer) for peer in fields["peers"]]
     fields["disk"] = fields["disk"] and DiskStatus(**fields["disk"])
+    fields["standing_grants"] = [
+        StandingGrant(**grant | {"expires": datetime.fromisoformat(grant["expires"])})
+        for grant in fields["standing_grants"]
+    ]
     return Status(**fields)

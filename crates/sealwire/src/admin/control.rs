@@ -69,6 +69,11 @@ impl<T> Output<T> {
         self.0.send(item).await.map_err(|_| Error::Stopped)
     }
 
+    /// Completes once the reader has gone.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
     /// Like [`send`](Self::send), inside `spawn_blocking`.
     pub fn blocking_send(&self, item: T) -> Result<()> {
         self.0.blocking_send(item).map_err(|_| Error::Stopped)

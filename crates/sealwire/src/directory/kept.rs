@@ -62,23 +62,38 @@ fn read_batches(path: &Path) -> Result<Option<Vec<Batch>>> {
 }
 
 impl Directory {
-    pub(crate) fn spool(&self, batches: &[Batch], syncs: bool) -> Result<()> {
+    pub(crate) fn spool(&self, batches: &[Batch]) -> Result<()> {
         let lines: Vec<_> =
             batches.iter().map(|batch| format!("\n{};", encode_text(BATCH_LABEL, batch))).collect();
         let text = lines.concat();
         let path = self.path.join(SPOOL);
         let append = || {
             let mut file = private_options().append(true).create(true).open(&path)?;
-            file.write_all(text.as_bytes())?;
-            if syncs {
-                file.sync_data()?;
-                sync_directory(&self.path)?;
-            }
-            Ok(())
+            file.write_all(text.as_bytes())
         };
         // Preparing the directory would cost more than all the rest, so only the first batch does.
         let _lock = if path.exists() { self.lock_existing()? } else { self.lock()? };
         self.with_room(text.len(), append).map_err(Error::io(format!("write {}", path.display())))
+    }
+
+    /// Makes all that has been spooled durable. A node may be moving it meanwhile, so the files are
+    /// taken in that order. What is in neither is in the log.
+    pub(crate) fn sync_spool(&self) -> io::Result<()> {
+        let sync = || {
+            for name in [SPOOL, SPOOL_TAKEN] {
+                match private_options().append(true).open(self.path.join(name)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    file => file?.sync_data()?,
+                }
+            }
+            sync_directory(&self.path)
+        };
+        sync().map_err(|error| {
+            let path = self.path.display();
+            let problem =
+                format!("the record of issued grants in {path} cannot be synced: {error}");
+            io::Error::new(error.kind(), problem)
+        })
     }
 
     /// Sets what is spooled aside and reads it, unless an earlier round has not been settled.
@@ -92,6 +107,15 @@ impl Directory {
         read_batches(&taken)
     }
 
+    /// All that is spooled, set aside or not. It moves nothing.
+    pub(crate) fn all_spooled(&self) -> Result<Vec<Batch>> {
+        let mut all = Vec::new();
+        for name in [SPOOL, SPOOL_TAKEN] {
+            all.extend(read_batches(&self.path.join(name))?.unwrap_or_default());
+        }
+        Ok(all)
+    }
+
     pub(crate) fn settle_spooled(&self) -> Result<()> {
         let taken = self.path.join(SPOOL_TAKEN);
         fs::remove_file(&taken).map_err(Error::io(format!("remove {}", taken.display())))
@@ -99,10 +123,10 @@ impl Directory {
 
     /// Call it before the log is copied, so that what moves there meanwhile is in one or the other.
     pub(super) fn copy_issued(&self, copy: &Self) -> Result<()> {
-        for name in [SPOOL, SPOOL_TAKEN] {
-            if let Some(batches) = read_batches(&self.path.join(name))? {
-                copy.spool(&batches, true)?;
-            }
+        let batches = self.all_spooled()?;
+        if !batches.is_empty() {
+            copy.spool(&batches)?;
+            copy.sync_spool().map_err(Error::io("make the backup"))?;
         }
         for folder in [AUDIENCES, HOLDERS, TASKS, STANDING] {
             for path in self.files_in(folder)? {

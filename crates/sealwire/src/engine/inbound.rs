@@ -13,6 +13,7 @@ use sealwire_log::internal::Topic;
 use sealwire_proto::history::History;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::revocation::unknown_task;
 use sealwire_proto::session::Answer;
 use sealwire_proto::{Identity, TaskId, Time};
 use tokio::sync::mpsc::UnboundedSender;
@@ -131,7 +132,7 @@ impl Inbound {
         let Some(carrier) = self.sessions.get(&session).map(|session| session.peer) else {
             return Ok(None);
         };
-        let event = core.ledger.decide_arrival(carrier, arrival, &core.log, core.now)?;
+        let mut event = core.ledger.decide_arrival(carrier, arrival, &core.log, core.now)?;
         let received =
             if let Event::Received(received) = &event { Some(&**received) } else { None };
         let was_known = core.knows(&carrier);
@@ -142,6 +143,12 @@ impl Inbound {
         }
         let revokes = received.is_some_and(revokes);
         let asked = received.map(asked_to_pass_on).unwrap_or_default();
+        if revokes && let Event::Received(received) = &mut event {
+            let own = core.ledger.identity();
+            unknown_task::remark(received, &core.log, |revoked, task| {
+                task.originator == own && core.setup.spool.has_any(|chain| revoked.ends(chain))
+            })?;
+        }
         let entry = core.record(event);
         self.note_asked(core, session, asked);
         self.unanswered.push_back((session, permit));

@@ -13,6 +13,7 @@ use super::job::{HandlerOptions, Job};
 use super::session::SessionRequest;
 use crate::Peer;
 use crate::directory::stamp::Stamp;
+use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
 use crate::model::meters::Meters;
 
@@ -28,6 +29,8 @@ pub struct Setup {
     pub sessions: UnboundedSender<SessionRequest>,
     /// Revocations to pass on, once someone has searched the log for where to. See [`Command::Tell`](super::Command::Tell).
     pub forwards: UnboundedSender<Revoked>,
+    /// Grants that this identity has issued, and that are not in the log yet.
+    pub spool: Arc<Spool>,
     /// Kept here, so that a shutdown outlasts the engine that it began with.
     pub is_draining: bool,
     pub stamp: Option<Stamp>,

@@ -22,6 +22,7 @@ use super::plan::Plan;
 use super::waiters::WaiterEvent;
 use super::*;
 use crate::directory::birth::begin_log;
+use crate::issuer::spool::Spool;
 use crate::model::clock::{Clock, Reading};
 use crate::{Aliases, Grant, Issuer, Peer};
 
@@ -43,6 +44,7 @@ pub fn setup() -> (Setup, Arc<Mutex<Reading>>) {
         service: None,
         sessions: unbounded_channel().0,
         forwards: unbounded_channel().0,
+        spool: Arc::new(Spool::new(None)),
         is_draining: false,
         stamp: None,
         witnesses: Vec::new(),

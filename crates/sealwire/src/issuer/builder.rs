@@ -11,6 +11,7 @@ use sealwire_proto::{Identity, Pattern, TaskId, Time, check_name};
 
 use super::Issuer;
 use super::counts::{Basis, Naming};
+use super::spool::sync_record;
 use crate::{Error, Result, ToPeer};
 
 /// A grant that is being put together. A mistake in any step is reported when it is issued.
@@ -295,6 +296,8 @@ impl GrantBuilder {
     pub(super) fn into_draft(self) -> Result<(Draft, Naming)> {
         let Self { draft, naming, .. } = self.and();
         let mut draft = *draft?;
+        // The child carries its parent, which another identity may have issued in this process.
+        draft.parent.iter().try_for_each(sync_record)?;
         // A task's name does not say whose it is, and only its originator can bind it.
         let inherited = draft.parent.as_ref().and_then(|parent| parent.task());
         draft.task = inherited

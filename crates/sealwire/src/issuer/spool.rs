@@ -2,18 +2,21 @@
 //!
 //! Issuing needs no running node, so each grant is first appended to a file of the directory. A node
 //! moves them to its log a moment later, except those that have left with a call and so are there.
+//! The file is synced only when a grant is about to leave in another way.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use sealwire_proto::grant::Chain;
+use sealwire_proto::grant::{Chain, Record};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Issued;
 use tokio::sync::Notify;
 
 pub use crate::directory::kept::Batch;
-use crate::{Directory, Grant, Identity, Peer, Result};
+use crate::{Directory, Error, Grant, Identity, Peer, Result};
 
 pub struct Spool {
     /// With none, batches wait in `memory`.
@@ -23,9 +26,38 @@ pub struct Spool {
     taken: Mutex<Vec<Batch>>,
     /// Addresses that were named for grants that are not here yet. A grant holds none.
     addresses: Mutex<BTreeMap<Identity, Vec<String>>>,
-    /// Whether a node is about to make what is added durable.
-    is_attended: AtomicBool,
+    /// How many times this process has appended to the file, and how many of those are durable.
+    appended: AtomicU64,
+    synced: Mutex<u64>,
     changed: Notify,
+}
+
+/// One of the appends to a spool's file, counted from 1.
+struct Append {
+    spool: Arc<Spool>,
+    number: u64,
+}
+
+// A panic leaves both counts true, and a `Grant` is unwind safe.
+impl std::panic::RefUnwindSafe for Append {}
+
+impl Record for Append {
+    fn sync(&self) -> io::Result<()> {
+        let Spool { directory, appended, synced, .. } = &*self.spool;
+        let mut synced = synced.lock();
+        if let Some(directory) = directory.as_ref().filter(|_| *synced < self.number) {
+            let covered = appended.load(Ordering::Acquire);
+            directory.sync_spool()?;
+            *synced = covered;
+        }
+        Ok(())
+    }
+}
+
+/// For a grant that is about to leave other than in its issuer's own call.
+#[inline]
+pub fn sync_record(grant: &Grant) -> Result<()> {
+    grant.sync_record().map_err(|error| Error::io("hand over a grant")(error))
 }
 
 impl Spool {
@@ -35,7 +67,8 @@ impl Spool {
             memory: Mutex::default(),
             taken: Mutex::default(),
             addresses: Mutex::default(),
-            is_attended: AtomicBool::new(false),
+            appended: AtomicU64::default(),
+            synced: Mutex::default(),
             changed: Notify::new(),
         }
     }
@@ -49,8 +82,8 @@ impl Spool {
         }
     }
 
-    /// Once it returns, a kill of this process loses nothing.
-    pub fn add(&self, grants: &[Grant]) -> Result<()> {
+    /// Once it returns, a kill of this process loses nothing. Each grant is given its [`Record`].
+    pub fn add(self: &Arc<Self>, grants: &mut [Grant]) -> Result<()> {
         let chains = worth_keeping(grants);
         if chains.is_empty() {
             return Ok(());
@@ -62,14 +95,18 @@ impl Spool {
         }
         match &self.directory {
             Some(directory) => {
-                // Standing grants are few and last long, so they do not wait for the node.
-                let is_standing = grants.iter().any(|grant| grant.task().is_none());
-                directory
-                    .spool(&batches, is_standing || !self.is_attended.load(Ordering::Acquire))?
+                directory.spool(&batches)?;
+                let number = self.appended.fetch_add(1, Ordering::AcqRel) + 1;
+                let record = Arc::new(Append { spool: self.clone(), number });
+                for grant in grants.iter_mut().filter(|grant| is_for_another(grant)) {
+                    grant.set_record(record.clone());
+                }
+                // Standing grants are few and nearly always written out, and here a failure is an error.
+                grants.iter().filter(|grant| grant.task().is_none()).try_for_each(sync_record)?;
             }
             None => self.memory.lock().extend(batches),
         }
-        self.changed.notify_one();
+        self.wake();
         Ok(())
     }
 
@@ -96,14 +133,31 @@ impl Spool {
         }
     }
 
+    /// Whether such a chain waits here. A file that cannot be read has none. It blocks.
+    pub fn has_any(&self, is_wanted: impl Fn(&Chain) -> bool) -> bool {
+        let has = |batches: &[Batch]| {
+            batches
+                .iter()
+                .flat_map(|batch| batch.issued.chains())
+                .any(|(_, chain)| is_wanted(chain))
+        };
+        match &self.directory {
+            Some(directory) => directory.all_spooled().is_ok_and(|batches| has(&batches)),
+            None => {
+                let taken = self.taken.lock();
+                has(&taken) || has(&self.memory.lock())
+            }
+        }
+    }
+
     /// What [`Self::peek`] gave is in the log. It blocks.
     pub fn settle(&self) -> Result<()> {
         self.taken.lock().clear();
         self.directory.as_ref().map_or(Ok(()), Directory::settle_spooled)
     }
 
-    pub fn set_attended(&self, is_attended: bool) {
-        self.is_attended.store(is_attended, Ordering::Release);
+    /// Ends a wait in [`Self::changed`].
+    pub fn wake(&self) {
         self.changed.notify_one();
     }
 
@@ -112,12 +166,16 @@ impl Spool {
     }
 }
 
+pub fn is_for_another(grant: &Grant) -> bool {
+    grant.holder() != grant.terms().issuer
+}
+
 /// Where an identity uses its own grants is in its log. Of single calls that lead to the same places
 /// for as long, one stands for all.
 fn worth_keeping(grants: &[Grant]) -> Vec<(Identity, Chain)> {
     let mut seen = BTreeSet::new();
     let mut chains = Vec::new();
-    for grant in grants.iter().filter(|grant| grant.holder() != grant.terms().issuer) {
+    for grant in grants.iter().filter(|grant| is_for_another(grant)) {
         let terms = grant.terms();
         let is_new = match &terms.rules[..] {
             [only] if only.audience.is_some() => seen.insert((

@@ -135,6 +135,18 @@ pub const REDIAL_LONGEST: Duration = Duration::from_secs(2);
 /// How long an issued grant may take to leave with a call, before it gets an entry of its own.
 pub const SPOOL_DELAY: Duration = Duration::from_secs(1);
 
+/// A standing grant needs renewing in the last of this many parts of its life. For one of three days or
+/// more, that is before a request with the default deadline could outlast it.
+pub const RENEWAL_SHARE: u32 = 3;
+/// A warning that comes earlier than this is forgotten by the time that it matters.
+pub const RENEWAL_NOTICE_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How often a node that opens no task looks whether its standing grants need renewing.
+pub const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// After this long, a standing grant that expired and is no longer used is no cause for an alert.
+pub const EXPIRED_STANDING_SHOWN: Duration = Duration::from_secs(24 * 3600);
+/// Standing grants that a node watches. Each task that is opened under one looks through them.
+pub const STANDING_WATCHED_MAX: usize = 64;
+
 /// How long the audiences of a grant that has expired are told of its revocation. They admit nothing
 /// more under it, but a handler may still be running.
 pub const EXPIRED_GRANT_TELLING: Duration = Duration::from_secs(60);

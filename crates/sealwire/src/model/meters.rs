@@ -167,7 +167,9 @@ impl Counts {
     }
 }
 
-fn register_status(Status { entries, backlog, peers, disk, .. }: &Status, registry: &mut Registry) {
+fn register_status(status: &Status, registry: &mut Registry) {
+    let Status { entries, backlog, peers, disk, standing_grants, .. } = status;
+    let ending = standing_grants.iter().filter(|grant| grant.needs_renewal).count();
     let connected = peers.iter().filter(|peer| peer.connected.is_some()).count();
     let unreachable = peers.iter().filter(|peer| peer.trouble.is_some()).count();
     for (name, help, value) in [
@@ -179,6 +181,7 @@ fn register_status(Status { entries, backlog, peers, disk, .. }: &Status, regist
         ("revocations_pending", "Receipts owed for this node's revocations", backlog.revocations),
         ("peers_connected", "Peers with a connection", connected as u64),
         ("peers_unreachable", "Peers that it tries to reach, and cannot", unreachable as u64),
+        ("standing_grants_to_renew", "Standing grants in use that near their end", ending as u64),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
@@ -191,6 +194,10 @@ fn register_status(Status { entries, backlog, peers, disk, .. }: &Status, regist
         ] {
             registry.register(name, help, ConstGauge::new(value));
         }
+    }
+    if let Some(first) = standing_grants.first() {
+        let help = "Time until the first standing grant in use expires";
+        registry.register("standing_grant_left_seconds", help, ConstGauge::new(first.seconds_left));
     }
     let present = peers.iter().filter(|peer| peer.connected.is_some());
     let widest = present.filter_map(|it| it.clock_ahead_seconds).map(f64::abs).fold(0.0, f64::max);

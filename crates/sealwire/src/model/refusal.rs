@@ -4,6 +4,7 @@ use std::fmt;
 
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::grant::{Link, Rule};
+use sealwire_proto::payload::PayloadRef;
 use sealwire_proto::{Code, Identity, Verdict};
 
 use crate::model::text::{printable, span};
@@ -28,6 +29,7 @@ impl Refusal {
         sender: Identity,
         receiver: Identity,
         scope: &Scope,
+        payload: Option<PayloadRef<'_>>,
         names: &Aliases,
     ) -> Self {
         let code = verdict.refusal().unwrap_or(verdict.code);
@@ -35,7 +37,7 @@ impl Refusal {
         let chain =
             scope.chain.as_deref().filter(|_| is_own_chain || code == Code::ApprovalRequired);
         let link = chain.zip(verdict.link()).and_then(|(chain, index)| chain.links().nth(index));
-        let words = Words { verdict: &verdict, scope, link, sender, receiver, names };
+        let words = Words { verdict: &verdict, scope, payload, link, sender, receiver, names };
         let (reason, hint) = words.of(code);
         let headline = format!("{} refused {}: {code}", names.name(&receiver), scope.capability);
         Self { verdict, headline, reason, hint, approval_request: None, is_delegated: false }
@@ -75,7 +77,7 @@ pub fn explain_refusal(
     scope: &Scope,
     names: &Aliases,
 ) -> Refusal {
-    Refusal::explain(verdict, sender, receiver, scope, names)
+    Refusal::explain(verdict, sender, receiver, scope, None, names)
 }
 
 impl fmt::Display for Refusal {
@@ -89,6 +91,7 @@ impl std::error::Error for Refusal {}
 struct Words<'a> {
     verdict: &'a Verdict,
     scope: &'a Scope,
+    payload: Option<PayloadRef<'a>>,
     link: Option<&'a Link>,
     sender: Identity,
     receiver: Identity,
@@ -235,17 +238,7 @@ impl Words<'_> {
                 );
                 (reason, "have them sign the approval request (`sealwire approve`), and call again with their approvals".into())
             }
-            Code::Exhausted if field == "approvals" => say(
-                "an approval has been used already",
-                "one request allows one call, however many approve it; make a new request",
-            ),
-            Code::Exhausted if field == "uses" => {
-                (format!("{grant} has no uses left"), self.count_hint())
-            }
-            Code::Exhausted => (
-                format!("{grant} has too little left of its budget for `{field}`"),
-                format!("spend less, or {}", self.count_hint()),
-            ),
+            Code::Exhausted => self.exhausted(&grant, &field),
             Code::LogReset if field == "restored" => (
                 format!("its log was restored, so it cannot know whether {grant} was revoked"),
                 format!(
@@ -299,6 +292,36 @@ impl Words<'_> {
                 "the envelope was not well formed",
                 "see the verdicts in docs/protocol.md; `sealwire log verify` checks this node's log",
             ),
+        }
+    }
+
+    fn exhausted(&self, grant: &str, field: &str) -> (String, String) {
+        let left = self.verdict.left();
+        let rule = self.rule();
+        let pattern = rule.map_or(self.scope.capability.as_str(), |rule| rule.pattern.as_str());
+        // A budget's field may have either of these names too.
+        if left.is_none() && field == "approvals" {
+            let hint = "one request allows one call, however many approve it; make a new request";
+            return ("an approval has been used already".into(), hint.into());
+        }
+        if left.is_none() && field == "uses" {
+            let limit = rule.and_then(|rule| rule.uses).map(|uses| format!(" of its {uses}"));
+            let reason =
+                format!("{grant} has no uses left{} for {pattern}", limit.unwrap_or_default());
+            return (reason, self.count_hint());
+        }
+        let budget = rule.and_then(|rule| rule.budget.as_ref());
+        let arguments = self.payload.and_then(|payload| payload.as_value());
+        let asked = budget.zip(arguments).and_then(|(budget, all)| budget.field.amount(all));
+        let reason = format!(
+            "{grant} has {} left of its budget{} for `{field}` in {pattern}{}",
+            left.map_or("too little".into(), |left| left.to_string()),
+            budget.map(|budget| format!(" of {}", budget.limit)).unwrap_or_default(),
+            asked.map(|asked| format!(", and the call asks for {asked}")).unwrap_or_default(),
+        );
+        match left {
+            Some(0) => (reason, self.count_hint()),
+            _ => (reason, format!("spend less, or {}", self.count_hint())),
         }
     }
 

@@ -10,7 +10,7 @@ use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Digest, Identity, LogId, words};
 use serde::{Deserialize, Serialize};
 
-use crate::Aliases;
+use crate::{Aliases, StandingGrant};
 
 words!(
     /// What a node is doing. It is ready only while `serving` or `calling`.
@@ -75,6 +75,8 @@ pub struct Status {
     pub disk: Option<DiskStatus>,
     /// Over all peers.
     pub backlog: Backlog,
+    /// Those that it works under, the first to expire first. One that was renewed is left out.
+    pub standing_grants: Vec<StandingGrant>,
     /// Those that have a name, a connection, or a place in the log.
     pub peers: Vec<PeerStatus>,
 }
@@ -209,6 +211,7 @@ impl Status {
             shortage: None,
             disk: None,
             backlog,
+            standing_grants: Vec::new(),
             peers: peers.into_values().collect(),
         }
     }

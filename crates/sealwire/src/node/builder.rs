@@ -23,6 +23,7 @@ use crate::net::Network;
 use crate::net::socket::{Fabric, udp};
 use crate::node::Core;
 use crate::node::revocation::record::{keep_logging_issued, keep_passing_on};
+use crate::node::status::keep_watching_standing;
 use crate::{
     Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
 };
@@ -345,6 +346,7 @@ impl NodeBuilder {
             service,
             sessions,
             forwards,
+            spool: self.spool.clone(),
             is_draining: false,
             stamp: self.stamp()?,
             witnesses,
@@ -380,8 +382,8 @@ impl NodeBuilder {
         node.hold(lock);
         tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));
         if !node.core.builder.is_command {
-            node.core.builder.spool.set_attended(true);
             tokio::spawn(keep_logging_issued(node.borrowed()));
+            tokio::spawn(keep_watching_standing(node.issuer().clone(), node.core.queue.clone()));
         }
         Ok(node)
     }

@@ -180,7 +180,15 @@ impl Explainer {
             let task = grant.terms().task.unwrap_or(TaskId::named(sender, ""));
             let scope = Scope { task, capability: capability.clone(), chain: Some(chain.clone()) };
             // The reader need not be the sender, so nobody is called "you".
-            Refusal::explain(verdict, Identity([0; 32]), *receiver, &scope, &self.names).into()
+            Refusal::explain(
+                verdict,
+                Identity([0; 32]),
+                *receiver,
+                &scope,
+                Some(payload),
+                &self.names,
+            )
+            .into()
         })
     }
 

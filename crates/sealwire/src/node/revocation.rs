@@ -62,6 +62,9 @@ impl Node {
     }
 
     /// Revokes a task for good, wherever this identity originated it or stands above its originator.
+    ///
+    /// It is an error if neither this node nor any that is told knows the task. Those that were told
+    /// refuse it from then on all the same.
     pub fn revoke_task(&self, task: TaskId) -> Revoke {
         self.revoking(Ok(Subject::Task(task, None)))
     }
@@ -130,7 +133,20 @@ impl Revoke {
 
     async fn run(self) -> Result<Revocation> {
         let Self { node, subject, standing, also, timeout } = self;
-        let (mut plan, searched) = plan_for(&node, subject?, !also.is_empty()).await?;
+        let subject = subject?;
+        let unseen = match subject {
+            Subject::Task(task, None) if !node.has_seen(task).await? => Some(task),
+            _ => None,
+        };
+        let (mut plan, searched) = plan_for(&node, subject).await?;
+        // Revoking a task that nothing here leads to would look like success, and stop nothing.
+        if let Some(task) = unseen.filter(|_| plan.reach() == Reach::Nothing && also.is_empty()) {
+            return Err(Error::Invalid(format!(
+                "nothing that was granted, sent or received here leads to the task {} of {}; check its \
+                 name and its originator, or name the peers to notify",
+                task.uuid, task.originator
+            )));
+        }
         also.iter().for_each(|peer| plan.notify(peer));
         if let Some(standing) = standing {
             plan.set_standing(standing.chain());
@@ -144,15 +160,18 @@ impl Revoke {
             if revocation.pending.is_empty() || start.elapsed() >= timeout {
                 // Or a command that reads the directory next could find a receipt missing.
                 node.queue().command::<()>(Command::Sync).await?;
-                return revocation.check(&node.aliases());
+                let revocation = revocation.check(&node.aliases())?;
+                if let Some(task) = unseen {
+                    node.check_peers_know(task, timeout.saturating_sub(start.elapsed())).await?;
+                }
+                return Ok(revocation);
             }
             sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// Revoking a task that nothing here leads to would look like success, and stop nothing.
-async fn plan_for(node: &Node, subject: Subject, notifies: bool) -> Result<(Plan, u64)> {
+async fn plan_for(node: &Node, subject: Subject) -> Result<(Plan, u64)> {
     let of = |target| Revoked { target, signer: node.identity() };
     match subject {
         Subject::Grant(grant) => node.plan(of(Target::Grant(grant.digest())), Some(grant)).await,
@@ -162,20 +181,7 @@ async fn plan_for(node: &Node, subject: Subject, notifies: bool) -> Result<(Plan
             plan.note_standing(grant.chain());
             Ok((plan, searched))
         }
-        Subject::Task(task, None) => {
-            let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;
-            let is_known = plan.reach() != Reach::Nothing
-                || notifies
-                || node.originators(task.uuid).await?.contains(&task.originator);
-            if is_known {
-                return Ok((plan, searched));
-            }
-            Err(Error::Invalid(format!(
-                "nothing that was granted, sent or received here leads to the task {} of {}; check its \
-                 name and its originator, or name the peers to notify",
-                task.uuid, task.originator
-            )))
-        }
+        Subject::Task(task, None) => node.plan(of(Target::Task(task)), None).await,
         Subject::TaskNamed(name) => {
             let task = node.task_named(&name).await?;
             let (plan, searched) = node.plan(of(Target::Task(task)), None).await?;

@@ -1,13 +1,18 @@
 //! How a node is doing.
 
+use std::sync::Arc;
+
 use sealwire_log::Reader;
 use sealwire_log::internal::ReaderExt;
 
 use crate::engine::Query;
+use crate::engine::queue::Queue;
+use crate::issuer::standing::Standing;
+use crate::model::limits::RENEWAL_CHECK_INTERVAL;
 use crate::model::status::clock_reading;
-use crate::{Node, Result, Status};
+use crate::{Issuer, Node, Result, Status, Time};
 
-/// How far back a stopped node's receipts are looked for.
+/// How far back a stopped node's receipts and standing grants are looked for.
 const RECENT_ENTRIES: u64 = 256;
 
 impl Node {
@@ -16,6 +21,7 @@ impl Node {
         let mut status = *self.queue().query::<Box<Status>>(Query::Status).await?;
         status.address = self.address();
         status.monitor = self.monitor_address();
+        status.standing_grants = self.issuer().standing().list(self.issuer().now());
         status.name_peers(&self.aliases());
         for connection in self.connected_peers() {
             let peer = status.peer(connection.identity);
@@ -27,14 +33,27 @@ impl Node {
 }
 
 impl Status {
-    /// Fills in a stopped node's clock differences from the last receipts in its log. It blocks.
-    pub(crate) fn read_clocks(&mut self, reader: &Reader) -> Result<()> {
+    /// Fills in a stopped node's clock differences and standing grants from the end of its log. It blocks.
+    pub(crate) fn read_recent(&mut self, reader: &Reader, now: Time) -> Result<()> {
+        let standing = Standing::default();
         for entry in reader.scan(reader.size().saturating_sub(RECENT_ENTRIES)) {
             let (_, entry) = entry?;
+            entry.each_outflow(|outflow| {
+                standing.note(outflow.chain, self.identity);
+            });
             if let Some((peer, ahead)) = clock_reading(&entry) {
                 self.peer(peer).clock_ahead_seconds = Some(ahead);
             }
         }
+        self.standing_grants = standing.list(now);
         Ok(())
+    }
+}
+
+/// Runs for as long as the node does, which may open no task while its standing grant runs out.
+pub(crate) async fn keep_watching_standing(issuer: Issuer, queue: Arc<Queue>) {
+    while queue.is_open() {
+        issuer.warn_of_standing();
+        tokio::time::sleep(RENEWAL_CHECK_INTERVAL).await;
     }
 }

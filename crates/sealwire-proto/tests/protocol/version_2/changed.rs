@@ -12,7 +12,7 @@ use crate::node::{Frame, Node, Who};
 use crate::vectors::{in_words, publish};
 
 /// A case, one of its entries, and its verdicts. All other verdicts stay as they are.
-const CHANGED: [(&str, u64, &[&str]); 4] = [
+const CHANGED: [(&str, u64, &[&str]); 8] = [
     ("a key belongs to one sender and one task", 4, &["retry"]),
     ("a request with every fault, mended one at a time", 30, &["exhausted @0 uses"]),
     (
@@ -20,8 +20,17 @@ const CHANGED: [(&str, u64, &[&str]); 4] = [
         3,
         &[NO_AMOUNT, NO_AMOUNT, "admitted", NO_AMOUNT, NO_AMOUNT, NO_AMOUNT],
     ),
+    ("a request with every fault, mended one at a time", 32, &["exhausted @0 amount left=1"]),
+    (TO_THE_LAST_UNIT, 3, &["admitted", "exhausted @0 amount left=4"]),
+    (TO_THE_LAST_UNIT, 4, &["admitted", "exhausted @0 amount left=0", "admitted"]),
+    (
+        "a sum does not wrap round",
+        3,
+        &["admitted", "exhausted @1 amount left=18446744073709551613"],
+    ),
     ("another payload", 3, &["admitted"]),
 ];
+const TO_THE_LAST_UNIT: &str = "a budget can be spent to the last unit";
 const NO_AMOUNT: &str = "constraint_failed @1 amount";
 
 fn all_in_words(verdicts: &[Verdict]) -> Vec<String> {
@@ -69,9 +78,12 @@ fn words_in_json(words: &str) -> Value {
     let mut words = words.split(' ');
     let mut verdict = json!({"code": words.next()});
     for word in words {
-        match word.strip_prefix('@') {
-            Some(link) => verdict["link"] = link.parse::<u8>().unwrap().into(),
-            None => verdict["field"] = word.into(),
+        if let Some(link) = word.strip_prefix('@') {
+            verdict["link"] = link.parse::<u8>().unwrap().into();
+        } else if let Some(left) = word.strip_prefix("left=") {
+            verdict["left"] = left.parse::<u64>().unwrap().into();
+        } else {
+            verdict["field"] = word.into();
         }
     }
     verdict

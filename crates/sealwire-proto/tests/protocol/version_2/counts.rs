@@ -39,8 +39,11 @@ fn counts() {
     suite.case("a grant that is issued again goes on with its budget", |case| {
         let issue = |nonce| under(Worker, nonce, named_budget("amount", 12));
         case.post(&issue(1), "admitted");
-        case.post_all(&amounts(&issue(2), &["8", "7"]), &["exhausted @0 amount", "admitted"]);
-        case.post(&under(Bob, 3, named_budget("amount", 12)), "exhausted @0 amount");
+        case.post_all(
+            &amounts(&issue(2), &["8", "7"]),
+            &["exhausted @0 amount left=7", "admitted"],
+        );
+        case.post(&under(Bob, 3, named_budget("amount", 12)), "exhausted @0 amount left=0");
     });
     suite.case("with no name, or another, it starts afresh", |case| {
         case.post(&under(Worker, 1, named_uses(1, 1)), "admitted");
@@ -68,7 +71,10 @@ fn counts() {
         case.post(&under(Worker, 1, named_budget("amount", 5)).carrying(both), "admitted");
         case.post(&under(Worker, 2, named_budget("cost", 5)).carrying(both), "admitted");
         case.post(&under(Worker, 3, named_uses(1, 1)).carrying(both), "admitted");
-        case.post(&under(Worker, 4, named_budget("cost", 9)).carrying(both), "exhausted @0 cost");
+        case.post(
+            &under(Worker, 4, named_budget("cost", 9)).carrying(both),
+            "exhausted @0 cost left=4",
+        );
     });
     suite.case("the same name from another issuer is another count", |case| {
         case.post(&under(Worker, 2, named_uses(1, 1)), "admitted");
@@ -93,7 +99,7 @@ fn counts() {
     suite.case("a count that a chain names twice is charged once", |case| {
         let own = link(Alice, Alice, None, named_budget("amount", 99));
         let letter = Letter::request(&link(Alice, Worker, Some(&own), named_budget("amount", 10)));
-        case.post_all(&vec![letter; 3], &["admitted", "admitted", "exhausted @1 amount"]);
+        case.post_all(&vec![letter; 3], &["admitted", "admitted", "exhausted @1 amount left=0"]);
     });
     suite.case("a repeat by another sender is not charged", |case| {
         let keyed = |holder| under(holder, 1, named_uses(1, 2)).with(|it| it.key = Some("step-1"));
@@ -106,15 +112,15 @@ fn counts() {
         let expected = ["admitted", "constraint_failed @1 amount"];
         case.post_all(&amounts(&letter, &["5", "4.0"]), &expected);
         case.upgrade();
-        let expected = ["exhausted @1 amount", "admitted"];
+        let expected = ["exhausted @1 amount left=4", "admitted"];
         case.post_all(&amounts(&letter.numbered(2), &["5", "4.0"]), &expected);
     });
 
     let limited = |limit| under(Worker, 1, at_tools(move |it| it.budget = budget("amount", limit)));
     suite.case("a whole float is an amount", |case| {
         let letters = amounts(&limited(10), &["6.0", "5e0", "-0.0", "4.0", "1"]);
-        let spent = "exhausted @0 amount";
-        case.post_all(&letters, &["admitted", spent, "admitted", "admitted", spent]);
+        let [over, spent] = ["exhausted @0 amount left=4", "exhausted @0 amount left=0"];
+        case.post_all(&letters, &["admitted", over, "admitted", "admitted", spent]);
     });
     suite.case("no other float is", |case| {
         let letters = amounts(&limited(u64::MAX), &["0.5", "-1.0", "18446744073709551616.0"]);

@@ -39,7 +39,7 @@ fn refunds() {
         case.fail_safely(first);
         case.refund(&[2, 8]);
         let letters = amounts(&paying.numbered(3), &["9", "8"]);
-        case.post_all(&letters, &["exhausted @1 amount", "admitted"]);
+        case.post_all(&letters, &["exhausted @1 amount left=8", "admitted"]);
     });
     suite.case("a count that a chain names twice gets one refund", |case| {
         let own = link(Alice, Alice, None, named_budget("amount", 10));
@@ -47,14 +47,14 @@ fn refunds() {
         let first = case.post_all(&vec![letter.clone(); 2], &["admitted"; 2]);
         case.fail_safely(first);
         case.refund(&[5]);
-        case.post_all(&vec![letter.numbered(2); 2], &["admitted", "exhausted @0 amount"]);
+        case.post_all(&vec![letter.numbered(2); 2], &["admitted", "exhausted @0 amount left=0"]);
     });
     suite.case("a total does not wrap round, whatever came back", |case| {
         let letter = Letter::request(&chain(keep, named_budget("amount", u64::MAX)));
         let position = case.post_all(&amounts(&letter, &[&u64::MAX.to_string()]), &["admitted"]);
         case.fail_safely(position);
         case.refund(&[u64::MAX]);
-        case.post(&letter.numbered(1), "exhausted @1 amount");
+        case.post(&letter.numbered(1), "exhausted @1 amount left=18446744073709551615");
     });
     suite.case("no other ending is refunded", |case| {
         let position = case.post(&once, "admitted");
@@ -84,11 +84,12 @@ fn refunds() {
         case.false_refund(&[first], &Vec::from_iter(for_the_first));
         case.refund(&[1, 7]);
         let letters = amounts(&paying.numbered(2), &["8", "7"]);
-        case.post_all(&letters, &["exhausted @1 amount", "admitted"]);
+        case.post_all(&letters, &["exhausted @1 amount left=7", "admitted"]);
     });
     suite.case("false refunds", |case| {
         let letters = amounts(&paying, &["5", "5", "5"]);
-        let first = case.post_all(&letters, &["admitted", "admitted", "exhausted @1 amount"]);
+        let first =
+            case.post_all(&letters, &["admitted", "admitted", "exhausted @1 amount left=2"]);
         case.fail_safely(first);
         let (_, totals) = case.due().unwrap();
         let times = |factor: u64| Vec::from_iter(totals.iter().map(|&(at, it)| (at, it * factor)));

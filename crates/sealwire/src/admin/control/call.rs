@@ -18,7 +18,7 @@ use crate::model::options::CallOptions;
 use crate::node::call::CallExt;
 use crate::{
     Capability, Code, Context, Error, Grant, Identity, Node, Pattern, Payload, Peer, Position,
-    Refusal, Remaining, Result, Task, TaskBuilder, TaskId, Verdict,
+    Refusal, Remaining, Replies, Result, Task, TaskBuilder, TaskId, Verdict,
 };
 
 /// The running requests that commands may act for, by their receiver and position.
@@ -130,7 +130,7 @@ fn check_standing(
             Scope { task, capability: purpose.capability.clone(), chain: Some(chain.clone()) };
         let mut names = node.aliases();
         names.insert("this-node", own.into()).ok();
-        Refusal::explain(verdict, own, own, &scope, &names).into()
+        Refusal::explain(verdict, own, own, &scope, None, &names).into()
     })
 }
 
@@ -196,19 +196,21 @@ impl Command for Call {
         }
         let stream = task.stream::<Payload>(&peer, capability.as_str(), &payload);
         let mut replies = stream.options(options).await?;
-        output.send(CallNews::Logged(replies.handle().position())).await?;
-        while let Some((reply, is_last)) = replies.next_payload().await {
-            let reply = reply.map_err(|error| match error {
-                Error::Undelivered { reason, .. } => {
-                    Error::Undelivered { peer: node.aliases().name(&peer.identity()), reason }
-                }
-                error => error,
-            })?;
-            output
-                .send(if is_last { CallNews::Last(reply) } else { CallNews::Part(reply) })
-                .await?;
-        }
-        Ok(())
+        let passed_on = tokio::select! {
+            biased;
+            () = output.closed() => Err(Error::Stopped),
+            passed_on = pass_on(&mut replies, &output) => passed_on,
+        };
+        passed_on.map_err(|error| match error {
+            Error::Stopped => {
+                replies.close();
+                Error::Stopped
+            }
+            Error::Undelivered { reason, .. } => {
+                Error::Undelivered { peer: node.aliases().name(&peer.identity()), reason }
+            }
+            error => error,
+        })
     }
 }
 
@@ -223,6 +225,15 @@ fn pass_on_outage(node: &Node, peer: Identity, output: &Output<CallNews>) -> Joi
         });
     }
     passing_on
+}
+
+/// Fails as `Stopped` if the reader has gone.
+async fn pass_on(replies: &mut Replies<Payload>, output: &Output<CallNews>) -> Result<()> {
+    output.send(CallNews::Logged(replies.handle().position())).await?;
+    while let Some((reply, is_last)) = replies.next_payload().await {
+        output.send(if is_last { CallNews::Last(reply?) } else { CallNews::Part(reply?) }).await?;
+    }
+    Ok(())
 }
 
 /// Cancels the request that this node sent at a position, and waits until its receiver is told.

@@ -52,7 +52,7 @@ impl ShowStatus {
         status.name_peers(&host.directory().config()?.peers);
         let reader = host.reader().await?;
         blocking(move || {
-            status.read_clocks(&reader)?;
+            status.read_recent(&reader, Clock::system().now())?;
             Ok(status)
         })
         .await

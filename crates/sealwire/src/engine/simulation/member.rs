@@ -20,6 +20,7 @@ use crate::engine::output::Output;
 use crate::engine::plan::Plan;
 use crate::engine::{Command, HandlerOptions, Job, SessionRequest};
 use crate::engine::{Engine, Service, Settings, Setup};
+use crate::issuer::spool::Spool;
 use crate::model::clock::{Clock, Reading};
 use crate::{Digest, Grant};
 use tokio::sync::oneshot;
@@ -124,6 +125,7 @@ impl Member {
             }),
             sessions,
             forwards: forward,
+            spool: Arc::new(Spool::new(None)),
             dispatchers: vec![dispatcher],
         };
         let Ok((mut log, ledger)) = Log::open(setup.storage.clone()).inspect_err(assert_injected)

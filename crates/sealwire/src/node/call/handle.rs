@@ -38,6 +38,12 @@ impl CallHandle {
         self.wait(Call::Cancel(self.position)).await.map(drop)
     }
 
+    /// Like [`cancel`](Self::cancel), with nobody waiting.
+    pub(super) fn begin_cancel(&self) {
+        let (waiter, _) = Waiter::once(self.node().issuer().now());
+        self.node().queue().push(Input::Call(Call::Cancel(self.position), waiter));
+    }
+
     /// Gives its handler fresh grants, for a call that outlasts those delegated with it.
     pub async fn renew(&self, grants: impl IntoIterator<Item = Grant>) -> Result<()> {
         let grants = Vec::from_iter(grants);
@@ -46,6 +52,7 @@ impl CallHandle {
                 "a renewal carries 1 to {ATTACHED_GRANTS_MAX} grants"
             )));
         }
+        self.node().sync_others_records(&grants)?;
         self.wait(Call::Renew { request: self.position, grants }).await.map(drop)
     }
 

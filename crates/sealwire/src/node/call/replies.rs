@@ -22,7 +22,8 @@ use crate::{CallHandle, Error, Result};
 const CATCH_UP_REPLIES: usize = 64;
 
 /// Yields what the handler emits, and then what it returns unless that is `()`. A slow reader holds
-/// nobody up: what it has not read waits in the log. Dropping it only stops the reading.
+/// nobody up: what it has not read waits in the log. Dropping it only stops the reading, and
+/// [`close`](Self::close) stops the handler too.
 pub struct Replies<R> {
     call: CallHandle,
     until: Time,
@@ -30,7 +31,43 @@ pub struct Replies<R> {
     after: Position,
     source: Source,
     from_log: VecDeque<Logged>,
+    /// It sent the request, which has no key for another reader to find it by, and has not ended.
+    owns_request: bool,
+    closes_on_drop: bool,
     reply: PhantomData<fn() -> R>,
+}
+
+impl<R> Replies<R> {
+    /// Ends the reading, and cancels the request if it has not ended. It does not wait for the
+    /// receiver, as [`CallHandle::cancel`] does.
+    ///
+    /// A request that has a key, or is read through [`CallHandle::replies`], goes on, so that it can
+    /// be read again.
+    pub fn close(&mut self) {
+        if std::mem::take(&mut self.owns_request) {
+            self.call.begin_cancel();
+        }
+        self.end();
+    }
+
+    /// Has it [`close`](Self::close) when it is dropped, also as a [stream](Self::into_stream).
+    pub fn close_on_drop(mut self) -> Self {
+        self.closes_on_drop = true;
+        self
+    }
+
+    fn end(&mut self) {
+        self.source = Source::Ended;
+        self.from_log = VecDeque::new();
+    }
+}
+
+impl<R> Drop for Replies<R> {
+    fn drop(&mut self) {
+        if self.closes_on_drop {
+            self.close();
+        }
+    }
 }
 
 enum Source {
@@ -59,12 +96,17 @@ impl RepliesExt for Replies<Payload> {
 impl<R: FromPayload> Replies<R> {
     pub(crate) async fn open(mut submission: Box<Submission>) -> Result<Self> {
         let (listener, mut source) = live();
+        let owns_request = submission.options.key.is_none();
         let until = submission.submit(Mode::Call, listener).await?;
         let node = submission.task.node();
         let Source::Live(reports, _) = &mut source else { unreachable!("it is live") };
         match reports.recv().await.ok_or_else(|| node.queue().why_stopped())? {
             Report::Logged(position) => {
-                Ok(Self { until, source, ..Self::from_log(submission.handle(position)) })
+                let mut replies = Self::from_log(submission.handle(position));
+                replies.until = until;
+                replies.source = source;
+                replies.owns_request = owns_request;
+                Ok(replies)
             }
             report => Err(submission.interpret(report).err().unwrap_or(Error::Stopped)),
         }
@@ -79,6 +121,8 @@ impl<R: FromPayload> Replies<R> {
             after,
             source: Source::Log,
             from_log: VecDeque::new(),
+            owns_request: false,
+            closes_on_drop: false,
             reply: PhantomData,
         }
     }
@@ -103,8 +147,9 @@ impl<R: FromPayload> Replies<R> {
         let is_last = !matches!(&report, Ok(Report::Reply(reply))
             if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }));
         if is_last {
-            self.source = Source::Ended;
-            self.from_log = VecDeque::new();
+            // After a time-out or a failure of the log, the handler may still run.
+            self.owns_request &= matches!(report, Err(_) | Ok(Report::Unknown(..)));
+            self.end();
         }
         Some((
             report.and_then(|report| {

@@ -5,6 +5,7 @@ use sealwire_proto::burst::Message;
 use sealwire_proto::envelope::{Kind, Scope};
 use sealwire_proto::internal::VerdictExt;
 use sealwire_proto::limits::RULES;
+use sealwire_proto::payload::PayloadRef;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};
 
@@ -41,15 +42,16 @@ impl Node {
             Report::Refused(verdict, Some(request)) => {
                 let message = request.message();
                 let verdict = name_unlisted(&verdict, message).unwrap_or(verdict);
+                let receiver = message.burst.route.receiver;
                 let mut refusal =
-                    self.explain(verdict, message.burst.route.receiver, message.scope);
+                    self.explain(verdict, receiver, message.scope, message.payload_ref());
                 if refusal.code() == Code::ApprovalRequired {
                     refusal.approval_request = ApprovalRequest::of(message);
                 }
                 refusal.into()
             }
             Report::Refused(verdict, None) => match subject() {
-                Some((receiver, scope)) => self.explain(verdict, receiver, &scope).into(),
+                Some((receiver, scope)) => self.explain(verdict, receiver, &scope, None).into(),
                 None => Error::Invalid(format!("refused: {}", verdict.code)),
             },
             Report::Undelivered(failure) => Error::Undelivered {
@@ -73,15 +75,23 @@ impl Node {
         })
     }
 
-    fn explain(&self, verdict: Verdict, receiver: Identity, scope: &Scope) -> Refusal {
-        Refusal::explain(verdict, self.identity(), receiver, scope, &self.aliases())
+    fn explain(
+        &self,
+        verdict: Verdict,
+        receiver: Identity,
+        scope: &Scope,
+        payload: Option<PayloadRef<'_>>,
+    ) -> Refusal {
+        Refusal::explain(verdict, self.identity(), receiver, scope, payload, &self.aliases())
     }
 
     fn interpret_reply(&self, reply: &Logged) -> Result<Payload> {
         let message = reply.message();
         let Some(payload) = message.payload() else {
             let verdict = Verdict::from(Code::Erased).in_field("key");
-            return Err(self.explain(verdict, message.burst.route.sender, message.scope).into());
+            return Err(self
+                .explain(verdict, message.burst.route.sender, message.scope, None)
+                .into());
         };
         let Kind::Reply { ending: Some(ending), .. } = message.envelope.kind else {
             return Ok(payload);

@@ -139,6 +139,8 @@ impl Submission {
             return self.interpret(refused).map(|_| Time::NEVER);
         };
         self.check_options()?;
+        let attached = self.options.approvals.iter().chain(&self.options.delegate);
+        self.task.node().sync_others_records(attached.chain([grant]))?;
         let scope = self.scope(Some(grant));
         let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
         let opens = |approval: &&Grant| {

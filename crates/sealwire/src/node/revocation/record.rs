@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::engine::plan::Plan;
 use crate::engine::{Command, Query};
+use crate::issuer::spool::sync_record;
 use crate::model::limits::{FORWARD_RETRY, SPOOL_DELAY};
 use crate::model::runtime::blocking;
 use crate::{Directory, Error, Grant, Node, Peer, Result};
@@ -32,6 +33,10 @@ impl Node {
                 self.configured_peers().iter().map(Peer::identity).collect();
             for batch in &mut batches {
                 batch.addresses.retain(|(peer, _)| !configured.contains(peer));
+                // The command may have issued them.
+                for (_, chain) in batch.issued.chains() {
+                    self.issuer().standing().note(chain, self.identity());
+                }
             }
             // A crash before they are settled only has them looked at again.
             self.queue().command::<()>(Command::LogIssued(batches)).await?;
@@ -50,6 +55,17 @@ impl Node {
             }
             _ => {}
         }
+    }
+
+    /// For grants that leave with this node's envelope. That is the record of its own, but another
+    /// identity may have issued one in this process.
+    #[inline]
+    pub(crate) fn sync_others_records<'a>(
+        &self,
+        grants: impl IntoIterator<Item = &'a Grant>,
+    ) -> Result<()> {
+        let own = self.identity();
+        grants.into_iter().filter(|grant| grant.terms().issuer != own).try_for_each(sync_record)
     }
 
     fn configured_peers(&self) -> Vec<Peer> {

@@ -1,20 +1,23 @@
 //! Whose task a name means. Revoking is for good, so nothing is guessed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use sealwire_log::internal::ReaderExt;
 use sealwire_log::{LogError, Reader};
-use sealwire_proto::history::{Fact, History};
+use sealwire_proto::history::{Fact, History, HistoryError, Story};
 use sealwire_proto::record::Event;
+use sealwire_proto::revocation::{Revoked, Target, unknown_task};
 use sealwire_proto::{Identity, TaskId};
 use uuid::Uuid;
 
+use crate::engine::Command;
 use crate::model::runtime::blocking;
 use crate::{Error, Node, Result};
 
 impl Node {
     /// Everyone who is known here to have a task of this UUID.
-    pub(super) async fn originators(&self, task: Uuid) -> Result<BTreeSet<Identity>> {
+    async fn originators(&self, task: Uuid) -> Result<BTreeSet<Identity>> {
         self.log_issued().await?;
         let reader = self.reader().await?;
         let own = self.identity();
@@ -27,6 +30,40 @@ impl Node {
             Ok(originators)
         })
         .await
+    }
+
+    pub(super) async fn has_seen(&self, task: TaskId) -> Result<bool> {
+        Ok(self.originators(task.uuid).await?.contains(&task.originator))
+    }
+
+    /// Fails unless a peer that was told of this node's revocation of `task` knows that task. Those
+    /// that only have to hear of it may be yet to answer, and get `timeout` to.
+    pub(super) async fn check_peers_know(&self, task: TaskId, timeout: Duration) -> Result<()> {
+        let revoked = Revoked { target: Target::Task(task), signer: self.identity() };
+        let answers = || async {
+            // A receipt waits to share a commit, and a reader sees only what is committed.
+            self.queue().command::<()>(Command::Sync).await?;
+            let reader = self.reader().await?;
+            blocking(move || Ok(answers_to(&reader, revoked, task).map_err(LogError::from)?)).await
+        };
+        let is_open = |all: Answers| !is_known(&all) && all.values().any(Option::is_none);
+        self.wait_while(timeout, || async { answers().await.map(is_open) }).await?;
+        let answers = answers().await?;
+        if is_known(&answers) {
+            return Ok(());
+        }
+        let names = self.aliases();
+        let asked = answers.iter().filter(|(_, answer)| answer.is_some());
+        let mut logs = vec!["this node".to_owned()];
+        logs.extend(asked.map(|(peer, _)| names.name(peer)));
+        Err(Error::Invalid(format!(
+            "no log that was asked knows the task {} of {}\n  asked: {}. They refuse that task from now \
+             on all the same\n  hint: check its name and its originator, and notify the originator if \
+             that was not asked",
+            task.uuid,
+            names.name(&task.originator),
+            logs.join(", ")
+        )))
     }
 
     pub(super) async fn task_named(&self, name: &str) -> Result<TaskId> {
@@ -65,4 +102,29 @@ fn in_log(reader: &Reader, uuid: Uuid) -> Result<BTreeSet<Identity>> {
         }
     }
     Ok(originators)
+}
+
+/// For each peer that was told, whether it knows the task, once it has answered.
+type Answers = BTreeMap<Identity, Option<bool>>;
+
+fn is_known(answers: &Answers) -> bool {
+    answers.values().any(|answer| *answer == Some(true))
+}
+
+fn answers_to(reader: &Reader, revoked: Revoked, task: TaskId) -> Result<Answers, HistoryError> {
+    let mut answers = Answers::new();
+    let archived = reader.archived()?;
+    for number in reader.postings(Fact::task(&task.uuid))?.into_iter().filter(|at| *at >= archived)
+    {
+        let entry = History::entry(reader, number)?;
+        let Event::Sent(sent) = entry.event() else { continue };
+        let stories = Story::of_burst(reader, number, &entry)?;
+        for message in sent.burst.messages().filter(|message| message.revoked() == Some(revoked)) {
+            let verdict = stories[message.index].verdict.as_ref();
+            let knows = verdict.map(|it| it.refusal().is_none() && !unknown_task::is_remarked(it));
+            let answer = answers.entry(sent.burst.route.receiver).or_default();
+            *answer = knows.max(*answer);
+        }
+    }
+    Ok(answers)
 }

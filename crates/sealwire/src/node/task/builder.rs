@@ -83,7 +83,8 @@ impl TaskBuilder {
         Self { rules: Some(change(rules)), ..self }
     }
 
-    /// How long its authority lasts. The default is a day, or as long as the standing grant.
+    /// How long its authority lasts. The default is a day, or as long as the standing grant, which
+    /// also cuts a longer one short.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.options.ttl = Some(ttl);
         self
