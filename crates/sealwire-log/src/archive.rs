@@ -20,7 +20,7 @@ use crate::tail::decode;
 
 impl Reader {
     /// The oldest part that is not archived, with the digest for its `Archived` entry, if all in it
-    /// was logged before `before` and every deadline in it has passed at `now`.
+    /// was logged before `before` and every request's deadline in it has passed at `now`.
     pub(crate) fn next_to_archive(
         &self,
         before: Time,
@@ -41,15 +41,14 @@ impl Reader {
 }
 
 impl Log {
-    /// The first entry that something still open rests on, which therefore cannot be archived.
-    pub fn first_needed(ledger: &Ledger) -> u64 {
+    /// The first entry that an open request rests on, or something sent that is still wanted at `now`.
+    /// It cannot be archived.
+    pub fn first_needed(ledger: &Ledger, now: Time) -> u64 {
         let requests = ledger.open_requests(0).map(|(position, _, open)| match open.progress {
             Progress::Joined(first) => first.entry(),
             _ => position.entry(),
         });
-        let bursts = ledger.peers().filter_map(|(_, peer)| peer.unreceipted.keys().next().copied());
-        let calls = ledger.calls().map(|(_, call)| call.position.entry());
-        requests.chain(bursts).chain(calls).min().unwrap_or(ledger.size())
+        requests.chain(ledger.first_wanted(now)).min().unwrap_or(ledger.size())
     }
 }
 

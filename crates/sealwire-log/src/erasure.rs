@@ -164,17 +164,19 @@ impl Chosen {
     }
 
     /// Splits it into what can be erased now, as an `Erased` entry names it, and what must stay: a
-    /// burst that may have to be sent again, and an open request with all that belongs to it.
-    pub fn decide(self, ledger: &Ledger) -> (Vec<(u64, Vec<u16>)>, Vec<Position>) {
-        let mut open = BTreeSet::from_iter(ledger.calls().map(|(_, call)| call.position));
+    /// burst that is still wanted at `now`, and an open request with all that belongs to it.
+    pub fn decide(self, ledger: &Ledger, now: Time) -> (Vec<(u64, Vec<u16>)>, Vec<Position>) {
+        let calls = ledger.calls().filter(|(_, call)| call.deadline > now);
+        let mut open = BTreeSet::from_iter(calls.map(|(_, call)| call.position));
         for (position, _, request) in ledger.open_requests(0) {
             open.insert(position);
             if let Progress::Joined(first) = request.progress {
                 open.insert(first);
             }
         }
+        let bursts = ledger.peers().flat_map(|(_, peer)| peer.unreceipted.iter());
         let unreceipted: BTreeSet<_> =
-            ledger.peers().flat_map(|(_, peer)| peer.unreceipted.keys()).collect();
+            bursts.filter(|burst| burst.is_needed(now)).map(|burst| burst.entry).collect();
         let mut erased = BTreeMap::<u64, Vec<u16>>::new();
         let mut kept = Vec::new();
         for (position, request) in self.envelopes {

@@ -201,6 +201,14 @@ impl Log {
         self.tail.batch.bytes as usize
     }
 
+    /// The first `limit` entries posted under `fact`, durable or not, from number `from` upwards.
+    pub fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>, LogError> {
+        let mut entries = self.durable.reader.postings_from(fact, from, limit)?;
+        self.tail.batch.facts.postings(fact.0.into(), from, &mut entries);
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
     pub fn reader(&self) -> Reader {
         self.durable.reader.clone()
     }

@@ -19,7 +19,7 @@ pub(crate) fn chain(digest: Digest, summary: &[u8]) -> Digest {
 pub(crate) struct Summarized {
     pub records: Vec<Record>,
     pub digest: Digest,
-    /// The last deadline of any request or reply in it.
+    /// The last deadline of any request in it.
     pub expires: Time,
     pub is_changed: bool,
 }
@@ -43,7 +43,7 @@ pub(crate) fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized>
                 let is_control = burst.route.lane.stream == Stream::Control;
                 if is_control {
                     controls.insert(number);
-                } else {
+                } else if burst.route.lane.stream.carries_requests() {
                     expires = expires.max(burst.last_deadline());
                 }
                 is_control

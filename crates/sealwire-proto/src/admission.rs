@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 pub use counts::{Remaining, remaining};
 pub(crate) use judge::{Judge, JudgeError};
+use judge::{Step, Stop};
 pub(crate) use keys::EarlierKeys;
 pub(crate) use refunds::{is_charged, refund_of};
 
@@ -18,6 +19,7 @@ use crate::capability::PatternMap;
 use crate::clock::Clock;
 use crate::constraint::Arguments;
 use crate::grant::{Approvers, Link, Rule};
+use crate::history::{History, HistoryError};
 use crate::limits::{CLOCK_TOLERANCE, DEADLINE_AHEAD_MAX, RULES};
 use crate::payload::{PayloadRef, Salt};
 use crate::revocation::{Revocations, Revoked, Target};
@@ -25,6 +27,9 @@ use crate::{Capability, Code, Digest, Identity, Pattern, TaskId, Time, Verdict};
 
 /// Stands in a logged verdict for an argument that the rule does not list.
 pub const UNLISTED: &str = "(unlisted)";
+
+/// What a check found, unless the log could not answer.
+pub type Checked = Result<Result<(), Verdict>, HistoryError>;
 
 /// What a node's log says about whom it obeys.
 #[derive(Clone, Debug)]
@@ -138,21 +143,20 @@ impl Policy {
     }
 
     /// Whether this node has itself revoked an identity.
-    pub fn has_revoked(&self, identity: &Identity) -> bool {
-        self.revocations.is_signed(&Target::Identity(*identity), &self.identity)
+    pub fn has_revoked(
+        &self,
+        identity: &Identity,
+        history: &impl History,
+    ) -> Result<bool, HistoryError> {
+        self.is_signed(
+            Revoked { target: Target::Identity(*identity), signer: self.identity },
+            history,
+        )
     }
 
-    /// Step 5.
-    pub fn check_chain(
-        &self,
-        chain: &Link,
-        sender: &Identity,
-        task: &TaskId,
-        capability: &Capability,
-    ) -> Result<(), Verdict> {
-        self.check_root(chain, Some(capability).filter(|name| !name.needs_no_rule()))?;
-        check_end(chain, sender, task)?;
-        self.check_revocations(chain)
+    fn is_signed(&self, revoked: Revoked, history: &impl History) -> Result<bool, HistoryError> {
+        let signers = std::iter::once(&revoked.signer);
+        self.revocations.is_any_signed([revoked.target], signers, &self.identity, history)
     }
 
     fn check_root(&self, chain: &Link, capability: Option<&Capability>) -> Result<(), Verdict> {
@@ -160,9 +164,10 @@ impl Policy {
         trusted.then_some(()).ok_or_else(|| Verdict::from(Code::UntrustedRoot).at_link(0))
     }
 
-    pub fn check_revocations(&self, chain: &Link) -> Result<(), Verdict> {
-        let revoked = self.revocations.first_revoked(chain, &self.identity);
-        revoked.map_or(Ok(()), |link| Err(Verdict::from(Code::Revoked).at_link(link)))
+    #[inline]
+    pub fn check_revocations(&self, chain: &Link, history: &impl History) -> Checked {
+        let revoked = self.revocations.first_revoked(chain, &self.identity, history)?;
+        Ok(revoked.map_or(Ok(()), |link| Err(Verdict::from(Code::Revoked).at_link(link))))
     }
 
     /// Step 6, for the chain.
@@ -201,37 +206,43 @@ impl Policy {
     }
 
     /// Step 5 for a request.
-    fn check_request<'a>(&self, request: Message<'a>) -> Result<&'a Link, Verdict> {
+    fn check_request<'a>(&self, request: Message<'a>, history: &impl History) -> Step<&'a Link> {
         let scope = request.scope;
         let chain = scope.chain.as_ref().ok_or(Code::UntrustedRoot)?;
-        self.check_chain(chain, &request.burst.route.sender, &scope.task, &scope.capability)?;
+        self.check_root(chain, Some(&scope.capability).filter(|name| !name.needs_no_rule()))?;
+        check_end(chain, &request.burst.route.sender, &scope.task)?;
+        self.check_revocations(chain, history)??;
         Ok(chain)
     }
 
     /// What must hold for as long as an admitted request's handler runs: trust, and no revocation
     /// of its chain or of the approvals that it needed.
-    pub fn check_authority(&self, request: Message<'_>) -> Result<(), Verdict> {
-        self.check_approvals_stand(request, self.check_request(request)?, None)
+    pub fn check_authority(&self, request: Message<'_>, history: &impl History) -> Checked {
+        let chain = self.check_request(request, history);
+        checked(chain.and_then(|chain| self.check_approvals_stand(request, chain, None, history)))
     }
 
     /// What every claim checks again: authority, expiry and the deadline.
-    pub fn check_claim(&self, request: Message<'_>, now: Time) -> Result<(), Verdict> {
-        let chain = self.check_request(request)?;
-        self.check_validity(chain, now)?;
-        self.check_times(request, now)?;
-        self.check_approvals_stand(request, chain, Some(now))
+    pub fn check_claim(&self, request: Message<'_>, now: Time, history: &impl History) -> Checked {
+        checked(self.check_request(request, history).and_then(|chain| {
+            self.check_validity(chain, now)?;
+            self.check_times(request, now)?;
+            self.check_approvals_stand(request, chain, Some(now), history)
+        }))
     }
 
     /// Delegated grants are bound to the request's task, and were issued by its sender to this node.
     /// So a caller cannot have the handler act on authority that the caller lacks.
-    fn check_delegated(&self, message: Message<'_>) -> Result<(), Verdict> {
-        message.delegated().try_for_each(|chain| {
-            let is_from_sender = chain.terms().issuer == message.burst.route.sender;
-            check_end(chain, &self.identity, &message.scope.task)
-                .and_then(|()| is_from_sender.then_some(()).ok_or(Code::WrongHolder.into()))
-                .and_then(|()| self.check_revocations(chain))
-                .map_err(|verdict| verdict.in_field("grants"))
-        })
+    fn check_delegated(&self, message: Message<'_>, history: &impl History) -> Step {
+        let in_grants = |verdict: Verdict| verdict.in_field("grants");
+        for chain in message.delegated() {
+            check_end(chain, &self.identity, &message.scope.task).map_err(in_grants)?;
+            if chain.terms().issuer != message.burst.route.sender {
+                return Err(in_grants(Code::WrongHolder.into()).into());
+            }
+            self.check_revocations(chain, history)?.map_err(in_grants)?;
+        }
+        Ok(())
     }
 
     /// Whether a revocation is taken, and then whether it shows standing.
@@ -240,23 +251,25 @@ impl Policy {
         message: Message<'_>,
         revoked: Revoked,
         now: Time,
-    ) -> Result<bool, Verdict> {
+        history: &impl History,
+    ) -> Step<bool> {
         let signer = &revoked.signer;
-        if self.has_revoked(signer) {
+        if self.has_revoked(signer, history)? {
             return Err(Code::Revoked.into());
         }
         // Anyone who has seen a notice can bring it again.
-        let is_news = *signer == message.burst.route.sender
-            || !self.revocations.is_signed(&revoked.target, signer);
+        let is_news = *signer == message.burst.route.sender || !self.is_signed(revoked, history)?;
         if self.trusts(signer, None) {
             return Ok(is_news);
         }
         let chain = message.scope.chain.as_ref().ok_or(Code::UntrustedRoot)?;
-        match self.check_signers_link(chain, signer) {
+        match self.check_signers_link(chain, signer, history) {
             Ok(held) => Ok(is_news && self.check_validity(held, now).is_ok()),
             // A holder listens to those above it. Anyone can issue it a grant, so that shows nothing.
-            Err(_) if self.rules >= 2 && self.holds_under(chain, signer) => Ok(false),
-            Err(verdict) => Err(verdict),
+            Err(Stop::Verdict(..)) if self.rules >= 2 && self.holds_under(chain, signer) => {
+                Ok(false)
+            }
+            Err(stop) => Err(stop),
         }
     }
 
@@ -266,18 +279,30 @@ impl Policy {
         &self,
         chain: &'a Link,
         signer: &Identity,
-    ) -> Result<&'a Link, Verdict> {
+        history: &impl History,
+    ) -> Step<&'a Link> {
         self.check_root(chain, None)?;
         chain.check_links()?;
         let held =
             chain.links().find(|link| link.terms().holder == *signer).ok_or(Code::WrongHolder)?;
-        self.check_revocations(held).map(|()| held)
+        self.check_revocations(held, history)??;
+        Ok(held)
     }
 
     fn holds_under(&self, chain: &Link, signer: &Identity) -> bool {
         chain.terms().holder == self.identity
             && chain.is_under(signer)
             && chain.check_links().is_ok()
+    }
+}
+
+#[inline]
+fn checked(step: Step) -> Checked {
+    match step {
+        Ok(()) => Ok(Ok(())),
+        Err(Stop::Verdict(verdict, _)) => Ok(Err(verdict)),
+        Err(Stop::Error(JudgeError::History(error))) => Err(error),
+        Err(Stop::Error(JudgeError::PayloadErased)) => unreachable!("these checks read no payload"),
     }
 }
 

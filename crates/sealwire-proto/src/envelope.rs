@@ -13,7 +13,7 @@ use crate::{
 /// With its sender, a sequence in which numbers only rise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Lane {
-    /// Random at each start, so a sender restored from an old disk never meets its former self.
+    /// Random, and new at each start, so a sender restored from an old disk never meets its former self.
     pub run: [u8; 16],
     pub stream: Stream,
 }
@@ -38,11 +38,15 @@ impl Stream {
         matches!(self, Self::Requests | Self::LargeRequests)
     }
 
+    pub fn carries_replies(self) -> bool {
+        matches!(self, Self::Replies | Self::LargeReplies)
+    }
+
     /// A request on another stream would get past a full node's back-pressure.
     pub(crate) fn carries(self, kind: &Kind) -> bool {
         match kind {
             Kind::Request { .. } => self.carries_requests(),
-            Kind::Reply { .. } => matches!(self, Self::Replies | Self::LargeReplies),
+            Kind::Reply { .. } => self.carries_replies(),
             _ => self == Self::Control,
         }
     }

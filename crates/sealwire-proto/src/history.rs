@@ -5,13 +5,14 @@ mod story;
 
 use std::sync::Arc;
 
-pub use story::{Stories, Story, replies_after};
+pub use story::{Stories, Story, replies_after, replies_in};
 
 use crate::burst::Burst;
 use crate::cbor::Wire;
 use crate::envelope::{Kind, Lane};
 use crate::grant::{CountName, Link};
 use crate::record::{Entry, Event, Logged, Received};
+use crate::revocation::{Revoked, Target};
 use crate::{Code, Digest, Identity, Position, TaskId, wire_struct};
 
 /// The log could not answer. Never to be taken for "not seen".
@@ -155,6 +156,46 @@ impl Fact {
         Self::of(&[b"E", &entry.to_be_bytes()])
     }
 
+    /// Latest: all that `entry` says of earlier ones is parts of streams, none of them the last.
+    pub fn only_parts(entry: u64) -> Self {
+        Self::of(&[b"P", &entry.to_be_bytes()])
+    }
+
+    /// Latest: an entry by which somebody revoked this.
+    pub fn revoked(target: &Target) -> Self {
+        Self::of(&[b"V", &target.encode()])
+    }
+
+    /// Latest: an entry by which `signer` revoked this. Version 1 named no signer in a node's own.
+    pub fn revoked_by(target: &Target, signer: Option<Identity>) -> Self {
+        Self::of(&[b"W", &(*target, signer).encode()])
+    }
+
+    /// Latest: the entry that last forgot this peer.
+    pub fn forgotten_peer(peer: &Identity) -> Self {
+        Self::of(&[b"G", &peer.0])
+    }
+
+    /// Latest: the same, if the peer had an address.
+    pub fn forgotten_address(peer: &Identity) -> Self {
+        Self::of(&[b"A", &peer.0])
+    }
+
+    /// Latest: the entry that last forgot the telling of this revocation.
+    pub fn forgotten_telling(revoked: &Revoked) -> Self {
+        Self::of(&[b"H", &revoked.encode()])
+    }
+
+    /// Posting: entries that forget tellings.
+    pub fn forgotten_tellings() -> Self {
+        Self(*b"tellings forgot.")
+    }
+
+    /// Posting: entries that forget a telling which could still end something at this peer.
+    pub fn told(peer: &Identity) -> Self {
+        Self::of(&[b"D", &peer.0])
+    }
+
     /// Latest: the entry that began the present log id.
     pub fn born() -> Self {
         Self(*b"log id begins at")
@@ -207,6 +248,11 @@ impl Entry {
                     }
                 }
             }
+            Event::Revoked { target, .. } => revocation(target, None, number, &mut add),
+            Event::Telling { revoked, .. } => {
+                revocation(&revoked.target, Some(revoked.signer), number, &mut add);
+            }
+            Event::Forgotten(saved) => saved.rows(number, self.time(), &mut add),
             Event::Born { .. } => add(Row::Latest(Fact::born(), number)),
             Event::Retained { from } => add(Row::Latest(Fact::retained(), *from)),
             Event::Archived { part, .. } => add(Row::Latest(Fact::archived(), part.end)),
@@ -217,8 +263,13 @@ impl Entry {
             }
             _ => {}
         }
-        story::rows(self, add);
+        story::rows(self, number, add);
     }
+}
+
+fn revocation(target: &Target, signer: Option<Identity>, number: u64, mut add: impl FnMut(Row)) {
+    add(Row::Latest(Fact::revoked(target), number));
+    add(Row::Latest(Fact::revoked_by(target, signer), number));
 }
 
 fn echoes(burst: &Burst, about: &[Option<Position>], mut add: impl FnMut(Row)) {
@@ -243,6 +294,9 @@ impl Received {
         echoes(burst, &self.judgement.about, &mut add);
         self.judgement.counts.iter().for_each(|&(fact, total)| add(Row::Latest(fact, total)));
         for (message, _) in self.accepted() {
+            if let Some(Revoked { target, signer }) = message.revoked() {
+                revocation(&target, Some(signer), number, &mut add);
+            }
             if let (Kind::Request { .. }, Some(key), Code::Admitted) = (
                 &message.envelope.kind,
                 &message.envelope.extras().key,

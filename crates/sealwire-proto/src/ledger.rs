@@ -4,10 +4,12 @@
 //! decides nothing, so recovery runs the code that commits run. What an entry sets off waits in
 //! [`Ledger::poll_effect`] until the entry is durable.
 
+mod forgetting;
 mod inbox;
 mod outbox;
 mod snapshot;
 mod tellings;
+mod unreceipted;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
@@ -15,12 +17,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use forgetting::{Saved, SavedPeer};
 use inbox::Inbox;
 pub use inbox::{OpenRequest, Progress};
 use outbox::Outbox;
-pub use outbox::{Call, Peer, Unreceipted};
+pub use outbox::{Call, Peer};
 use tellings::Tellings;
 pub use tellings::{Delivery, Origin, Stage, Telling};
+pub use unreceipted::{Bursts, Total, Unreceipted};
 
 use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_of};
 use crate::burst::{Arrival, Opened};
@@ -50,6 +54,8 @@ pub enum Effect {
     Control(Position, Logged),
     /// News of a sent envelope.
     Tell(Position, News),
+    /// The `count` envelopes of this entry's burst were given up.
+    Lose { entry: u64, count: usize, loss: Loss },
 }
 
 #[derive(Clone, Debug)]
@@ -311,8 +317,9 @@ impl Ledger {
             Event::Garbled { .. } => effects.push(Effect::Answer(number, entry.clone())),
             Event::Sent(sent) => {
                 self.inbox.note_replies(sent);
-                self.tellings.note_sent(sent);
-                self.outbox.add(number, entry, sent);
+                let burst = Unreceipted::new(number, sent);
+                self.tellings.note_sent(&sent.burst.route.receiver, &burst);
+                self.outbox.add(burst, sent);
                 effects.push(Effect::Transmit(number, entry.clone()));
             }
             Event::Addressed { peer, addresses } => self.outbox.address(*peer, addresses),
@@ -327,7 +334,7 @@ impl Ledger {
                     let peer = &receipt.head.owner;
                     let verdicts = &burst.leaf.verdicts;
                     if let Some(sent) = self.outbox.settle(peer, number, verdicts, effects) {
-                        self.tellings.note_settled(sent.sent(), Some(verdicts));
+                        self.tellings.note_settled(peer, &sent, Some(verdicts));
                     }
                 }
             }
@@ -340,7 +347,7 @@ impl Ledger {
             }
             Event::Abandoned { peer, bursts, calls } => {
                 for sent in self.outbox.abandon(peer, bursts, calls, effects) {
-                    self.tellings.note_settled(sent.sent(), None);
+                    self.tellings.note_settled(peer, &sent, None);
                 }
             }
             Event::Revoked { target, standing, notify } => {
@@ -377,7 +384,10 @@ impl Ledger {
                 }
             }
             Event::Forked { .. } | Event::StrangersDropped { .. } => {}
-            Event::Erased { .. } | Event::Retained { .. } | Event::Archived { .. } => {}
+            Event::Forgotten(saved) => self.forget(saved),
+            Event::Recalled(saved) => self.recall(saved),
+            Event::Archived { part, .. } => self.close_archived(part.end),
+            Event::Erased { .. } | Event::Retained { .. } => {}
             Event::Set { .. } | Event::Issued(_) | Event::Skipped(_) => {}
         }
         if self.policy.rules == 1 {
@@ -402,6 +412,18 @@ impl Ledger {
         let last = self.trust_removals.values().max();
         let time = last.map_or(now, |last| now.max(Time(last.0.saturating_add(1))));
         self.trust_removals.extend(removed.into_iter().map(|trust| (trust, time)));
+    }
+
+    /// Nothing is open in a part when it is archived. But on a later replay, a `Recalled` entry there
+    /// opens what only summarized entries had closed.
+    fn close_archived(&mut self, end: u64) {
+        for event in self.decide_losses_before(end) {
+            if let Event::Abandoned { peer, bursts, calls } = event {
+                for sent in self.outbox.abandon(&peer, &bursts, &calls, &mut Effects::default()) {
+                    self.tellings.note_settled(&peer, &sent, None);
+                }
+            }
+        }
     }
 
     /// Rules never go back.

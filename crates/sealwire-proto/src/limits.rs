@@ -90,3 +90,12 @@ pub const NOTE_SIGNATURES_MAX: usize = 100;
 pub const TASK_SEARCH_ENTRIES: usize = 32;
 /// Such searches for one burst that shows no standing.
 pub const STRANGER_TASK_SEARCHES_MAX: usize = 4;
+
+/// How long past its request's deadline a reply is kept for a caller that is away.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// How long a peer is dialled for a revocation that holds without it.
+pub const REVOCATION_DIALLING: Duration = Duration::from_secs(60);
+
+/// Revoked targets that are held in memory. Older ones are looked up in the index.
+pub const RECENT_REVOCATIONS_MAX: usize = 1024;

@@ -16,6 +16,7 @@ use crate::envelope::Kind;
 use crate::extension::{Extensions, Present, Skipped};
 use crate::grant::bundle::LoneChain;
 use crate::history::Fact;
+use crate::ledger::Saved;
 use crate::limits::RULES;
 use crate::receipt::{Leaf, Receipt};
 use crate::revocation::{Recipient, Revoked, Target};
@@ -164,6 +165,10 @@ pub enum Event {
         roots: Vec<(Identity, Pattern)>,
         removed: Vec<(Identity, Pattern)>,
     },
+    /// These leave the ledger, which had this of them.
+    Forgotten(Box<Saved>),
+    /// These were forgotten, and are in the ledger again.
+    Recalled(Box<Saved>),
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -197,6 +202,8 @@ wire_enum!(Event {
     28 => Issued(issued),
     29 => Skipped(extension),
     30 => Listed { roots, removed },
+    34 => Forgotten(saved),
+    35 => Recalled(saved),
 });
 
 crate::words!(

@@ -1,13 +1,12 @@
 //! Revocations, and which chains each one reaches.
 
+mod lookup;
 pub mod unknown_task;
 
-use std::collections::BTreeSet;
-
-use foldhash::HashMap;
+pub use lookup::Revocations;
 
 use crate::capability::REVOKE;
-use crate::cbor::{Malformed, Reader, Wire};
+use crate::cbor::Wire;
 use crate::envelope::Scope;
 use crate::grant::bundle::LoneChain;
 use crate::grant::{Chain, Link};
@@ -122,65 +121,6 @@ pub struct Recipient {
 }
 wire_struct!(Recipient { peer, duty, standing, until });
 
-/// Who has revoked what.
-#[derive(Clone, Debug, Default)]
-pub struct Revocations(HashMap<Target, BTreeSet<Identity>>);
-
-impl Revocations {
-    pub fn insert(&mut self, target: Target, signer: Identity) {
-        self.0.entry(target).or_default().insert(signer);
-    }
-
-    pub fn is_signed(&self, target: &Target, signer: &Identity) -> bool {
-        self.0.get(target).is_some_and(|signers| signers.contains(signer))
-    }
-
-    /// The first link of `chain` that `node`, its issuer or an earlier issuer has revoked.
-    #[inline]
-    pub(crate) fn first_revoked(&self, chain: &Link, node: &Identity) -> Option<usize> {
-        if self.0.is_empty() {
-            return None;
-        }
-        chain.links().position(|link| self.names(link, issuers(link).chain([node])))
-    }
-
-    /// Whether an approval was revoked by its approver, or by those behind the link that needs it.
-    pub(crate) fn is_approval_revoked(
-        &self,
-        approval: &Link,
-        needed_by: &Link,
-        node: &Identity,
-    ) -> bool {
-        self.names(approval, issuers(needed_by).chain([node, &approval.terms().issuer]))
-    }
-
-    /// Whether any of `signers` has revoked the link, its task, its holder or its issuer.
-    fn names<'a>(&self, link: &Link, signers: impl Iterator<Item = &'a Identity> + Clone) -> bool {
-        Target::naming(link)
-            .filter_map(|target| self.0.get(&target))
-            .any(|revokers| signers.clone().any(|signer| revokers.contains(signer)))
-    }
-}
-
 fn issuers(link: &Link) -> impl Iterator<Item = &Identity> + Clone {
     link.ancestry().map(|link| &link.terms().issuer)
-}
-
-impl Wire for Revocations {
-    fn put(&self, out: &mut Vec<u8>) {
-        let pairs = self
-            .0
-            .iter()
-            .flat_map(|(&target, signers)| signers.iter().map(move |&signer| (target, signer)));
-        let mut pairs: Vec<_> = pairs.collect();
-        pairs.sort_unstable();
-        pairs.put(out);
-    }
-    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let mut revocations = Self::default();
-        for (target, signer) in reader.read::<Vec<_>>()? {
-            revocations.insert(target, signer);
-        }
-        Ok(revocations)
-    }
 }

@@ -44,11 +44,11 @@ mod witnesses;
 use std::time::Duration;
 
 use sealwire_log::{Log, LogError};
-use sealwire_proto::Time;
-use sealwire_proto::ledger::{Effect, Ledger};
+use sealwire_proto::ledger::{Effect, Ledger, News};
 use sealwire_proto::limits::RULES;
 use sealwire_proto::record::Event;
 use sealwire_proto::session::Answer;
+use sealwire_proto::{Position, Time};
 
 pub use self::core::is_witness_register;
 use self::core::{Core, Deferred};
@@ -57,7 +57,7 @@ use inbound::Inbound;
 pub use inbound::Witnessing;
 pub use input::{Call, Input};
 pub use job::{Emitted, HandlerOptions, Job, Signal, Step};
-use outbound::Outbound;
+use outbound::{Outbound, has_reply_credit};
 pub use outgoing::{Listener, Report, Waiter, buffer_cost};
 use outgoing::{Outgoing, Then};
 use output::{Output, Responder};
@@ -104,7 +104,7 @@ impl Engine {
         settings: Option<Settings>,
     ) -> Result<Self> {
         let mut engine = Self {
-            outbound: Outbound::new(&ledger),
+            outbound: Outbound::new(),
             inbound: Inbound::new(setup.clock.now()),
             scheduler: Scheduler::default(),
             waiters: Waiters::default(),
@@ -122,9 +122,8 @@ impl Engine {
     fn resume(&mut self, settings: Option<Settings>) -> Result {
         self.read_clock()?;
         self.core.look_at_room()?;
-        let Self { core, outbound, inbound, .. } = self;
+        let Self { core, inbound, .. } = self;
         core.inspect_log()?;
-        outbound.abandon_unstored(core)?;
         if core.ledger.policy().rules() < RULES {
             core.record(Event::Rules { version: RULES });
         }
@@ -167,7 +166,7 @@ impl Engine {
     pub fn turn(&mut self, inputs: impl IntoIterator<Item = Input>) -> Result {
         self.core.log.check_writer()?;
         self.read_clock()?;
-        if self.core.is_sweep_due() {
+        if self.core.is_sweep_due() || self.outbound.is_crowded(&self.core) {
             self.sweep()?;
         }
         let mut inputs = inputs.into_iter().peekable();
@@ -282,6 +281,7 @@ impl Engine {
                 self.route()?;
             }
             self.scheduler.record_finished(&mut self.core);
+            self.outbound.resend(&mut self.core)?;
             self.outbound.seal_due(&mut self.core);
             self.route()?;
             self.answer_joined()?;
@@ -317,8 +317,8 @@ impl Engine {
         let Self { core, outbound, inbound, scheduler, waiters, .. } = self;
         match effect {
             Effect::Answer(number, entry) => inbound.answer(number, &entry),
-            Effect::Transmit(number, entry) => outbound.transmit(core, number, entry),
-            Effect::Resend(peer) => outbound.resend(core, &peer),
+            Effect::Transmit(number, entry) => outbound.transmit(number, &entry),
+            Effect::Resend(peer) => outbound.begin_sending(peer),
             Effect::Run(requests) => {
                 self.woken += requests.len();
                 scheduler.run(core, &requests);
@@ -328,6 +328,11 @@ impl Engine {
             Effect::Tell(position, news) => {
                 self.woken += 1;
                 waiters.tell(core, position, news)?;
+            }
+            Effect::Lose { entry, count, loss } => {
+                for index in 0..count {
+                    waiters.tell(core, Position::new(entry, index), News::Lost(loss))?;
+                }
             }
         }
         Ok(())
@@ -346,8 +351,8 @@ impl Engine {
                 drop(responder.send(core.head_near(from, size)?.into()));
             }
             Deferred::Archive { part, digest, responder } => {
-                let is_free = core.archive(part, digest);
-                core.defer(Deferred::Respond(responder, is_free.into()));
+                let is_free = self.archive(part, digest)?;
+                self.core.defer(Deferred::Respond(responder, is_free.into()));
             }
             Deferred::Watch { request, after, waiter } => {
                 waiters.watch(core, request, after, waiter)?
@@ -369,7 +374,7 @@ impl Engine {
         self.inbound.update_gates(&self.core, |peer| {
             has_room
                 && !self.scheduler.peer_load(peer).reaches(PEER_BACKLOG)
-                && self.outbound.has_reply_credit(peer)
+                && has_reply_credit(&self.core, peer)
         });
     }
 
@@ -392,7 +397,9 @@ impl Engine {
         self.outbound.sweep_flows(&mut self.core)?;
         self.route()?;
         let wanted = self.wanted_peers();
-        self.outbound.stop_dialling_all_but(&wanted);
+        self.outbound.sweep_dialling(&mut self.core, &wanted);
+        let is_present = |peer: &_| wanted.contains(peer) || self.inbound.has_sessions_of(*peer);
+        self.outbound.forget(&mut self.core, is_present);
         self.scheduler.sweep(&mut self.core)?;
         self.route()?;
         self.outbound.sweep_tellings(&mut self.core);

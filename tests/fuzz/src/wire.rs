@@ -220,7 +220,7 @@ impl Player {
         }
         assert_eq!(holder, message.burst.route.sender);
         assert_eq!(chain.terms().task, Some(message.scope.task));
-        assert_eq!(policy.check_claim(message, self.node.now), Ok(()));
+        assert_eq!(policy.check_claim(message, self.node.now, &self.node.history).unwrap(), Ok(()));
         remaining(policy, &self.node.history, chain).unwrap();
         message.delegated_grants().for_each(|grant| grant.check_seals().unwrap());
     }
@@ -239,7 +239,9 @@ impl Player {
         let receipt = receipt.verify(&peer, &self.node.verifier)?;
         let events = match is_first {
             true => self.node.ledger.decide_link(receipt),
-            false => Vec::from_iter(self.node.ledger.decide_receipt(receipt)),
+            false => Vec::from_iter(
+                self.node.ledger.decide_receipt(receipt, |root| self.node.sent(root)),
+            ),
         };
         events.into_iter().for_each(|event| drop(self.node.record(event)));
         Some(())

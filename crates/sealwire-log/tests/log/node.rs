@@ -175,9 +175,10 @@ impl Node {
         let held = self.ledger.peer(&identity).and_then(|it| it.head).map_or(held, |it| it.size);
         let received = peer.receive(&burst);
         self.send(burst);
+        let sent = self.log.size() - 1;
         peer.commit().unwrap();
         let receipt = peer.receipt(held, &[received]).verify(&identity, &Verifier::default());
-        self.ledger.decide_receipt(receipt.unwrap()).unwrap()
+        self.ledger.decide_receipt(receipt.unwrap(), |_| Some(sent)).unwrap()
     }
 
     pub fn rows(&self, filter: &Filter) -> Vec<Row> {

@@ -151,7 +151,8 @@ impl<'a, H: History> Counts<'a, H> {
         attempt: Attempt<'_>,
         now: Time,
     ) -> Step {
-        if self.policy.revocations.is_approval_revoked(approval, link, &self.policy.identity) {
+        let Policy { revocations, identity, .. } = self.policy;
+        if revocations.is_approval_revoked(approval, link, identity, self.history)? {
             return Err(Code::Revoked.into());
         }
         self.policy.check_validity(approval, now)?;
@@ -167,7 +168,8 @@ impl Policy {
         request: Message<'_>,
         chain: &Link,
         now: Option<Time>,
-    ) -> Result<(), Verdict> {
+        history: &impl History,
+    ) -> Step {
         if request.envelope.extras().approvals.is_empty() {
             return Ok(());
         }
@@ -176,20 +178,24 @@ impl Policy {
             let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers.as_ref()) else {
                 continue;
             };
-            let stands = |approval: &Link| {
-                approves(approval, request, Attempt::of(request, self.rules))
-                    && !self.revocations.is_approval_revoked(approval, link, &self.identity)
+            let mut standing = Vec::new();
+            for approval in request.approvals() {
+                if approves(approval, request, Attempt::of(request, self.rules))
                     && now.is_none_or(|now| self.check_validity(approval, now).is_ok())
-            };
-            let has_approved = |approver: &&Identity| {
-                request
-                    .approvals()
-                    .any(|approval| approval.terms().issuer == **approver && stands(approval))
-            };
-            if approvers.among.iter().filter(has_approved).count() < approvers.needed.into() {
-                return Err(Verdict::from(Code::Revoked)
-                    .at_link(link.index())
-                    .in_field("approvals"));
+                    && !self.revocations.is_approval_revoked(
+                        approval,
+                        link,
+                        &self.identity,
+                        history,
+                    )?
+                {
+                    standing.push(approval.terms().issuer);
+                }
+            }
+            let approved = approvers.among.iter().filter(|approver| standing.contains(approver));
+            if approved.count() < approvers.needed.into() {
+                let revoked = Verdict::from(Code::Revoked).at_link(link.index());
+                return Err(revoked.in_field("approvals").into());
             }
         }
         Ok(())

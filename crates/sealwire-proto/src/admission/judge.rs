@@ -159,12 +159,13 @@ impl<'a, H: History> Judge<'a, H> {
             Kind::Cancel(request) => self.own_request(message, request).map(Some),
             Kind::Renew(request) => {
                 let request = self.own_request(message, request)?;
-                self.policy.check_delegated(message)?;
+                self.policy.check_delegated(message, self.history)?;
                 Ok(Some(request))
             }
             Kind::Revoke(_) => {
                 let revoked = message.revoked().expect("it is a revocation");
-                self.shows_standing |= self.policy.check_standing(message, revoked, self.now)?;
+                self.shows_standing |=
+                    self.policy.check_standing(message, revoked, self.now, self.history)?;
                 Ok(None)
             }
         }
@@ -176,12 +177,12 @@ impl<'a, H: History> Judge<'a, H> {
         let capability = &message.scope.capability;
         let chain = match (&message.scope.chain, self.sound_scope) {
             (Some(chain), Some(scope)) if std::ptr::eq(scope, message.scope) => {
-                policy.check_delegated(message)?;
+                policy.check_delegated(message, self.history)?;
                 chain
             }
             _ => {
-                let chain = policy.check_request(message)?;
-                policy.check_delegated(message)?;
+                let chain = policy.check_request(message, self.history)?;
+                policy.check_delegated(message, self.history)?;
                 policy.check_validity(chain, self.now)?;
                 self.sound_scope = Some(message.scope);
                 chain

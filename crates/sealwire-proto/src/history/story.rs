@@ -1,10 +1,15 @@
 //! What became of a logged envelope, gathered from the entries that follow it.
 
+use std::sync::Arc;
+
 use super::{Fact, History, HistoryError, Row};
 use crate::burst::Message;
 use crate::envelope::Kind;
 use crate::record::{Entry, Event, Logged, Loss};
 use crate::{Ending, Outcome, Position, Verdict};
+
+/// A longer story may have a stream of gigabytes, so the index is asked which entries to pass over.
+const SHORT_STORY_ENTRIES: usize = 8;
 
 /// What the log knows about one envelope, sent or received.
 #[derive(Clone, Debug, Default)]
@@ -62,13 +67,18 @@ fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
     }
 }
 
-pub(super) fn rows(entry: &Entry, mut add: impl FnMut(Row)) {
+pub(super) fn rows(entry: &Entry, number: u64, mut add: impl FnMut(Row)) {
     let mut followed = Vec::new();
-    notes(entry, |about, _| {
+    let mut has_only_parts = true;
+    notes(entry, |about, note| {
+        has_only_parts &= matches!(note, Note::Reply(_, None));
         if followed.last() != Some(&about.entry()) {
             followed.push(about.entry());
         }
     });
+    if has_only_parts && !followed.is_empty() {
+        add(Row::Latest(Fact::only_parts(number), 1));
+    }
     followed.sort_unstable();
     followed.dedup();
     followed.into_iter().for_each(|earlier| add(Row::Posting(Fact::follows(earlier))));
@@ -94,7 +104,12 @@ impl Story {
         if let Event::Received(received) = entry.event() {
             Self::set_verdicts(&mut stories, &received.judgement.verdicts, None);
         }
-        for later in history.postings(Fact::follows(number))? {
+        let followers = history.postings(Fact::follows(number))?;
+        let is_long = followers.len() > SHORT_STORY_ENTRIES;
+        for later in followers {
+            if is_long && history.latest(Fact::only_parts(later))?.is_some() {
+                continue;
+            }
             notes(&*history.entry(later)?, |about, note| {
                 if about.entry() == number {
                     Self::add(&mut stories, about.index(), note, later);
@@ -172,16 +187,22 @@ pub fn replies_after(
     let mut replies = Vec::new();
     let entries = history.postings(Fact::follows(request.entry()))?;
     for &number in &entries[entries.partition_point(|&number| number < after.entry())..] {
-        let entry = history.entry(number)?;
-        notes(&entry, |about, note| {
-            if let (true, Note::Reply(index, _)) = (about == request, note) {
-                let position = Position::new(number, index);
-                replies.extend(Logged::new(position, entry.clone()).filter(|_| position > after));
-            }
-        });
+        let found = replies_in(number, &history.entry(number)?, request);
+        replies.extend(found.into_iter().filter(|reply| reply.position() > after));
         if replies.len() >= most {
             break;
         }
     }
     Ok(replies)
+}
+
+/// The replies to `request` in `entry`, which is number `number`.
+pub fn replies_in(number: u64, entry: &Arc<Entry>, request: Position) -> Vec<Logged> {
+    let mut replies = Vec::new();
+    notes(entry, |about, note| {
+        if let (true, Note::Reply(index, _)) = (about == request, note) {
+            replies.extend(Logged::new(Position::new(number, index), entry.clone()));
+        }
+    });
+    replies
 }

@@ -1,51 +1,22 @@
 //! Peers, the bursts that they have not receipted, and calls that wait for their last reply.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
-use super::{Effect, Effects, Ledger, News};
-use crate::envelope::{Kind, Scope};
+use super::{Bursts, Effect, Effects, Ledger, News, Unreceipted};
+use crate::cbor::{Malformed, Reader, Wire, put_array};
+use crate::envelope::Scope;
 use crate::limits::UNSETTLED_AGE_MAX;
 use crate::receipt::VerifiedReceipt;
-use crate::record::{Entry, Event, Loss, Sent};
+use crate::record::{Event, Loss, Sent};
 use crate::{Digest, Head, Identity, Position, Time, Verdict};
 
-/// An identity that this node has sent to, or admitted a request from.
+/// An identity that this node has sent to, or admitted a request from, and has not forgotten.
 #[derive(Debug, Default)]
 pub struct Peer {
     /// The last of its heads that this node has verified.
     pub head: Option<Head>,
     pub addresses: Vec<String>,
-    /// By entry, which is the order in which they must leave.
-    pub unreceipted: BTreeMap<u64, Unreceipted>,
-    entries_by_root: HashMap<Digest, u64>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Unreceipted {
-    entry: Arc<Entry>,
-    /// Whether it may have reached the log of the peer's `head`.
-    pub offered: bool,
-    pub last_deadline: Time,
-}
-
-impl Unreceipted {
-    pub fn entry(&self) -> &Arc<Entry> {
-        &self.entry
-    }
-
-    pub fn sent(&self) -> &Sent {
-        match self.entry.event() {
-            Event::Sent(sent) => sent,
-            _ => unreachable!("only sent bursts enter the outbox"),
-        }
-    }
-
-    fn loss(&self) -> Loss {
-        if self.offered { Loss::Unknown } else { Loss::Undelivered }
-    }
+    pub unreceipted: Bursts,
 }
 
 /// A sent request that waits for its last reply.
@@ -59,6 +30,31 @@ pub struct Call {
     pub parts: u64,
     /// The received request that caused it.
     pub cause: Option<Position>,
+}
+
+impl Wire for Call {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_array(out, 7);
+        self.position.put(out);
+        self.peer.put(out);
+        self.scope.task.put(out);
+        self.scope.capability.put(out);
+        self.deadline.put(out);
+        self.parts.put(out);
+        self.cause.put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.fields(7)?;
+        Ok(Self {
+            position: reader.read()?,
+            peer: reader.read()?,
+            scope: Scope { task: reader.read()?, capability: reader.read()?, chain: None },
+            deadline: reader.read()?,
+            parts: reader.read()?,
+            cause: reader.read()?,
+        })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -92,50 +88,40 @@ impl Outbox {
 
     pub fn link(&mut self, head: &Head) {
         self.hold(head);
-        self.know(head.owner).unreceipted.values_mut().for_each(|burst| burst.offered = true);
+        self.know(head.owner).unreceipted.offer_all();
     }
 
     pub fn clear(&mut self) {
         (self.calls, self.onward_calls) = Default::default();
         for peer in self.peers.values_mut() {
-            (peer.unreceipted, peer.entries_by_root) = Default::default();
+            peer.unreceipted = Bursts::default();
         }
     }
 
-    pub fn add(&mut self, number: u64, entry: &Arc<Entry>, sent: &Sent) {
-        self.add_burst(number, entry, sent, sent.offered);
-        (0..sent.burst.count())
-            .for_each(|index| self.add_call(Position::new(number, index), sent, 0));
+    pub fn add(&mut self, burst: Unreceipted, sent: &Sent) {
+        let peer = sent.burst.route.receiver;
+        for &(index, request) in burst.calls() {
+            let message = sent.burst.message(index.into()).expect("the index is the burst's own");
+            let call = Call {
+                position: Position::new(burst.entry, message.index),
+                peer,
+                scope: message.scope.without_chain(),
+                deadline: message.envelope.deadline,
+                parts: 0,
+                cause: sent.about[message.index],
+            };
+            self.open_call(request, call);
+        }
+        self.know(peer).unreceipted.insert(burst);
     }
 
-    pub fn add_burst(&mut self, number: u64, entry: &Arc<Entry>, sent: &Sent, offered: bool) {
-        let peer = self.know(sent.burst.route.receiver);
-        let last_deadline = sent.burst.last_deadline();
-        peer.unreceipted
-            .insert(number, Unreceipted { entry: entry.clone(), offered, last_deadline });
-        peer.entries_by_root.insert(sent.burst.seal().root, number);
-    }
-
-    /// Opens the call at `position`, if that envelope wants a reply.
-    pub fn add_call(&mut self, position: Position, sent: &Sent, parts: u64) {
-        let message = sent.burst.message(position.index());
-        let Some(message) = message.filter(|message| message.envelope.wants_reply()) else {
-            return;
-        };
-        let call = Call {
-            position,
-            peer: sent.burst.route.receiver,
-            scope: message.scope.without_chain(),
-            deadline: message.envelope.deadline,
-            parts,
-            cause: sent.about[message.index],
-        };
+    pub fn open_call(&mut self, request: Digest, call: Call) {
         self.onward_calls += usize::from(call.cause.is_some());
-        self.calls.insert(message.digest(), call);
+        self.calls.insert(request, call);
     }
 
     /// Whether it was open.
-    fn close_call(&mut self, request: &Digest) -> bool {
+    pub fn close_call(&mut self, request: &Digest) -> bool {
         let call = self.calls.remove(request);
         self.onward_calls -= usize::from(call.as_ref().is_some_and(|call| call.cause.is_some()));
         call.is_some()
@@ -149,13 +135,6 @@ impl Outbox {
         }
     }
 
-    fn remove_burst(&mut self, peer: &Identity, number: u64) -> Option<Unreceipted> {
-        let peer = self.peers.get_mut(peer)?;
-        let burst = peer.unreceipted.remove(&number)?;
-        peer.entries_by_root.remove(&burst.sent().burst.seal().root);
-        Some(burst)
-    }
-
     /// An accepted call's receipt is no news: its caller waits for the reply, with which the
     /// receipt's entry can share a sync.
     pub fn settle(
@@ -165,17 +144,18 @@ impl Outbox {
         verdicts: &[Verdict],
         effects: &mut Effects,
     ) -> Option<Unreceipted> {
-        let burst = self.remove_burst(peer, number)?;
-        for (message, verdict) in burst.sent().burst.messages().zip(verdicts) {
-            let is_news = match message.envelope.kind {
-                Kind::Reply { .. } => false,
-                Kind::Request { wants_reply: true } => {
-                    verdict.refusal().is_some() && self.close_call(&message.digest())
-                }
-                _ => true,
+        let burst = self.peers.get_mut(peer)?.unreceipted.remove(number)?;
+        if burst.stream.carries_replies() {
+            return Some(burst);
+        }
+        let mut calls = burst.calls().iter().peekable();
+        for (index, verdict) in verdicts.iter().enumerate().take(burst.count()) {
+            let is_news = match calls.next_if(|(at, _)| usize::from(*at) == index) {
+                Some((_, request)) => verdict.refusal().is_some() && self.close_call(request),
+                None => true,
             };
             if is_news {
-                let position = Position::new(number, message.index);
+                let position = Position::new(number, index);
                 effects.push(Effect::Tell(position, News::Verdict(verdict.clone())));
             }
         }
@@ -193,15 +173,19 @@ impl Outbox {
             self.close_call(request);
             effects.push(Effect::Tell(*position, News::Lost(Loss::Unknown)));
         }
-        let abandon = |&(number, loss): &(u64, Loss)| {
-            let burst = self.remove_burst(peer, number)?;
-            for message in burst.sent().burst.messages() {
-                self.close_call(&message.digest());
-                effects.push(Effect::Tell(Position::new(number, message.index), News::Lost(loss)));
+        let Some(peer) = self.peers.get_mut(peer) else { return Vec::new() };
+        for &(entry, loss) in bursts {
+            if let Some(burst) = peer.unreceipted.get(entry) {
+                effects.push(Effect::Lose { entry, count: burst.count(), loss });
             }
-            Some(burst)
-        };
-        bursts.iter().filter_map(abandon).collect()
+        }
+        let mut entries: Vec<_> = bursts.iter().map(|&(entry, _)| entry).collect();
+        entries.sort_unstable();
+        let removed = peer.unreceipted.remove_all(&entries);
+        for (_, request) in removed.iter().flat_map(Unreceipted::calls) {
+            self.close_call(request);
+        }
+        removed
     }
 }
 
@@ -210,7 +194,7 @@ impl Ledger {
         self.outbox.peers.get(peer)
     }
 
-    pub fn peers(&self) -> impl Iterator<Item = (&Identity, &Peer)> {
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = (&Identity, &Peer)> {
         self.outbox.peers.iter()
     }
 
@@ -229,7 +213,12 @@ impl Ledger {
 
     /// The burst that holds a sent envelope, until it is receipted or abandoned.
     pub fn unreceipted(&self, peer: &Identity, sent: Position) -> Option<&Unreceipted> {
-        self.peer(peer)?.unreceipted.get(&sent.entry())
+        self.peer(peer)?.unreceipted.get(sent.entry())
+    }
+
+    /// Whether `head` is of another log than the last that its owner showed.
+    pub fn is_new_log(&self, head: &Head) -> bool {
+        self.outbox.is_new_log(head)
     }
 
     /// The entries for a session's first receipt. The last is `Linked`, or else `Forked`.
@@ -249,7 +238,12 @@ impl Ledger {
 
     /// The entry for a later receipt: `Receipted`, or `Forked` if its head does not extend the last.
     /// One that settles nothing gets no entry, or a peer could fill this log for nothing.
-    pub fn decide_receipt(&self, receipt: VerifiedReceipt) -> Option<Event> {
+    /// `entry_of` finds the entry of a sent burst by the root under its seal.
+    pub fn decide_receipt(
+        &self,
+        receipt: VerifiedReceipt,
+        entry_of: impl Fn(&Digest) -> Option<u64>,
+    ) -> Option<Event> {
         let mut receipt = Box::new(receipt.0);
         let head = &receipt.head;
         let peer = self.peer(&head.owner).filter(|peer| {
@@ -258,12 +252,12 @@ impl Ledger {
         let Some(peer) = peer else { return Some(Event::Forked { head: Box::new(*head) }) };
         let mut settles = Vec::new();
         receipt.bursts.retain(|burst| {
-            let number = burst.leaf.burst.and_then(|root| peer.entries_by_root.get(&root));
-            let fits = |number: &&u64| {
-                let count = peer.unreceipted[*number].sent().burst.count();
-                count == burst.leaf.verdicts.len() && !settles.contains(*number)
+            let number = burst.leaf.burst.as_ref().and_then(&entry_of);
+            let sent = number.and_then(|number| peer.unreceipted.get(number));
+            let fits = |sent: &&Unreceipted| {
+                sent.count() == burst.leaf.verdicts.len() && !settles.contains(&sent.entry)
             };
-            number.filter(fits).map(|&number| settles.push(number)).is_some()
+            sent.filter(fits).map(|sent| settles.push(sent.entry)).is_some()
         });
         (!settles.is_empty()).then_some(Event::Receipted { receipt, settles })
     }
@@ -274,16 +268,39 @@ impl Ledger {
         let is_overdue = |burst: &Unreceipted| {
             if burst.offered { is_stale(burst.last_deadline) } else { burst.last_deadline <= now }
         };
+        self.decide_all_losses(is_overdue, |call| is_stale(call.deadline))
+    }
+
+    /// The first entry of a burst or call that is still wanted at `now`.
+    pub fn first_wanted(&self, now: Time) -> Option<u64> {
+        let bursts = self
+            .peers()
+            .filter_map(|(_, peer)| peer.unreceipted.iter().find(|it| it.is_needed(now)));
+        let calls = self.calls().filter(|(_, call)| call.deadline > now);
+        bursts.map(|burst| burst.entry).chain(calls.map(|(_, call)| call.position.entry())).min()
+    }
+
+    /// Gives up on all that was sent before entry `end`.
+    pub fn decide_losses_before(&self, end: u64) -> Vec<Event> {
+        let is_burst_lost = |burst: &Unreceipted| burst.entry < end;
+        self.decide_all_losses(is_burst_lost, |call| call.position.entry() < end)
+    }
+
+    fn decide_all_losses(
+        &self,
+        is_burst_lost: impl Fn(&Unreceipted) -> bool,
+        is_call_lost: impl Fn(&Call) -> bool,
+    ) -> Vec<Event> {
         let with_bursts =
-            self.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_overdue));
-        let with_calls = self.calls().filter(|(_, call)| is_stale(call.deadline));
+            self.peers().filter(|(_, peer)| peer.unreceipted.iter().any(&is_burst_lost));
+        let with_calls = self.calls().filter(|(_, call)| is_call_lost(call));
         let mut peers: Vec<_> = with_bursts
             .map(|(peer, _)| peer)
             .chain(with_calls.map(|(_, call)| &call.peer))
             .collect();
         peers.sort_unstable();
         peers.dedup();
-        let losses = |peer| self.decide_losses(peer, is_overdue, |call| is_stale(call.deadline));
+        let losses = |peer| self.decide_losses(peer, &is_burst_lost, &is_call_lost);
         peers.into_iter().filter_map(losses).collect()
     }
 
@@ -294,8 +311,8 @@ impl Ledger {
         is_burst_lost: impl Fn(&Unreceipted) -> bool,
         is_call_lost: impl Fn(&Call) -> bool,
     ) -> Option<Event> {
-        let bursts = self.peer(peer)?.unreceipted.iter().filter(|(_, burst)| is_burst_lost(burst));
-        let bursts: Vec<_> = bursts.map(|(&number, burst)| (number, burst.loss())).collect();
+        let bursts = self.peer(peer)?.unreceipted.iter().filter(|burst| is_burst_lost(burst));
+        let bursts: Vec<_> = bursts.map(|burst| (burst.entry, burst.loss())).collect();
         let calls = self.calls().filter(|(_, call)| {
             call.peer == *peer
                 && self.unreceipted(peer, call.position).is_none()

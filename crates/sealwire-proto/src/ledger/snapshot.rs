@@ -3,12 +3,11 @@
 
 use bytes::Bytes;
 
-use super::{Ledger, OpenRequest, Telling};
+use super::{Ledger, OpenRequest, SavedPeer, Telling};
 use crate::admission::EarlierKeys;
 use crate::cbor::Wire;
 use crate::clock::Clock;
 use crate::history::{History, HistoryError};
-use crate::record::Event;
 use crate::revocation::Revocations;
 use crate::{Head, Identity, LogId, Pattern, Position, Time, Version, wire_struct};
 
@@ -32,9 +31,7 @@ struct Snapshot {
     clock: Clock,
     counts_since: Time,
     inbox: Vec<(u64, Vec<Option<OpenRequest>>)>,
-    peers: Vec<PeerSnapshot>,
-    /// Each with the replies that it has had.
-    calls: Vec<(Position, u64)>,
+    peers: Vec<SavedPeer>,
 }
 wire_struct!(Snapshot {
     version,
@@ -56,29 +53,13 @@ wire_struct!(Snapshot {
     clock,
     counts_since,
     inbox,
-    peers,
-    calls
+    peers
 });
-
-struct PeerSnapshot {
-    identity: Identity,
-    head: Option<Head>,
-    addresses: Vec<String>,
-    /// Each with whether it was offered.
-    unreceipted: Vec<(u64, bool)>,
-}
-wire_struct!(PeerSnapshot { identity, head, addresses, unreceipted });
 
 impl Ledger {
     /// Equal ledgers give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
-        let peers = self.peers().map(|(&identity, peer)| PeerSnapshot {
-            identity,
-            head: peer.head,
-            addresses: peer.addresses.clone(),
-            unreceipted: peer.unreceipted.iter().map(|(&at, burst)| (at, burst.offered)).collect(),
-        });
-        let mut snapshot = Snapshot {
+        let snapshot = Snapshot {
             version: Version,
             identity: self.identity(),
             log: self.log,
@@ -98,11 +79,8 @@ impl Ledger {
             clock: self.policy.clock.clone(),
             counts_since: self.policy.counts_since,
             inbox: self.inbox.bursts(),
-            peers: peers.collect(),
-            calls: self.calls().map(|(_, call)| (call.position, call.parts)).collect(),
+            peers: self.save_peers(|_| true),
         };
-        snapshot.peers.sort_unstable_by_key(|peer| peer.identity);
-        snapshot.calls.sort_unstable();
         snapshot.encode()
     }
 
@@ -136,23 +114,7 @@ impl Ledger {
         for (number, requests) in snapshot.inbox {
             ledger.inbox.insert(number, history.entry(number)?, requests);
         }
-        for saved in snapshot.peers {
-            let peer = ledger.outbox.know(saved.identity);
-            peer.head = saved.head;
-            peer.addresses = saved.addresses;
-            for (number, offered) in saved.unreceipted {
-                let entry = history.entry(number)?;
-                let Event::Sent(sent) = entry.event() else { return Err(unusable("not sent")) };
-                ledger.outbox.add_burst(number, &entry, sent, offered);
-            }
-        }
-        for calls in snapshot.calls.chunk_by(|a, b| a.0.entry() == b.0.entry()) {
-            let entry = history.entry(calls[0].0.entry())?;
-            let Event::Sent(sent) = entry.event() else { return Err(unusable("not sent")) };
-            calls
-                .iter()
-                .for_each(|&(position, parts)| ledger.outbox.add_call(position, sent, parts));
-        }
+        snapshot.peers.into_iter().for_each(|peer| ledger.restore_peer(peer));
         Ok(ledger)
     }
 }

@@ -9,10 +9,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::Ledger;
-use crate::envelope::{Kind, Stream};
+use super::{Ledger, Unreceipted};
 use crate::grant::bundle::LoneChain;
-use crate::record::{Logged, Sent};
+use crate::record::Logged;
 use crate::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use crate::{Code, Identity, Position, Signature, Time, Verdict, wire_enum, wire_struct};
 
@@ -121,6 +120,12 @@ impl Telling {
         }
     }
 
+    fn unsend(&mut self) {
+        for delivery in self.deliveries.iter_mut().filter(|it| it.stage == Stage::Sent) {
+            delivery.stage = Stage::Due;
+        }
+    }
+
     fn find(&self, peer: &Identity) -> Result<usize, usize> {
         self.deliveries.binary_search_by_key(peer, |delivery| delivery.recipient.peer)
     }
@@ -164,6 +169,20 @@ impl Tellings {
     pub fn insert(&mut self, place: Position, telling: Telling) {
         self.places.insert(telling.revoked, place);
         self.all.insert(place, telling);
+    }
+
+    pub fn forget(&mut self, place: Position) {
+        if let Some(telling) = self.all.remove(&place)
+            && self.places.get(&telling.revoked) == Some(&place)
+        {
+            self.places.remove(&telling.revoked);
+        }
+    }
+
+    /// What became of its bursts meanwhile was not noted.
+    pub fn recall(&mut self, place: Position, mut telling: Telling) {
+        telling.unsend();
+        self.insert(place, telling);
     }
 
     fn get_or_begin(&mut self, place: Position, revoked: Revoked) -> &mut Telling {
@@ -226,13 +245,18 @@ impl Tellings {
         }
     }
 
-    pub fn note_sent(&mut self, sent: &Sent) {
-        self.set(sent, |_| Stage::Sent);
+    pub fn note_sent(&mut self, peer: &Identity, burst: &Unreceipted) {
+        self.set(peer, burst, |_| Stage::Sent);
     }
 
     /// With no verdicts, the burst was abandoned.
-    pub fn note_settled(&mut self, sent: &Sent, verdicts: Option<&[Verdict]>) {
-        self.set(sent, |index| match verdicts.and_then(|verdicts| verdicts.get(index)) {
+    pub fn note_settled(
+        &mut self,
+        peer: &Identity,
+        burst: &Unreceipted,
+        verdicts: Option<&[Verdict]>,
+    ) {
+        self.set(peer, burst, |index| match verdicts.and_then(|verdicts| verdicts.get(index)) {
             Some(verdict) => Stage::Receipted(verdict.clone()),
             None => Stage::Due,
         });
@@ -254,32 +278,21 @@ impl Tellings {
     }
 
     pub fn note_outbox_cleared(&mut self) {
-        for delivery in self.all.values_mut().flat_map(|telling| &mut telling.deliveries) {
-            if delivery.stage == Stage::Sent {
-                delivery.stage = Stage::Due;
-            }
-        }
+        self.all.values_mut().for_each(Telling::unsend);
     }
 
-    fn set(&mut self, sent: &Sent, stage: impl Fn(usize) -> Stage) {
-        if sent.burst.route.lane.stream != Stream::Control {
-            return;
-        }
-        self.progress += 1;
-        for (message, about) in sent.messages() {
-            let about = about.filter(|_| matches!(message.envelope.kind, Kind::Revoke(_)));
-            let telling = about.and_then(|place| self.all.get_mut(&place));
-            if let Some(delivery) =
-                telling.and_then(|it| it.delivery_mut(&sent.burst.route.receiver))
-            {
-                delivery.stage = stage(message.index);
+    fn set(&mut self, peer: &Identity, burst: &Unreceipted, stage: impl Fn(usize) -> Stage) {
+        for (index, place) in burst.tellings() {
+            self.progress += 1;
+            if let Some(delivery) = self.all.get_mut(place).and_then(|it| it.delivery_mut(peer)) {
+                delivery.stage = stage(usize::from(*index));
             }
         }
     }
 }
 
 impl Ledger {
-    /// The revocations that this node tells others of, by where in the log each began.
+    /// The tellings that are not forgotten, by where in the log each began.
     pub fn tellings(&self) -> &BTreeMap<Position, Telling> {
         &self.tellings.all
     }

@@ -30,7 +30,10 @@ impl Entry {
     pub fn summarize(&self, number: u64, part: Part) -> Self {
         let mut latest = Vec::new();
         let mut postings = Vec::new();
+        let only_parts = Fact::only_parts(number);
         self.rows(number, |row| match row {
+            // It only saves a read, and the summaries of version 1 have none.
+            Row::Latest(fact, _) if fact == only_parts => {}
             Row::Latest(fact, value) => latest.push((fact, value)),
             Row::Posting(fact) => postings.push(fact),
         });

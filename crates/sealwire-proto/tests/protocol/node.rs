@@ -164,6 +164,12 @@ impl Node {
         self.apply(&decided)
     }
 
+    /// The entry of the sent burst that has this root.
+    pub fn sent(&self, root: &Digest) -> Option<u64> {
+        let has_root = |entry: &Arc<Entry>| matches!(entry.event(), Event::Sent(sent) if sent.burst.seal().root == *root);
+        self.history.entries.iter().rposition(has_root).map(|number| number as u64)
+    }
+
     /// A ledger restored from this one's snapshot, which must give the same snapshot.
     pub fn restored(&self) -> Ledger {
         let snapshot = self.ledger.snapshot();

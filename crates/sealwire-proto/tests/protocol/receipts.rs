@@ -79,7 +79,7 @@ pub fn hear(worker: &Node, receipt: Receipt, is_first: bool) -> Option<Vec<Event
     let receipt = receipt.verify(&Tools.id(), &worker.verifier)?;
     Some(match is_first {
         true => worker.ledger.decide_link(receipt),
-        false => Vec::from_iter(worker.ledger.decide_receipt(receipt)),
+        false => Vec::from_iter(worker.ledger.decide_receipt(receipt, |root| worker.sent(root))),
     })
 }
 
@@ -236,9 +236,12 @@ fn news(worker: &mut Node, events: Vec<Event>) -> Vec<(Position, News)> {
     assert!(worker.ledger.poll_effect().is_none(), "an effect came before its entry was durable");
     worker.ledger.handle_durable(worker.ledger.size());
     let effects = std::iter::from_fn(|| worker.ledger.poll_effect());
-    effects
-        .filter_map(|it| if let Effect::Tell(at, news) = it { Some((at, news)) } else { None })
-        .collect()
+    let news_of = |effect| match effect {
+        Effect::Tell(at, news) => Some((at, news)),
+        Effect::Lose { entry, count: 1, loss } => Some((Position::new(entry, 0), News::Lost(loss))),
+        _ => None,
+    };
+    effects.filter_map(news_of).collect()
 }
 
 #[test]
@@ -269,7 +272,8 @@ fn what_may_be_in_an_old_log_is_never_sent_to_a_new_one() {
         unknown[..],
         [(Position(4000), News::Lost(Loss::Unknown)), (Position(5000), News::Lost(Loss::Unknown))]
     ));
-    assert_eq!(Vec::from_iter(worker.ledger.peer(&Tools.id()).unwrap().unreceipted.keys()), [&6]);
+    let unreceipted = &worker.ledger.peer(&Tools.id()).unwrap().unreceipted;
+    assert_eq!(Vec::from_iter(unreceipted.iter().map(|burst| burst.entry)), [6]);
 }
 
 #[test]

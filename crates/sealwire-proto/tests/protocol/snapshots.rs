@@ -12,9 +12,9 @@ use crate::node::{Frame, NaiveHistory, Node};
 use crate::version_2::encodings::upgraded_log;
 
 /// All that a ledger shows, without going through its snapshot.
-fn described(ledger: &Ledger) -> Vec<String> {
+fn described(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
     let policy = ledger.policy();
-    let revoked = crate::node::Who::ALL.map(|who| policy.has_revoked(&who.id()));
+    let revoked = crate::node::Who::ALL.map(|who| policy.has_revoked(&who.id(), history));
     let mut lines = vec![
         format!("{:?}", (ledger.identity(), ledger.log(), ledger.size(), ledger.time())),
         format!("{:?}", (policy.roots(), policy.handlers(), revoked, ledger.rolled_back())),
@@ -34,7 +34,7 @@ fn described(ledger: &Ledger) -> Vec<String> {
     );
     lines.extend(ledger.calls().map(|call| format!("{call:?}")));
     for (identity, peer) in ledger.peers() {
-        let bursts = peer.unreceipted.iter().map(|(at, it)| (at, it.offered, it.last_deadline));
+        let bursts = peer.unreceipted.iter();
         lines.push(format!("{:?}", (identity, peer.head, &peer.addresses, Vec::from_iter(bursts))));
     }
     lines.sort();
@@ -64,17 +64,17 @@ fn assert_any_snapshot_will_do(node: &Node) {
     let mut followers = Vec::new();
     for entry in &entries[1..] {
         let restored = Ledger::restore(&replayed.snapshot().into(), history).unwrap();
-        assert_eq!(described(&restored), described(&replayed));
+        assert_eq!(described(&restored, history), described(&replayed, history));
         assert_eq!(decided(&restored, history), decided(&replayed, history));
         followers.push(restored);
         replayed.replay(entry);
         for follower in &mut followers {
             follower.replay(entry);
-            assert_eq!(described(follower), described(&replayed));
+            assert_eq!(described(follower, history), described(&replayed, history));
             assert_eq!(follower.snapshot(), replayed.snapshot());
         }
     }
-    assert_eq!(described(&replayed), described(&node.ledger));
+    assert_eq!(described(&replayed, history), described(&node.ledger, history));
 }
 
 #[test]

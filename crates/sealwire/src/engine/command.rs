@@ -190,9 +190,10 @@ impl Engine {
                 for peer in notified {
                     outbound.keep_address(core, peer.identity(), peer.addresses().to_vec());
                 }
-                inbound.note_planned(&plan.revoked());
+                let revoked = plan.revoked();
+                inbound.note_planned(&revoked);
                 outbound.tell_of(core, plan, searched)?;
-                self.enforce_revocations()?;
+                self.enforce_revocations(&[revoked.target])?;
             }
             Command::Erase(envelopes) => output = core.erase(envelopes)?,
             Command::Retain(from) => {

@@ -3,6 +3,7 @@
 //! The ledger has applied every entry of the log, durable or not. `now` never runs backwards, except
 //! at a logged step.
 
+mod recalling;
 mod registers;
 mod room;
 mod upkeep;
@@ -10,7 +11,7 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sealwire_log::Log;
+use sealwire_log::{Log, LogError};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{History, Stories, Story};
 use sealwire_proto::ledger::Ledger;
@@ -54,6 +55,7 @@ pub struct Core {
     /// The size of the log that `stories` were read from.
     stories_size: u64,
     upkeep: Upkeep,
+    failed_recall: Option<LogError>,
 }
 
 /// What is done once all that came before it is durable and has had its effects.
@@ -114,6 +116,7 @@ impl Core {
             stories: Stories::default(),
             stories_size: 0,
             upkeep: Upkeep::default(),
+            failed_recall: None,
             setup,
             log,
             ledger,
@@ -127,11 +130,21 @@ impl Core {
     /// Whether `peer` is a root, or has had business with this node that was not revoked.
     pub fn knows(&self, peer: &Identity) -> bool {
         let policy = self.ledger.policy();
-        policy.trusts(peer, None) || (self.ledger.peer(peer).is_some() && !policy.has_revoked(peer))
+        policy.trusts(peer, None) || (self.ledger.peer(peer).is_some() && !self.has_revoked(peer))
+    }
+
+    /// Whether this node has revoked `peer`, or the log cannot tell.
+    pub fn has_revoked(&self, peer: &Identity) -> bool {
+        self.ledger.policy().has_revoked(peer, &self.log).unwrap_or(true)
     }
 
     /// Appends an entry and applies it, so that the next decision sees it. Returns its number.
     pub fn record(&mut self, event: Event) -> u64 {
+        self.record_entry(event).0
+    }
+
+    /// Like [`record`](Self::record), and returns the entry too.
+    pub fn record_entry(&mut self, event: Event) -> (u64, Arc<Entry>) {
         let entry = Arc::new(Entry::new(self.now, event));
         // Losing these to a crash costs only a resend, or an `interrupted` for what was done.
         self.must_commit |=
@@ -139,9 +152,9 @@ impl Core {
         self.ledger.apply(&entry);
         self.setup.meters.note(&entry);
         self.note_news(entry.event());
-        self.log.push(entry);
+        self.log.push(entry.clone());
         self.uncommitted_since.get_or_insert(self.now);
-        self.ledger.size() - 1
+        (self.ledger.size() - 1, entry)
     }
 
     #[inline]
@@ -199,6 +212,9 @@ impl Core {
 
     /// False if there is no room. All then stays as it was, for a later commit.
     pub fn commit(&mut self) -> Result<bool> {
+        if let Some(error) = &self.failed_recall {
+            return Err(error.clone());
+        }
         let start = (self.log.size() > self.log.durable_size()).then(Instant::now);
         if !self.commit_if_room()? {
             return Ok(false);

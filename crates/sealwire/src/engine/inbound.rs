@@ -11,16 +11,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use sealwire_log::internal::Topic;
 use sealwire_proto::history::History;
+use sealwire_proto::envelope::Stream;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
-use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::revocation::unknown_task;
+use sealwire_proto::record::{Entry, Event, Received};
+use sealwire_proto::revocation::{Target, unknown_task};
 use sealwire_proto::session::Answer;
 use sealwire_proto::{Identity, TaskId, Time};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
 use super::Result;
-use super::core::{Core, revokes};
+use super::core::Core;
 use super::session::{Arrived, Gate, Greeting, Permit, SessionId};
 use crate::model::limits::RECEIPT_BURSTS_MAX;
 use passing_on::{Askers, asked_to_pass_on};
@@ -45,7 +46,8 @@ pub struct Judged {
     pub entry: u64,
     /// Its carrier, if that was a stranger until now.
     pub newcomer: Option<Identity>,
-    pub revokes: bool,
+    /// What its accepted revocations name.
+    pub revoked: Vec<Target>,
 }
 
 struct Session {
@@ -88,6 +90,10 @@ impl Inbound {
             .map_while(move |&(of, id)| (of == peer).then_some(id))
     }
 
+    pub fn has_sessions_of(&self, peer: Identity) -> bool {
+        self.sessions_of(peer).next().is_some()
+    }
+
     pub fn has_session(&self, id: SessionId) -> bool {
         self.sessions.contains_key(&id)
     }
@@ -117,6 +123,7 @@ impl Inbound {
     /// The log must have the head that the peer holds.
     pub fn open_session(&mut self, core: &mut Core, greeting: Greeting) -> Result {
         let Greeting { peer, session: id, held, answers, gate } = greeting;
+        core.recall_peer(&peer);
         let shown = held.map_or(0, |held| held.size);
         let was_granted =
             !core.knows(&peer) && core.log.first_posting(Topic::InChain(peer).fact())?.is_some();
@@ -141,19 +148,22 @@ impl Inbound {
             self.sweep_strangers(core);
             return Ok(None);
         }
-        let revokes = received.is_some_and(revokes);
+        let controls = received.filter(|it| it.burst.route.lane.stream == Stream::Control);
+        let accepted = controls.into_iter().flat_map(Received::accepted);
+        let revoked: Vec<_> = accepted.filter_map(|(it, _)| Some(it.revoked()?.target)).collect();
         let asked = received.map(asked_to_pass_on).unwrap_or_default();
-        if revokes && let Event::Received(received) = &mut event {
+        if !revoked.is_empty() && let Event::Received(received) = &mut event {
             let own = core.ledger.identity();
             unknown_task::remark(received, &core.log, |revoked, task| {
                 task.originator == own && core.setup.spool.has_any(|chain| revoked.ends(chain))
             })?;
         }
+        asked.iter().try_for_each(|asked| core.recall_telling(&asked.revoked))?;
         let entry = core.record(event);
         self.note_asked(core, session, asked);
         self.unanswered.push_back((session, permit));
         self.unsettled.insert(session);
-        Ok(Some(Judged { entry, newcomer: (!was_known).then_some(carrier), revokes }))
+        Ok(Some(Judged { entry, newcomer: (!was_known).then_some(carrier), revoked }))
     }
 
     pub fn answer(&mut self, number: u64, entry: &Entry) {

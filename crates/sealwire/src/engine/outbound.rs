@@ -2,20 +2,26 @@
 //!
 //! An envelope waits for credit (`sending`, `flows`), is gathered into a burst and sealed (`sealing`),
 //! and leaves once that is durable. It stays in the ledger's outbox until it is receipted or given up.
+//! Only a `window` of those is in memory, and the rest are read back (`resending`).
 //! A session goes from `Opening` over `Linked` to `Sending`.
 
 mod flows;
 mod following;
+mod forgetting;
 mod pace;
+mod resending;
+mod resting;
 mod sealing;
 mod sending;
 mod telling;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealwire_proto::envelope::Stream;
-use sealwire_proto::ledger::{Ledger, Telling, Unreceipted};
+use sealwire_proto::ledger::{Telling, Unreceipted};
 use sealwire_proto::limits::UNSETTLED_AGE_MAX;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::{Entry, Event};
@@ -28,14 +34,25 @@ use super::Result;
 use super::core::Core;
 use super::outgoing::Waiter;
 use super::session::{PEER_FORKED, SessionError, SessionId, SessionRequest};
-use crate::model::limits::PEER_CREDIT;
+use crate::model::limits::SWEEP_BURSTS_MAX;
 use flows::Flows;
-use sealing::Gathering;
+use forgetting::Census;
+pub use resending::has_reply_credit;
+use resting::Absence;
+use sealing::{Gathering, Numbering};
+use window::{Traffic, Window, large_reply_bytes, sent_of};
 
 pub struct Outbound {
-    run: [u8; 16],
-    /// Kept for the whole run, since each holds its lanes' next number.
-    peers: BTreeMap<Identity, Channel>,
+    peers: BTreeMap<Identity, Box<Channel>>,
+    /// Peers whose stored bursts may be able to leave.
+    resending: BTreeSet<Identity>,
+    /// The bytes of large replies that are in all windows.
+    large_replies: usize,
+    /// About how many peers are dialled in vain.
+    away: usize,
+    census: Census,
+    /// When a long outbox was last looked through for deadlines, and when it is next.
+    outbox_rest: std::ops::Range<Time>,
     /// Peers that have envelopes waiting for a seal.
     unsealed: Vec<Identity>,
     /// When the first of those that wait for a receipt stops waiting.
@@ -57,7 +74,12 @@ pub enum OutboundEvent {
 struct Channel {
     flows: Flows,
     gathering: Gathering,
-    session: Option<Session>,
+    session: Option<Box<Session>>,
+    /// That of stored bursts.
+    numbering: Numbering,
+    /// Unreceipted answers to an auditor, whose payloads the log does not keep.
+    unstored: BTreeMap<u64, Arc<Entry>>,
+    absence: Option<Absence>,
     /// Those given in this run, which win over the log's.
     addresses: Vec<String>,
     /// Stay connected with nothing to send, so that the peer can call back.
@@ -74,6 +96,9 @@ struct Session {
     id: SessionId,
     persists: bool,
     stage: Stage,
+    /// That of live bursts.
+    numbering: Numbering,
+    window: Window,
     bursts: [UnboundedSender<Arc<Entry>>; Stream::ALL.len()],
     _ended: oneshot::Sender<()>,
 }
@@ -83,20 +108,18 @@ enum Stage {
     Opening,
     /// Its `Linked` entry is not durable yet.
     Linked,
-    /// Bursts from this entry on leave one by one. The earlier ones have been resent.
-    Sending(u64),
+    Sending,
 }
 
 impl Outbound {
-    pub fn new(ledger: &Ledger) -> Self {
-        let mut peers = BTreeMap::new();
-        for (identity, peer) in ledger.peers().filter(|(_, peer)| !peer.unreceipted.is_empty()) {
-            let channel: &mut Channel = peers.entry(*identity).or_default();
-            peer.unreceipted.values().for_each(|burst| channel.flows.inherit(burst.sent()));
-        }
+    pub fn new() -> Self {
         Self {
-            run: rand::random(),
-            peers,
+            peers: BTreeMap::new(),
+            resending: BTreeSet::new(),
+            large_replies: 0,
+            away: 0,
+            census: Census::default(),
+            outbox_rest: Time::NEVER..Time::NEVER,
             unsealed: Vec::new(),
             held_until: Time::NEVER,
             stopping: BTreeSet::new(),
@@ -123,10 +146,6 @@ impl Outbound {
         self.peers.get(peer)?.last_error.clone()
     }
 
-    pub fn has_reply_credit(&self, peer: &Identity) -> bool {
-        self.peers.get(peer).is_none_or(|channel| !channel.flows.replies.reaches(PEER_CREDIT))
-    }
-
     pub fn set_offers(&mut self, peer: Identity, offers: Option<watch::Sender<Option<Head>>>) {
         self.get(peer).offers = offers;
     }
@@ -140,7 +159,11 @@ impl Outbound {
     }
 
     pub fn end_sessions(&mut self) {
-        self.peers.values_mut().for_each(|channel| channel.session = None);
+        for channel in self.peers.values_mut() {
+            channel.session = None;
+            channel.flows.end_session();
+        }
+        self.large_replies = 0;
     }
 }
 
@@ -148,12 +171,13 @@ impl Channel {
     pub fn is_linked(&self) -> bool {
         self.session.as_ref().is_some_and(|session| session.stage != Stage::Opening)
     }
+}
 
+impl Session {
     fn send(&self, entry: &Arc<Entry>) {
-        if let (Some(session), Some(burst)) = (&self.session, entry.burst()) {
-            // If the session has just ended, the next one resends.
-            drop(session.bursts[burst.route.lane.stream as usize].send(entry.clone()));
-        }
+        let stream = sent_of(entry).burst.route.lane.stream;
+        // If the session has just ended, the next one resends.
+        drop(self.bursts[stream as usize].send(entry.clone()));
     }
 }
 
@@ -167,7 +191,10 @@ impl Outbound {
         let channel = self.get(peer);
         if channel.addresses != addresses {
             channel.addresses = addresses.to_vec();
-            if channel.session.take_if(|session| session.stage == Stage::Opening).is_some() {
+            let was_resting = channel.is_resting();
+            channel.absence = None;
+            let dialling = channel.session.take_if(|session| session.stage == Stage::Opening);
+            if dialling.is_some() || was_resting {
                 self.want(core, peer);
             }
         }
@@ -175,8 +202,12 @@ impl Outbound {
 
     /// Like [`set_address`](Self::set_address), for a peer that may first be dialled in a later run.
     pub fn keep_address(&mut self, core: &mut Core, peer: Identity, addresses: Vec<String>) {
+        if addresses.is_empty() {
+            return;
+        }
+        core.recall_peer(&peer);
         let is_logged = core.ledger.peer(&peer).is_some_and(|logged| logged.addresses == addresses);
-        if !is_logged && !addresses.is_empty() && peer != core.ledger.identity() {
+        if !is_logged && peer != core.ledger.identity() {
             core.record(Event::Addressed { peer, addresses: addresses.clone() });
             self.set_address(core, peer, &addresses);
         }
@@ -187,7 +218,7 @@ impl Outbound {
         self.peers
             .get(peer)
             .is_some_and(|channel| channel.is_linked() || !channel.addresses.is_empty())
-            || core.ledger.peer(peer).is_some_and(|logged| !logged.addresses.is_empty())
+            || core.has_address(peer)
     }
 
     pub fn keep_peers(&mut self, core: &mut Core, peers: Vec<(Identity, Vec<String>, bool)>) {
@@ -201,14 +232,21 @@ impl Outbound {
 
     pub fn pin(&mut self, core: &mut Core, peer: Identity) {
         self.get(peer).is_pinned = true;
+        self.want_now(core, peer);
+    }
+
+    /// Like [`want`](Self::want), for a peer that somebody waits for.
+    pub fn want_now(&mut self, core: &mut Core, peer: Identity) {
+        self.get(peer).end_rest();
         self.want(core, peer);
     }
 
-    /// Makes sure that a session to `peer` is open or being opened.
+    /// Makes sure that a session to `peer` is open or being opened, unless its dialling rests.
     #[inline]
     pub fn want(&mut self, core: &mut Core, peer: Identity) {
         // One that does not dial soon links or ends, and is then replaced.
-        if self.get(peer).session.is_none() {
+        let channel = self.get(peer);
+        if channel.session.is_none() && !channel.is_resting() {
             self.open_session(core, peer, true);
         }
     }
@@ -217,6 +255,7 @@ impl Outbound {
         if core.is_halted() {
             return;
         }
+        core.recall_peer(&peer);
         let logged = core.ledger.peer(&peer);
         let held = logged.and_then(|logged| logged.head);
         let logged = logged.map(|logged| logged.addresses.clone()).unwrap_or_default();
@@ -232,7 +271,15 @@ impl Outbound {
         });
         let id = SessionId::next();
         let (_ended, ended) = oneshot::channel();
-        channel.session = Some(Session { id, persists, stage: Stage::Opening, bursts, _ended });
+        channel.session = Some(Box::new(Session {
+            id,
+            persists,
+            stage: Stage::Opening,
+            numbering: Numbering::default(),
+            window: Window::default(),
+            bursts,
+            _ended,
+        }));
         channel.has_new_connection = false;
         drop(core.setup.sessions.send(SessionRequest {
             peer,
@@ -254,6 +301,9 @@ impl Outbound {
     /// Shows a known peer the head that this node holds as soon as they meet. A stranger gets no
     /// session, since each one is logged.
     pub fn note_connection(&mut self, core: &mut Core, peer: Identity) {
+        if !core.is_halted() {
+            core.recall_peer(&peer);
+        }
         if core.ledger.peer(&peer).is_some() {
             let channel = self.get(peer);
             channel.has_new_connection = true;
@@ -271,9 +321,9 @@ impl Outbound {
 
     /// Whether `peer` is pinned, or something is to be sent to it.
     fn has_work_for(&self, core: &Core, peer: &Identity) -> bool {
-        let is_live = |burst: &Unreceipted| burst.last_deadline > core.now;
+        let is_live = |burst: &Unreceipted| burst.wanted_until() > core.now;
         self.peers.get(peer).is_some_and(|channel| channel.is_pinned || channel.flows.is_busy())
-            || core.ledger.peer(peer).is_some_and(|peer| peer.unreceipted.values().any(is_live))
+            || core.ledger.peer(peer).is_some_and(|peer| peer.unreceipted.iter().rev().any(is_live))
     }
 
     pub fn is_current(&self, peer: &Identity, session: SessionId) -> bool {
@@ -287,6 +337,7 @@ impl Outbound {
 
     pub fn resume(&mut self, core: &mut Core, peer: Identity, task: &TaskId) -> Result {
         self.get(peer).flows.resume(task);
+        self.resending.insert(peer);
         self.unblock(core, peer)
     }
 
@@ -297,12 +348,17 @@ impl Outbound {
         peer: Identity,
         receipt: VerifiedReceipt,
     ) -> Result<Option<SessionError>> {
-        let is_first = !self.get(peer).is_linked();
+        let channel = self.get(peer);
+        let is_first = !channel.is_linked();
+        let entry_of = |root: &_| channel.session.as_ref()?.window.entry_of(root);
         let events = if is_first {
             // Bursts gathered while the peer was away are sealed as never offered.
             self.seal_peer(core, peer);
+            if core.ledger.is_new_log(receipt.head()) {
+                core.recall_tellings_for(&peer)?;
+            }
             core.ledger.decide_link(receipt)
-        } else if let Some(event) = core.ledger.decide_receipt(receipt) {
+        } else if let Some(event) = core.ledger.decide_receipt(receipt, entry_of) {
             self.get(peer).failures = 0;
             vec![event]
         } else {
@@ -330,18 +386,29 @@ impl Outbound {
             Event::Abandoned { bursts, .. } => bursts.iter().map(|&(number, _)| number).collect(),
             _ => Vec::new(),
         };
-        let channel = self.get(peer);
-        for burst in
-            numbers.iter().filter_map(|&n| core.ledger.unreceipted(&peer, Position::new(n, 0)))
-        {
-            channel.flows.release(burst.sent(), core.now);
-        }
-        if let (Event::Linked { .. }, Some(session)) = (&event, &mut channel.session) {
-            session.stage = Stage::Linked;
-            channel.last_error = None;
-            channel.flows.pace.forget_receipts();
-        }
+        let is_link = matches!(event, Event::Linked { .. });
         core.record(event);
+        let channel = self.peers.entry(peer).or_default();
+        for number in &numbers {
+            channel.unstored.remove(number);
+            if let Some(entry) = channel.session.as_mut().and_then(|it| it.window.release(*number))
+            {
+                channel.flows.release(sent_of(&entry), core.now);
+                self.large_replies -= large_reply_bytes(sent_of(&entry));
+            }
+        }
+        if let Some(session) = &mut channel.session {
+            if is_link {
+                let bursts =
+                    core.ledger.peer(&peer).into_iter().flat_map(|it| it.unreceipted.iter());
+                session.window = Window::new(bursts);
+                session.stage = Stage::Linked;
+                channel.last_error = None;
+                channel.absence = None;
+            } else if Traffic::ALL.into_iter().any(|traffic| session.window.has_stored(traffic)) {
+                self.resending.insert(peer);
+            }
+        }
         self.events.push_back(OutboundEvent::Settled(peer));
         for number in numbers {
             self.release_controls(core, peer, number)?;
@@ -361,23 +428,21 @@ impl Outbound {
         peer: Identity,
         is_awaited: impl Fn(Position) -> bool,
     ) -> Result {
-        let mut given_up = Vec::new();
-        for (&number, burst) in core.ledger.peer(&peer).into_iter().flat_map(|it| &it.unreceipted) {
-            let mut positions = (0..burst.sent().burst.count()).map(|at| Position::new(number, at));
-            if !burst.offered && positions.all(&is_awaited) {
-                given_up.push(burst.entry().clone());
-            }
-        }
         self.abandon(core, peer, |burst| {
-            given_up.iter().any(|lost| Arc::ptr_eq(lost, burst.entry()))
+            !burst.offered
+                && (0..burst.count()).all(|at| is_awaited(Position::new(burst.entry, at)))
         })
     }
 
-    /// The payloads of answers to auditors were not stored, so after a start those cannot be sent again.
-    pub fn abandon_unstored(&mut self, core: &mut Core) -> Result {
-        let peers: Vec<_> = core.ledger.peers().map(|(peer, _)| *peer).collect();
-        for peer in peers {
-            self.abandon(core, peer, |burst| burst.sent().answers_auditor())?;
+    /// Gives up all that was sent before entry `end`, which is about to be archived.
+    pub fn abandon_before(&mut self, core: &mut Core, end: u64) -> Result {
+        for event in core.ledger.decide_losses_before(end) {
+            let Event::Abandoned { peer, .. } = event else { continue };
+            self.record_settlement(core, peer, event)?;
+            // Any other is told when its next session begins.
+            if self.get(peer).is_linked() {
+                self.send_revocations(core, Some(peer))?;
+            }
         }
         Ok(())
     }
@@ -398,56 +463,63 @@ impl Outbound {
         // Sealed while it still counts as offered: it was gathered on that understanding.
         self.seal_peer(core, peer);
         let channel = self.get(peer);
-        channel.session = None;
-        channel.flows.resume_all();
         channel.failures = channel.failures.saturating_add(has_failed.into());
+        channel.flows.end_session();
+        if let Some(session) = channel.session.take() {
+            self.large_replies -= session.window.large_reply_bytes();
+        }
     }
 
     /// Opens the next session, if there is a use for one.
     pub fn reopen(&mut self, core: &mut Core, peer: Identity, has_waiters: bool) {
         if has_waiters || self.has_work_for(core, &peer) || awaited_peers(core).any(|it| it == peer)
         {
-            self.want(core, peer);
+            self.want_now(core, peer);
         } else if self.get(peer).has_new_connection {
             self.open_session(core, peer, false);
         }
     }
 
-    pub fn resend(&mut self, core: &Core, peer: &Identity) {
-        let durable = core.log.durable_size();
-        let Some(channel) = self.peers.get_mut(peer) else { return };
-        let Some(session) = channel.session.as_mut().filter(|s| s.stage == Stage::Linked) else {
-            return;
-        };
-        session.stage = Stage::Sending(durable);
-        let outbox =
-            core.ledger.peer(peer).into_iter().flat_map(|peer| peer.unreceipted.range(..durable));
-        outbox.for_each(|(_, burst)| channel.send(burst.entry()));
-    }
-
-    pub fn transmit(&self, core: &Core, number: u64, entry: Arc<Entry>) {
-        let Some(burst) = entry.burst() else { return };
-        let peer = &burst.route.receiver;
-        let Some(channel) = self.peers.get(peer) else { return };
-        let stage = channel.session.as_ref().map(|session| session.stage);
-        let is_owed = core.ledger.unreceipted(peer, Position::new(number, 0)).is_some();
-        if is_owed && matches!(stage, Some(Stage::Sending(from)) if number >= from) {
-            channel.send(&entry);
+    pub fn transmit(&self, number: u64, entry: &Arc<Entry>) {
+        let channel = self.peers.get(&sent_of(entry).burst.route.receiver);
+        let session = channel.and_then(|channel| channel.session.as_ref());
+        if let Some(session) = session.filter(|session| session.window.is_live(number)) {
+            session.send(entry);
         }
     }
 
     pub fn sweep_outbox(&mut self, core: &mut Core) -> Result {
+        if self.outbox_rest.contains(&core.now) {
+            core.sweep_at(self.outbox_rest.end);
+            return Ok(());
+        }
         for event in core.ledger.decide_overdue(core.now) {
             if let Event::Abandoned { peer, .. } = event {
                 self.record_settlement(core, peer, event)?;
             }
         }
-        let bursts = core.ledger.peers().flat_map(|(_, peer)| peer.unreceipted.values());
-        let deadlines = bursts.map(|burst| burst.last_deadline);
-        let deadlines = deadlines.chain(core.ledger.calls().map(|(_, call)| call.deadline));
-        let next =
-            |deadline| if deadline > core.now { deadline } else { deadline + UNSETTLED_AGE_MAX };
-        core.sweep_at(deadlines.map(next).min().unwrap_or(Time::NEVER));
+        let mut count = 0;
+        let mut next = Time::NEVER;
+        let mut note = |times: &[Time]| {
+            next = next
+                .min(times.iter().copied().find(|time| *time > core.now).unwrap_or(Time::NEVER));
+        };
+        for burst in core.ledger.peers().flat_map(|(_, peer)| peer.unreceipted.iter()) {
+            count += 1;
+            note(&[
+                burst.wanted_until(),
+                burst.last_deadline,
+                burst.last_deadline + UNSETTLED_AGE_MAX,
+            ]);
+        }
+        for (_, call) in core.ledger.calls() {
+            note(&[call.deadline, call.deadline + UNSETTLED_AGE_MAX]);
+        }
+        core.sweep_at(next);
+        if count > SWEEP_BURSTS_MAX {
+            // A microsecond for each is about a hundred times what the look has cost.
+            self.outbox_rest = core.now..core.now + Duration::from_micros(count);
+        }
         Ok(())
     }
 
@@ -470,16 +542,6 @@ impl Outbound {
         shortened.into_iter().try_for_each(|peer| self.unblock(core, peer))
     }
 
-    pub fn stop_dialling_all_but(&mut self, wanted: &BTreeSet<Identity>) {
-        for (peer, channel) in &mut self.peers {
-            if !wanted.contains(peer) {
-                channel
-                    .session
-                    .take_if(|session| session.persists && session.stage == Stage::Opening);
-            }
-        }
-    }
-
     /// Whether a peer that can be reached has yet to receipt something.
     pub fn awaits_receipts(&self, core: &Core) -> bool {
         self.peers.iter().any(|(identity, channel)| {
@@ -490,7 +552,7 @@ impl Outbound {
 
     /// Whether a session to `peer` is open, or else what went wrong last.
     pub fn session_state(&self, peer: &Identity) -> std::result::Result<(), Option<String>> {
-        let is_linked = self.peers.get(peer).is_some_and(Channel::is_linked);
+        let is_linked = self.peers.get(peer).is_some_and(|channel| channel.is_linked());
         if is_linked { Ok(()) } else { Err(self.last_error(peer)) }
     }
 }

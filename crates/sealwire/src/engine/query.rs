@@ -101,27 +101,28 @@ impl Engine {
             Query::Trust => self.logged_trust().into(),
             Query::Revocations => Revocation::all(ledger, core.now).into(),
             Query::Revocation(revoked) => {
-                let telling = ledger.telling(&revoked);
+                let forgotten = ledger.forgotten_telling(&revoked, &core.log)?;
+                let forgotten = forgotten.as_ref().map(|(place, telling)| (*place, telling));
+                let telling = ledger.telling(&revoked).or(forgotten);
                 telling.map(|(place, telling)| Revocation::of(place, telling, core.now)).into()
             }
             Query::PeersOfVersion1 => {
-                let has_address =
-                    |peer: &&Identity| ledger.peer(peer).is_some_and(|it| !it.addresses.is_empty());
-                let peers = policy.peers_of_version_1().iter().filter(has_address);
+                let peers = policy.peers_of_version_1().iter().filter(|it| core.has_address(it));
                 Vec::from_iter(peers.map(|identity| Peer::from(*identity))).into()
             }
             Query::Register(name) => core.register(&name)?.into(),
             Query::Discover(chain) => covered_patterns(policy, &chain.0).into(),
             Query::Remaining(chain) => remaining(policy, &core.log, &chain.0)?.into(),
             Query::HasAuthority(burst) => {
-                burst.messages().any(|message| policy.check_claim(message, core.now).is_ok()).into()
+                let check = |message| policy.check_claim(message, core.now, &core.log);
+                burst.messages().any(|message| matches!(check(message), Ok(Ok(())))).into()
             }
             Query::IsActive(request) => self.scheduler.is_active(request).into(),
             Query::Outcome(request) => {
                 let ending = Stories::default().get(&core.log, &core.log.logged(request)?)?.ending;
                 ending.map(|ending| ending.outcome).into()
             }
-            Query::FirstNeeded => Log::first_needed(ledger).into(),
+            Query::FirstNeeded => Log::first_needed(ledger, core.now).into(),
         })
     }
 

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use sealwire_proto::record::Event;
+use sealwire_log::Log;
+use sealwire_proto::record::{Event, Part};
+use sealwire_proto::revocation::Target;
 use sealwire_proto::session::Answer;
-use sealwire_proto::{Head, Identity, Position};
+use sealwire_proto::{Digest, Head, Identity, Position};
 
 use super::core::{Deferred, OWN_ROLLBACK};
 use super::outbound::OutboundEvent;
@@ -13,6 +15,7 @@ use super::scheduler::SchedulerEvent;
 use super::session::{Arrived, Greeting, SessionError, SessionEvent, SessionId};
 use super::waiters::WaiterEvent;
 use super::{Engine, Result};
+use crate::model::limits::COPIED_BYTES_AT_ONCE;
 
 impl Engine {
     /// Carries the parts' events to each other until none is left.
@@ -62,7 +65,7 @@ impl Engine {
             WaiterEvent::Resubmit(peer, request) => {
                 self.outbound.offer(&mut self.core, peer, request)?
             }
-            WaiterEvent::Watching(peer) => self.outbound.want(&mut self.core, peer),
+            WaiterEvent::Watching(peer) => self.outbound.want_now(&mut self.core, peer),
             WaiterEvent::Undelivered(peer, waiter) => {
                 waiter.finish(Report::Undelivered(self.outbound.last_error(&peer)));
             }
@@ -94,9 +97,9 @@ impl Engine {
     }
 
     /// Stops what a new revocation ends here: running and queued requests, and those that never left.
-    pub(super) fn enforce_revocations(&mut self) -> Result {
+    pub(super) fn enforce_revocations(&mut self, targets: &[Target]) -> Result {
         self.inbound.recheck_all();
-        self.outbound.abandon_revoked(&mut self.core)?;
+        self.outbound.abandon_revoked(&mut self.core, targets)?;
         self.scheduler.stop_unauthorized(&mut self.core)
     }
 
@@ -126,8 +129,8 @@ impl Engine {
         if let Some(newcomer) = judged.newcomer {
             self.outbound.note_connection(&mut self.core, newcomer);
         }
-        if judged.revokes {
-            self.enforce_revocations()?;
+        if !judged.revoked.is_empty() {
+            self.enforce_revocations(&judged.revoked)?;
         }
         Ok(())
     }
@@ -139,22 +142,33 @@ impl Engine {
         if ended.is_empty() {
             return Ok(());
         }
+        let mut budget = COPIED_BYTES_AT_ONCE;
         for (first, joined) in ended {
-            let mut result = None;
             for (request, sender) in joined {
-                if !self.outbound.has_reply_credit(&sender) {
-                    self.scheduler.rejoin(first, request);
-                    continue;
+                while budget > 0 && self.outbound.has_room_for_part(&self.core, &sender, request) {
+                    let read = self.scheduler.copy_more(&mut self.core, first, request)?;
+                    self.route()?;
+                    let Some(read) = read else { break };
+                    budget = budget.saturating_sub(read);
                 }
-                let result = match &mut result {
-                    Some(result) => result,
-                    None => result.insert(super::scheduler::result_of(&mut self.core, first)?),
-                };
-                self.scheduler.copy_result(&mut self.core, request, result)?;
-                self.route()?;
+                self.scheduler.rejoin(first, request);
             }
         }
+        if budget == 0 {
+            self.core.sweep_at(self.core.now);
+        }
         self.seal_all()
+    }
+
+    /// Has `part` summarized at the next commit, unless something in it is still needed. Call it only
+    /// when all entries have had their effects, since those may read it.
+    pub(super) fn archive(&mut self, part: Part, digest: Digest) -> Result<bool> {
+        if part.end > Log::first_needed(&self.core.ledger, self.core.now) {
+            return Ok(false);
+        }
+        self.outbound.abandon_before(&mut self.core, part.end)?;
+        self.core.record(Event::Archived { part, digest });
+        Ok(true)
     }
 
     pub(super) fn dial_witnesses(&mut self) {
@@ -198,7 +212,11 @@ impl Engine {
                     self.note_rollback(peer, head);
                 }
             }
-            SessionEvent::Failed(error) => self.note_session_error(peer, error)?,
+            SessionEvent::Failed(error) => {
+                self.note_session_error(peer, error)?;
+                let is_awaited = self.waiters.peers().any(|awaited| awaited == peer);
+                self.outbound.note_absence(&mut self.core, peer, is_awaited);
+            }
             SessionEvent::Ended(error) => self.end_session(peer, error)?,
         }
         Ok(())

@@ -23,7 +23,6 @@ use super::job::{HandlerOptions, Job, Signal};
 use super::outgoing::Outgoing;
 use crate::model::limits::{Load, TASK_BACKLOG};
 use backlog::Backlog;
-pub use joined::result_of;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -37,6 +36,8 @@ pub struct Scheduler {
     borrowed: usize,
     /// Requests that repeat a key, by the request that they joined.
     joined: BTreeMap<Position, Vec<Position>>,
+    /// For each of those whose copy has begun, the entry from which it goes on.
+    copied: HashMap<Position, u64>,
     finished: Vec<(Position, Ending)>,
     peers: HashMap<Identity, Backlog>,
     total: Backlog,
@@ -285,7 +286,9 @@ impl Scheduler {
         claimed: &mut Vec<Position>,
     ) -> Result {
         let Some((message, open)) = core.ledger.open_request(request) else { return Ok(()) };
-        if open.is_cancelled || core.ledger.policy().check_claim(message, core.now).is_err() {
+        if open.is_cancelled
+            || core.ledger.policy().check_claim(message, core.now, &core.log)?.is_err()
+        {
             return self.stop(core, request);
         }
         let renewal = open.renewal.map(|renewal| core.log.logged(renewal)).transpose()?;

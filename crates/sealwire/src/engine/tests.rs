@@ -131,7 +131,7 @@ fn a_query_forces_no_commit_and_a_command_does() {
 #[test]
 fn outbound_alone_seals_what_was_gathered_as_one_burst() {
     let mut core = core();
-    let mut outbound = Outbound::new(&core.ledger);
+    let mut outbound = Outbound::new();
     for _ in 0..2 {
         let then = Then::Wait(Waiter::once(START + MINUTE).0);
         outbound

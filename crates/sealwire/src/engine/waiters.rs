@@ -139,7 +139,7 @@ impl Waiters {
             }
             News::Lost(Loss::Undelivered) => Report::Undelivered(None),
             News::Lost(Loss::Unknown) => {
-                let why = "its log was replaced, or it stayed away for a week";
+                let why = "its log was replaced, or it stayed away for long past the deadline";
                 Report::Unknown(position, Some(why.into()))
             }
         };
@@ -193,6 +193,7 @@ impl Waiters {
         };
         let message = request.message();
         let peer = request.message().burst.route.receiver;
+        core.recall_peer(&peer);
         if matches!(waiter.listener, Listener::Stream(..)) {
             for reply in replies_after(&core.log, position, after, usize::MAX)? {
                 let Some(waiting) = waiter.pass_on(&reply) else { return Ok(()) };

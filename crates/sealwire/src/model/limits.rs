@@ -36,15 +36,24 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 pub const POST_DEADLINE: Duration = Duration::from_secs(24 * 3600);
 /// A task's own grant is of no use to anyone but its originator.
 pub const TASK_TTL: Duration = Duration::from_secs(24 * 3600);
-/// How long past its request's deadline a reply waits for a caller that is away.
-pub const REPLY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// From this size a payload takes the stream for large ones, and is hashed off the runtime.
 pub const LARGE_PAYLOAD_BYTES: usize = 256 << 10;
-/// Unreceipted requests of one task to one peer, or replies to one request.
+/// What may be on its way of one task's requests to one peer, of the replies to one request, or of a
+/// peer's requests or replies that were read back from the journal.
 pub const FLOW_CREDIT: Load = Load { count: 8192, bytes: 32 << 20 };
-/// Unreceipted requests to one peer. Replies have as much again.
-pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 256 << 20 };
+/// The requests that may be on their way to one peer. Replies have as much again.
+pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 128 << 20 };
+/// Large replies on their way to all peers. A caller that was killed seems to be there for a while.
+pub const LARGE_REPLIES_BYTES: usize = 128 << 20;
+/// What is read from the journal for repeated streams before the engine looks at other work.
+pub const COPIED_BYTES_AT_ONCE: usize = 4 << 20;
+/// This many peers that have gone, or complete tellings, leave memory together. As many tellings stay.
+pub const FORGETTING_BATCH: usize = 128;
+/// Unreceipted bursts for which even a few peers that have gone are forgotten.
+pub const GONE_BURSTS_MAX: usize = 4096;
+/// A longer outbox is not looked through at every sweep.
+pub const SWEEP_BURSTS_MAX: u64 = 50_000;
 /// While a peer is away, deadlines further apart than this get separate bursts. A burst is given up
 /// whole, and only then is a caller told that its request never left.
 pub const DEADLINE_SPREAD: Duration = Duration::from_millis(100);
@@ -131,6 +140,12 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The first and the longest wait between attempts to reach a peer.
 pub const REDIAL_FIRST: Duration = Duration::from_millis(20);
 pub const REDIAL_LONGEST: Duration = Duration::from_secs(2);
+/// After this many attempts, a peer that nobody waits for is dialled more seldom.
+pub const QUICK_DIALS: u32 = 8;
+/// The longest rest between those attempts, which is how late a peer that returns can get its posts.
+pub const DIAL_REST_LONGEST: Duration = Duration::from_secs(30);
+/// Each peer that is away makes all rests at least this much longer, which bounds the cost of many.
+pub const DIAL_SPACING: Duration = Duration::from_millis(250);
 
 /// How long an issued grant may take to leave with a call, before it gets an entry of its own.
 pub const SPOOL_DELAY: Duration = Duration::from_secs(1);

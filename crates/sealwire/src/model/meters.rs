@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use sealwire_proto::envelope::{Kind, Stream};
+use sealwire_proto::envelope::Kind;
 use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::{Code, Identity, Outcome};
 
@@ -68,7 +68,7 @@ impl Meters {
             }
             Event::Sent(sent) => {
                 counts.sent += sent.burst.count() as u64;
-                if matches!(sent.burst.route.lane.stream, Stream::Replies | Stream::LargeReplies) {
+                if sent.burst.route.lane.stream.carries_replies() {
                     for message in sent.burst.messages() {
                         if let Kind::Reply { ending: Some(ending), .. } = &message.envelope.kind {
                             counts.ended[ending.outcome as usize] += 1;
@@ -92,6 +92,11 @@ impl Meters {
             Event::Abandoned { bursts, .. } => counts.abandoned += bursts.len() as u64,
             Event::StrangersDropped { bursts } => counts.strangers_dropped += bursts,
             Event::Forked { .. } => counts.forks += 1,
+            Event::Forgotten(saved) => {
+                for peer in &saved.peers {
+                    counts.clocks.remove(&peer.identity);
+                }
+            }
             _ => {}
         }
     }

@@ -1,6 +1,10 @@
 //! How far a revocation has got.
 
-use sealwire_proto::ledger::{Ledger, Telling};
+use std::collections::BTreeMap;
+
+use sealwire_log::{LogError, Reader};
+use sealwire_proto::history::{Fact, History};
+use sealwire_proto::ledger::{Ledger, Saved, Telling};
 use sealwire_proto::revocation::{Duty, Target};
 use sealwire_proto::{Code, Identity, Position, Time};
 use serde::{Deserialize, Serialize};
@@ -31,9 +35,28 @@ pub struct Revocation {
 }
 
 impl Revocation {
-    /// Oldest first.
+    /// Those that are not forgotten, oldest first.
     pub(crate) fn all(ledger: &Ledger, now: Time) -> Vec<Self> {
         ledger.tellings().iter().map(|(&place, telling)| Self::of(place, telling, now)).collect()
+    }
+
+    /// Adds those that only the log has to `held`. It blocks.
+    pub(crate) fn with_forgotten(held: Vec<Self>, reader: &Reader, now: Time) -> Result<Vec<Self>> {
+        let key = |it: &Self| (it.entry, it.target.clone(), it.signer);
+        let mut forgotten = BTreeMap::new();
+        for number in reader.postings(Fact::forgotten_tellings()).map_err(LogError::from)? {
+            for (place, telling) in Saved::read(reader, number).map_err(LogError::from)?.tellings {
+                let revocation = Self::of(place, &telling, now);
+                forgotten.insert(key(&revocation), revocation);
+            }
+        }
+        for revocation in &held {
+            forgotten.remove(&key(revocation));
+        }
+        let mut all = held;
+        all.extend(forgotten.into_values());
+        all.sort_by_key(|revocation| revocation.entry);
+        Ok(all)
     }
 
     pub(crate) fn of(place: Position, telling: &Telling, now: Time) -> Self {

@@ -77,7 +77,7 @@ pub struct Status {
     pub backlog: Backlog,
     /// Those that it works under, the first to expire first. One that was renewed is left out.
     pub standing_grants: Vec<StandingGrant>,
-    /// Those that have a name, a connection, or a place in the log.
+    /// Those that have a name or a connection, or that this node has dealt with and not forgotten.
     pub peers: Vec<PeerStatus>,
 }
 
@@ -183,7 +183,7 @@ impl Status {
             *field(&mut backlog) += count as u64;
         };
         for (&identity, peer) in ledger.peers() {
-            let envelopes = peer.unreceipted.values().map(|it| it.sent().burst.count()).sum();
+            let envelopes = peer.unreceipted.total(|_| true).count;
             add(identity, |it| &mut it.unreceipted, envelopes);
         }
         for (_, message, open) in ledger.open_requests(0) {

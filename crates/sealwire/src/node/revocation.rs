@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::engine::plan::{Plan, Reach};
 use crate::engine::{Command, Query};
+use crate::model::runtime::blocking;
 use crate::{Error, Node, Peer, Result, Revocation, Task, ToPeer};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -93,7 +94,11 @@ impl Node {
 
     /// This node's revocations and those that it passes on, oldest first, with how far each has got.
     pub async fn revocations(&self) -> Result<Vec<Revocation>> {
-        self.queue().query(Query::Revocations).await
+        // Asked first, since one may be forgotten in between.
+        let held: Vec<Revocation> = self.queue().query(Query::Revocations).await?;
+        let reader = self.reader().await?;
+        let now = self.issuer().now();
+        blocking(move || Revocation::with_forgotten(held, &reader, now)).await
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sealwire_log::{Chosen, Log};
+use sealwire_log::Chosen;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::HeadExt;
-use sealwire_proto::record::{Event, Part};
-use sealwire_proto::{Digest, Head, Position, Time, Verifier};
+use sealwire_proto::record::Event;
+use sealwire_proto::{Head, Position, Time, Verifier};
 use tokio::sync::oneshot;
 
 use super::Core;
@@ -134,7 +134,7 @@ impl Core {
     /// Gives how many payloads go at the next commit, and the envelopes that are still in use.
     pub fn erase(&mut self, envelopes: Vec<(Position, Option<Position>)>) -> Result<Output> {
         let chosen = Chosen { envelopes: envelopes.into_iter().collect(), ..Chosen::default() };
-        let (payloads, in_use) = chosen.decide(&self.ledger);
+        let (payloads, in_use) = chosen.decide(&self.ledger, self.now);
         let count = payloads.iter().map(|(_, indices)| indices.len() as u64).sum();
         if count > 0 {
             match self.log.check_room_to_erase(&payloads) {
@@ -146,15 +146,5 @@ impl Core {
             self.record(Event::Erased { payloads });
         }
         Ok((count, in_use).into())
-    }
-
-    /// Has `part` summarized at the next commit, unless something in it is still open. Call it only
-    /// when all entries have had their effects, since those may read it.
-    pub fn archive(&mut self, part: Part, digest: Digest) -> bool {
-        let is_free = part.end <= Log::first_needed(&self.ledger);
-        if is_free {
-            self.record(Event::Archived { part, digest });
-        }
-        is_free
     }
 }

@@ -33,7 +33,7 @@ impl Askers {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Asked {
-    revoked: Revoked,
+    pub revoked: Revoked,
     by: Identity,
     until: Time,
     /// Whether the grant that it is about came back to this node from one that it had delegated to.

@@ -57,7 +57,7 @@ impl Inbound {
             return Ok(());
         }
         let is_named = core.setup.witnessing.named.contains(&peer);
-        let is_logged = core.knows(&peer) || (is_named && !core.ledger.policy().has_revoked(&peer));
+        let is_logged = core.knows(&peer) || (is_named && !core.has_revoked(&peer));
         let registered =
             core.register(&register_name(&peer))?.and_then(|it| parse_register(peer, &it));
         let remembered = core.setup.witnessing.strangers.get(&peer).copied();

@@ -29,12 +29,17 @@ impl FlowId {
     }
 }
 
-/// A flow changes stream only when all of it is receipted. Numbers come from one counter for each
-/// peer, so they rise across that change too.
+/// A flow changes stream only when all of it that is on its way is receipted.
 struct Flow {
     stream: Stream,
     unreceipted: Load,
     blocked: VecDeque<Outgoing>,
+}
+
+impl Flow {
+    fn may_take(&self, stream: Stream) -> bool {
+        self.unreceipted.count == 0 || self.stream == stream
+    }
 }
 
 /// All that is on its way to one peer.
@@ -45,7 +50,7 @@ pub struct Flows {
     blocked: VecDeque<FlowId>,
     paused: HashSet<TaskId>,
     requests: Load,
-    pub replies: Load,
+    replies: Load,
     pub pace: Pace,
 
     /// Cancels and renewals, by the entry whose receipt they wait for.
@@ -55,6 +60,12 @@ pub struct Flows {
 impl Flows {
     pub fn is_busy(&self) -> bool {
         !self.blocked.is_empty() || !self.controls.is_empty()
+    }
+
+    /// Whether a caller waits for credit, or for a cancel or renewal to leave.
+    pub fn has_waiters(&self) -> bool {
+        let blocked = self.flows.values().flat_map(|flow| &flow.blocked);
+        blocked.chain(self.controls.values().flatten()).any(|it| matches!(it.then, Then::Wait(_)))
     }
 
     pub fn pause(&mut self, task: TaskId) {
@@ -68,8 +79,18 @@ impl Flows {
         self.paused.remove(task);
     }
 
-    pub fn resume_all(&mut self) {
-        self.paused.clear();
+    /// Whether the peer has paused the task of any of these envelopes.
+    pub fn is_paused(&self, sent: &Sent) -> bool {
+        sent.burst.scopes().iter().any(|scope| self.paused.contains(&scope.task))
+    }
+
+    /// Nothing is on its way any more, and nothing is paused.
+    pub fn end_session(&mut self) {
+        let Self { mut flows, blocked, controls, .. } = std::mem::take(self);
+        flows.retain(|_, flow| !flow.blocked.is_empty());
+        flows.shrink_to_fit();
+        flows.values_mut().for_each(|flow| flow.unreceipted = Load::default());
+        *self = Self { flows, blocked, controls, ..Self::default() };
     }
 
     fn total(&mut self, stream: Stream) -> &mut Load {
@@ -81,7 +102,7 @@ impl Flows {
         self.flows.entry(id).or_insert_with(new)
     }
 
-    /// Counts an envelope that is about to get its number.
+    /// Counts a live envelope that is about to get its number.
     #[inline]
     pub fn spend(&mut self, outgoing: &Outgoing, stream: Stream) {
         self.charge(outgoing.flow(), stream, outgoing.unsealed.slot.size());
@@ -96,8 +117,17 @@ impl Flows {
         }
     }
 
-    /// Counts a burst that an earlier run left unreceipted.
-    pub fn inherit(&mut self, sent: &Sent) {
+    /// Whether a stored burst could not overtake any of its flows on another stream.
+    pub fn keeps_order(&self, sent: &Sent) -> bool {
+        sent.messages().all(|(message, about)| {
+            let id = FlowId::of(&message.envelope.kind, message.scope.task, about);
+            let flow = id.and_then(|id| self.flows.get(&id));
+            flow.is_none_or(|flow| flow.may_take(sent.burst.route.lane.stream))
+        })
+    }
+
+    /// Counts a stored burst that is about to leave.
+    pub fn spend_again(&mut self, sent: &Sent) {
         self.note_sent(sent.burst.route.lane.stream);
         for (message, about) in sent.messages() {
             let id = FlowId::of(&message.envelope.kind, message.scope.task, about);
@@ -129,52 +159,32 @@ impl Flows {
         }
     }
 
-    /// The stream that `outgoing` may take now, if it is first in its flow.
-    fn credit(
-        &self,
-        id: FlowId,
-        flow: Option<&Flow>,
-        outgoing: &Outgoing,
-        is_linked: bool,
-    ) -> Option<Stream> {
-        let wanted = outgoing.stream();
-        let is_full = |total: Load| {
-            total.reaches(PEER_CREDIT)
-                || flow.is_some_and(|flow| flow.unreceipted.reaches(FLOW_CREDIT))
+    /// Whether `outgoing` may be on its way now, if it is first in its flow.
+    #[inline]
+    pub fn has_credit(&self, outgoing: &Outgoing) -> bool {
+        let Some(id) = outgoing.flow() else { return !self.replies.reaches(PEER_CREDIT) };
+        let is_flow_full = self.flows.get(&id).is_some_and(|flow| {
+            flow.unreceipted.reaches(FLOW_CREDIT) || !flow.may_take(outgoing.stream())
+        });
+        let FlowId::Requests(task) = id else {
+            return !is_flow_full && !self.replies.reaches(PEER_CREDIT);
         };
-        let must_wait = match (id, &outgoing.unsealed.kind) {
-            // A handler's call may be what the paused task's own handlers are waiting for.
-            (FlowId::Requests(_), Kind::Request { wants_reply: true })
-                if outgoing.about.is_some() =>
-            {
-                is_full(self.requests)
-            }
-            (FlowId::Requests(task), _) => {
-                is_full(self.requests) || (!self.paused.is_empty() && self.paused.contains(&task))
-            }
-            // Once the handler has ended, its outcome is logged whatever the caller does.
-            (FlowId::Replies(_), _) => {
-                let last = flow.and_then(|flow| flow.blocked.back()).unwrap_or(outgoing);
-                let has_ended = last.unsealed.kind.is_last_reply();
-                !has_ended && is_full(self.replies)
-            }
-        };
-        match flow.filter(|flow| flow.unreceipted.count > 0) {
-            _ if must_wait => None,
-            Some(flow) if flow.stream != wanted && is_linked => None,
-            Some(flow) => Some(flow.stream),
-            None => Some(wanted),
-        }
+        // A handler's call may be what the paused task's own handlers are waiting for.
+        let is_onward_call = outgoing.about.is_some()
+            && matches!(outgoing.unsealed.kind, Kind::Request { wants_reply: true });
+        let is_paused = !is_onward_call && !self.paused.is_empty() && self.paused.contains(&task);
+        !is_flow_full && !is_paused && !self.requests.reaches(PEER_CREDIT)
     }
 
-    /// The stream that `outgoing` may take now. With `None`, it must be [blocked](Self::block).
+    /// Whether `reply` is the last to its request, or the last waits behind it.
+    pub fn has_ended(&self, reply: &Outgoing) -> bool {
+        let last = reply.flow().and_then(|id| self.flows.get(&id)?.blocked.back());
+        last.unwrap_or(reply).unsealed.kind.is_last_reply()
+    }
+
     #[inline]
-    pub fn free_stream(&self, outgoing: &Outgoing, is_linked: bool) -> Option<Stream> {
-        let Some(id) = outgoing.flow() else { return Some(outgoing.stream()) };
-        match self.flows.get(&id) {
-            Some(flow) if !flow.blocked.is_empty() => None,
-            flow => self.credit(id, flow, outgoing, is_linked),
-        }
+    pub fn is_blocked(&self, id: FlowId) -> bool {
+        !self.blocked.is_empty() && self.flows.get(&id).is_some_and(|it| !it.blocked.is_empty())
     }
 
     pub fn block(&mut self, outgoing: Outgoing) {
@@ -199,11 +209,13 @@ impl Flows {
         }
     }
 
-    /// The next envelope of a blocked flow that has credit.
-    pub fn take_unblocked(&mut self, id: FlowId, is_linked: bool) -> Option<(Outgoing, Stream)> {
-        let flow = self.flows.get(&id)?;
-        let stream = self.credit(id, Some(flow), flow.blocked.front()?, is_linked)?;
-        Some((self.flows.get_mut(&id)?.blocked.pop_front()?, stream))
+    /// The next envelope of a blocked flow whose turn it is.
+    pub fn take_blocked(&mut self, id: FlowId) -> Option<Outgoing> {
+        self.flows.get_mut(&id)?.blocked.pop_front()
+    }
+
+    pub fn put_back(&mut self, id: FlowId, outgoing: Outgoing) {
+        self.flow(id, outgoing.stream()).blocked.push_front(outgoing);
     }
 
     /// Gives up requests whose callers have gone or run out of time, and says when to look again.
@@ -257,11 +269,11 @@ impl Flows {
 }
 
 impl Outgoing {
-    fn flow(&self) -> Option<FlowId> {
+    pub fn flow(&self) -> Option<FlowId> {
         FlowId::of(&self.unsealed.kind, self.unsealed.scope.task, self.about)
     }
 
-    fn stream(&self) -> Stream {
+    pub fn stream(&self) -> Stream {
         match (&self.unsealed.kind, self.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES) {
             (Kind::Request { .. }, false) => Stream::Requests,
             (Kind::Request { .. }, true) => Stream::LargeRequests,

@@ -32,6 +32,7 @@ impl Outbound {
         };
         let message = request.message();
         let peer = request.message().burst.route.receiver;
+        core.recall_peer(&peer);
         let id = Box::new(message.request_id());
         let kind = if grants.is_some() { Kind::Renew(id) } else { Kind::Cancel(id) };
         let grants = grants.unwrap_or_default();
@@ -69,7 +70,7 @@ impl Outbound {
                 )
             }
             Some(_) => {
-                self.want(core, peer);
+                self.want_now(core, peer);
                 Ok(())
             }
         }

@@ -30,11 +30,6 @@ impl Pace {
         self.receipts = Some((self.receipts.map_or(took, |(least, _)| least.min(took)), took));
     }
 
-    /// A new session may take another path.
-    pub fn forget_receipts(&mut self) {
-        self.receipts = None;
-    }
-
     /// Whether a new burst would only queue behind those that have no receipt yet.
     pub fn is_congested(&self) -> bool {
         self.unreceipted > 0

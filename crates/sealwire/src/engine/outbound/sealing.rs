@@ -8,15 +8,28 @@ use sealwire_proto::record::{Event, Sent};
 use sealwire_proto::{Identity, Position, Time, Version};
 
 use super::pace::Pace;
-use super::{Outbound, OutboundEvent};
+use super::resending::Way;
+use super::window::{Traffic, large_reply_bytes, sent_of};
+use super::{Outbound, OutboundEvent, Stage};
 use crate::engine::core::Core;
 use crate::engine::outgoing::{Outgoing, Then};
 use crate::model::limits::{BURST_WORTHWHILE, DEADLINE_SPREAD, GATHER_MAX, LARGE_PAYLOAD_BYTES};
 
+/// A run of lanes, one for each stream, and the next number in any of them.
+pub struct Numbering {
+    run: [u8; 16],
+    next: u64,
+}
+
+impl Default for Numbering {
+    fn default() -> Self {
+        Self { run: rand::random(), next: 0 }
+    }
+}
+
 /// What waits for a seal on its way to one peer.
 #[derive(Default)]
 pub struct Gathering {
-    next_sequence: u64,
     bursts: [Option<Box<Gathered>>; Stream::ALL.len()],
     /// The idempotency keys in `bursts`, which the log does not know yet.
     pub keys: HashSet<Fact>,
@@ -25,6 +38,7 @@ pub struct Gathering {
 /// A burst that is being filled.
 #[derive(Default)]
 struct Gathered {
+    way: Way,
     builder: BurstBuilder,
     about: Vec<Option<Position>>,
     then: Vec<Then>,
@@ -34,6 +48,17 @@ struct Gathered {
 }
 
 impl Gathering {
+    pub fn is_empty(&self) -> bool {
+        self.bursts.iter().all(Option::is_none)
+    }
+
+    pub fn has_stored(&self, traffic: Traffic) -> bool {
+        Stream::ALL.into_iter().zip(&self.bursts).any(|(stream, gathered)| {
+            Traffic::of(stream) == traffic
+                && gathered.as_ref().is_some_and(|it| it.way == Way::Stored)
+        })
+    }
+
     /// Until when the gathered requests wait for a receipt, if they do.
     fn held_until(&self, pace: &Pace, now: Time) -> Option<Time> {
         let gathered = self.bursts[Stream::Requests as usize].as_ref()?;
@@ -43,7 +68,14 @@ impl Gathering {
 }
 
 impl Outbound {
-    pub fn gather(&mut self, core: &mut Core, peer: Identity, outgoing: Outgoing, stream: Stream) {
+    pub fn gather(&mut self, core: &mut Core, peer: Identity, outgoing: Outgoing, way: Way) {
+        let stream = outgoing.stream();
+        // Stored bursts leave in the order of the log, so what came before this must be sealed first.
+        match (way, stream) {
+            (Way::Stored, Stream::LargeRequests) => self.seal(core, peer, Stream::Requests),
+            (Way::Stored, Stream::LargeReplies) => self.seal(core, peer, Stream::Replies),
+            _ => {}
+        }
         let deadline = outgoing.unsealed.deadline;
         // An answer to an auditor is not stored, so it shares a burst with nothing that is.
         let is_alone = outgoing.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES
@@ -52,16 +84,24 @@ impl Outbound {
         let is_apart =
             |first: Time| deadline.since(first).max(first.since(deadline)) > DEADLINE_SPREAD;
         if channel.gathering.bursts[stream as usize].as_ref().is_some_and(|gathered| {
-            is_alone || (!channel.is_linked() && is_apart(gathered.first_deadline))
+            is_alone
+                || gathered.way != way
+                || (!channel.is_linked() && is_apart(gathered.first_deadline))
         }) {
             self.seal(core, peer, stream);
         }
         let channel = self.peers.entry(peer).or_default();
-        channel.flows.spend(&outgoing, stream);
+        match &mut channel.session {
+            _ if way == Way::Live => channel.flows.spend(&outgoing, stream),
+            Some(session) if session.stage != Stage::Opening && stream.carries_requests() => {
+                session.window.note_post(outgoing.unsealed.scope.task);
+            }
+            _ => {}
+        }
         let gathered = channel.gathering.bursts[stream as usize].get_or_insert_with(|| {
             self.unsealed.push(peer);
             let due = core.now + GATHER_MAX;
-            Box::new(Gathered { first_deadline: deadline, due, ..Gathered::default() })
+            Box::new(Gathered { way, first_deadline: deadline, due, ..Gathered::default() })
         });
         gathered.due = match &outgoing.then {
             // Held, it must still have most of its time left.
@@ -82,20 +122,44 @@ impl Outbound {
     }
 
     fn seal(&mut self, core: &mut Core, peer: Identity, stream: Stream) {
-        let lane = Lane { run: self.run, stream };
-        let channel = self.get(peer);
+        let channel = self.peers.entry(peer).or_default();
         let Some(gathered) = channel.gathering.bursts[stream as usize].take() else { return };
-        let Gathered { builder, about, then, .. } = *gathered;
-        let first_sequence = channel.gathering.next_sequence;
-        channel.gathering.next_sequence += builder.count() as u64;
-        channel.flows.note_sent(stream);
-        let offered = channel.is_linked();
+        let Gathered { way, builder, about, then, .. } = *gathered;
+        let mut session =
+            channel.session.as_mut().filter(|session| session.stage != Stage::Opening);
+        let offered = session.is_some();
+        let numbering = match &mut session {
+            Some(session) if way == Way::Live => &mut session.numbering,
+            _ => &mut channel.numbering,
+        };
+        let lane = Lane { run: numbering.run, stream };
+        let first_sequence = numbering.next;
+        numbering.next += builder.count() as u64;
 
         let sender = core.ledger.identity();
         let route = Route { version: Version, sender, receiver: peer, lane, time: core.now };
         let burst = builder.seal(&core.setup.key, route, first_sequence);
-        core.sweep_at(burst.last_deadline());
-        let number = core.record(Event::Sent(Box::new(Sent { burst, offered, about })));
+        core.recall_peer(&peer);
+        let (number, entry) =
+            core.record_entry(Event::Sent(Box::new(Sent { burst, offered, about })));
+        let unreceipted = core.ledger.unreceipted(&peer, Position::new(number, 0));
+        core.sweep_at(unreceipted.expect("it was just logged").wanted_until());
+        let sent = sent_of(&entry);
+        if sent.answers_auditor() {
+            channel.unstored.insert(number, entry.clone());
+        }
+        match session {
+            Some(session) if way == Way::Live => {
+                channel.flows.note_sent(stream);
+                self.large_replies += large_reply_bytes(sent);
+                session.window.hold(number, entry, false);
+            }
+            Some(session) => {
+                session.window.store(number, sent);
+                self.resending.insert(peer);
+            }
+            None => {}
+        }
         let mut waiters = Vec::with_capacity(then.len());
         for (index, then) in then.into_iter().enumerate() {
             match then {

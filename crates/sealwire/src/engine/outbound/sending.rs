@@ -33,9 +33,14 @@ impl Outbound {
     /// Numbers an envelope, unless the log answers for it or it has to wait for credit.
     pub fn offer(&mut self, core: &mut Core, peer: Identity, outgoing: Outgoing) -> Result {
         let Some(outgoing) = self.screen(core, peer, outgoing)? else { return Ok(()) };
-        let channel = self.get(peer);
-        if let Some(stream) = channel.flows.free_stream(&outgoing, channel.is_linked()) {
-            self.gather(core, peer, outgoing, stream);
+        let channel = self.peers.entry(peer).or_default();
+        if matches!(&outgoing.then, Then::Wait(waiter) if !waiter.wants_only_logged) {
+            channel.end_rest();
+        }
+        if !outgoing.flow().is_some_and(|id| channel.flows.is_blocked(id))
+            && let Some(way) = channel.way(core, &peer, &outgoing, self.large_replies)?
+        {
+            self.gather(core, peer, outgoing, way);
             return Ok(());
         }
         let wake = match &outgoing.then {
@@ -53,16 +58,17 @@ impl Outbound {
     pub fn unblock(&mut self, core: &mut Core, peer: Identity) -> Result {
         for id in self.get(peer).flows.take_turns() {
             loop {
-                let channel = self.get(peer);
-                let is_linked = channel.is_linked();
-                let Some((outgoing, stream)) = channel.flows.take_unblocked(id, is_linked) else {
-                    break;
-                };
+                let channel = self.peers.entry(peer).or_default();
+                let Some(outgoing) = channel.flows.take_blocked(id) else { break };
                 if matches!(&outgoing.then, Then::Wait(waiter) if waiter.is_gone()) {
                     continue;
                 }
+                let Some(way) = channel.way(core, &peer, &outgoing, self.large_replies)? else {
+                    channel.flows.put_back(id, outgoing);
+                    break;
+                };
                 if let Some(outgoing) = self.screen(core, peer, outgoing)? {
-                    self.gather(core, peer, outgoing, stream);
+                    self.gather(core, peer, outgoing, way);
                 }
             }
             self.get(peer).flows.end_turn(id);
@@ -83,7 +89,7 @@ impl Outbound {
             return Ok(Some(outgoing));
         };
         // Its receiver may be one that the revocation never reached.
-        if let Err(verdict) = core.ledger.policy().check_revocations(chain) {
+        if let Err(verdict) = core.ledger.policy().check_revocations(chain, &core.log)? {
             return self
                 .withhold(core, peer, outgoing, Report::Refused(verdict, None))
                 .map(|()| None);
@@ -91,12 +97,11 @@ impl Outbound {
         if unsealed.extras.is_none() {
             return Ok(Some(outgoing));
         }
-        let mut delegated = unsealed.attached.iter().filter(|chain| !chain.terms().is_approval);
-        if let Err(verdict) =
-            delegated.try_for_each(|chain| core.ledger.policy().check_revocations(chain))
-        {
-            let refused = Report::Refused(verdict.in_field("grants"), None);
-            return self.withhold(core, peer, outgoing, refused).map(|()| None);
+        for chain in unsealed.attached.iter().filter(|chain| !chain.terms().is_approval) {
+            if let Err(verdict) = core.ledger.policy().check_revocations(chain, &core.log)? {
+                let refused = Report::Refused(verdict.in_field("grants"), None);
+                return self.withhold(core, peer, outgoing, refused).map(|()| None);
+            }
         }
         if outgoing.about.is_some_and(|cause| self.stopping.contains(&cause)) {
             let why = "the request that it was made for has been cancelled or revoked";

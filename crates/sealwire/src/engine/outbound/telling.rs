@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sealwire_log::internal::Topic;
-use sealwire_proto::burst::{Message, Unsealed};
+use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::extension::Present;
 use sealwire_proto::grant::Chain;
-use sealwire_proto::history::History;
+use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::PayloadExt;
-use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling, Unreceipted};
+use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling};
 use sealwire_proto::payload::Slot;
-use sealwire_proto::record::{Event, Issued};
+use sealwire_proto::record::{Entry, Event, Issued, Loss};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use sealwire_proto::{Identity, Payload, Position, Time};
 
 use super::Outbound;
+use super::window::sent_of;
 use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::outgoing::{Outgoing, Then};
@@ -27,7 +28,7 @@ impl Outbound {
     /// This node's own revocation binds it at once.
     pub fn tell_of(&mut self, core: &mut Core, mut plan: Plan, searched: u64) -> Result {
         let revoked = plan.revoked();
-
+        core.recall_telling(&revoked)?;
         if revoked.signer != core.ledger.identity() && core.ledger.telling(&revoked).is_none() {
             // The request to pass it on was lost with a failed commit, and its sender asks again.
             return Ok(());
@@ -60,32 +61,46 @@ impl Outbound {
         let due = telling.deliveries().iter().filter_map(|one| self.due(core, place, telling, one));
         self.send_all(core, due.collect())?;
         // What an earlier run sent may still lack its answer.
-        missing.into_iter().for_each(|peer| self.want(core, peer));
+        missing.into_iter().for_each(|peer| self.want_now(core, peer));
         Ok(())
     }
 
-    /// Gives up the bursts that never left, and hold only requests that are revoked.
-    pub fn abandon_revoked(&mut self, core: &mut Core) -> Result {
-        let policy = core.ledger.policy();
-        let is_revoked = |message: Message<'_>| {
-            matches!(message.envelope.kind, Kind::Request { .. })
-                && message
-                    .scope
-                    .chain
-                    .as_ref()
-                    .is_some_and(|chain| policy.check_revocations(chain).is_err())
-        };
-        let is_lost =
-            |burst: &Unreceipted| !burst.offered && burst.sent().burst.messages().all(is_revoked);
-        let waiting =
-            core.ledger.peers().filter(|(_, peer)| peer.unreceipted.values().any(is_lost));
-        let losses: BTreeMap<_, _> = waiting
-            .filter_map(|(peer, _)| {
-                Some((*peer, core.ledger.decide_losses(peer, is_lost, |_| false)?))
-            })
-            .collect();
-        for (peer, event) in losses {
-            self.record_settlement(core, peer, event)?;
+    /// Gives up the bursts that never left, and hold only requests that are revoked. It reads only
+    /// those that the index shows `targets` to concern.
+    pub fn abandon_revoked(&mut self, core: &mut Core, targets: &[Target]) -> Result {
+        let mut waiting = Vec::new();
+        for (identity, peer) in core.ledger.peers() {
+            let first =
+                peer.unreceipted.iter().find(|it| !it.offered && it.stream.carries_requests());
+            waiting.extend(first.map(|burst| (*identity, burst.entry)));
+        }
+        let Some(first) = waiting.iter().map(|(_, entry)| *entry).min() else { return Ok(()) };
+        let own = core.ledger.identity();
+        let mut concerned = BTreeSet::new();
+        for target in targets {
+            let fact = match target {
+                Target::Grant(digest) => Fact::grant(digest),
+                Target::Task(task) => Fact::task(&task.uuid),
+                Target::Identity(identity) if *identity == own => Topic::Party(own).fact(),
+                Target::Identity(identity) => Topic::InChain(*identity).fact(),
+            };
+            concerned.extend(core.log.postings_from(fact, first, usize::MAX)?);
+        }
+        waiting.sort_unstable();
+        for (peer, first) in waiting {
+            let mut bursts = Vec::new();
+            for &number in concerned.range(first..) {
+                let burst = core.ledger.unreceipted(&peer, Position::new(number, 0));
+                if burst.is_some_and(|burst| !burst.offered && burst.stream.carries_requests())
+                    && is_all_revoked(core, &*core.log.entry(number)?)?
+                {
+                    bursts.push((number, Loss::Undelivered));
+                }
+            }
+            if !bursts.is_empty() {
+                let losses = Event::Abandoned { peer, bursts, calls: Vec::new() };
+                self.record_settlement(core, peer, losses)?;
+            }
         }
         Ok(())
     }
@@ -101,7 +116,7 @@ impl Outbound {
             }
             issued.extend_from_slice(batch.issued.chains());
         }
-        let plans = self.plans_for(core, &issued);
+        let plans = self.plans_for(core, &issued)?;
         let mut unlogged = Vec::new();
         for (holder, chain) in issued {
             if core.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
@@ -126,10 +141,15 @@ impl Outbound {
     }
 
     /// For each revocation that this node tells others of and that may end some of `chains`.
-    fn plans_for(&self, core: &Core, chains: &[(Identity, Chain)]) -> BTreeMap<Revoked, Plan> {
+    fn plans_for(
+        &self,
+        core: &mut Core,
+        chains: &[(Identity, Chain)],
+    ) -> Result<BTreeMap<Revoked, Plan>> {
         let mut plans = BTreeMap::new();
+        // The last tellings are never forgotten.
         if core.ledger.tellings().is_empty() {
-            return plans;
+            return Ok(plans);
         }
         let mut identities = Vec::new();
         let mut others_tasks = Vec::new();
@@ -151,6 +171,7 @@ impl Outbound {
                 candidates.extend(&others_tasks);
             }
             for revoked in candidates {
+                core.recall_telling(&revoked)?;
                 if core.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
                     let new = || Plan::new(revoked, core.ledger.identity(), core.now);
                     plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
@@ -160,7 +181,7 @@ impl Outbound {
         // A plan that is still to be made finds these in the log.
         plans
             .retain(|revoked, _| core.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
-        plans
+        Ok(plans)
     }
 
     /// Sends the revocations that are due, to one peer or to all.
@@ -228,4 +249,14 @@ impl Outbound {
             deliveries.map(|delivery| delivery.recipient.until).filter(|until| *until > core.now);
         core.sweep_at(ends.min().unwrap_or(Time::NEVER));
     }
+}
+
+fn is_all_revoked(core: &Core, requests: &Entry) -> Result<bool> {
+    for scope in sent_of(requests).burst.scopes() {
+        let Some(chain) = &scope.chain else { return Ok(false) };
+        if core.ledger.policy().check_revocations(chain, &core.log)?.is_ok() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::limits::REPLY_TIMEOUT;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Ending, Outcome, Payload, Position, Time};
@@ -15,7 +16,6 @@ use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::job::{Emitted, Signal, Step};
 use crate::engine::outgoing::{Outgoing, Then};
-use crate::model::limits::REPLY_TIMEOUT;
 
 pub(super) fn slot(payload: &Payload) -> Slot {
     Slot::new(payload.view(), &rand::random(), &[])
@@ -132,11 +132,13 @@ impl Scheduler {
     /// Stops the requests whose authority a revocation or a change of trust has taken away.
     pub fn stop_unauthorized(&mut self, core: &mut Core) -> Result {
         let policy = core.ledger.policy();
-        let lapsed = self
-            .active
-            .iter()
-            .filter(|(_, active)| policy.check_authority(active.request.message()).is_err());
-        self.stop_all(core, lapsed.map(|(request, _)| *request).collect())
+        let mut lapsed = Vec::new();
+        for (request, active) in &self.active {
+            if policy.check_authority(active.request.message(), &core.log)?.is_err() {
+                lapsed.push(*request);
+            }
+        }
+        self.stop_all(core, lapsed)
     }
 
     pub fn sweep(&mut self, core: &mut Core) -> Result {

@@ -1,8 +1,8 @@
 //! Requests that repeat an idempotency key, and get the replies of the one that they joined.
 
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::{History, replies_after};
-use sealwire_proto::{Ending, Identity, Outcome, Payload, Position};
+use sealwire_proto::history::{Fact, History, replies_in};
+use sealwire_proto::{Identity, Outcome, Payload, Position};
 
 use super::Scheduler;
 use super::ending::slot;
@@ -10,65 +10,76 @@ use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::outgoing::Then;
 
-/// All that a request was answered with.
-pub struct Replies {
-    parts: Vec<Payload>,
-    last: Payload,
-    ending: Ending,
-}
-
-pub fn result_of(core: &mut Core, request: Position) -> Result<Replies> {
-    let story = core.story(&core.log.logged(request)?)?.clone();
-    let interrupted = || Replies {
-        parts: Vec::new(),
-        last: Payload::null(),
-        ending: Outcome::Interrupted.into(),
-    };
-    // With no ending, the log was recovered while it was open.
-    let Some(ending) = story.ending else { return Ok(interrupted()) };
-    let mut replies = Replies { parts: Vec::new(), last: Payload::null(), ending };
-    for reply in replies_after(&core.log, request, request, usize::MAX)? {
-        let is_last = Some(reply.position()) == story.last_reply;
-        if !is_last && !matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }) {
-            continue;
-        }
-        match reply.message().payload() {
-            Some(payload) if is_last => replies.last = payload,
-            Some(payload) => replies.parts.push(payload),
-            // It was erased since, so the result is lost just the same.
-            None => return Ok(interrupted()),
-        }
-    }
-    Ok(replies)
-}
-
 impl Scheduler {
     /// Each request that has ended, with those that joined it and their senders. Each of those must be
-    /// given to [`copy_result`](Self::copy_result) or [`rejoin`](Self::rejoin).
+    /// given to [`rejoin`](Self::rejoin).
     pub fn take_ended_joins(&mut self, core: &Core) -> Vec<(Position, Vec<(Position, Identity)>)> {
         let has_ended = |first: &Position, _: &mut _| core.ledger.open_request(*first).is_none();
         let with_sender = |request: Position| {
             let active = self.active.get(&request)?;
             Some((request, active.request.message().burst.route.sender))
         };
+        if !self.copied.is_empty() {
+            self.copied.retain(|request, _| self.active.contains_key(request));
+        }
         let ended = self.joined.extract_if(.., has_ended);
         ended
             .map(|(first, joined)| (first, joined.into_iter().filter_map(with_sender).collect()))
             .collect()
     }
 
+    /// Has `request` wait for the rest of its copy, unless it has ended.
     pub fn rejoin(&mut self, first: Position, request: Position) {
-        self.joined.entry(first).or_default().push(request);
+        if self.active.contains_key(&request) {
+            self.joined.entry(first).or_default().push(request);
+        }
     }
 
-    pub fn copy_result(&mut self, core: &mut Core, request: Position, result: &Replies) -> Result {
-        let Some(active) = self.active.get_mut(&request) else { return Ok(()) };
-        active.parts = result.parts.len() as u64;
-        let sent = active.parts_sent_before as usize;
-        let logged = active.request.clone();
-        for (part, payload) in result.parts.iter().enumerate().skip(sent) {
-            self.reply(core, &logged, part as u64, None, slot(payload), Then::Nothing)?;
+    /// Gives `request` the parts in the next entry that follows `first`, or else its ending. Returns the
+    /// bytes that it has read, or `None` once it has ended.
+    pub fn copy_more(
+        &mut self,
+        core: &mut Core,
+        first: Position,
+        request: Position,
+    ) -> Result<Option<usize>> {
+        let from = self.copied.get(&request).copied().unwrap_or(0);
+        let next = core.log.postings_from(Fact::follows(first.entry()), from, 1)?;
+        let Some(&number) = next.first() else {
+            self.copy_ending(core, first, request)?;
+            return Ok(None);
+        };
+        self.copied.insert(request, number + 1);
+        let entry = core.log.entry(number)?;
+        for reply in replies_in(number, &entry, first) {
+            let message = reply.message();
+            let Kind::Reply { ending: None, .. } = message.envelope.kind else { continue };
+            let Some(active) = self.active.get_mut(&request) else { return Ok(None) };
+            let Some(payload) = message.payload() else {
+                // It was erased since, so the result is lost just the same.
+                self.end(core, request, Outcome::Interrupted.into(), None)?;
+                return Ok(None);
+            };
+            active.parts += 1;
+            if active.parts > active.parts_sent_before {
+                let logged = active.request.clone();
+                let part = active.parts - 1;
+                self.reply(core, &logged, part, None, slot(&payload), Then::Nothing)?;
+            }
         }
-        self.end(core, request, result.ending, Some(slot(&result.last)))
+        Ok(Some(entry.burst().map_or(0, |burst| burst.size())))
+    }
+
+    fn copy_ending(&mut self, core: &mut Core, first: Position, request: Position) -> Result {
+        let story = core.story(&core.log.logged(first)?)?.clone();
+        let last = match story.last_reply {
+            Some(reply) => core.log.logged(reply)?.message().payload(),
+            None => Some(Payload::null()),
+        };
+        match story.ending.zip(last) {
+            Some((ending, last)) => self.end(core, request, ending, Some(slot(&last))),
+            // The log was recovered while it was open, or its result was erased.
+            None => self.end(core, request, Outcome::Interrupted.into(), None),
+        }
     }
 }

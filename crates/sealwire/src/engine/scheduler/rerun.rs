@@ -38,7 +38,7 @@ impl Scheduler {
             format!("no handler is serving {}; start the node with it", message.scope.capability)
         } else if message.payload_ref().is_none() {
             "its payload was erased".into()
-        } else if let Err(verdict) = core.ledger.policy().check_authority(message) {
+        } else if let Err(verdict) = core.ledger.policy().check_authority(message, &core.log)? {
             format!("its grant no longer holds ({})", verdict.code)
         } else {
             let state = State::Running(Arc::new(Signal::new(None)), Seat::Rerun);

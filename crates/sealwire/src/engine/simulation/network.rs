@@ -274,8 +274,8 @@ impl World {
                             .ledger
                             .peer(&peer)
                             .into_iter()
-                            .flat_map(|p| p.unreceipted.values());
-                        owed.all(|burst| burst.last_deadline <= engine.core.now)
+                            .flat_map(|p| p.unreceipted.iter());
+                        owed.all(|burst| burst.wanted_until() <= engine.core.now)
                     };
                     assert!(
                         self.members[from].process.as_ref().is_some_and(|p| is_overdue(&p.engine)),
