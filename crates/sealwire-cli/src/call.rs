@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sealwire::internal::DirectoryExt;
-use sealwire::internal::control::{self, CallNews, Cancel, Origin};
+use sealwire::internal::control::{self, COMMAND_TIMEOUT, CallNews, Cancel, Origin};
 use sealwire::internal::options::CallOptions;
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::text::{is_traceparent, parse_span, printable};
@@ -18,7 +18,6 @@ use sealwire_os::signal::Signal;
 use crate::exit::{self, Exit};
 use crate::{Setting, input, output};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long Ctrl-C waits for the receiver to hear of it.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -52,7 +51,7 @@ pub struct Call {
     /// How long to wait [default: 30s, or in a handler until its own deadline]
     #[arg(long, value_name = "SPAN", value_parser = parse_span)]
     timeout: Option<Duration>,
-    /// How long the handler may take, if that is longer than this command waits
+    /// How long the handler may take [default: the timeout, or with only --no-reply a day]
     #[arg(long, value_name = "SPAN", value_parser = parse_span)]
     deadline: Option<Duration>,
     /// Hand the peer a grant for its handler's onward calls
@@ -108,11 +107,15 @@ impl Call {
         };
         let left =
             variable::<Time>("SEALWIRE_DEADLINE")?.map(|end| end.since(crate::setting::now()));
+        // A job that nobody waits for does not end with the handler that sends it.
+        let left = left.filter(|left| !left.is_zero() && !self.no_reply);
+        let timeout = self.timeout.or(left).or(self.deadline.map(|_| COMMAND_TIMEOUT));
         let inherited = std::env::var("TRACEPARENT").ok().filter(|text| is_traceparent(text));
         let options = CallOptions {
             key: self.key,
-            timeout: self.timeout.or(left.filter(|left| !left.is_zero())).or(Some(TIMEOUT)),
+            timeout,
             deadline: self.deadline,
+            default_timeout: None,
             grant: None,
             delegate: input::grants(self.delegate)?,
             approvals: input::grants(self.approval)?,

@@ -4,18 +4,18 @@ mod moving;
 mod proof;
 pub mod query;
 mod removal;
+mod rerun;
 pub mod rows;
 pub mod verify;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sealwire::internal::control::{self, Recover, Rerun};
+use sealwire::internal::control::{self, Recover};
 use sealwire::log::{Direction, Filter};
-use sealwire::{Directory, Outcome, Position};
+use sealwire::{Directory, Outcome};
 use serde_json::json;
 
-use crate::exit::{self, Exit};
 use crate::{Setting, output};
 
 /// Query, verify and look after the log
@@ -78,12 +78,7 @@ Examples:
         #[arg(long)]
         json: bool,
     },
-    /// Have the running node run an interrupted request again. Its effects may happen twice
-    #[command(after_help = "Example:\n  sealwire -d tools log rerun 17003")]
-    Rerun {
-        /// As `log interrupted` shows it
-        position: u64,
-    },
+    Rerun(Box<rerun::Rerun>),
 }
 
 impl Log {
@@ -136,15 +131,7 @@ impl Log {
                 let filter = Filter { direction, outcome, ..Filter::default() };
                 query::print(&directory, filter, &mut printer).await
             }
-            Self::Rerun { position } => {
-                let outcome = control::ask(&directory, Rerun(Position(position))).await?;
-                let status = match outcome {
-                    Outcome::Done => return output::line(outcome),
-                    Outcome::Failed | Outcome::Cancelled => exit::ERROR,
-                    Outcome::Interrupted => exit::UNSETTLED,
-                };
-                Err(Exit(status, format!("it ran again, with the outcome `{outcome}`")).into())
-            }
+            Self::Rerun(command) => command.run(setting).await,
         }
     }
 }

@@ -113,6 +113,7 @@ fn backlog(backlog: &Backlog) -> String {
         (backlog.running, "running"),
         (backlog.unreceipted, "unreceipted"),
         (backlog.calls, "awaiting a reply"),
+        (backlog.unended, "awaiting an ending"),
         (backlog.revocations, "awaiting revocation"),
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0);

@@ -53,6 +53,7 @@ pub(crate) fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized>
                 settles.iter().any(|sent| *sent < part.first || controls.contains(sent))
             }
             Event::Claimed { .. } | Event::Finished { .. } | Event::Refunded { .. } => false,
+            Event::Released { .. } | Event::Ended { .. } | Event::Unheard { .. } => false,
             // The node has logged again what is still in force.
             Event::Issued(_) => false,
             Event::Garbled { .. } | Event::Erased { .. } => false,

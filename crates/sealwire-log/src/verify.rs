@@ -8,6 +8,7 @@ mod stretch;
 use std::sync::{Arc, mpsc};
 use std::thread::Scope;
 
+use sealwire_proto::endings::{Endings, Span};
 use sealwire_proto::history::History;
 use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::{Ledger, Recheck};
@@ -128,6 +129,7 @@ fn check_signatures(entry: &Entry, verifier: &Verifier) -> Option<Problem> {
         Event::Receipted { receipt, .. } => {
             (receipt.is_valid(&receipt.head.owner, verifier), Problem::BadReceipt)
         }
+        Event::Ended { endings, .. } => (endings.is_valid(verifier), Problem::BadReceipt),
         _ => return None,
     };
     (!is_valid).then_some(problem)
@@ -272,7 +274,8 @@ impl Checker {
             Event::Receipted { receipt, settles } => {
                 self.check_receipt(ledger, receipt, settles)?
             }
-            Event::Received(_) | Event::Refunded { .. } => {
+            Event::Ended { endings, settles } => self.check_endings(ledger, endings, settles)?,
+            Event::Received(_) | Event::Refunded { .. } | Event::Revived { .. } => {
                 match ledger.recheck(entry, &self.history)? {
                     Recheck::Follows => None,
                     Recheck::Differs(index) => {
@@ -287,6 +290,31 @@ impl Checker {
             }
             _ => None,
         })
+    }
+
+    fn check_endings(
+        &self,
+        ledger: &Ledger,
+        endings: &Endings,
+        settles: &[(u64, Span)],
+    ) -> Result<Option<Problem>> {
+        for spans in settles.chunk_by(|a, b| a.0 == b.0) {
+            let number = spans[0].0;
+            if number >= ledger.size() {
+                return Ok(Some(Problem::WrongBurst));
+            }
+            let root = match self.history.entry(number)?.event() {
+                Event::Sent(sent) if sent.burst.route.receiver == endings.receiver => {
+                    Some(sent.burst.seal().root)
+                }
+                Event::Summary(summary) => summary.leaf.burst,
+                _ => None,
+            };
+            if !root.is_some_and(|root| spans.iter().all(|(_, span)| endings.shows(&root, span))) {
+                return Ok(Some(Problem::WrongBurst));
+            }
+        }
+        Ok(None)
     }
 
     fn check_receipt(

@@ -5,6 +5,7 @@ mod counts;
 mod judge;
 mod keys;
 mod refunds;
+mod revival;
 
 use foldhash::HashMap;
 

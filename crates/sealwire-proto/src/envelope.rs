@@ -1,6 +1,7 @@
 //! The fields of an envelope's header. A burst stores those that its envelopes share once.
 
 use crate::cbor::{Malformed, Wire, put_array};
+use crate::endings::Place;
 use crate::extension::{Extensions, Present};
 use crate::grant::Chain;
 use crate::limits::{ATTACHED_GRANTS_MAX, NAME_BYTES_MAX};
@@ -122,7 +123,8 @@ impl Envelope {
     /// unchecked claim as admitted.
     #[inline]
     pub(crate) fn check_fields(&self, scope: &Scope, sender: &Identity) -> Result<(), Malformed> {
-        let Extras { key, cause, traceparent, grants, approvals, notice, .. } = self.extras();
+        let Extras { key, cause, traceparent, grants, approvals, notice, started, answers, .. } =
+            self.extras();
         let has_no_call_fields =
             key.is_none() && cause.is_none() && traceparent.is_none() && approvals.is_empty();
         let only_follows = has_no_call_fields && notice.is_none() && scope.chain.is_none();
@@ -136,7 +138,9 @@ impl Envelope {
                     && *scope == target.scope(*sender, scope.chain.clone())
             }
         };
-        if is_valid {
+        let fits_extensions = (started.is_none() || (self.wants_reply() && cause.is_some()))
+            && (answers.is_none() || self.kind.is_last_reply());
+        if is_valid && fits_extensions {
             Ok(())
         } else {
             Err(Malformed("an envelope has a field that its kind lacks"))
@@ -146,6 +150,11 @@ impl Envelope {
     #[inline]
     pub fn wants_reply(&self) -> bool {
         matches!(self.kind, Kind::Request { wants_reply: true })
+    }
+
+    /// Whether it is a request that wants no reply.
+    pub fn is_one_way(&self) -> bool {
+        matches!(self.kind, Kind::Request { wants_reply: false })
     }
 }
 
@@ -212,11 +221,15 @@ pub struct Extras {
     pub notice: Option<Box<Notice>>,
     /// On a request to pass a revocation on: its signer does not wait for this sender.
     pub is_late: Option<Present>,
+    /// On a call that a handler started and does not wait for: whether it was given a deadline.
+    pub started: Option<bool>,
+    /// On the reply that carries the failure of a request that wants no reply.
+    pub answers: Option<Place>,
     pub unknown: Extensions,
 }
 wire_extensible!(Extras {
     key, cause, traceparent, grants, approvals
-} and { 1 => notice, 6 => is_late } where Extras::check_present);
+} and { 1 => notice, 6 => is_late, 8 => started, 10 => answers } where Extras::check_present);
 
 impl Extras {
     pub const NONE: Self = Self {
@@ -227,6 +240,8 @@ impl Extras {
         approvals: vec![],
         notice: None,
         is_late: None,
+        started: None,
+        answers: None,
         unknown: Extensions::NONE,
     };
 

@@ -161,6 +161,11 @@ impl Fact {
         Self::of(&[b"P", &entry.to_be_bytes()])
     }
 
+    /// Latest: the entry that sent the burst with this root, if a request in it wants no reply.
+    pub fn one_way_burst(root: &Digest) -> Self {
+        Self::of(&[b"Y", &root.0])
+    }
+
     /// Latest: an entry by which somebody revoked this.
     pub fn revoked(target: &Target) -> Self {
         Self::of(&[b"V", &target.encode()])
@@ -225,6 +230,9 @@ impl Entry {
             Event::Set { name, .. } => add(Row::Latest(Fact::register(name), number)),
             Event::Sent(sent) => {
                 echoes(&sent.burst, &sent.about, &mut add);
+                if sent.burst.messages().any(|message| message.envelope.is_one_way()) {
+                    add(Row::Latest(Fact::one_way_burst(&sent.burst.seal().root), number));
+                }
                 for message in sent.burst.messages() {
                     if let (Kind::Request { .. }, Some(key)) =
                         (&message.envelope.kind, &message.envelope.extras().key)
@@ -239,6 +247,9 @@ impl Entry {
                 for &(count, total) in totals {
                     add(Row::Latest(Fact::refunded(count), total));
                 }
+            }
+            Event::Revived { counts, .. } => {
+                counts.iter().for_each(|&(count, total)| add(Row::Latest(count, total)));
             }
             Event::Issued(issued) => {
                 for link in issued.links() {

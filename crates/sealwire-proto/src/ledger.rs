@@ -9,6 +9,7 @@ mod inbox;
 mod outbox;
 mod snapshot;
 mod tellings;
+mod unended;
 mod unreceipted;
 
 use std::borrow::Cow;
@@ -24,6 +25,8 @@ use outbox::Outbox;
 pub use outbox::{Call, Peer};
 use tellings::Tellings;
 pub use tellings::{Delivery, Origin, Stage, Telling};
+pub use unended::Fate;
+use unended::Unended;
 pub use unreceipted::{Bursts, Total, Unreceipted};
 
 use crate::admission::{EarlierKeys, Judge, JudgeError, Policy, refund_of};
@@ -35,7 +38,7 @@ use crate::limits::CLOCK_TOLERANCE;
 use crate::record::{Entry, Event, Judgement, Logged, Loss, Received};
 use crate::revocation::Revoked;
 use crate::revocation::unknown_task;
-use crate::{Code, Head, Identity, LogId, Pattern, Position, Time, Verdict};
+use crate::{Code, Ending, Head, Identity, LogId, Pattern, Position, Time, Verdict};
 
 /// Something to do, now that the entry behind it is durable.
 #[derive(Debug)]
@@ -48,7 +51,7 @@ pub enum Effect {
     Resend(Identity),
     /// These requests' handlers may start.
     Run(Vec<Position>),
-    /// An interrupted request's handler may start again.
+    /// The handler of a request that had ended may start.
     Rerun(Position),
     /// A cancel, or a renewal, has come for a received request.
     Control(Position, Logged),
@@ -56,6 +59,8 @@ pub enum Effect {
     Tell(Position, News),
     /// The `count` envelopes of this entry's burst were given up.
     Lose { entry: u64, count: usize, loss: Loss },
+    /// Sent requests that want no reply are over. It comes before any `Tell` of the same news.
+    Settle(Fate),
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +68,8 @@ pub enum News {
     /// A refusal, or the acceptance of an envelope that wants no reply.
     Verdict(Verdict),
     Reply(Logged),
+    /// Only of a request that wants no reply.
+    Ended(Ending),
     Lost(Loss),
 }
 
@@ -99,6 +106,7 @@ pub struct Ledger {
     rolled_back: Option<Head>,
     inbox: Inbox,
     outbox: Outbox,
+    unended: Unended,
     tellings: Tellings,
     listed_roots: Vec<(Identity, Pattern)>,
     /// No two times are equal unless one entry gave them.
@@ -132,6 +140,7 @@ impl Ledger {
             rolled_back: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            unended: Unended::default(),
             tellings: Tellings::default(),
             listed_roots: Vec::new(),
             trust_removals: BTreeMap::new(),
@@ -249,13 +258,16 @@ impl Ledger {
         Judge::new(self, history, now)
     }
 
-    /// Judges a logged burst or refund again. `self` and `history` must end just before `entry`. Whether a
+    /// Judges a logged burst, refund or revival again. `self` and `history` must end just before `entry`. Whether a
     /// `bad_signature` was deserved is not asked: the payloads that may have caused it were not kept.
     pub fn recheck(&self, entry: &Entry, history: &impl History) -> Result<Recheck, HistoryError> {
         let received = match entry.event() {
             Event::Received(received) => received,
             Event::Refunded { requests, totals } => {
                 return self.recheck_refund(requests, totals, history);
+            }
+            Event::Revived { request, counts } => {
+                return self.recheck_revival(*request, counts, history, entry.time());
             }
             _ => return Ok(Recheck::Follows),
         };
@@ -333,6 +345,8 @@ impl Ledger {
                 for (burst, &number) in receipt.bursts.iter().zip(settles) {
                     let peer = &receipt.head.owner;
                     let verdicts = &burst.leaf.verdicts;
+                    self.receipt_unended(peer, number, burst);
+                    let effects = &mut self.effects;
                     if let Some(sent) = self.outbox.settle(peer, number, verdicts, effects) {
                         self.tellings.note_settled(peer, &sent, Some(verdicts));
                     }
@@ -345,8 +359,25 @@ impl Ledger {
             Event::Finished { requests } => {
                 requests.iter().for_each(|&(request, ending)| self.inbox.close(request, ending));
             }
+            Event::Released { requests } => {
+                requests.iter().for_each(|&request| self.inbox.release(request));
+            }
+            Event::Ended { endings, settles } => {
+                for (sent, span) in settles {
+                    let first = Position::new(*sent, span.first.into());
+                    let news = News::Ended(span.ending);
+                    self.close_unended(&endings.receiver, first, span.count.into(), &news);
+                }
+            }
+            Event::Unheard { peer, requests } => {
+                for &request in requests {
+                    self.close_unended(peer, request, 1, &News::Lost(Loss::Unknown));
+                    self.effects.push(Effect::Tell(request, News::Lost(Loss::Unknown)));
+                }
+            }
             Event::Abandoned { peer, bursts, calls } => {
-                for sent in self.outbox.abandon(peer, bursts, calls, effects) {
+                bursts.iter().for_each(|&(number, loss)| self.lose_unended(peer, number, loss));
+                for sent in self.outbox.abandon(peer, bursts, calls, &mut self.effects) {
                     self.tellings.note_settled(peer, &sent, None);
                 }
             }
@@ -377,7 +408,9 @@ impl Ledger {
             }
             Event::RolledBack { head, .. } => self.rolled_back = Some(**head),
             // If the node stops during a rerun, the request simply stays `interrupted`.
-            Event::Reopened { request } => effects.push(Effect::Rerun(*request)),
+            Event::Reopened { request } | Event::Revived { request, .. } => {
+                effects.push(Effect::Rerun(*request));
+            }
             Event::Summary(summary) => {
                 if let Some(peer) = summary.peer {
                     self.outbox.know(peer);
@@ -417,6 +450,7 @@ impl Ledger {
     /// Nothing is open in a part when it is archived. But on a later replay, a `Recalled` entry there
     /// opens what only summarized entries had closed.
     fn close_archived(&mut self, end: u64) {
+        self.unended.forget_before(end);
         for event in self.decide_losses_before(end) {
             if let Event::Abandoned { peer, bursts, calls } = event {
                 for sent in self.outbox.abandon(&peer, &bursts, &calls, &mut Effects::default()) {
@@ -442,6 +476,7 @@ impl Ledger {
         self.rolled_back = None;
         self.inbox = Inbox::default();
         self.outbox.clear();
+        self.unended = Unended::default();
         self.tellings.note_outbox_cleared();
         if !with_key {
             self.policy.counts_since = now + CLOCK_TOLERANCE;
@@ -452,7 +487,7 @@ impl Ledger {
         self.effects.push(Effect::Answer(number, entry.clone()));
         let route = &received.burst.route;
         if route.lane.stream.carries_requests() {
-            if self.inbox.open(number, entry, received) {
+            if self.inbox.open(number, entry, received, self.policy.rules) {
                 self.outbox.know(route.sender);
             }
             return;
@@ -462,8 +497,13 @@ impl Ledger {
             let logged = logged.expect("the index is the burst's own");
             match (&message.envelope.kind, about) {
                 (Kind::Reply { request, ending, .. }, Some(call)) => {
-                    self.outbox.note_reply(request, ending.is_some());
-                    self.effects.push(Effect::Tell(call, News::Reply(logged)));
+                    let news = News::Reply(logged);
+                    if message.envelope.extras().answers.is_some() {
+                        self.close_unended(&route.sender, call, 1, &news);
+                    } else {
+                        self.outbox.note_reply(request, ending.is_some());
+                    }
+                    self.effects.push(Effect::Tell(call, news));
                 }
                 (Kind::Cancel(_) | Kind::Renew(_), Some(request)) => {
                     self.inbox.control(request, &logged);

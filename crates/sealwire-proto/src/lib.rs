@@ -13,6 +13,7 @@ mod clock;
 pub mod constraint;
 #[warn(missing_docs)]
 mod digest;
+pub mod endings;
 pub mod envelope;
 pub mod extension;
 pub mod grant;
@@ -56,6 +57,6 @@ pub use position::Position;
 pub use task::{TaskId, check_name};
 pub use text::ParseError;
 pub use time::Time;
-pub use verdict::{Code, Ending, Outcome, Verdict};
+pub use verdict::{Code, Ending, Outcome, StopCause, Verdict};
 pub use verifier::Verifier;
 pub use version::{UNSUPPORTED_VERSION, Version};

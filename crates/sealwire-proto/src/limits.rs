@@ -26,6 +26,9 @@ pub const BURST_FILL_BYTES: usize = 1 << 20;
 /// Envelopes under one seal. A round number, so that position 17003 reads as entry 17, envelope 3.
 pub const BURST_ENVELOPES_MAX: usize = 1000;
 
+/// Bursts under one signature on their endings, which bounds the size of an answer.
+pub const ENDINGS_BURSTS_MAX: usize = 256;
+
 /// Grants under one seal.
 pub const SEAL_GRANTS_MAX: usize = 4096;
 

@@ -12,6 +12,7 @@ pub use summary::{Part, Summary};
 
 use crate::burst::{Burst, Message};
 use crate::cbor::{Malformed, Wire, put_array};
+use crate::endings::{Endings, Span};
 use crate::envelope::Kind;
 use crate::extension::{Extensions, Present, Skipped};
 use crate::grant::bundle::LoneChain;
@@ -80,7 +81,7 @@ pub enum Event {
     Claimed {
         requests: Vec<Position>,
     },
-    /// The ends of requests that get no reply.
+    /// The ends of received requests that get no reply.
     Finished {
         requests: Vec<(Position, Ending)>,
     },
@@ -165,10 +166,30 @@ pub enum Event {
         roots: Vec<(Identity, Pattern)>,
         removed: Vec<(Identity, Pattern)>,
     },
+    /// A peer's word on requests that want no reply. `settles` has what was news in it, by the entry
+    /// that sent the burst.
+    Ended {
+        endings: Box<Endings>,
+        settles: Vec<(u64, Span)>,
+    },
+    /// The node stops waiting to hear how these requests ended.
+    Unheard {
+        peer: Identity,
+        requests: Vec<Position>,
+    },
+    /// These requests' handlers never began, so their claims are void.
+    Released {
+        requests: Vec<Position>,
+    },
     /// These leave the ledger, which had this of them.
     Forgotten(Box<Saved>),
     /// These were forgotten, and are in the ledger again.
     Recalled(Box<Saved>),
+    /// An operator has a dropped request run after all. Its key is bound and its counts charged again.
+    Revived {
+        request: Position,
+        counts: Vec<(Fact, u64)>,
+    },
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -202,8 +223,12 @@ wire_enum!(Event {
     28 => Issued(issued),
     29 => Skipped(extension),
     30 => Listed { roots, removed },
+    31 => Ended { endings, settles },
+    32 => Unheard { peer, requests },
+    33 => Released { requests },
     34 => Forgotten(saved),
     35 => Recalled(saved),
+    36 => Revived { request, counts },
 });
 
 crate::words!(

@@ -1,13 +1,14 @@
 //! What two nodes say besides bursts. A session carries envelopes one way over one connection.
 
 use crate::cbor::{Malformed, Wire};
+use crate::endings::Endings;
 use crate::extension::{Extension, Extensions, Present, Skipped};
 use crate::receipt::Receipt;
 use crate::revocation::Revoked;
 use crate::{Head, TaskId, Verdict, Version, wire_enum, wire_extensible, wire_struct};
 
 /// What this release does beyond version 1. A receiver passes over names that it does not know.
-const FEATURES: [&str; 2] = ["count-names", "notices"];
+const FEATURES: [&str; 3] = ["count-names", "endings", "notices"];
 
 /// The number of the extension that is a [`Witnessed`] answer.
 const WITNESSED: u64 = 0;
@@ -19,7 +20,7 @@ pub struct Hello {
     /// The last of the receiver's heads that the sender holds.
     pub held: Option<Head>,
     pub features: Option<Vec<String>>,
-    /// The sender names the receiver as its witness, and its own heads follow on this stream.
+    /// The sender names the receiver as its witness, and will offer its own heads.
     pub wants_witness: Option<Present>,
     pub unknown: Extensions,
 }
@@ -36,6 +37,17 @@ impl Hello {
     }
 }
 
+/// What the sender may say after `hello`, on the same stream.
+#[derive(Clone, Debug)]
+pub enum Question {
+    /// Its own head, for its witness to keep.
+    Offer(Box<Head>),
+    /// Asks what has ended in the burst that got its receipt for this entry of the receiver's log.
+    /// Within a session the entries rise.
+    Endings(u64),
+}
+wire_enum!(Question { 0 => Offer(head), 1 => Endings(entry) });
+
 /// The receiver's words. The first is a receipt with no bursts, or `RolledBack`.
 #[derive(Clone, Debug)]
 pub enum Answer {
@@ -50,6 +62,7 @@ pub enum Answer {
     /// All to whom the receiver had to pass this revocation on have it.
     PassedOn(Revoked),
     Skipped(Skipped),
+    Endings(Box<Endings>),
 }
 wire_enum!(Answer {
     0 => Receipt(receipt),
@@ -59,6 +72,7 @@ wire_enum!(Answer {
     4 => RolledBack,
     5 => PassedOn(revoked),
     6 => Skipped(extension),
+    7 => Endings(endings),
 });
 
 /// A witness's answer to `hello`, and to each head that follows it.

@@ -79,6 +79,20 @@ words!(
     3 => Interrupted "interrupted",
 });
 
+words!(
+    /// Why a request was `cancelled`.
+    #[non_exhaustive]
+    StopCause, "a cause" {
+    /// Its sender cancelled it.
+    0 => Cancel "cancel",
+    /// A revocation, or a change of trust, took its authority away.
+    1 => Revocation "revocation",
+    /// Its deadline passed.
+    2 => Deadline "deadline",
+    /// Its grant or an approval expired while it was queued.
+    3 => Expiry "expiry",
+});
+
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ending {
@@ -86,12 +100,50 @@ pub struct Ending {
     pub outcome: Outcome,
     /// Nothing happened, so the idempotency key is free again, and what was charged is given back.
     pub safe_to_retry: bool,
+    /// Only for `cancelled`. Version 1 names none.
+    pub stopped_by: Option<StopCause>,
 }
-wire_struct!(Ending { outcome, safe_to_retry });
+
+impl Ending {
+    /// Of a handler that returned an error.
+    pub fn failed(safe_to_retry: bool) -> Self {
+        Self { safe_to_retry, ..Outcome::Failed.into() }
+    }
+
+    /// Of a request that was stopped before its handler began.
+    pub fn dropped(cause: StopCause) -> Self {
+        Self { outcome: Outcome::Cancelled, safe_to_retry: true, stopped_by: Some(cause) }
+    }
+}
 
 impl From<Outcome> for Ending {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, safe_to_retry: false }
+        Self { outcome, safe_to_retry: false, stopped_by: None }
+    }
+}
+
+/// `[outcome, safe_to_retry]`, and then the cause if there is one.
+impl Wire for Ending {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        crate::cbor::put_array(out, 2 + usize::from(self.stopped_by.is_some()));
+        self.outcome.put(out);
+        self.safe_to_retry.put(out);
+        if let Some(cause) = self.stopped_by {
+            cause.put(out);
+        }
+    }
+
+    #[inline]
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let has_cause = reader.extensible_fields(2)?;
+        let outcome = reader.read()?;
+        let safe_to_retry = reader.read()?;
+        if has_cause && outcome != Outcome::Cancelled {
+            return Err(Malformed("only a cancelled request has a cause"));
+        }
+        let stopped_by = has_cause.then(|| reader.read()).transpose()?;
+        Ok(Self { outcome, safe_to_retry, stopped_by })
     }
 }
 

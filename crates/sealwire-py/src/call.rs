@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pyo3::prelude::*;
+use sealwire::internal::CallHandleExt;
 use sealwire::{Error, Payload};
 use tokio::sync::{Mutex, watch};
 
@@ -19,7 +20,11 @@ pub struct CallHandle(pub sealwire::CallHandle);
 
 impl CallHandle {
     fn within(&self, timeout: Option<Span>) -> sealwire::CallHandle {
-        timeout.iter().fold(self.0.clone(), |call, timeout| call.timeout(timeout.0))
+        let call = self.0.clone().naming_cause();
+        match timeout {
+            Some(timeout) => call.timeout(timeout.0),
+            None => call,
+        }
     }
 }
 
@@ -32,6 +37,16 @@ impl CallHandle {
     fn reply(&self, timeout: Option<Span>) -> Operation {
         let call = self.within(timeout);
         Operation::new(async move { call.reply().await.map(Value) })
+    }
+
+    fn ending(&self, timeout: Option<Span>) -> Operation {
+        let call = self.within(timeout);
+        Operation::new(async move {
+            let ending = call.ending().await?;
+            let cause = ending.stopped_by.map(|cause| cause.as_str());
+            let detail = ending.failure.map(|failure| Value(failure.payload().clone()));
+            Ok((ending.outcome.as_str(), cause, ending.safe_to_retry, detail))
+        })
     }
 
     fn replies(&self, timeout: Option<Span>) -> Replies {

@@ -97,7 +97,11 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
         }
         Error::Reported(failure) if failure.kind == ErrorKind::Failed => {
             exception.setattr("detail", failure.message)?;
-            exception.setattr("safe_to_retry", false)?;
+            exception.setattr("safe_to_retry", failure.safe_to_retry)?;
+        }
+        Error::Reported(failure) if failure.kind == ErrorKind::Cancelled => {
+            exception.setattr("stopped_by", failure.stopped_by.map(|cause| cause.as_str()))?;
+            exception.setattr("safe_to_retry", failure.safe_to_retry)?;
         }
         Error::Value(error) => exception.setattr("field", error.field())?,
         _ => {}

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sealwire::internal::HandlerExt;
+use sealwire::internal::{ContextExt, HandlerExt, Hold};
 use sealwire::{Context, Handler, HandlerError, Payload, Request};
 use sealwire_os::descriptor::{self, Descriptor};
 use tokio::sync::oneshot;
@@ -63,7 +63,13 @@ impl Inbox {
             let cancelled = context.cancelled();
             let (answer, mut answered) = oneshot::channel();
             let shared = shared.clone();
-            let job = Job { handler, args, context, answer: Mutex::new(Some(answer)) };
+            let job = Job {
+                handler,
+                args,
+                context,
+                answer: Mutex::new(Some(answer)),
+                hold: Mutex::default(),
+            };
             shared.add(|batch| batch.0.push(job));
             // A job that is dropped unanswered stays open, and is `interrupted` at the next start.
             async move {
@@ -104,10 +110,14 @@ pub struct Job {
     args: Payload,
     context: Context,
     answer: Mutex<Option<oneshot::Sender<Answer>>>,
+    /// A thread cannot be stopped, and a coroutine may ignore its cancel.
+    hold: Mutex<Option<Hold>>,
 }
 
 impl Job {
     fn answer(&self, answer: Answer) {
+        let hold = self.hold.lock().take();
+        drop(hold);
         let sender = self.answer.lock().take();
         if let Some(sender) = sender {
             drop(sender.send(answer));
@@ -117,6 +127,15 @@ impl Job {
 
 #[pymethods]
 impl Job {
+    /// False if the node has taken the request back. Otherwise it keeps its slot until it is answered.
+    fn begin(&self) -> bool {
+        // Held first, or a stop in between would free the slot.
+        let hold = self.context.hold();
+        let has_begun = self.context.begin();
+        *self.hold.lock() = has_begun.then_some(hold);
+        has_begun
+    }
+
     fn args(&self) -> Value {
         Value(self.args.clone())
     }

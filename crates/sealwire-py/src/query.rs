@@ -125,6 +125,8 @@ impl<'py> IntoPyObject<'py> for Rows {
                 row.field.into_bound_py_any(py)?,
                 words.text(row.loss.map(|loss| loss.as_str()))?,
                 row.payload_bytes.into_bound_py_any(py)?,
+                words.text(row.stopped_by.map(|cause| cause.as_str()))?,
+                row.safe_to_retry.into_bound_py_any(py)?,
             ];
             rows.append(PyTuple::new(py, fields)?)?;
         }

@@ -39,6 +39,7 @@ mod simulation;
 mod tests;
 pub mod thread;
 mod waiters;
+mod warnings;
 mod witnesses;
 
 use std::time::Duration;
@@ -64,6 +65,7 @@ use output::{Output, Responder};
 use parking::Parking;
 pub use query::Query;
 use scheduler::Scheduler;
+pub use scheduler::may_run_again;
 #[cfg(feature = "postgres")]
 pub use session::PEER_FORKED;
 pub use session::{
@@ -106,7 +108,7 @@ impl Engine {
         let mut engine = Self {
             outbound: Outbound::new(),
             inbound: Inbound::new(setup.clock.now()),
-            scheduler: Scheduler::default(),
+            scheduler: Scheduler::new(setup.dispatchers.len()),
             waiters: Waiters::default(),
             witnesses: Witnesses::new(&setup.witnesses),
             core: Core::new(setup, log, ledger),
@@ -153,7 +155,7 @@ impl Engine {
         self.core.require_commit();
         self.flush()?;
         self.core.keep_head()?;
-        Ok(())
+        warnings::warn_if_due(&mut self.core)
     }
 
     fn is_serving(&self) -> bool {
@@ -169,10 +171,10 @@ impl Engine {
         if self.core.is_sweep_due() || self.outbound.is_crowded(&self.core) {
             self.sweep()?;
         }
-        let mut inputs = inputs.into_iter().peekable();
-        if inputs.peek().is_none() && self.is_waiting_for_room() || self.core.is_look_due() {
+        if self.core.is_look_due() {
             self.look_at_room()?;
         }
+        self.scheduler.review(&mut self.core);
         for input in inputs {
             if let Some(input) = self.park_unless_room(input) {
                 self.handle(input)?;
@@ -193,6 +195,7 @@ impl Engine {
             self.witnesses.offer_head(&mut self.core)?;
         }
         self.core.keep_up()?;
+        warnings::warn_if_due(&mut self.core)?;
         // One at a time, so that after an error the rest are dropped only once it can be asked for.
         while let Some((query, responder)) = self.queries.pop() {
             drop(responder.send(self.answer(*query)?));
@@ -202,12 +205,20 @@ impl Engine {
 
     /// How long the engine may sleep if no input comes.
     pub fn timeout(&self) -> Option<Duration> {
-        let wake = self.core.next_wake().min(self.outbound.held_until());
-        let wake = wake.min(self.witnesses.next_wake(&self.core));
-        let look = self.core.room.next_look(self.is_waiting_for_room());
+        let core = &self.core;
+        let reading = core.setup.clock.read();
+        let until = |time: Time, now| (time != Time::NEVER).then(|| time.since(now));
+        let pace = core.setup.clock.pace(&reading);
+        let look = core.room.next_look(self.is_waiting_for_room());
         // Much is overdue while a commit has no room, and none of it can be done before the look.
-        let wake = if self.is_stuck() { look } else { wake.min(look) };
-        (wake != Time::NEVER).then(|| wake.since(self.core.setup.clock.now()))
+        if self.is_stuck() {
+            return until(look, pace);
+        }
+        let wake = core.next_wake().min(self.outbound.held_until());
+        let wake = wake.min(self.witnesses.next_wake(core));
+        let step = look.min(core.next_commit()).min(core.warnings.next_round());
+        let step = step.min(self.scheduler.next_review()).min(self.inbound.next_endings(core));
+        until(wake, reading.wall).into_iter().chain(until(step, pace)).min()
     }
 
     /// Whether entries wait for a commit that had no room.
@@ -257,11 +268,9 @@ impl Engine {
     fn call(&mut self, call: Call, waiter: Waiter) -> Result {
         let Self { core, outbound, .. } = self;
         match call {
-            Call::Submit { peer, unsealed, cause } => outbound.submit(
-                core,
-                &peer,
-                Outgoing { unsealed, about: cause, then: Then::Wait(waiter) },
-            ),
+            Call::Submit { peer, unsealed, cause } => {
+                outbound.submit(core, &peer, Outgoing::new(unsealed, cause, Then::Wait(waiter)))
+            }
             Call::Watch { request, after } => {
                 core.defer(Deferred::Watch { request, after, waiter });
                 Ok(())
@@ -289,6 +298,7 @@ impl Engine {
             if !self.core.needs_commit() {
                 self.update_gates();
                 self.inbound.answer_askers(&self.core);
+                self.inbound.send_endings(&self.core);
                 return Ok(());
             }
             // A crash before this returns is harmless: nothing has left, and no handler has started.
@@ -304,6 +314,7 @@ impl Engine {
             }
             // Signing a head takes longer than all the above, so those who wait go first.
             self.inbound.send_receipts(&mut self.core)?;
+            self.inbound.send_endings(&self.core);
             if !self.core.ledger.has_effects() {
                 for deferred in self.core.take_deferred() {
                     self.finish(deferred)?;
@@ -334,6 +345,7 @@ impl Engine {
                     waiters.tell(core, Position::new(entry, index), News::Lost(loss))?;
                 }
             }
+            Effect::Settle(fate) => waiters.settle(core, fate)?,
         }
         Ok(())
     }
@@ -393,6 +405,7 @@ impl Engine {
         self.core.begin_sweep();
         // Waiters first: those whose bursts are about to be given up stay to hear it.
         self.waiters.sweep(&mut self.core);
+        self.route()?;
         self.outbound.sweep_outbox(&mut self.core)?;
         self.outbound.sweep_flows(&mut self.core)?;
         self.route()?;
@@ -407,9 +420,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Stops the handlers, whose requests are `interrupted` at the next start, and closes the log.
+    /// Stops the handlers that have begun, whose requests are `interrupted` at the next start, and
+    /// closes the log.
     pub fn close(mut self) -> Result {
+        self.scheduler.hand_back_all(&mut self.core);
         self.scheduler.abandon();
+        warnings::warn(&mut self.core)?;
         self.inbound.summarize_strangers(&mut self.core);
         for witness in self.witnesses.uninformed(&self.core) {
             tracing::warn!(

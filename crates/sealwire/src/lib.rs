@@ -46,6 +46,7 @@ pub use issuer::{GrantBuilder, Issuer};
 pub use model::approval::ApprovalRequest;
 pub use model::call_handle::CallHandle;
 pub use model::config::Config;
+pub use model::ending::Ending;
 pub use model::error::{Error, ErrorKind, Failure, HandlerError, Result};
 pub use model::peer::{Aliases, Peer, ToPeer};
 pub use model::postgres_url::PostgresUrl;
@@ -76,5 +77,5 @@ pub use sealwire_proto::value::ValueError;
 #[doc(inline)]
 pub use sealwire_proto::{
     Capability, Code, Digest, Head, Identity, Keypair, LogId, Outcome, ParseError, Pattern,
-    Payload, Position, TaskId, Time, Verdict,
+    Payload, Position, StopCause, TaskId, Time, Verdict,
 };

@@ -83,7 +83,7 @@ impl Swarm {
         disks.insert(key.identity(), disk);
         let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), disks.len() as u16);
         let mut builder = NodeBuilder::new(None, storage).key(key).listen(address);
-        builder.clock = Clock::Fake(self.clock.clone());
+        builder.clock = Clock::Fake(self.clock.clone(), Some(std::time::Instant::now()));
         builder.fabric = self.wire.fabric();
         builder.queues = Some(self.queues.clone());
         builder

@@ -282,6 +282,7 @@ fn is_a_nodes_choice(event: &Event) -> bool {
             | Event::Revoked { .. }
             | Event::Finished { .. }
             | Event::Claimed { .. }
+            | Event::Released { .. }
             | Event::Erased { .. }
             | Event::Rules { .. }
             | Event::Restored { .. }

@@ -13,10 +13,10 @@ use crate::output;
 
 /// The fields of a row, after `node` if it has that.
 #[rustfmt::skip]
-const COLUMNS: [&str; 26] = [
+const COLUMNS: [&str; 28] = [
     "position", "time", "direction", "kind", "sender", "receiver", "originator", "task", "capability",
     "sequence", "root", "grant", "cause", "verdict", "outcome", "digest", "principal", "carrier", "key",
-    "deadline", "about", "link", "field", "receipt", "loss", "payload_bytes",
+    "deadline", "about", "link", "field", "receipt", "loss", "payload_bytes", "stopped_by", "safe_to_retry",
 ];
 
 /// The options that say what a query prints.
@@ -86,6 +86,7 @@ struct Shown<'a> {
     capability: Option<&'a str>,
     verdict: Option<&'a str>,
     outcome: Option<&'a str>,
+    stopped_by: Option<&'a str>,
     loss: Option<&'a str>,
     task: Option<&'a str>,
 }
@@ -159,7 +160,9 @@ impl Printer {
         let node = self.has_nodes.then(|| self.name(row.node));
         let place =
             [row.position.to_string(), format!("{:.3}", row.time), row.direction.into(), peer];
-        let rest = [row.kind, row.capability, row.verdict, row.outcome.or(row.loss), row.task];
+        let stopped = row.stopped_by.map(|cause| format!("cancelled:{cause}"));
+        let outcome = stopped.as_deref().or(row.outcome).or(row.loss);
+        let rest = [row.kind, row.capability, row.verdict, outcome, row.task];
         node.into_iter().chain(place).chain(rest.map(|it| it.unwrap_or("-").into())).collect()
     }
 

@@ -1,7 +1,7 @@
 //! A query that goes on as the log grows.
 
 use sealwire_proto::Position;
-use sealwire_proto::envelope::Kind;
+use sealwire_proto::history::Story;
 use sealwire_proto::record::{Entry, Event};
 
 use super::{Filter, Row};
@@ -73,12 +73,7 @@ fn judged(number: u64, entry: &Entry) -> Vec<Position> {
 
 /// The requests that `entry` ends.
 fn ended(entry: &Entry) -> Vec<Position> {
-    let is_last = |kind: &Kind| matches!(kind, Kind::Reply { ending: Some(_), .. });
-    let replies: Vec<_> = match entry.event() {
-        Event::Finished { requests } => return requests.iter().map(|(at, _)| *at).collect(),
-        Event::Received(received) => received.accepted().collect(),
-        Event::Sent(sent) => sent.messages().collect(),
-        _ => Vec::new(),
-    };
-    replies.into_iter().filter(|(it, _)| is_last(&it.envelope.kind)).filter_map(|it| it.1).collect()
+    let mut requests = Vec::new();
+    Story::each_ending(entry, |request, _| requests.push(request));
+    requests
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{History, HistoryError, Story};
 use sealwire_proto::record::{Entry, Event, Logged, Loss};
-use sealwire_proto::{Capability, Code, Digest, Identity, Outcome, Position, Time, Verdict, words};
+use sealwire_proto::{
+    Capability, Code, Digest, Identity, Outcome, Position, StopCause, Time, Verdict, words,
+};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -103,6 +105,11 @@ pub struct Row {
     pub loss: Option<Loss>,
     /// `None` if the payload was erased or never stored.
     pub payload_bytes: Option<usize>,
+    /// Why it was `cancelled`.
+    pub stopped_by: Option<StopCause>,
+    /// Whether it ended with no effect, as when it was dropped before its handler began.
+    #[serde(default)]
+    pub safe_to_retry: bool,
 }
 
 impl Row {
@@ -137,6 +144,8 @@ impl Row {
             about,
             receipt: story.receipt,
             loss: story.loss,
+            stopped_by: story.ending.and_then(|ending| ending.stopped_by),
+            safe_to_retry: story.ending.is_some_and(|ending| ending.safe_to_retry),
             payload_bytes: message.payload_ref().map(|payload| payload.data.len()),
             ..Self::without_header(logged.position(), time, carrier, verdict, message.digest())
         }
@@ -194,6 +203,8 @@ impl Row {
             receipt: None,
             loss: None,
             payload_bytes: None,
+            stopped_by: None,
+            safe_to_retry: false,
         }
     }
 }

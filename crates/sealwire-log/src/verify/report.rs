@@ -83,7 +83,7 @@ pub enum Problem {
     WrongIdentity,
     #[error("a head is not signed by its owner")]
     BadHead,
-    #[error("the receipt does not prove its verdicts under its head")]
+    #[error("the receipt does not prove its verdicts or endings")]
     BadReceipt,
     #[error("the receipt's head does not extend the last one from that peer")]
     HeadDoesNotExtend,

@@ -6,12 +6,13 @@ use super::counts::Counts;
 use super::keys::Keys;
 use super::{Attempt, Policy, UNLISTED, check_rules, needs_rule};
 use crate::burst::{Burst, Message};
+use crate::endings::Place;
 use crate::envelope::{Kind, RequestId, Scope};
 use crate::extension::Present;
 use crate::grant::Link;
 use crate::history::{Fact, History, HistoryError, Numbers};
 use crate::ledger::Ledger;
-
+use crate::limits::BURST_ENVELOPES_MAX;
 use crate::record::Judgement;
 use crate::{Capability, Code, Digest, Identity, Position, Time, Verdict};
 
@@ -153,9 +154,10 @@ impl<'a, H: History> Judge<'a, H> {
         }
         match &message.envelope.kind {
             Kind::Request { .. } => self.request(message).map(|()| None),
-            Kind::Reply { request, part, ending } => {
-                self.reply(message, request, *part, ending.is_some()).map(Some)
-            }
+            Kind::Reply { request, part, ending } => match &message.envelope.extras().answers {
+                Some(place) => self.lone_reply(message, request, *part, place).map(Some),
+                None => self.reply(message, request, *part, ending.is_some()).map(Some),
+            },
             Kind::Cancel(request) => self.own_request(message, request).map(Some),
             Kind::Renew(request) => {
                 let request = self.own_request(message, request)?;
@@ -257,6 +259,36 @@ impl<'a, H: History> Judge<'a, H> {
         *next = (!is_last).then_some(part + 1);
         self.shows_standing = true;
         Ok(call.position)
+    }
+
+    /// The one reply that a request which wants none can get, while its ending is awaited.
+    fn lone_reply(
+        &mut self,
+        message: Message<'_>,
+        request: &Digest,
+        part: u64,
+        place: &Place,
+    ) -> Step<Position> {
+        let entry = self.history.latest(Fact::one_way_burst(&place.root))?;
+        let position = entry
+            .filter(|_| usize::from(place.index) < BURST_ENVELOPES_MAX)
+            .map(|entry| Position::new(entry, place.index.into()))
+            .filter(|position| self.ledger.is_unended(&message.burst.route.sender, *position))
+            .ok_or(Code::UnknownRequest)?;
+        let sent = self.history.logged(position)?;
+        if sent.message().digest() != *request {
+            return Err(Code::UnknownRequest.into());
+        }
+        let refuse =
+            |code, field| Err(Stop::Verdict(Verdict::from(code).in_field(field), Some(position)));
+        if sent.message().scope.without_chain() != *message.scope {
+            return refuse(Code::WrongTask, "task");
+        }
+        if part != 0 || self.next_parts.insert(position, None).is_some() {
+            return refuse(Code::Conflict, "part");
+        }
+        self.shows_standing = true;
+        Ok(position)
     }
 
     /// The accepted request that a cancel or a renewal names, if the same identity signed both.

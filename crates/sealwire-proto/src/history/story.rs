@@ -18,9 +18,7 @@ pub struct Story {
     pub verdict: Option<Verdict>,
     /// The entry that holds the receipt.
     pub receipt: Option<u64>,
-    /// Whether its handler was ever allowed to start.
-    pub claimed: bool,
-    /// The latest, since an operator may run an interrupted request again.
+    /// The latest, since an operator may run a request again.
     pub ending: Option<Ending>,
     /// The reply that has an ending.
     pub last_reply: Option<Position>,
@@ -63,6 +61,14 @@ fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
             }
         }
         Event::Reopened { request } => note(*request, Note::Claim),
+        // As it stays if the node stops before the handler ends.
+        Event::Revived { request, .. } => note(*request, Note::End(Outcome::Interrupted.into())),
+        Event::Ended { settles, .. } => {
+            for (sent, span) in settles {
+                span.positions(*sent).for_each(|at| note(at, Note::End(span.ending)));
+            }
+        }
+        Event::Unheard { requests, .. } => requests.iter().for_each(|&at| note(at, Note::CallLost)),
         _ => {}
     }
 }
@@ -132,8 +138,7 @@ impl Story {
             Note::Receipt(verdicts) => Self::set_verdicts(stories, verdicts, Some(entry)),
             Note::BurstLost(loss) => stories.iter_mut().for_each(|story| story.loss = Some(loss)),
             Note::CallLost => story.loss = Some(Loss::Unknown),
-            Note::Claim => story.claimed = true,
-            Note::Reply(_, None) => {}
+            Note::Claim | Note::Reply(_, None) => {}
             Note::Reply(index, ending) => {
                 story.ending = ending;
                 story.last_reply = Some(Position::new(entry, index));

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::unended::UnendedBurst;
 use super::{Call, Ledger, Telling, Unreceipted};
 use crate::history::{Fact, History, HistoryError, Row};
 use crate::record::Event;
@@ -27,8 +28,9 @@ pub struct SavedPeer {
     pub addresses: Vec<String>,
     bursts: Vec<Unreceipted>,
     calls: Vec<(Digest, Call)>,
+    unended: Vec<(u64, UnendedBurst)>,
 }
-wire_struct!(SavedPeer { identity, head, addresses, bursts, calls });
+wire_struct!(SavedPeer { identity, head, addresses, bursts, calls, unended });
 
 impl Saved {
     /// The rows of the `Forgotten` entry `number`.
@@ -65,9 +67,10 @@ impl Ledger {
             let addresses = peer.addresses.clone();
             let bursts = peer.unreceipted.iter().cloned().collect();
             let calls = Vec::new();
+            let unended = self.unended.of(&identity).map(|(at, it)| (*at, it.clone())).collect();
             saved.insert(
                 identity,
-                SavedPeer { identity, head: peer.head, addresses, bursts, calls },
+                SavedPeer { identity, head: peer.head, addresses, bursts, calls, unended },
             );
         }
         for (request, call) in self.calls() {
@@ -99,6 +102,7 @@ impl Ledger {
             // Those revocations became due again when it was forgotten.
             saved.bursts.retain(|burst| burst.entry >= first && !burst.only_revokes());
             saved.calls.retain(|(_, call)| call.position.entry() >= first);
+            saved.unended.retain(|(entry, _)| *entry >= first);
         }
         Ok(Some(Event::Recalled(Box::new(Saved { peers, tellings: Vec::new() }))))
     }
@@ -143,6 +147,7 @@ impl Ledger {
     pub(super) fn forget(&mut self, saved: &Saved) {
         for peer in &saved.peers {
             self.outbox.peers.remove(&peer.identity);
+            self.unended.forget(&peer.identity);
             for burst in &peer.bursts {
                 self.tellings.note_settled(&peer.identity, burst, None);
             }
@@ -169,6 +174,9 @@ impl Ledger {
         saved.bursts.into_iter().for_each(|burst| peer.unreceipted.insert(burst));
         for (request, call) in saved.calls {
             self.outbox.open_call(request, call);
+        }
+        for (number, burst) in saved.unended {
+            self.unended.insert(saved.identity, number, burst);
         }
     }
 }

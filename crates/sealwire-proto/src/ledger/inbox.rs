@@ -16,7 +16,7 @@ pub enum Progress {
     Claimed,
     /// Claimed before the node last started, so its handler may have had effects.
     Orphaned,
-    /// It repeats the idempotency key of this request, whose replies it will get.
+    /// It repeats the idempotency key of this request, whose replies and ending it will get.
     Joined(Position),
 }
 wire_enum!(Progress { 0 => Queued, 1 => Claimed, 2 => Orphaned, 3 => Joined(first) });
@@ -48,12 +48,20 @@ pub(super) struct Inbox {
 
 impl Inbox {
     /// Whether the burst had any request to open.
-    pub fn open(&mut self, number: u64, entry: &Arc<Entry>, received: &Received) -> bool {
+    pub fn open(
+        &mut self,
+        number: u64,
+        entry: &Arc<Entry>,
+        received: &Received,
+        rules: u64,
+    ) -> bool {
         let mut requests = vec![None; received.burst.count()];
         for (message, first) in received.accepted() {
             let progress = match first {
                 None => Progress::Queued,
-                Some(first) if message.envelope.wants_reply() => Progress::Joined(first),
+                Some(first) if rules >= 2 || message.envelope.wants_reply() => {
+                    Progress::Joined(first)
+                }
                 Some(_) => continue,
             };
             let request = OpenRequest { progress, parts: 0, is_cancelled: false, renewal: None };
@@ -88,6 +96,10 @@ impl Inbox {
 
     pub fn claim(&mut self, request: Position) {
         self.change(request, |open| open.progress = Progress::Claimed);
+    }
+
+    pub fn release(&mut self, request: Position) {
+        self.change(request, |open| open.progress = Progress::Queued);
     }
 
     pub fn control(&mut self, request: Position, control: &Logged) {

@@ -30,11 +30,13 @@ pub struct Call {
     pub parts: u64,
     /// The received request that caused it.
     pub cause: Option<Position>,
+    /// See [`Extras::started`](crate::envelope::Extras::started).
+    pub started: Option<bool>,
 }
 
 impl Wire for Call {
     fn put(&self, out: &mut Vec<u8>) {
-        put_array(out, 7);
+        put_array(out, 8);
         self.position.put(out);
         self.peer.put(out);
         self.scope.task.put(out);
@@ -42,10 +44,11 @@ impl Wire for Call {
         self.deadline.put(out);
         self.parts.put(out);
         self.cause.put(out);
+        self.started.put(out);
     }
 
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        reader.fields(7)?;
+        reader.fields(8)?;
         Ok(Self {
             position: reader.read()?,
             peer: reader.read()?,
@@ -53,6 +56,7 @@ impl Wire for Call {
             deadline: reader.read()?,
             parts: reader.read()?,
             cause: reader.read()?,
+            started: reader.read()?,
         })
     }
 }
@@ -109,6 +113,7 @@ impl Outbox {
                 deadline: message.envelope.deadline,
                 parts: 0,
                 cause: sent.about[message.index],
+                started: message.envelope.extras().started,
             };
             self.open_call(request, call);
         }
@@ -229,7 +234,8 @@ impl Ledger {
             // What may be in the old log must not reach the new one too, where it would run again.
             Some(held) if held.log != head.log => {
                 let losses = self.decide_losses(&head.owner, |burst| burst.offered, |_| true);
-                losses.into_iter().chain([Event::Linked { head }]).collect()
+                let unheard = self.decide_unheard(&head.owner);
+                losses.into_iter().chain(unheard).chain([Event::Linked { head }]).collect()
             }
             Some(held) if !head.extends(held, proof) => vec![Event::Forked { head }],
             _ => vec![Event::Linked { head }],
@@ -277,13 +283,16 @@ impl Ledger {
             .peers()
             .filter_map(|(_, peer)| peer.unreceipted.iter().find(|it| it.is_needed(now)));
         let calls = self.calls().filter(|(_, call)| call.deadline > now);
-        bursts.map(|burst| burst.entry).chain(calls.map(|(_, call)| call.position.entry())).min()
+        let calls = calls.map(|(_, call)| call.position.entry());
+        bursts.map(|burst| burst.entry).chain(calls).chain(self.unended.first_awaited(now)).min()
     }
 
     /// Gives up on all that was sent before entry `end`.
     pub fn decide_losses_before(&self, end: u64) -> Vec<Event> {
         let is_burst_lost = |burst: &Unreceipted| burst.entry < end;
-        self.decide_all_losses(is_burst_lost, |call| call.position.entry() < end)
+        let mut events = self.decide_all_losses(is_burst_lost, |call| call.position.entry() < end);
+        events.extend(self.decide_unheard_before(end));
+        events
     }
 
     fn decide_all_losses(

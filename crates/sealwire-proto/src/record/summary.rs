@@ -31,9 +31,10 @@ impl Entry {
         let mut latest = Vec::new();
         let mut postings = Vec::new();
         let only_parts = Fact::only_parts(number);
+        let one_way = self.burst().map(|burst| Fact::one_way_burst(&burst.seal().root));
         self.rows(number, |row| match row {
-            // It only saves a read, and the summaries of version 1 have none.
-            Row::Latest(fact, _) if fact == only_parts => {}
+            // These are of no use once it is archived, and the summaries of version 1 have none.
+            Row::Latest(fact, _) if fact == only_parts || Some(fact) == one_way => {}
             Row::Latest(fact, value) => latest.push((fact, value)),
             Row::Posting(fact) => postings.push(fact),
         });

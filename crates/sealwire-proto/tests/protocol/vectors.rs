@@ -9,7 +9,7 @@ use sealwire_proto::history::Fact;
 use sealwire_proto::ledger::Recheck;
 use sealwire_proto::record::{Entry, Event, Sent};
 use sealwire_proto::revocation::Target;
-use sealwire_proto::{Code, Ending, LogId, Outcome, Position, Time, Verdict};
+use sealwire_proto::{Code, Ending, LogId, Position, Time, Verdict};
 use serde_json::{Value, json};
 
 use crate::forge::{Letter, together, verdicts};
@@ -176,7 +176,7 @@ impl Case {
     }
 
     pub fn finish(&mut self, request: Position, ending: Ending) {
-        let Ending { outcome, safe_to_retry } = ending;
+        let Ending { outcome, safe_to_retry, .. } = ending;
         let step = json!({
             "do": "finish", "position": request, "outcome": outcome, "safe_to_retry": safe_to_retry,
         });
@@ -204,7 +204,7 @@ impl Case {
     }
 
     pub fn fail_safely(&mut self, request: Position) {
-        self.finish(request, Ending { outcome: Outcome::Failed, safe_to_retry: true });
+        self.finish(request, Ending::failed(true));
     }
 
     /// The refund that the node would log now.

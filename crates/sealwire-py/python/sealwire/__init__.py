@@ -27,7 +27,7 @@ from ._native import ApprovalRequest, Draft, Grant
 from ._node import Node
 from ._options import Rule
 from ._pending import Pending
-from ._records import Erased, Remaining, Remnant, Revocation, Row
+from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
 from ._status import Backlog, DiskStatus, PeerStatus, StandingGrant, Status
 from ._task import Task
@@ -39,6 +39,7 @@ __all__ = [
     "CallHandle",
     "Cancelled",
     "Draft",
+    "Ending",
     "Erased",
     "DiskStatus",
     "Error",

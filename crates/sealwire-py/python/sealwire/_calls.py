@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar, cast, overload
 from . import _native
 from ._options import AnyGrant, Span
 from ._pending import Pending, perform
+from ._records import Ending
 from ._values import Builder, builder_for
 
 T = TypeVar("T")
@@ -31,9 +32,20 @@ class CallHandle:
     @overload
     def reply(self, *, returns: Any = Any, timeout: Span | None = None) -> Pending[Any]: ...
     def reply(self, *, returns: Any = Any, timeout: Span | None = None) -> Pending[Any]:
-        """The last reply, from the log if it has come. For a `post`, `None` once it is admitted."""
+        """The last reply, from the log if it has come.
+
+        For a `post` it is `None` once that is admitted, and raises if this node has heard by then
+        that it did not end well. `ending` waits for that.
+        """
         reply = perform(self._native.reply(timeout), builder_for(returns))
         return Pending("CallHandle.reply", reply)
+
+    def ending(self, *, timeout: Span | None = None) -> Pending[Ending]:
+        """Wait until its handler has ended, or it was dropped, and say how.
+
+        It raises only `Refused`, `Undelivered` and `Unknown`.
+        """
+        return Pending("CallHandle.ending", perform(self._native.ending(timeout), Ending._make))
 
     @overload
     def replies(self, *, returns: type[T], timeout: Span | None = None) -> "Replies[T]": ...

@@ -50,6 +50,11 @@ class Failed(Error):
 class Cancelled(Error):
     """A cancel, a revocation or the deadline stopped the request."""
 
+    stopped_by: str | None = None
+    """`cancel`, `revocation`, `deadline`, or `expiry` of its grant while it was queued."""
+    safe_to_retry: bool = False
+    """Whether its handler never began, so that its key and counts are free again."""
+
 
 class Interrupted(Error):
     """The receiver stopped while the handler ran, so it may have had its effects, or some."""

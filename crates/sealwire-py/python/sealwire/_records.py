@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 
@@ -44,6 +44,23 @@ class Row(NamedTuple):
     loss: str | None
     """`undelivered` or `unknown`, once its sender has given up."""
     payload_bytes: int | None
+    stopped_by: str | None
+    """Why it was `cancelled`: `cancel`, `revocation`, `deadline` or `expiry`."""
+    safe_to_retry: bool
+    """Whether it ended with no effect, as when it was dropped before its handler began."""
+
+
+class Ending(NamedTuple):
+    """How an admitted request ended."""
+
+    outcome: str
+    """`done`, `failed`, `cancelled` or `interrupted`."""
+    stopped_by: str | None
+    """Why it was `cancelled`: `cancel`, `revocation`, `deadline` or `expiry`."""
+    safe_to_retry: bool
+    """Whether it had no effect, so that its key, uses, budget and approvals are free again."""
+    detail: Any
+    """The message or data that its handler gave, if it `failed`."""
 
 
 class _RevocationFields(NamedTuple):

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing, closing
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
-from uuid import UUID
 
 from ._errors import HandlerError, PayloadError
 from ._handler import Handler
@@ -42,8 +41,6 @@ class Server:
         self._inbox, self._handlers, self._on_loop_end = inbox, handlers, on_loop_end
         self._threads = Threads()
         self._running: dict[int, tuple[Job, Running]] = {}
-        self._serial: dict[tuple[str, UUID], dict[Job, Latch]] = {}
-        self._serial_lock = threading.Lock()
         self._is_closed, self._closed, self._ended = False, Latch(), Latch()
         self._context = contextvars.copy_context()
         loop = awaiting_loop()
@@ -140,9 +137,10 @@ class Server:
 
     async def _run(self, handler: Handler, job: Job) -> None:
         try:
-            answer = self._answer_in_turn if handler.serial else self._answer
+            if not job.begin():
+                raise HandlerError("the node took it back", safe_to_retry=True)
             with span_of(job):
-                reply = await answer(handler, job)
+                reply = await self._answer(handler, job)
             job.finish(reply)
         except BaseException as error:
             ends_loop = isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
@@ -157,28 +155,7 @@ class Server:
             if self._running.get(position, (None,))[0] is job:
                 del self._running[position]
 
-    async def _answer_in_turn(self, handler: Handler, job: Job) -> Any:
-        """The node soon gives up on a stopped handler, whose code may still be running."""
-        task, done = job.task(), Latch()
-        name = task.originator(), task.uuid()
-        with self._serial_lock:
-            others = self._serial.setdefault(name, {})
-            overdue = [latch for other, latch in others.items() if other.is_cancelled()]
-            others[job] = done
-        try:
-            for latch in overdue:
-                await perform(latch.reached())
-            return await self._answer(handler, job)
-        finally:
-            with self._serial_lock:
-                del others[job]
-                if not others:
-                    del self._serial[name]
-            done.set()
-
     async def _answer(self, handler: Handler, job: Job) -> Any:
-        if job.is_cancelled():
-            raise HandlerError("it was stopped before it began", safe_to_retry=True)
         try:
             args = handler.build(job.args())
         except PayloadError as error:

@@ -16,6 +16,8 @@ class Backlog(NamedTuple):
     """Sent requests that wait for their last reply."""
     revocations: int
     """This node's revocations, once for each peer that has yet to receipt one."""
+    unended: int
+    """Sends and posts that were admitted, and have not been heard to end."""
 
 
 class DiskStatus(NamedTuple):

@@ -25,7 +25,7 @@ pub use crate::audit::requests::{Count, Follow, Prove, Query, ShowHead};
 pub use crate::node::revocation::target::RevokeTarget;
 pub use audit::{FollowNews, Page, Sign};
 pub use auditor::remote_log;
-pub use call::{Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
+pub use call::{COMMAND_TIMEOUT, Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
 pub use host::Host;
 pub use log::{Archive, Erase, MoveLog, Recover, Rerun};
 pub use revoke::{Revocations, Revoke};

@@ -35,6 +35,7 @@ pub enum Command {
     Recover {
         keeps_grants: bool,
     },
+    /// Gives the outcome, once the request's handler has run again.
     Rerun(Position),
     CompareAndSet {
         name: String,
@@ -70,6 +71,11 @@ pub enum Command {
         session: SessionId,
         offered: Option<Head>,
     },
+    /// Tells the sender of a session what has ended in the burst of this entry.
+    TellEndings {
+        session: SessionId,
+        entry: u64,
+    },
 }
 wire_enum!(Command {
     0 => Sync,
@@ -89,6 +95,7 @@ wire_enum!(Command {
     14 => Archive { part, digest },
     15 => SetAlarm(time),
     16 => Witness { peer, session, offered },
+    20 => TellEndings { session, entry },
 });
 
 impl Command {
@@ -164,13 +171,15 @@ impl Engine {
             Command::Drain => {
                 core.setup.is_draining = true;
                 inbound.recheck_all();
+                self.scheduler.hand_back_all(core);
             }
             Command::Recover { keeps_grants } => self.recover(keeps_grants)?,
             Command::Rerun(request) => {
                 let is_serving = self.is_serving();
-                if let Some(reason) = self.scheduler.rerun(&mut self.core, request, is_serving)? {
-                    output = Output::Invalid(reason);
-                }
+                return self.scheduler.rerun(&mut self.core, request, is_serving, responder);
+            }
+            Command::TellEndings { session, entry } => {
+                inbound.look_up_endings(core, session, entry)?
             }
             Command::CompareAndSet { .. } if core.is_halted() => {
                 let reason = "this log was restored or cloned; run `sealwire log recover`";

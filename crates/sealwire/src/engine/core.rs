@@ -28,6 +28,7 @@ use upkeep::Upkeep;
 use super::outgoing::{Then, Waiter};
 use super::output::{Output, Responder};
 use super::session::{Permit, SessionId};
+use super::warnings::Warnings;
 use super::{Result, Setup};
 use crate::model::clock::Reading;
 use crate::model::limits::{CLOCK_STEP, RIDE_ALONG, SWEEP_INTERVAL};
@@ -37,6 +38,8 @@ pub struct Core {
     pub log: Log,
     pub ledger: Ledger,
     pub now: Time,
+    /// See [`Clock::pace`](crate::model::clock::Clock::pace).
+    pub pace: Time,
     pub room: Room,
     /// Whether the log has a new id, so that this engine must make way for another.
     pub is_spent: bool,
@@ -44,6 +47,7 @@ pub struct Core {
     pub news: u64,
     /// The same, for revocations and changes of trust.
     pub urgent_news: u64,
+    pub warnings: Warnings,
     last_reading: Reading,
     /// Whether an entry with no effects needs a commit all the same.
     must_commit: bool,
@@ -102,12 +106,14 @@ impl Core {
     pub fn new(setup: Setup, log: Log, ledger: Ledger) -> Self {
         Self {
             now: ledger.time(),
+            pace: Time::default(),
             // The time that the node was down counts as a step: its clock did not run through it.
             last_reading: Reading { wall: ledger.time(), ..setup.clock.read() },
             room: Room::default(),
             is_spent: false,
             news: 0,
             urgent_news: 0,
+            warnings: Warnings::default(),
             must_commit: false,
             uncommitted_since: None,
             next_sweep: Time::default(),
@@ -153,7 +159,7 @@ impl Core {
         self.setup.meters.note(&entry);
         self.note_news(entry.event());
         self.log.push(entry.clone());
-        self.uncommitted_since.get_or_insert(self.now);
+        self.uncommitted_since.get_or_insert(self.pace);
         (self.ledger.size() - 1, entry)
     }
 
@@ -205,7 +211,7 @@ impl Core {
     }
 
     pub fn needs_commit(&self) -> bool {
-        let is_due = self.uncommitted_since.is_some_and(|since| since + RIDE_ALONG <= self.now);
+        let is_due = self.uncommitted_since.is_some_and(|since| since + RIDE_ALONG <= self.pace);
         let is_owed = self.must_commit || self.room.gone().is_some();
         is_owed || is_due || self.ledger.has_effects() || self.has_deferred()
     }
@@ -232,6 +238,7 @@ impl Core {
     /// [`step_clock`](Self::step_clock) must follow.
     pub fn read_clock(&mut self) -> Option<Time> {
         let reading = self.setup.clock.read();
+        self.pace = self.setup.clock.pace(&reading);
         let last = std::mem::replace(&mut self.last_reading, reading);
         let expected = last.wall + reading.monotonic.saturating_sub(last.monotonic);
         if reading.wall.since(expected).max(expected.since(reading.wall)) > CLOCK_STEP {
@@ -267,8 +274,12 @@ impl Core {
     }
 
     pub fn next_wake(&self) -> Time {
-        let commit = self.uncommitted_since.map_or(Time::NEVER, |since| since + RIDE_ALONG);
-        commit.min(self.next_sweep).min(self.upkeep.next_wake())
+        self.next_sweep.min(self.upkeep.next_wake())
+    }
+
+    /// By [`pace`](Self::pace).
+    pub fn next_commit(&self) -> Time {
+        self.uncommitted_since.map_or(Time::NEVER, |since| since + RIDE_ALONG)
     }
 
     /// What has come of an envelope.

@@ -3,6 +3,7 @@
 //! A burst is judged and logged as it arrives, and answered once that is durable. Answers leave in the
 //! order of the log.
 
+mod endings;
 mod passing_on;
 mod strangers;
 mod witnessing;
@@ -10,8 +11,8 @@ mod witnessing;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use sealwire_log::internal::Topic;
-use sealwire_proto::history::History;
 use sealwire_proto::envelope::Stream;
+use sealwire_proto::history::History;
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::revocation::{Target, unknown_task};
@@ -24,6 +25,7 @@ use super::Result;
 use super::core::Core;
 use super::session::{Arrived, Gate, Greeting, Permit, SessionId};
 use crate::model::limits::RECEIPT_BURSTS_MAX;
+use endings::Untold;
 use passing_on::{Askers, asked_to_pass_on};
 use strangers::Strangers;
 pub use witnessing::Witnessing;
@@ -39,6 +41,7 @@ pub struct Inbound {
     unsettled: BTreeSet<SessionId>,
     strangers: Strangers,
     askers: Askers,
+    untold: Untold,
 }
 
 /// A burst that has its verdicts and its entry.
@@ -70,6 +73,7 @@ impl Inbound {
             unsettled: BTreeSet::new(),
             strangers: Strangers::new(now),
             askers: Askers::default(),
+            untold: Untold::default(),
         }
     }
 
@@ -152,7 +156,9 @@ impl Inbound {
         let accepted = controls.into_iter().flat_map(Received::accepted);
         let revoked: Vec<_> = accepted.filter_map(|(it, _)| Some(it.revoked()?.target)).collect();
         let asked = received.map(asked_to_pass_on).unwrap_or_default();
-        if !revoked.is_empty() && let Event::Received(received) = &mut event {
+        if !revoked.is_empty()
+            && let Event::Received(received) = &mut event
+        {
             let own = core.ledger.identity();
             unknown_task::remark(received, &core.log, |revoked, task| {
                 task.originator == own && core.setup.spool.has_any(|chain| revoked.ends(chain))
@@ -225,7 +231,7 @@ impl Inbound {
             let is_known = core.knows(&session.peer);
             let is_expected = !is_known
                 && (session.was_granted || core.setup.witnessing.named.contains(&session.peer))
-                && !core.ledger.policy().has_revoked(&session.peer);
+                && !core.has_revoked(&session.peer);
             let gate = Gate { is_open: true, takes_requests, is_known, is_expected };
             session.gate.send_if_modified(|current| std::mem::replace(current, gate) != gate);
             !takes_requests

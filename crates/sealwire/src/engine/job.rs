@@ -1,6 +1,6 @@
 //! A request that is given to its handler, and what the handler gives back.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -26,9 +26,22 @@ pub struct Job {
     pub signal: Arc<Signal>,
 }
 
+/// Of [`Signal::start`]. The handler and the engine each try to move it on, and one of them wins.
+const CLAIMED: u8 = 0;
+/// Claimed, and the engine is to be woken when it begins.
+const AWAITED: u8 = 1;
+const BEGUN: u8 = 2;
+const WITHDRAWN: u8 = 3;
+
+/// In [`Signal::holds`]: the request has ended, and the engine waits for its slot.
+const OUTLIVED: usize = 1 << (usize::BITS - 1);
+
 /// What the engine and one run of a handler share.
 #[derive(Debug)]
 pub struct Signal {
+    start: AtomicU8,
+    /// How many threads are in code of the handler that cannot be stopped.
+    holds: AtomicUsize,
     stopped: AtomicBool,
     changed: Notify,
     /// Whether the handler has asked to be told, and so gets time to tidy up.
@@ -42,6 +55,8 @@ pub struct Signal {
 impl Signal {
     pub fn new(renewal: Option<Logged>) -> Self {
         Self {
+            start: AtomicU8::new(CLAIMED),
+            holds: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             changed: Notify::new(),
             is_watched: AtomicBool::new(false),
@@ -49,6 +64,54 @@ impl Signal {
             room: Semaphore::new(EMIT_AHEAD_UNITS as usize),
             places: OnceLock::new(),
         }
+    }
+
+    fn leave_claim(&self, to: u8) -> Option<u8> {
+        let leave = |start| matches!(start, CLAIMED | AWAITED).then_some(to);
+        self.start.fetch_update(Ordering::SeqCst, Ordering::SeqCst, leave).ok()
+    }
+
+    /// Whether the handler may begin. It calls `wake` if the engine waits for that.
+    pub fn begin(&self, wake: impl FnOnce()) -> bool {
+        let before = self.leave_claim(BEGUN);
+        if before == Some(AWAITED) {
+            wake();
+        }
+        before.is_some()
+    }
+
+    /// Takes the claim back, unless the handler has begun.
+    pub fn withdraw(&self) -> bool {
+        let is_withdrawn = self.leave_claim(WITHDRAWN).is_some();
+        if is_withdrawn {
+            self.stop();
+        }
+        is_withdrawn
+    }
+
+    pub fn is_unbegun(&self) -> bool {
+        matches!(self.start.load(Ordering::SeqCst), CLAIMED | AWAITED)
+    }
+
+    /// Like [`is_unbegun`](Self::is_unbegun), and asks to be woken when it does begin.
+    pub fn await_begin(&self) -> bool {
+        self.leave_claim(AWAITED).is_some()
+    }
+
+    pub fn hold(&self) {
+        self.holds.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// It calls `wake` if the engine waits for that.
+    pub fn let_go(&self, wake: impl FnOnce()) {
+        if self.holds.fetch_sub(1, Ordering::SeqCst) == OUTLIVED + 1 {
+            wake();
+        }
+    }
+
+    /// Whether the handler's code still runs, though its request has ended.
+    pub fn outlives_request(&self) -> bool {
+        self.holds.fetch_or(OUTLIVED, Ordering::SeqCst) & !OUTLIVED > 0
     }
 
     /// Whether it was running until now.

@@ -20,13 +20,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sealwire_proto::endings::VerifiedEndings;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::ledger::{Telling, Unreceipted};
 use sealwire_proto::limits::UNSETTLED_AGE_MAX;
 use sealwire_proto::receipt::VerifiedReceipt;
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::record::{Entry, Event, Loss};
 use sealwire_proto::revocation::Duty;
-use sealwire_proto::{Head, Identity, Position, TaskId, Time};
+use sealwire_proto::{Code, Head, Identity, Position, TaskId, Time};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 
@@ -100,6 +101,8 @@ struct Session {
     numbering: Numbering,
     window: Window,
     bursts: [UnboundedSender<Arc<Entry>>; Stream::ALL.len()],
+    /// Entries of the peer's log whose endings to ask for.
+    questions: UnboundedSender<u64>,
     _ended: oneshot::Sender<()>,
 }
 
@@ -271,6 +274,7 @@ impl Outbound {
         });
         let id = SessionId::next();
         let (_ended, ended) = oneshot::channel();
+        let (questions, asked) = unbounded_channel();
         channel.session = Some(Box::new(Session {
             id,
             persists,
@@ -278,6 +282,7 @@ impl Outbound {
             numbering: Numbering::default(),
             window: Window::default(),
             bursts,
+            questions,
             _ended,
         }));
         channel.has_new_connection = false;
@@ -290,6 +295,7 @@ impl Outbound {
             held,
             offers: channel.offers.as_ref().map(watch::Sender::subscribe),
             bursts: receivers.try_into().expect("one for each stream"),
+            questions: asked,
             ended,
         }));
         // Logged, so that what is still unreceipted after a restart finds its way.
@@ -371,12 +377,42 @@ impl Outbound {
                 core.record(event);
                 return Ok(Some(SessionError::lasting(PEER_FORKED)));
             }
+            if let Event::Receipted { receipt, settles } = &event {
+                // What came again may have ended before this session began.
+                for (burst, &sent) in receipt.bursts.iter().zip(settles) {
+                    let is_retry = burst.leaf.verdicts.iter().all(|it| it.code == Code::Retry);
+                    if is_retry && core.ledger.has_unended(&peer, sent) {
+                        self.ask_endings(peer, [burst.entry]);
+                    }
+                }
+            }
             self.record_settlement(core, peer, event)?;
         }
         if is_first {
+            self.ask_endings(peer, core.ledger.unended_entries(&peer));
             self.send_revocations(core, Some(peer))?;
         }
         Ok(None)
+    }
+
+    fn ask_endings(&mut self, peer: Identity, entries: impl IntoIterator<Item = u64>) {
+        if let Some(session) = &self.get(peer).session {
+            entries.into_iter().for_each(|entry| _ = session.questions.send(entry));
+        }
+    }
+
+    pub fn handle_endings(
+        &mut self,
+        core: &mut Core,
+        peer: Identity,
+        endings: VerifiedEndings,
+    ) -> Result {
+        if self.get(peer).is_linked()
+            && let Some(event) = core.ledger.decide_endings(endings, &core.log)?
+        {
+            core.record(event);
+        }
+        Ok(())
     }
 
     /// Records an entry that may take bursts out of `peer`'s outbox, and returns their credit.
@@ -434,10 +470,19 @@ impl Outbound {
         })
     }
 
+    /// Gives up a burst that never left.
+    pub fn withdraw(&mut self, core: &mut Core, peer: Identity, number: u64) -> Result {
+        let bursts = vec![(number, Loss::Undelivered)];
+        self.record_settlement(core, peer, Event::Abandoned { peer, bursts, calls: Vec::new() })
+    }
+
     /// Gives up all that was sent before entry `end`, which is about to be archived.
     pub fn abandon_before(&mut self, core: &mut Core, end: u64) -> Result {
         for event in core.ledger.decide_losses_before(end) {
-            let Event::Abandoned { peer, .. } = event else { continue };
+            let Event::Abandoned { peer, .. } = event else {
+                core.record(event);
+                continue;
+            };
             self.record_settlement(core, peer, event)?;
             // Any other is told when its next session begins.
             if self.get(peer).is_linked() {
@@ -498,6 +543,10 @@ impl Outbound {
                 self.record_settlement(core, peer, event)?;
             }
         }
+        for event in core.ledger.decide_silent(core.now) {
+            core.record(event);
+        }
+        core.sweep_at(core.ledger.next_silence(core.now));
         let mut count = 0;
         let mut next = Time::NEVER;
         let mut note = |times: &[Time]| {
@@ -564,5 +613,6 @@ fn awaited_peers(core: &Core) -> impl Iterator<Item = Identity> {
     let deliveries = core.ledger.tellings().values().flat_map(Telling::deliveries);
     let recipients = deliveries.map(|delivery| &delivery.recipient);
     let told = recipients.filter(|one| one.duty != Duty::Hear && one.until > core.now);
-    called.map(|(_, call)| call.peer).chain(told.map(|one| one.peer))
+    let owing = core.ledger.peers_owing_endings(core.now);
+    called.map(|(_, call)| call.peer).chain(told.map(|one| one.peer)).chain(owing)
 }

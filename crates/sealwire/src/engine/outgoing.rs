@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use sealwire_log::LogError;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::record::Logged;
-use sealwire_proto::{Identity, Position, Time, Verdict};
+use sealwire_proto::{Ending, Identity, Position, Time, Verdict};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
@@ -18,9 +18,16 @@ pub struct Outgoing {
     /// See `Sent::about`.
     pub about: Option<Position>,
     pub then: Then,
+    /// It repeats the key of a request that its receiver admitted, so it must reach no other log.
+    pub is_repeat: bool,
 }
 
 impl Outgoing {
+    #[inline]
+    pub fn new(unsealed: Unsealed, about: Option<Position>, then: Then) -> Self {
+        Self { unsealed, about, then, is_repeat: false }
+    }
+
     pub fn key(&self) -> Option<&str> {
         self.unsealed.extras.as_ref()?.key.as_deref()
     }
@@ -51,6 +58,10 @@ pub struct Waiter {
     pub listener: Listener,
     /// Whether the envelope's being in this node's log is all that is wanted.
     pub wants_only_logged: bool,
+    /// For a request that wants no reply: whether its admission is not enough.
+    pub wants_ending: bool,
+    /// Whether a request that has not left by `until` is given up, though its deadline is later.
+    pub withdraws: bool,
     pub until: Time,
     /// For one that joined an earlier envelope by its key: what to send if that one is refused.
     pub fallback: Option<Box<(Identity, Outgoing)>>,
@@ -69,6 +80,8 @@ pub enum Report {
     /// With the envelope, unless this node's own log refused it.
     Refused(Verdict, Option<Logged>),
     Reply(Logged),
+    /// Of a request that wants no reply.
+    Ended(Ending),
     /// Replies were held back. The reader finds them in the log, and then watches again.
     Behind,
     /// With the last thing that went wrong in reaching the peer.
@@ -81,7 +94,14 @@ pub enum Report {
 
 impl Waiter {
     pub fn new(listener: Listener, until: Time) -> Self {
-        Self { listener, wants_only_logged: false, until, fallback: None }
+        Self {
+            listener,
+            wants_only_logged: false,
+            wants_ending: false,
+            withdraws: false,
+            until,
+            fallback: None,
+        }
     }
 
     pub fn once(until: Time) -> (Self, oneshot::Receiver<Report>) {

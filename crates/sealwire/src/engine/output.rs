@@ -52,7 +52,7 @@ outputs! {
     Erased((u64, Vec<Position>)),
     Alarm(oneshot::Receiver<()>),
     Head(Head),
-    Outcome(Option<Outcome>),
+    Outcome(Outcome),
     Patterns(Vec<Pattern>),
     Peers(Vec<Peer>),
     Reader(Reader),

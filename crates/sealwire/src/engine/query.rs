@@ -4,10 +4,10 @@
 use sealwire_log::Log;
 use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::Burst;
+use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
-use sealwire_proto::history::{History, Stories};
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, Position, wire_enum};
+use sealwire_proto::{Identity, wire_enum};
 
 use super::discovery::covered_patterns;
 use super::output::Output;
@@ -21,7 +21,7 @@ pub enum Query {
     IsRolledBack,
     /// Whether any handler is running.
     HasHandlers,
-    /// Whether a peer that can be reached has yet to receipt something, or to take a head.
+    /// Whether a peer that can be reached has yet to receipt something, to take a head or to hear an ending.
     AwaitsPeers,
     /// Whether a session to this peer is open.
     Session(Identity),
@@ -41,9 +41,6 @@ pub enum Query {
     Remaining(LoneChain),
     /// Whether any of a burst's requests has a valid chain.
     HasAuthority(Box<Burst>),
-    /// Whether a received request has yet to be given its ending.
-    IsActive(Position),
-    Outcome(Position),
     /// The first entry that cannot be archived.
     FirstNeeded,
 }
@@ -63,8 +60,6 @@ wire_enum!(Query {
     12 => Discover(chain),
     13 => Remaining(chain),
     14 => HasAuthority(burst),
-    15 => IsActive(request),
-    16 => Outcome(request),
     17 => FirstNeeded,
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
@@ -79,23 +74,25 @@ impl Engine {
             Query::State => self.state().into(),
             Query::Status => Box::new(self.status()).into(),
             Query::IsRolledBack => ledger.rolled_back().is_some().into(),
-            Query::HasHandlers => (self.scheduler.running() > 0).into(),
+            Query::HasHandlers => self.scheduler.has_handlers().into(),
             Query::AwaitsPeers => {
                 let session_of = |peer: &Identity| self.outbound.session_state(peer);
                 (self.witnesses.is_awaiting(core, session_of)
+                    || self.inbound.has_untold_endings()
                     || self.outbound.awaits_receipts(core))
                 .into()
             }
             Query::Session(peer) => self.outbound.session_state(&peer).into(),
             Query::HasRequestsFor(peer) => {
-                let mut bursts = ledger.peer(&peer).into_iter().flat_map(|it| &it.unreceipted);
-                (bursts.any(|(_, burst)| burst.sent().burst.route.lane.stream.carries_requests())
+                let total =
+                    ledger.peer(&peer).map(|it| it.unreceipted.total(Stream::carries_requests));
+                (total.is_some_and(|total| total.count > 0)
                     || self.waiters.peers().any(|awaited| awaited == peer))
                 .into()
             }
             Query::NewestUnreceipted(peer) => {
-                let newest = ledger.peer(&peer).and_then(|it| it.unreceipted.keys().next_back());
-                newest.copied().unwrap_or(0).into()
+                let newest = ledger.peer(&peer).and_then(|it| it.unreceipted.iter().next_back());
+                newest.map_or(0, |burst| burst.entry).into()
             }
             Query::Roots => policy.roots().into(),
             Query::Trust => self.logged_trust().into(),
@@ -116,11 +113,6 @@ impl Engine {
             Query::HasAuthority(burst) => {
                 let check = |message| policy.check_claim(message, core.now, &core.log);
                 burst.messages().any(|message| matches!(check(message), Ok(Ok(())))).into()
-            }
-            Query::IsActive(request) => self.scheduler.is_active(request).into(),
-            Query::Outcome(request) => {
-                let ending = Stories::default().get(&core.log, &core.log.logged(request)?)?.ending;
-                ending.map(|ending| ending.outcome).into()
             }
             Query::FirstNeeded => Log::first_needed(ledger, core.now).into(),
         })
@@ -150,6 +142,7 @@ impl Engine {
         for peer in self.wanted_peers() {
             status.peer(peer).trouble = self.outbound.last_error(&peer);
         }
+        status.backlog.running += self.scheduler.outlived() as u64;
         status.disk = core.room.disk();
         status.shortage = core.room.shortage().map(|cause| cause.to_string());
         self.witnesses.describe(&mut status);

@@ -52,8 +52,9 @@ impl Engine {
             }
             SchedulerEvent::Pause(peer, task) => self.inbound.pause(peer, task),
             SchedulerEvent::Resume(peer, task) => self.inbound.resume(peer, task),
-            SchedulerEvent::Stopping(requests) => {
-                self.outbound.stop_onward_calls(&mut self.core, requests)?
+            SchedulerEvent::Finished(endings) => self.inbound.note_endings(&self.core, &endings),
+            SchedulerEvent::Stopping(requests, cause) => {
+                self.outbound.stop_onward_calls(&mut self.core, requests, cause)?
             }
             SchedulerEvent::Stopped(request) => self.outbound.forget_stopped(request),
         }
@@ -64,6 +65,9 @@ impl Engine {
         match event {
             WaiterEvent::Resubmit(peer, request) => {
                 self.outbound.offer(&mut self.core, peer, request)?
+            }
+            WaiterEvent::Withdraw(peer, entry) => {
+                self.outbound.withdraw(&mut self.core, peer, entry)?
             }
             WaiterEvent::Watching(peer) => self.outbound.want_now(&mut self.core, peer),
             WaiterEvent::Undelivered(peer, waiter) => {
@@ -204,6 +208,7 @@ impl Engine {
                     self.end_session(peer, Some(error))?;
                 }
             }
+            SessionEvent::Endings(endings) => outbound.handle_endings(core, peer, *endings)?,
             SessionEvent::Pause(task) => outbound.pause(peer, task),
             SessionEvent::Resume(task) => outbound.resume(core, peer, &task)?,
             SessionEvent::PassedOn(revoked) => outbound.note_passed_on(core, peer, revoked),

@@ -1,28 +1,35 @@
 //! From an admitted request to its running handler: queues, slots and claims.
 //!
 //! A request is `Queued`, or `Joined` to the one whose key it repeats. It is `Running` from its claim
-//! on, though its handler starts only once the claim is durable. It leaves when it is given its ending.
+//! on, though its handler begins only once the claim is durable, and until then the claim can be taken
+//! back. It leaves when it is given its ending. Its slot is free once its handler's code has returned.
 
 mod backlog;
+mod claims;
 mod ending;
 mod joined;
 mod rerun;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use sealwire_proto::history::History;
+use sealwire_proto::endings::Place;
 use sealwire_proto::ledger::Progress;
-use sealwire_proto::record::{Event, Logged};
-use sealwire_proto::{Ending, Identity, Position, TaskId};
+use sealwire_proto::record::Logged;
+use sealwire_proto::{Ending, Identity, Outcome, Position, StopCause, TaskId, Time};
 
 use super::Result;
 use super::core::Core;
 use super::job::{HandlerOptions, Job, Signal};
 use super::outgoing::Outgoing;
+use super::output::Responder;
+use super::warnings::Warning;
 use crate::model::limits::{Load, TASK_BACKLOG};
 use backlog::Backlog;
+pub use rerun::may_run_again;
+use window::Window;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -30,15 +37,23 @@ pub struct Scheduler {
     tasks: HashMap<TaskId, TaskLoad>,
     /// Tasks that may have a request to start, in turn.
     ready: VecDeque<TaskId>,
+    /// Tasks that wait for more slots than those kept for others.
+    crowded: BTreeSet<TaskId>,
+    /// One for each dispatcher.
+    windows: Vec<Window>,
     /// Queued requests that a handler somewhere is waiting for, and that may borrow a slot.
     callbacks: VecDeque<Position>,
     running: usize,
     borrowed: usize,
+    /// Handlers whose code still runs, though their requests have ended.
+    outlived: Vec<(Position, TaskId, Run)>,
     /// Requests that repeat a key, by the request that they joined.
     joined: BTreeMap<Position, Vec<Position>>,
     /// For each of those whose copy has begun, the entry from which it goes on.
     copied: HashMap<Position, u64>,
     finished: Vec<(Position, Ending)>,
+    /// The same, as their senders are to be told.
+    untold: Vec<(Identity, Place, Ending)>,
     peers: HashMap<Identity, Backlog>,
     total: Backlog,
     events: VecDeque<SchedulerEvent>,
@@ -51,9 +66,11 @@ pub enum SchedulerEvent {
     Pause(Identity, TaskId),
     Resume(Identity, TaskId),
     /// The handlers of these requests were told to stop.
-    Stopping(BTreeSet<Position>),
+    Stopping(BTreeSet<Position>, StopCause),
     /// One of those has ended.
     Stopped(Position),
+    /// The log's last entry ends these requests, whose senders want no reply.
+    Finished(Vec<(Identity, Place, Ending)>),
 }
 
 /// An open request that has not been given its ending yet.
@@ -66,20 +83,28 @@ struct Active {
     /// Replies so far, and how many of them an earlier run has sent already.
     parts: u64,
     parts_sent_before: u64,
+    /// The operator who asked for it to run again. The ledger does not have it as open.
+    rerun: Option<Responder>,
 }
 
 enum State {
     Queued,
     Joined,
-    Running(Arc<Signal>, Seat),
+    Running(Run),
+}
+
+struct Run {
+    signal: Arc<Signal>,
+    seat: Seat,
+    /// Whether its task's other serial handlers wait for it.
+    has_turn: bool,
+    stopped_by: Option<StopCause>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Seat {
     Own,
     Borrowed,
-    /// An operator's rerun, which is outside all queues and counts, and has no caller.
-    Rerun,
 }
 
 #[derive(Default)]
@@ -90,12 +115,49 @@ struct TaskLoad {
     running: usize,
     runs_serial: bool,
     backlog: Backlog,
+    /// Reruns and outlived handlers, which are in no backlog.
+    others: usize,
     paused: Vec<Identity>,
 }
 
+impl Active {
+    /// A task keeps to one, and inline handlers have the last.
+    #[inline]
+    fn dispatcher(&self, count: usize) -> usize {
+        let (high, low) = self.request.message().scope.task.uuid.as_u64_pair();
+        let last = count - 1;
+        if self.options.inline { last } else { (high ^ low) as usize % last }
+    }
+
+    fn take_run(&mut self) -> Option<Run> {
+        match std::mem::replace(&mut self.state, State::Queued) {
+            State::Running(run) => Some(run),
+            state => {
+                self.state = state;
+                None
+            }
+        }
+    }
+
+    /// Whether a handler somewhere may be waiting for it.
+    fn may_borrow(&self) -> bool {
+        let envelope = self.request.message().envelope;
+        envelope.wants_reply() && envelope.extras().cause.is_some()
+    }
+}
+
 impl Scheduler {
-    pub fn running(&self) -> usize {
-        self.running + self.borrowed
+    pub fn new(dispatchers: usize) -> Self {
+        Self { windows: (0..dispatchers).map(|_| Window::default()).collect(), ..Self::default() }
+    }
+
+    /// Whether a request has a handler that has yet to end it.
+    pub fn has_handlers(&self) -> bool {
+        self.running + self.borrowed > self.outlived.len()
+    }
+
+    pub fn outlived(&self) -> usize {
+        self.outlived.len()
     }
 
     pub fn load(&self) -> Load {
@@ -120,11 +182,17 @@ impl Scheduler {
 
     /// Stops all handlers and forgets them, as a crash would.
     pub fn abandon(&mut self) {
-        for active in std::mem::take(self).active.into_values() {
-            if let State::Running(signal, _) = active.state {
-                signal.stop();
+        let abandoned = std::mem::replace(self, Self::new(self.windows.len()));
+        for active in abandoned.active.into_values() {
+            if let State::Running(run) = active.state {
+                run.signal.withdraw();
+                run.signal.stop();
             }
         }
+    }
+
+    fn load_of(&mut self, task: &TaskId) -> &mut TaskLoad {
+        self.tasks.get_mut(task).expect("a task is kept while it has anything")
     }
 
     fn make_ready(&mut self, task: TaskId) {
@@ -138,34 +206,41 @@ impl Scheduler {
     /// Takes up the open requests of entries from `first_entry` on.
     pub fn schedule_from(&mut self, core: &mut Core, first_entry: u64) -> Result {
         let Some(service) = &core.setup.service else { return Ok(()) };
-        let mut unrunnable = Vec::new();
-        let mut first_deadline = sealwire_proto::Time::NEVER;
+        let mut cancelled = Vec::new();
+        let mut interrupted = Vec::new();
+        let mut first_deadline = Time::NEVER;
         for (position, message, open) in core.ledger.open_requests(first_entry) {
-            let request = core.ledger.logged_request(position).expect("it is open");
             let task = message.scope.task;
             let sender = message.burst.route.sender;
             let options = service.handlers.get(&message.scope.capability).copied();
-            let may_have_run = open.progress != Progress::Queued;
+            let mut active = Active {
+                request: core.ledger.logged_request(position).expect("it is open"),
+                options: options.unwrap_or_default(),
+                state: State::Queued,
+                may_have_run: open.progress != Progress::Queued,
+                parts: 0,
+                parts_sent_before: open.parts,
+                rerun: None,
+            };
             let load = self.tasks.entry(task).or_default();
-            let state = match open.progress {
-                Progress::Joined(first) => {
+            match (open.progress, options) {
+                (Progress::Joined(first), _) => {
                     self.joined.entry(first).or_default().push(position);
-                    State::Joined
+                    active.state = State::Joined;
                 }
-                _ if open.is_cancelled
-                    || options.is_none_or(|options| may_have_run && !options.idempotent) =>
-                {
-                    unrunnable.push(position);
-                    State::Queued
+                _ if open.is_cancelled => cancelled.push(position),
+                // It waits for a start that has its handler.
+                (_, None) => core.warnings.note(Warning::NoHandler, position, 1),
+                (_, Some(options)) if active.may_have_run && !options.idempotent => {
+                    interrupted.push(position);
                 }
                 _ => {
                     load.queue.push_back(position);
-                    if message.envelope.wants_reply() && message.envelope.extras().cause.is_some() {
+                    if active.may_borrow() {
                         self.callbacks.push_back(position);
                     }
-                    State::Queued
                 }
-            };
+            }
             let bytes = message.burst.size();
             load.backlog.add(position, bytes);
             if load.backlog.load().reaches(TASK_BACKLOG) && !load.paused.contains(&sender) {
@@ -178,179 +253,81 @@ impl Scheduler {
             self.peers.entry(sender).or_default().add(position, bytes);
             self.total.add(position, bytes);
             first_deadline = first_deadline.min(message.envelope.deadline);
-            let options = options.unwrap_or_default();
-            let active = Active {
-                request,
-                options,
-                state,
-                may_have_run,
-                parts: 0,
-                parts_sent_before: open.parts,
-            };
             self.active.insert(position, active);
         }
         core.sweep_at(first_deadline);
-        unrunnable.into_iter().try_for_each(|request| self.stop(core, request))
+        for request in interrupted {
+            core.warnings.note(Warning::Interrupted, request, 1);
+            self.end(core, request, Outcome::Interrupted.into(), None)?;
+        }
+        self.stop_all(core, cancelled, StopCause::Cancel)
     }
 
-    /// Claims what there are slots for, in the commit that admitted it if it has only just come.
-    pub fn claim(&mut self, core: &mut Core) -> Result {
-        let Some(service) = &core.setup.service else {
-            return Ok(());
-        };
-        let at_once = service.handlers_at_once;
-        let per_task = service.handlers_per_task;
-        let mut requests = Vec::new();
-        while !core.setup.is_draining && self.running < at_once {
-            let Some(task) = self.ready.pop_front() else { break };
-            // A fair share, so that tasks take turns when slots are short.
-            let share = ((at_once - self.running) / (self.ready.len() + 1)).max(1);
-            let mut taken = 0;
-            while taken < share
-                && let Some(request) = self.next_in_task(&task, per_task)
-            {
-                self.try_claim(core, request, Seat::Own, &mut requests)?;
-                taken += 1;
-            }
-            if let Some(load) = self.tasks.get_mut(&task) {
-                load.is_ready = false;
-            }
-            if taken == share {
-                self.make_ready(task);
-            }
-        }
-        self.claim_callbacks(core, &mut requests)?;
-        if !requests.is_empty() {
-            core.record(Event::Claimed { requests });
-        }
-        Ok(())
-    }
-
-    fn next_in_task(&mut self, task: &TaskId, per_task: usize) -> Option<Position> {
-        let load = self.tasks.get_mut(task).filter(|load| load.running < per_task)?;
-        loop {
-            match self.active.get(load.queue.front()?) {
-                Some(Active { state: State::Queued, options, .. }) => {
-                    return load.queue.pop_front_if(|_| !(options.serial && load.runs_serial));
-                }
-                _ => load.queue.pop_front(),
-            };
-        }
-    }
-
-    /// A handler that waits for an onward call lends its slot to a request that may be part of the
-    /// answer (A calls B, which calls A). Without that, a full node would wait for itself.
-    fn claim_callbacks(&mut self, core: &mut Core, claimed: &mut Vec<Position>) -> Result {
-        let active = &self.active;
-        let is_queued = |request: &Position| {
-            active.get(request).is_some_and(|a| matches!(a.state, State::Queued))
-        };
-        self.callbacks.retain(is_queued);
-        if self.callbacks.is_empty() || core.ledger.onward_calls() <= self.borrowed {
-            return Ok(());
-        }
-        // How many requests of each task are waited for, and whether a serial handler is waiting.
-        let mut lenders: HashMap<TaskId, (usize, bool)> = HashMap::default();
-        for (_, call) in core.ledger.calls() {
-            if let Some(lender) = call.cause.and_then(|cause| active.get(&cause)) {
-                let (count, is_serial) = lenders.entry(call.scope.task).or_default();
-                *count += 1;
-                *is_serial |= lender.options.serial;
-            }
-        }
-        for request in self.callbacks.clone() {
-            let Some(active) = self.active.get(&request) else { continue };
-            let message = active.request.message();
-            let answers_us =
-                message.envelope.extras().cause.and_then(|cause| core.ledger.call(&cause));
-            let task = answers_us.map_or(message.scope.task, |call| call.scope.task);
-            let Some((count @ 1.., is_serial)) = lenders.get_mut(&task) else { continue };
-            // A serial handler overlaps another of its task only if that one is waiting for it.
-            let runs_serial = self.tasks.get(&message.scope.task).is_some_and(|l| l.runs_serial);
-            let must_wait =
-                active.options.serial && runs_serial && !(*is_serial && answers_us.is_some());
-            if !must_wait && self.borrowed < core.ledger.onward_calls() {
-                *count -= 1;
-                self.try_claim(core, request, Seat::Borrowed, claimed)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Every claim checks trust, revocation, expiry and the deadline again.
-    fn try_claim(
-        &mut self,
-        core: &mut Core,
-        request: Position,
-        seat: Seat,
-        claimed: &mut Vec<Position>,
-    ) -> Result {
-        let Some((message, open)) = core.ledger.open_request(request) else { return Ok(()) };
-        if open.is_cancelled
-            || core.ledger.policy().check_claim(message, core.now, &core.log)?.is_err()
-        {
-            return self.stop(core, request);
-        }
-        let renewal = open.renewal.map(|renewal| core.log.logged(renewal)).transpose()?;
-
-        let (Some(active), Some(load)) =
-            (self.active.get_mut(&request), self.tasks.get_mut(&message.scope.task))
-        else {
-            return Ok(());
-        };
-        active.state = State::Running(Arc::new(Signal::new(renewal)), seat);
-        if active.options.serial && !load.runs_serial {
-            load.runs_serial = true;
-        } else {
-            // It runs beside the one that holds the task's turn, and must not end that turn.
-            active.options.serial = false;
-        }
-        if seat == Seat::Own {
-            self.running += 1;
-            load.running += 1;
-        } else {
-            self.borrowed += 1;
-        }
-        claimed.push(request);
-        Ok(())
-    }
-
-    /// Gives back all that a request held.
+    /// Gives back all that a request held, except a slot in which its handler's code still runs.
     fn retire(&mut self, request: Position) -> Option<Active> {
-        let active = self.active.remove(&request)?;
-        if matches!(&active.state, State::Running(signal, _) if signal.is_stopped()) {
-            self.events.push_back(SchedulerEvent::Stopped(request));
-        }
-        let seat = if let State::Running(_, seat) = active.state { Some(seat) } else { None };
-        if seat == Some(Seat::Rerun) {
-            return Some(active);
-        }
+        let mut active = self.active.remove(&request)?;
         let message = active.request.message();
         let task = message.scope.task;
         let sender = message.burst.route.sender;
-        let load = self.tasks.get_mut(&task).expect("an active request has its task");
-        match seat {
-            Some(Seat::Own) => {
-                self.running -= 1;
-                load.running -= 1;
+        if let Some(run) = active.take_run() {
+            run.signal.withdraw();
+            if run.signal.outlives_request() {
+                self.load_of(&task).others += 1;
+                self.outlived.push((request, task, run));
+            } else {
+                self.end_run(request, task, &run);
             }
-            Some(_) => self.borrowed -= 1,
-            None => {}
         }
-        load.runs_serial &= !(seat.is_some() && active.options.serial);
-        load.backlog.remove(request);
+        let load = self.tasks.get_mut(&task).expect("an active request has its task");
+        if active.rerun.is_some() {
+            load.others -= 1;
+        } else {
+            load.backlog.remove(request);
+            self.peers.entry(sender).or_default().remove(request);
+            self.total.remove(request);
+        }
         if !load.paused.is_empty() && !load.backlog.load().reaches(TASK_BACKLOG.half()) {
             self.events
                 .extend(load.paused.drain(..).map(|peer| SchedulerEvent::Resume(peer, task)));
         }
-        if load.backlog.load().count == 0 {
+        if load.is_empty() {
             self.tasks.remove(&task);
         } else if !load.is_ready {
             self.make_ready(task);
         }
-        self.peers.entry(sender).or_default().remove(request);
-        self.total.remove(request);
         Some(active)
+    }
+
+    fn end_run(&mut self, request: Position, task: TaskId, run: &Run) {
+        if run.stopped_by.is_some() {
+            self.events.push_back(SchedulerEvent::Stopped(request));
+        }
+        self.free_slot(task, run);
+    }
+
+    fn free_slot(&mut self, task: TaskId, run: &Run) {
+        let load = self.load_of(&task);
+        load.runs_serial &= !run.has_turn;
+        if run.seat == Seat::Own {
+            load.running -= 1;
+            self.running -= 1;
+        } else {
+            self.borrowed -= 1;
+        }
+    }
+
+    fn free_outlived(&mut self) {
+        let has_returned = |(_, _, run): &mut (_, _, Run)| !run.signal.outlives_request();
+        let returned: Vec<_> = self.outlived.extract_if(.., has_returned).collect();
+        for (request, task, run) in returned {
+            self.end_run(request, task, &run);
+            let load = self.load_of(&task);
+            load.others -= 1;
+            if load.is_empty() {
+                self.tasks.remove(&task);
+            }
+            self.make_ready(task);
+        }
     }
 
     /// Hands requests with durable claims to their dispatchers.
@@ -358,12 +335,9 @@ impl Scheduler {
         let dispatchers = &core.setup.dispatchers;
         let mut batches: Vec<Vec<Job>> = dispatchers.iter().map(|_| Vec::new()).collect();
         for active in requests.iter().filter_map(|request| self.active.get(request)) {
-            if let State::Running(signal, _) = &active.state {
-                let (high, low) = active.request.message().scope.task.uuid.as_u64_pair();
-                let job = Job { request: active.request.clone(), signal: signal.clone() };
-                let last = dispatchers.len() - 1;
-                let index = if active.options.inline { last } else { (high ^ low) as usize % last };
-                batches[index].push(job);
+            if let State::Running(run) = &active.state {
+                let job = Job { request: active.request.clone(), signal: run.signal.clone() };
+                batches[active.dispatcher(dispatchers.len())].push(job);
             }
         }
         for (dispatcher, batch) in
@@ -371,5 +345,11 @@ impl Scheduler {
         {
             drop(dispatcher.send(batch));
         }
+    }
+}
+
+impl TaskLoad {
+    fn is_empty(&self) -> bool {
+        self.backlog.load().count + self.others == 0
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use sealwire_proto::burst::Arrival;
+use sealwire_proto::endings::VerifiedEndings;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::Entry;
@@ -71,12 +72,15 @@ pub struct SessionRequest {
     /// This node's heads, if the peer is its witness.
     pub offers: Option<watch::Receiver<Option<Head>>>,
     pub bursts: [UnboundedReceiver<Arc<Entry>>; Stream::ALL.len()],
+    /// See `Question::Endings`.
+    pub questions: UnboundedReceiver<u64>,
     pub ended: oneshot::Receiver<()>,
 }
 
 pub enum SessionEvent {
     /// The first of a session links it.
     Receipt(Box<VerifiedReceipt>),
+    Endings(Box<VerifiedEndings>),
     Pause(TaskId),
     Resume(TaskId),
     PassedOn(Revoked),

@@ -58,6 +58,8 @@ struct World {
 struct Faults {
     network: bool,
     crashes: bool,
+    /// Graceful ones, whose grace may run out.
+    stops: bool,
     clock_steps: bool,
     /// Lost disks and jumps of a year, after which some promises are weaker.
     disasters: bool,
@@ -70,6 +72,7 @@ impl World {
         let faults = Faults {
             network: draw(0.7),
             crashes: draw(0.7),
+            stops: draw(0.6),
             clock_steps: draw(0.3),
             disasters: draw(0.15),
         };
@@ -162,6 +165,8 @@ impl World {
             145..148 if self.delegates() => self.delegate(true),
             148..154 => self.log_issued(member),
             154..170 => drop(self.advance_revocation(member)),
+            170..173 if faults.stops => self.members[member].drain(),
+            173..183 => self.members[member].close_if_draining(),
             _ => self.turn(member),
         }
         self.pass(Duration::from_millis(3));
@@ -210,6 +215,7 @@ impl World {
         for round in 0..400 {
             let mut is_busy = false;
             for member in 0..self.members.len() {
+                self.members[member].close_if_draining();
                 self.turn(member);
                 self.log_issued(member);
                 while self.advance_handler(member) || self.advance_revocation(member) {
@@ -220,6 +226,11 @@ impl World {
                 is_busy = true;
             }
             if is_busy || self.members.iter().any(Member::has_inputs) {
+                continue;
+            }
+            // Endings wait a moment for a commit, and for each other.
+            if self.members.iter().any(Member::has_untold_endings) {
+                self.pass(Duration::from_millis(10));
                 continue;
             }
             if !self.faults.disasters {
@@ -242,7 +253,8 @@ impl World {
             let ledger = &member.process.as_ref()?.engine.core.ledger;
             let unreceipted: usize = ledger.peers().map(|(_, peer)| peer.unreceipted.len()).sum();
             let requests = ledger.open_requests(0).count();
-            let calls = ledger.calls().count();
+            let unended: usize = ledger.unended_counts().map(|(_, count)| count).sum();
+            let calls = ledger.calls().count() + unended;
             let what = format!(
                 "{unreceipted} bursts, {requests} requests and {calls} calls at member {index}"
             );

@@ -39,7 +39,7 @@ pub fn setup() -> (Setup, Arc<Mutex<Reading>>) {
     let setup = Setup {
         key,
         storage,
-        clock: Clock::Fake(reading.clone()),
+        clock: Clock::Fake(reading.clone(), None),
         meters: Arc::default(),
         service: None,
         sessions: unbounded_channel().0,
@@ -134,9 +134,7 @@ fn outbound_alone_seals_what_was_gathered_as_one_burst() {
     let mut outbound = Outbound::new();
     for _ in 0..2 {
         let then = Then::Wait(Waiter::once(START + MINUTE).0);
-        outbound
-            .submit(&mut core, &peer(), Outgoing { unsealed: request(), about: None, then })
-            .unwrap();
+        outbound.submit(&mut core, &peer(), Outgoing::new(request(), None, then)).unwrap();
     }
     assert!(outbound.poll_event().is_none());
     outbound.seal_all(&mut core);

@@ -1,18 +1,19 @@
 //! Callers that wait for news of a sent envelope.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use sealwire_proto::history::{History, replies_after};
-use sealwire_proto::ledger::News;
+use sealwire_proto::ledger::{Fate, News};
 use sealwire_proto::record::{Logged, Loss};
-use sealwire_proto::{Code, Identity, Position, Time};
+use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 use smallvec::SmallVec;
 
 use super::Result;
 use super::core::Core;
 use super::outgoing::{Listener, Outgoing, Report, Then, Waiter, buffer_cost};
+use super::warnings::Warning;
 use crate::model::limits::{DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ pub struct Waiters {
 pub enum WaiterEvent {
     /// The envelope that this one had joined came to nothing, so its key is free.
     Resubmit(Identity, Outgoing),
+    /// All who sent this entry's burst have stopped waiting, and it never left.
+    Withdraw(Identity, u64),
     /// Someone waits for this peer, who may need dialling.
     Watching(Identity),
     /// These two are to be told, with what went wrong in reaching the peer.
@@ -105,9 +108,41 @@ impl Waiters {
     #[inline]
     pub fn tell(&mut self, core: &mut Core, position: Position, news: News) -> Result {
         let Some((peer, waiters)) = self.waiters.remove(&position) else { return Ok(()) };
-        waiters
-            .into_iter()
-            .try_for_each(|waiter| self.tell_one(core, position, peer, waiter, &news))
+        // An ending may overtake its request's receipt, and each waiter wants only one of the two.
+        let is_ending = match &news {
+            News::Ended(_) => Some(true),
+            News::Reply(reply) => reply.message().envelope.extras().answers.map(|_| true),
+            News::Verdict(verdict) => verdict.refusal().is_none().then_some(false),
+            News::Lost(_) => None,
+        };
+        for waiter in waiters {
+            if is_ending.is_none_or(|is_ending| is_ending == waiter.wants_ending) {
+                self.tell_one(core, position, peer, waiter, &news)?;
+            } else {
+                self.await_news(core, position, peer, waiter);
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells those who wait for requests that want no reply, or else the operator.
+    pub fn settle(&mut self, core: &mut Core, Fate { first, count, news }: Fate) -> Result {
+        let mut unwatched = 0;
+        for position in (first.0..).take(count).map(Position) {
+            let waiters = self.waiters.get(&position).into_iter().flat_map(|(_, waiters)| waiters);
+            let is_admitted = matches!(news, News::Ended(_) | News::Reply(_));
+            let hears =
+                |waiter: &Waiter| !waiter.is_gone() && (waiter.wants_ending || !is_admitted);
+            if !waiters.into_iter().any(hears) {
+                unwatched += 1;
+            } else if let News::Ended(_) = news {
+                self.tell(core, position, news.clone())?;
+            }
+        }
+        if unwatched > 0 {
+            Warning::note_news(core, first, unwatched, &news);
+        }
+        Ok(())
     }
 
     fn tell_one(
@@ -125,6 +160,7 @@ impl Waiters {
                 }
                 return Ok(());
             }
+            News::Ended(ending) => Report::Ended(*ending),
             News::Verdict(verdict) if verdict.refusal().is_none() => Report::Accepted,
             News::Verdict(verdict)
                 if verdict.code == Code::Erased && verdict.field() != Some("key") =>
@@ -200,30 +236,57 @@ impl Waiters {
                 waiter = waiting;
             }
         }
+        let story = core.story(&request)?.clone();
         let is_open = match message.envelope.wants_reply() {
             true => core.ledger.call(&message.digest()).is_some(),
-            false => core.ledger.unreceipted(&peer, position).is_some(),
+            false if waiter.wants_ending => core.ledger.is_unended(&peer, position),
+            false => story.ending.is_none() && core.ledger.unreceipted(&peer, position).is_some(),
         };
         if is_open {
             self.await_news(core, position, peer, waiter);
             self.events.push_back(WaiterEvent::Watching(peer));
             return Ok(());
         }
-        let story = core.story(&request)?.clone();
-        let news = match (story.last_reply, story.verdict) {
-            (Some(reply), _) => News::Reply(core.log.logged(reply)?),
-            (_, Some(verdict))
-                if verdict.refusal().is_some() || !message.envelope.wants_reply() =>
-            {
-                News::Verdict(verdict)
-            }
+        let is_answer = |verdict: &Verdict| {
+            verdict.refusal().is_some()
+                || !(message.envelope.wants_reply() || waiter.wants_ending || story.loss.is_some())
+        };
+        let news = match (story.last_reply, story.ending, story.verdict.clone().filter(is_answer)) {
+            (Some(reply), ..) => News::Reply(core.log.logged(reply)?),
+            (_, Some(ending), _) => News::Ended(ending),
+            (.., Some(verdict)) => News::Verdict(verdict),
             // With no loss recorded, this log was recovered while the request was open.
             _ => News::Lost(story.loss.unwrap_or(Loss::Unknown)),
         };
         self.tell_one(core, position, peer, waiter, &news)
     }
 
+    /// A burst is given up whole, so those in it wait a moment for each other.
+    fn withdraw_overdue(&mut self, core: &mut Core) {
+        let is_overdue = |waiter: &Waiter| waiter.withdraws && waiter.until <= core.now;
+        let overdue =
+            self.waiters.iter().filter(|(_, (_, waiters))| waiters.iter().any(is_overdue));
+        let bursts: BTreeSet<_> = overdue.map(|(at, (peer, _))| (at.entry(), *peer)).collect();
+        for (entry, peer) in bursts {
+            let burst = core.ledger.unreceipted(&peer, Position::new(entry, 0));
+            let Some(burst) = burst.filter(|burst| !burst.offered) else { continue };
+            let positions = (0..burst.count()).map(|at| Position::new(entry, at));
+            let gives_up = |it: &Waiter| it.withdraws && it.until <= core.now + 2 * DEADLINE_SPREAD;
+            let is_given_up =
+                |at| self.waiters.get(&at).is_some_and(|(_, waiters)| waiters.iter().all(gives_up));
+            if !positions.clone().all(is_given_up) {
+                continue;
+            }
+            for position in positions {
+                let waiters = self.waiters.get_mut(&position).into_iter();
+                waiters.flat_map(|(_, waiters)| waiters).for_each(|it| it.until = Time::NEVER);
+            }
+            self.events.push_back(WaiterEvent::Withdraw(peer, entry));
+        }
+    }
+
     pub fn sweep(&mut self, core: &mut Core) {
+        self.withdraw_overdue(core);
         let now = core.now;
         let ledger = &core.ledger;
         let mut next = Time::NEVER;

@@ -16,7 +16,16 @@ pub struct CallHandle {
     pub(crate) sender: Arc<dyn Any + Send + Sync>,
     pub(crate) position: Position,
     pub(crate) timeout: Duration,
-    pub(crate) is_delegated: bool,
+    pub(crate) reading: Reading,
+}
+
+/// How the reports on a request become errors.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading {
+    /// It was sent under a grant that a handler's caller delegated.
+    pub is_delegated: bool,
+    /// `Error::Cancelled` has no field for a cause, so front ends get an `Error::Reported`.
+    pub names_cause: bool,
 }
 
 impl CallHandle {

@@ -30,7 +30,8 @@ pub enum Error {
     /// The handler ran, and this is its answer.
     #[error("the handler failed: {0}")]
     Failed(HandlerError),
-    /// A cancel, a revocation or the deadline stopped the request.
+    /// A cancel, a revocation or the deadline stopped the request. [`CallHandle::ending`] and its row
+    /// in the log say which.
     #[error("cancelled: a cancel, a revocation or the deadline stopped the request")]
     Cancelled,
     /// The receiver stopped while the handler ran. It may have had its effects, or some of them.

@@ -32,8 +32,8 @@ impl Load {
 
 /// Long enough for a model's answer, and short enough that a forgotten call ends.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// Nobody waits for a posted request, so it may outlast a night's outage.
-pub const POST_DEADLINE: Duration = Duration::from_secs(24 * 3600);
+/// Of a request whose end nobody waits for, so that it may outlast a night's outage or backlog.
+pub const JOB_DEADLINE: Duration = Duration::from_secs(24 * 3600);
 /// A task's own grant is of no use to anyone but its originator.
 pub const TASK_TTL: Duration = Duration::from_secs(24 * 3600);
 
@@ -72,6 +72,20 @@ pub const HANDLERS_AT_ONCE: usize = 4096;
 pub fn task_share(at_once: usize) -> usize {
     (at_once - 1).clamp(2, 16).max(at_once / 2)
 }
+/// How many of them are kept for tasks that run nothing yet, so that a few stuck tasks leave room.
+pub fn kept_for_idle_tasks(at_once: usize, per_task: usize) -> usize {
+    at_once.div_ceil(16).min(at_once.saturating_sub(per_task))
+}
+/// Claims of one dispatcher whose handlers have not begun: as many as began in the last period, or
+/// else this many. A kill leaves those `interrupted`.
+pub const CLAIMS_AHEAD_MIN: usize = 16;
+pub const CLAIMS_PERIOD: Duration = Duration::from_millis(50);
+/// The least time between two rounds of telling senders of endings, and what each signature in a
+/// round adds to it, so that signing takes a fiftieth of a core at most.
+pub const ENDINGS_INTERVAL: Duration = Duration::from_millis(5);
+pub const ENDINGS_INTERVAL_PER_SIGNATURE: Duration = Duration::from_millis(1);
+/// The least time between two rounds of warnings about lost work.
+pub const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 /// Open requests of one task at which its senders are asked to pause.
 pub const TASK_BACKLOG: Load = Load { count: 8192, bytes: 128 << 20 };
 /// Open requests of one peer at which the node stops reading its requests.

@@ -183,6 +183,7 @@ fn register_status(status: &Status, registry: &mut Registry) {
         ("requests_running", "Requests whose handlers run", backlog.running),
         ("unreceipted", "Sent envelopes that have no receipt", backlog.unreceipted),
         ("calls_open", "Sent requests that wait for their last reply", backlog.calls),
+        ("posts_open", "Admitted sends and posts that have no ending yet", backlog.unended),
         ("revocations_pending", "Receipts owed for this node's revocations", backlog.revocations),
         ("peers_connected", "Peers with a connection", connected as u64),
         ("peers_unreachable", "Peers that it tries to reach, and cannot", unreachable as u64),

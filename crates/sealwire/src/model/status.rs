@@ -114,6 +114,8 @@ pub struct Backlog {
     pub unreceipted: u64,
     /// Sent requests that wait for their last reply.
     pub calls: u64,
+    /// Sent requests that want no reply, and that were admitted but have not been heard to end.
+    pub unended: u64,
     /// This node's revocations, once for each peer that has yet to receipt one.
     pub revocations: u64,
 }
@@ -194,6 +196,7 @@ impl Status {
             }
         }
         ledger.calls().for_each(|(_, call)| add(call.peer, |it| &mut it.calls, 1));
+        ledger.unended_counts().for_each(|(peer, count)| add(peer, |it| &mut it.unended, count));
         for delivery in ledger.tellings().values().flat_map(Telling::deliveries) {
             let is_pending = delivery.is_missing(now) && delivery.refusal().is_none();
             add(delivery.recipient.peer, |it| &mut it.revocations, is_pending.into());

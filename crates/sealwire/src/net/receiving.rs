@@ -13,7 +13,7 @@ use sealwire_proto::burst::{Arrival, Burst};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::internal::HeadExt;
-use sealwire_proto::session::{Answer, Hello};
+use sealwire_proto::session::{Answer, Hello, Question};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{Mutex, Semaphore, watch};
@@ -102,29 +102,37 @@ async fn serve(
     tokio::select! {
         written = write_answers(&mut answering, &mut unwritten) => written,
         read = session.read_streams() => read,
-        never = witness(network, peer, id, hello, gate_state), if wants_witness.is_some() => match never {},
+        never = answer(network, peer, id, hello, gate_state, wants_witness.is_some()) => match never {},
     }
 }
 
-/// Shows a peer the heads of its own that this node holds, and takes newer ones one at a time.
-async fn witness(
+/// Takes a peer's questions one at a time. One that wants a witness is first shown what that holds.
+async fn answer(
     network: &Network,
     peer: Identity,
-    id: SessionId,
-    mut offers: RecvStream,
+    session: SessionId,
+    mut questions: RecvStream,
     gate: watch::Receiver<Gate>,
+    wants_witness: bool,
 ) -> Infallible {
-    let mut offered = None;
-    while network.queue.command::<()>(Command::Witness { peer, session: id, offered }).await.is_ok()
-    {
-        if offered.is_some() {
-            sleep(OFFER_GAP).await;
-        }
-        match frame::read_words(&mut offers, HELLO_BYTES_MAX).await {
-            Ok((head, _)) => offered = Some(head),
-            Err(_) => break,
-        }
-        // Thousands of strangers may be waiting, and each head costs the engine a signature check.
+    let run = async |command| network.queue.command::<()>(command).await.is_ok();
+    let mut goes_on =
+        !wants_witness || run(Command::Witness { peer, session, offered: None }).await;
+    let mut last_entry = None;
+    while goes_on {
+        goes_on = match frame::read_words(&mut questions, HELLO_BYTES_MAX).await {
+            Ok((Question::Offer(head), _)) if wants_witness => {
+                let is_kept = run(Command::Witness { peer, session, offered: Some(*head) }).await;
+                sleep(OFFER_GAP).await;
+                is_kept
+            }
+            // Entries rise, so that no peer has one read again and again.
+            Ok((Question::Endings(entry), _)) if last_entry.replace(entry) < Some(entry) => {
+                run(Command::TellEndings { session, entry }).await
+            }
+            _ => false,
+        };
+        // Thousands of strangers may be waiting, and each question costs the engine a check or a read.
         if !gate.borrow().is_known {
             sleep(network.strangers_offers.charge(OFFER_CPU)).await;
         }

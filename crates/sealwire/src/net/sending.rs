@@ -11,7 +11,7 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::extension::{Extension, Present};
 use sealwire_proto::internal::HeadExt;
 use sealwire_proto::record::Entry;
-use sealwire_proto::session::{Answer, Hello, Witnessed};
+use sealwire_proto::session::{Answer, Hello, Question, Witnessed};
 use sealwire_proto::{Head, Identity};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
@@ -44,6 +44,7 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         held,
         offers,
         bursts,
+        questions,
         mut ended,
     } = request;
     let tell = |news| network.queue.push(Input::Session(peer, session, news));
@@ -65,7 +66,7 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         async { (try_join_all(streams).await, std::future::pending::<Infallible>().await).1 };
     let failure = tokio::select! {
         biased;
-        Err(failure) = listen(&network, &connection, peer, held, offers, &tell) => Some(failure),
+        Err(failure) = listen(&network, &connection, peer, held, offers, questions, &tell) => Some(failure),
         _ = &mut ended => None,
         never = pumps => match never {},
         never = replace_if_silent(&network, peer, &addresses, &connection) => match never {},
@@ -211,6 +212,7 @@ async fn listen(
     peer: Identity,
     held: Option<Head>,
     offers: Option<watch::Receiver<Option<Head>>>,
+    questions: UnboundedReceiver<u64>,
     tell: &impl Fn(SessionEvent),
 ) -> Result<Infallible, SessionError> {
     let greet = async {
@@ -229,10 +231,8 @@ async fn listen(
         error = connection.closed() => return Err(explain_loss(connection, error.into()).await),
     }
     // Dropping the set ends the task.
-    let mut offering = tokio::task::JoinSet::new();
-    if let Some(offers) = offers {
-        offering.spawn(offer_heads(hello, offers));
-    }
+    let mut asking = tokio::task::JoinSet::new();
+    asking.spawn(ask(hello, offers, questions));
     let mut queued = 0;
     let mut has_delivered = false;
     loop {
@@ -258,6 +258,12 @@ async fn listen(
                     receipt.ok_or_else(|| SessionError::lasting("it sent a false receipt"))?,
                 ))
             }
+            Answer::Endings(endings) => {
+                let endings = endings.verify(&peer, &network.verifier);
+                SessionEvent::Endings(Box::new(
+                    endings.ok_or_else(|| SessionError::lasting("it sent false endings"))?,
+                ))
+            }
             Answer::Pause(task) => SessionEvent::Pause(task),
             Answer::Resume(task) => SessionEvent::Resume(task),
             Answer::PassedOn(revoked) => SessionEvent::PassedOn(revoked),
@@ -279,19 +285,28 @@ async fn listen(
     }
 }
 
-/// A new session begins with the last head again, since its witness may have restarted.
-async fn offer_heads(
+async fn ask(
     mut stream: quinn::SendStream,
-    mut offers: watch::Receiver<Option<Head>>,
+    mut offers: Option<watch::Receiver<Option<Head>>>,
+    mut entries: UnboundedReceiver<u64>,
 ) -> io::Result<()> {
+    // A new session begins with the last head again, since its witness may have restarted.
+    offers.iter_mut().for_each(watch::Receiver::mark_changed);
     loop {
-        let head = *offers.borrow_and_update();
-        if let Some(head) = head {
-            frame::write_words(&mut stream, &head).await?;
-            sleep(OFFER_GAP).await;
-        }
-        if offers.changed().await.is_err() {
-            return Ok(());
+        let offer = async {
+            let offers = offers.as_mut()?;
+            offers.changed().await.ok()?;
+            Some(*offers.borrow_and_update())
+        };
+        tokio::select! {
+            Some(entry) = entries.recv() => {
+                frame::write_words(&mut stream, &Question::Endings(entry)).await?;
+            }
+            Some(head) = offer => if let Some(head) = head {
+                frame::write_words(&mut stream, &Question::Offer(Box::new(head))).await?;
+                sleep(OFFER_GAP).await;
+            },
+            else => return Ok(()),
         }
     }
 }

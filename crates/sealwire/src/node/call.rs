@@ -1,6 +1,6 @@
 //! The four ways to send a request. Each is a builder that does nothing until it is awaited.
 
-mod handle;
+pub(crate) mod handle;
 pub(crate) mod replies;
 mod report;
 pub(crate) mod submission;
@@ -28,11 +28,13 @@ macro_rules! request_builder {
         pub struct $name$(<$reply>)?(Result<Box<Submission>> $(, PhantomData<fn() -> $reply>)?);
 
         impl$(<$reply>)? CallExt for $name$(<$reply>)? {
-            fn options(self, mut given: CallOptions) -> Self {
-                self.set(|options| {
-                    given.traceparent = given.traceparent.or(options.traceparent.take());
-                    *options = given;
-                })
+            fn options(mut self, mut given: CallOptions) -> Self {
+                if let Ok(submission) = &mut self.0 {
+                    given.traceparent = given.traceparent.or(submission.options.traceparent.take());
+                    submission.options = given;
+                    submission.names_cause = true;
+                }
+                self
             }
         }
 
@@ -55,14 +57,14 @@ macro_rules! request_builder {
                 self.set(|options| options.key = Some(key.into()))
             }
 
-            /// How long to wait: five minutes by default. It is also the request's deadline, unless
-            /// [`deadline`](Self::deadline) sets another.
+            /// How long to wait: five minutes by default. One that is given is also the request's
+            /// deadline, unless [`deadline`](Self::deadline) sets another.
             pub fn timeout(self, timeout: Duration) -> Self {
                 self.set(|options| options.timeout = Some(timeout))
             }
 
             /// How long the request may take to be delivered and handled, after which its handler is
-            /// cancelled. For `post` the default is a day.
+            /// cancelled. For `send`, `post` and `start` the default is a day.
             pub fn deadline(self, deadline: Duration) -> Self {
                 self.set(|options| options.deadline = Some(deadline))
             }

@@ -17,6 +17,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::engine::{Emitted, HandlerOptions, Input, Job, Step};
 use crate::model::limits::CANCEL_GRACE;
 use crate::node::call::{decode, salted};
+use crate::node::request::ContextExt;
 use crate::{Context, HandlerError, Node, Request};
 
 type Run = dyn Fn(Context) -> BoxFuture<'static, ()> + Send + Sync;
@@ -31,7 +32,7 @@ pub struct Handler {
 
 impl Handler {
     /// By default it runs at most once for each request, and beside others of the same task. A
-    /// handler must not block: use `tokio::task::spawn_blocking` for that.
+    /// handler must not block: use [`Context::blocking`] for that.
     pub fn new<A, R, F>(handler: impl Fn(Request<A>) -> F + Send + Sync + 'static) -> Self
     where
         A: FromPayload,
@@ -74,7 +75,8 @@ impl Handler {
 pub trait HandlerExt {
     /// For one that only passes requests to other threads, as a language binding does. It is polled
     /// on whichever thread wakes it, which saves a hand-over each way. That may be the log's own, so
-    /// a poll must be over within microseconds. It starts in order only with other inline handlers.
+    /// a poll must be over within microseconds. It starts in order only with other inline handlers,
+    /// and calls [`ContextExt::begin`](super::request::ContextExt::begin) itself.
     fn inline(self) -> Self;
 }
 
@@ -100,7 +102,6 @@ fn spawn_inline(work: impl Future<Output = ()> + Send + 'static) {
 /// Runs `work` until it ends or is stopped, and tells the writer how it ended.
 async fn supervise(context: Context, work: impl Future<Output = Result<Payload, HandlerError>>) {
     let signal = &context.signal;
-    let is_unstarted = signal.is_stopped();
     let stopped = || async {
         signal.stopped().await;
         if signal.is_watched.load(Ordering::Relaxed) {
@@ -110,12 +111,9 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
     let mut work = pin!(Some(work));
     let running = AssertUnwindSafe(work.as_mut().as_pin_mut().expect("it is there")).catch_unwind();
     // Not `tokio::select!`, which may yield before it polls anything and so start handlers out of order.
-    let result = match is_unstarted {
-        true => None,
-        false => match select(running, pin!(stopped())).await {
-            Either::Left((result, _)) => Some(result),
-            Either::Right(_) => None,
-        },
+    let result = match select(running, pin!(stopped())).await {
+        Either::Left((result, _)) => Some(result),
+        Either::Right(_) => None,
     };
     // What a stopped handler holds may panic as it is dropped, and its request must still end.
     drop(std::panic::catch_unwind(AssertUnwindSafe(|| work.set(None))));
@@ -125,16 +123,16 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
             let position = context.position();
             tracing::error!(%capability, %position, %error, "a handler failed");
         }
-        (Ending { outcome: Outcome::Failed, safe_to_retry: error.safe_to_retry }, error.payload)
+        (Ending::failed(error.safe_to_retry), error.payload)
     };
     let (mut ending, payload) = match result {
         Some(Ok(Ok(reply))) => (Outcome::Done.into(), reply),
         Some(Ok(Err(error))) if !signal.is_stopped() => failed(error),
         // Its words may hold secrets, and the panic hook has shown them to the operator.
         Some(Err(_panic)) => failed(HandlerError::new("it panicked")),
-        _ => (Ending { outcome: Outcome::Cancelled, safe_to_retry: is_unstarted }, Payload::null()),
+        _ => (Outcome::Cancelled.into(), Payload::null()),
     };
-    let slot = match context.wants_reply() {
+    let slot = match context.wants_reply() || ending.outcome == Outcome::Failed {
         false => None,
         true => Some(salted(&payload, rand::random(), Vec::new()).await.unwrap_or_else(|error| {
             ending = Outcome::Failed.into();
@@ -169,7 +167,11 @@ async fn dispatch(
             let handler = handlers
                 .get(&request.message().scope.capability)
                 .expect("only handled requests are claimed");
-            let mut running = (handler.run)(Context { node: node.clone(), request, signal });
+            let context = Context { node: node.clone(), request, signal };
+            if !handler.options.inline && !context.begin() {
+                continue;
+            }
+            let mut running = (handler.run)(context);
             if handler.options.inline {
                 spawn_inline(running);
             } else if running

@@ -1,15 +1,16 @@
 //! What an operator asks of a running node's log.
 
-use std::time::Duration;
-
-use sealwire_log::{Filter, Reader, Row};
-
-use sealwire_proto::{Head, Outcome, Position};
+use futures_util::{Stream, StreamExt, stream};
+use sealwire_log::{Direction, Filter, Reader, Row};
+use sealwire_proto::{Ending, Head, Outcome, Position};
 
 use super::Node;
 use crate::Result;
-use crate::engine::{Command, Query};
+use crate::engine::{Command, Query, may_run_again};
 use crate::model::runtime::blocking;
+
+/// Each that waits keeps its burst in memory.
+const RERUNS_AT_ONCE: usize = 64;
 
 impl Node {
     /// Reads what is durable from any thread, without holding the node up. Its methods block.
@@ -58,13 +59,44 @@ impl Node {
         self.head().await
     }
 
-    /// Runs an `interrupted` request's handler again, and waits for its outcome. Its effects may
-    /// happen twice, so this is for a person who has looked. The caller is not told.
+    /// Runs the handler of a request that was `interrupted`, or dropped before it began, and waits for
+    /// its outcome. The effects of an interrupted one may happen twice, so this is for a person who has
+    /// looked. A dropped one runs only if its key is still free and its counts allow it. The caller is
+    /// not told.
     pub async fn rerun(&self, request: Position) -> Result<Outcome> {
-        self.queue().command::<()>(Command::Rerun(request)).await?;
-        self.wait_while(Duration::MAX, || self.queue().query(Query::IsActive(request))).await?;
-        self.queue().command::<()>(Command::Sync).await?;
-        let outcome: Option<Outcome> = self.queue().query(Query::Outcome(request)).await?;
-        Ok(outcome.unwrap_or(Outcome::Interrupted))
+        self.queue().command(Command::Rerun(request)).await
+    }
+
+    /// Like [`rerun`](Self::rerun), for each such request that meets `filter`, oldest first. They take
+    /// their turns as new requests would.
+    pub async fn rerun_matching(
+        &self,
+        filter: Filter,
+    ) -> Result<impl Stream<Item = (Position, Result<Outcome>)> + Send + use<>> {
+        let requests = self.rerunnable(filter).await?;
+        let node = self.clone();
+        let rerun = move |request| {
+            let node = node.clone();
+            async move { (request, node.rerun(request).await) }
+        };
+        Ok(stream::iter(requests).map(rerun).buffered(RERUNS_AT_ONCE))
+    }
+
+    pub(crate) async fn rerunnable(&self, filter: Filter) -> Result<Vec<Position>> {
+        let reader = self.reader().await?;
+        let limit = filter.limit.map_or(usize::MAX, |limit| limit as usize);
+        let filter = Filter { limit: None, ..filter };
+        let may_run = |row: &Row| {
+            let Row { safe_to_retry, stopped_by, .. } = *row;
+            let ending = row.outcome.map(|outcome| Ending { outcome, safe_to_retry, stopped_by });
+            row.direction == Direction::In
+                && row.about.is_none()
+                && ending.is_some_and(may_run_again)
+        };
+        blocking(move || {
+            let rows = reader.query(&filter).filter(|row| row.as_ref().map_or(true, may_run));
+            Ok(rows.take(limit).map(|row| row.map(|row| row.position)).collect::<Result<_, _>>()?)
+        })
+        .await
     }
 }

@@ -152,6 +152,19 @@ impl Context {
         }
     }
 
+    /// Runs `work` on a thread that may block. A thread cannot be stopped, so until `work` returns the
+    /// request keeps its place among `handlers_at_once`, and its turn if it is serial.
+    pub fn blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+        let hold = self.hold();
+        crate::model::runtime::blocking(move || {
+            let _hold = hold;
+            Ok(work())
+        })
+    }
+
     /// Whether a cancel, a revocation or the deadline has stopped the request. For code that blocks.
     pub fn is_cancelled(&self) -> bool {
         self.signal.is_stopped()
@@ -163,5 +176,35 @@ impl Context {
         let signal = self.signal.clone();
         signal.is_watched.store(true, Ordering::Relaxed);
         async move { signal.stopped().await }
+    }
+}
+
+/// While it lives, a request keeps its slot, even if it has been given its ending.
+pub struct Hold(Context);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.signal.let_go(|| self.0.node.queue().push(Input::Wake));
+    }
+}
+
+/// What a language binding needs of a [`Context`].
+pub trait ContextExt {
+    /// Call it just before the handler's own code. If it is false, the node has taken the request
+    /// back, and that code must not run.
+    fn begin(&self) -> bool;
+
+    /// For code that goes on when its request is stopped.
+    fn hold(&self) -> Hold;
+}
+
+impl ContextExt for Context {
+    fn begin(&self) -> bool {
+        self.signal.begin(|| self.node.queue().push(Input::Wake))
+    }
+
+    fn hold(&self) -> Hold {
+        self.signal.hold();
+        Hold(self.clone())
     }
 }

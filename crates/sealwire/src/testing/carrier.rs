@@ -104,7 +104,7 @@ impl Carrier {
                             .flat_map(|burst| burst.leaf.verdicts)
                             .collect());
                     }
-                    Answer::Pause(_) | Answer::Resume(_) => {}
+                    Answer::Pause(_) | Answer::Resume(_) | Answer::Endings(_) => {}
                     _ => return Err(io::Error::other("it gave no valid answer")),
                 }
             }

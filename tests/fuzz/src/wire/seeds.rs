@@ -187,10 +187,7 @@ impl Recorder {
                 Event::Revoked { target, standing: None, notify: Vec::new() }
             }
             "finish" => {
-                let ending = Ending {
-                    outcome: Outcome::Failed,
-                    safe_to_retry: step["safe_to_retry"] == true,
-                };
+                let ending = Ending::failed(step["safe_to_retry"] == true);
                 Event::Finished { requests: vec![(Position(number("position")), ending)] }
             }
             "erase" => {

@@ -112,7 +112,7 @@ fn keys() {
     });
     suite.case("only a failure that is safe to retry frees a key", |case| {
         let position = case.post(&first, "admitted");
-        case.finish(position, Ending { outcome: Outcome::Failed, safe_to_retry: true });
+        case.finish(position, Ending::failed(true));
         let position = case.post(&again.carrying("1"), "admitted");
         case.finish(position, Outcome::Failed.into());
         case.post(&first.numbered(2).carrying("1"), "retry");

@@ -8,7 +8,7 @@ mod sign;
 use std::collections::BTreeMap;
 
 use sealwire_proto::record::Event;
-use sealwire_proto::{Code, Ending, LogId, Outcome, Position};
+use sealwire_proto::{Code, Ending, LogId, Position};
 
 use crate::forge::{at, together, verdicts};
 use crate::node::Who::{self, *};
@@ -66,7 +66,7 @@ impl World {
 
     fn fail_safely(&mut self, place: usize) {
         self.model.fail_safely(place);
-        let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
+        let ending = Ending::failed(true);
         self.node.record(Event::Finished { requests: vec![(self.positions[place], ending)] });
         if let Some(refund) = self.node.ledger.decide_refund(&self.node.history).unwrap() {
             self.node.record(refund);

@@ -11,7 +11,7 @@ use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::{Entry, Event, Issued, Sent};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use sealwire_proto::session::{Answer, Hello};
-use sealwire_proto::{Digest, Ending, LogId, Outcome, Position, Time};
+use sealwire_proto::{Digest, Ending, LogId, Position, Time};
 use serde_json::{Value, json};
 
 use super::counts::{named_approval, named_budget, named_uses, needing};
@@ -46,7 +46,7 @@ pub fn upgraded_log() -> Node {
     let request = Letter::request(&counted).with(|it| (it.sequence, it.key) = (1, Some("step-2")));
     let request = request.approved(&[&named_approval(Bob, &request, 1, 1)]);
     node.receive(Worker, &request.frame());
-    let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
+    let ending = Ending::failed(true);
     let burst = request.reply(0, Some(ending)).burst();
     let about = vec![Some(last(&node))];
     node.record(Event::Sent(Sent { burst, offered: true, about }.into()));

@@ -164,7 +164,7 @@ fn an_erased_payload_forfeits_only_its_own_amount() {
     node.record(Event::Erased { payloads: vec![(first.entry(), vec![0])] });
     // Only a ledger that is read back lacks the payload.
     node.ledger = node.restored();
-    let ending = Ending { outcome: Outcome::Failed, safe_to_retry: true };
+    let ending = Ending::failed(true);
     node.record(Event::Finished { requests: vec![(first, ending), (next(first), ending)] });
 
     let refund = node.ledger.decide_refund(&node.history).unwrap();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::{Command, Host, Output, frame};
-use crate::model::limits::CALL_TIMEOUT;
+use crate::model::limits::JOB_DEADLINE;
 use crate::model::options::CallOptions;
 use crate::node::call::CallExt;
 use crate::{
@@ -141,6 +141,9 @@ fn resolve(node: &Node, peer: &str) -> Result<Peer> {
     Ok(if is_own { node.peer() } else { peer })
 }
 
+/// How long a command waits if it is not told.
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Sends a request, and yields its replies.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -175,7 +178,9 @@ impl Command for Call {
 
     async fn run(self, host: &mut Host, output: Output<CallNews>) -> Result<()> {
         let node = host.node().await?;
-        let Self { origin, peer, capability, payload, options, wants_reply } = self;
+        let Self { origin, peer, capability, payload, mut options, wants_reply } = self;
+        options.default_timeout = Some(COMMAND_TIMEOUT);
+        let default = if wants_reply { COMMAND_TIMEOUT } else { JOB_DEADLINE };
         let peer = resolve(&node, &peer)?;
         // Before the key can name a task, and a grant is signed for it.
         options.check()?;
@@ -186,7 +191,7 @@ impl Command for Call {
             peer: &peer,
             capability: capability.clone(),
             payload: Some(&payload),
-            ttl: options.deadline.or(options.timeout).unwrap_or(CALL_TIMEOUT),
+            ttl: options.deadline.or(options.timeout).unwrap_or(default),
             name: task.map(|task| task.uuid.to_string()).or(options.key.clone()),
         };
         let task = origin.open(&node, purpose)?;

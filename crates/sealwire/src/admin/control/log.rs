@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use futures_util::StreamExt;
 use sealwire_log::Erasure;
+use sealwire_log::Filter;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Host, Output};
 use crate::audit::{Archived, Erased};
 use crate::model::runtime::blocking;
 use crate::node::builder::Recovery;
-use crate::{Error, LogId, Outcome, Position, Result, Time};
+use crate::{Error, Failure, LogId, Outcome, Position, Result, Time};
 
 /// Says what happened to a directory, and yields the id that its log goes on under.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -66,21 +68,43 @@ impl Command for MoveLog {
     }
 }
 
-/// Runs an interrupted request again. See [`Node::rerun`](crate::Node::rerun).
+/// Runs requests again, and yields what came of each. See [`Node::rerun`](crate::Node::rerun).
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Rerun(pub Position);
+pub enum Rerun {
+    One(Position),
+    Matching(Filter),
+    /// Yields those that would run, with no result.
+    DryRun(Filter),
+}
 
 impl Command for Rerun {
     const NAME: &str = "rerun";
-    type Item = Outcome;
+    type Item = (Position, Option<Result<Outcome, Failure>>);
 
-    async fn run(self, host: &mut Host, output: Output<Outcome>) -> Result<()> {
+    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
         let idle = || {
             crate::Error::Invalid(
                 "only a running node has the handler; start it, then ask again".into(),
             )
         };
-        output.send(host.running().ok_or_else(idle)?.rerun(self.0).await?).await
+        let node = host.running().ok_or_else(idle)?;
+        match self {
+            Self::One(request) => {
+                output.send((request, Some(Ok(node.rerun(request).await?)))).await?
+            }
+            Self::Matching(filter) => {
+                let mut results = std::pin::pin!(node.rerun_matching(filter).await?);
+                while let Some((request, result)) = results.next().await {
+                    output.send((request, Some(result.map_err(Failure::from)))).await?;
+                }
+            }
+            Self::DryRun(filter) => {
+                for request in node.rerunnable(filter).await? {
+                    output.send((request, None)).await?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 

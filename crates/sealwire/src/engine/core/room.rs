@@ -94,7 +94,7 @@ impl Room {
 impl Core {
     pub fn is_look_due(&self) -> bool {
         let Room { space, looked, written, .. } = &self.room;
-        !(*looked..*looked + ROOM_INTERVAL).contains(&self.now)
+        self.pace >= *looked + ROOM_INTERVAL
             || space.as_ref().is_some_and(|space| *written > space.free / 8)
     }
 
@@ -103,7 +103,7 @@ impl Core {
         self.log.retry_removals()?;
         let backend = self.setup.storage.backend();
         self.room.lacks_descriptors = !backend.has_descriptors();
-        self.room.looked = self.now;
+        self.room.looked = self.pace;
         self.room.written = 0;
         self.room.may_retry = true;
         self.room.space = backend.space();
@@ -156,13 +156,13 @@ impl Core {
 
     fn note_shortage(&mut self) {
         let room = &mut self.room;
-        let is_news = room.warned.is_none_or(|at| self.now.since(at) >= SHORTAGE_EVENT_INTERVAL);
+        let is_news = room.warned.is_none_or(|at| self.pace.since(at) >= SHORTAGE_EVENT_INTERVAL);
         match room.shortage() {
             // Whoever only calls is told by the call.
             Some(_) if self.setup.service.is_none() && room.gone.is_none() => {}
             Some(cause) if is_news && !room.owes_relief => {
                 tracing::error!(%cause, "out of room; no request is admitted, and none is lost");
-                room.warned = Some(self.now);
+                room.warned = Some(self.pace);
                 room.owes_relief = true;
             }
             None if room.owes_relief => {

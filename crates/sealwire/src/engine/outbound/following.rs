@@ -8,8 +8,7 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::history::History;
 use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::Slot;
-use sealwire_proto::record::{Event, Loss};
-use sealwire_proto::{Identity, Payload, Position};
+use sealwire_proto::{Identity, Payload, Position, StopCause};
 
 use super::Outbound;
 use crate::engine::Result;
@@ -53,21 +52,16 @@ impl Outbound {
         }
         let is_cancel = matches!(unsealed.kind, Kind::Cancel(_));
         let controls = &mut self.get(peer).flows.controls;
-        controls.entry(position.entry()).or_default().push(Outgoing {
+        controls.entry(position.entry()).or_default().push(Outgoing::new(
             unsealed,
-            about: Some(position),
+            Some(position),
             then,
-        });
+        ));
         match core.ledger.unreceipted(&peer, position) {
             None => self.release_controls(core, peer, position.entry()),
             // Alone in a burst that never left, it need not leave at all.
             Some(burst) if is_cancel && !burst.offered && message.burst.count() == 1 => {
-                let bursts = vec![(position.entry(), Loss::Undelivered)];
-                self.record_settlement(
-                    core,
-                    peer,
-                    Event::Abandoned { peer, bursts, calls: Vec::new() },
-                )
+                self.withdraw(core, peer, position.entry())
             }
             Some(_) => {
                 self.want_now(core, peer);
@@ -76,11 +70,24 @@ impl Outbound {
         }
     }
 
-    /// Cancels the calls that the handlers of `requests` have made, and lets them make no more.
-    pub fn stop_onward_calls(&mut self, core: &mut Core, requests: BTreeSet<Position>) -> Result {
+    /// Cancels the calls that the handlers of `requests` have made, and lets them make no more. A job
+    /// that one only started outlives its deadline, and with a deadline of its own also its cancel.
+    pub fn stop_onward_calls(
+        &mut self,
+        core: &mut Core,
+        requests: BTreeSet<Position>,
+        cause: StopCause,
+    ) -> Result {
         self.seal_all(core);
-        let is_stopped = |cause: Position| requests.contains(&cause);
-        let onward = core.ledger.calls().filter(|(_, call)| call.cause.is_some_and(is_stopped));
+        let outlives = |has_deadline| match cause {
+            StopCause::Deadline => true,
+            StopCause::Cancel => has_deadline,
+            _ => false,
+        };
+        let onward = core.ledger.calls().filter(|(_, call)| {
+            call.cause.is_some_and(|it| requests.contains(&it))
+                && !call.started.is_some_and(outlives)
+        });
         let onward: BTreeSet<_> = onward.map(|(_, call)| call.position).collect();
         self.stopping.extend(requests);
         onward.into_iter().try_for_each(|call| self.follow_up(core, call, None, Then::Nothing))

@@ -45,6 +45,7 @@ struct Gathered {
     first_deadline: Time,
     /// When it is sealed at the latest.
     due: Time,
+    has_repeat: bool,
 }
 
 impl Gathering {
@@ -76,10 +77,14 @@ impl Outbound {
             (Way::Stored, Stream::LargeReplies) => self.seal(core, peer, Stream::Replies),
             _ => {}
         }
-        let deadline = outgoing.unsealed.deadline;
+        let deadline = match &outgoing.then {
+            Then::Wait(waiter) if waiter.withdraws => waiter.until,
+            _ => outgoing.unsealed.deadline,
+        };
         // An answer to an auditor is not stored, so it shares a burst with nothing that is.
         let is_alone = outgoing.unsealed.slot.size() >= LARGE_PAYLOAD_BYTES
-            || outgoing.unsealed.scope.capability.reads_log();
+            || outgoing.unsealed.scope.capability.reads_log()
+            || (outgoing.is_repeat && !self.get(peer).is_linked());
         let channel = self.get(peer);
         let is_apart =
             |first: Time| deadline.since(first).max(first.since(deadline)) > DEADLINE_SPREAD;
@@ -113,6 +118,7 @@ impl Outbound {
             }
             _ => core.now,
         };
+        gathered.has_repeat |= outgoing.is_repeat;
         gathered.builder.push(outgoing.unsealed);
         gathered.about.push(outgoing.about);
         gathered.then.push(outgoing.then);
@@ -124,10 +130,10 @@ impl Outbound {
     fn seal(&mut self, core: &mut Core, peer: Identity, stream: Stream) {
         let channel = self.peers.entry(peer).or_default();
         let Some(gathered) = channel.gathering.bursts[stream as usize].take() else { return };
-        let Gathered { way, builder, about, then, .. } = *gathered;
+        let Gathered { way, builder, about, then, has_repeat, .. } = *gathered;
         let mut session =
             channel.session.as_mut().filter(|session| session.stage != Stage::Opening);
-        let offered = session.is_some();
+        let offered = session.is_some() || has_repeat;
         let numbering = match &mut session {
             Some(session) if way == Way::Live => &mut session.numbering,
             _ => &mut channel.numbering,

@@ -3,9 +3,10 @@
 use sealwire_proto::admission::{Attempt, check_rules};
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::{Fact, History};
+use sealwire_proto::history::{Fact, History, Story};
 use sealwire_proto::internal::VerdictExt;
 use sealwire_proto::limits::RULES;
+use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 
 use super::Outbound;
@@ -108,7 +109,7 @@ impl Outbound {
             let report = Report::Undelivered(Some(why.into()));
             return self.withhold(core, peer, outgoing, report).map(|()| None);
         }
-        self.screen_key(core, peer, outgoing)
+        self.screen_key(core, peer, outgoing, true)
     }
 
     /// Ends a request that will not leave. If its key is bound, the first envelope answers for it.
@@ -119,7 +120,7 @@ impl Outbound {
         outgoing: Outgoing,
         report: Report,
     ) -> Result {
-        if let Some(outgoing) = self.screen_key(core, peer, outgoing)? {
+        if let Some(outgoing) = self.screen_key(core, peer, outgoing, false)? {
             outgoing.finish(report);
         }
         Ok(())
@@ -130,6 +131,7 @@ impl Outbound {
         core: &mut Core,
         peer: Identity,
         mut outgoing: Outgoing,
+        may_leave: bool,
     ) -> Result<Option<Outgoing>> {
         let Some(key) = outgoing.key() else { return Ok(Some(outgoing)) };
         let key = Fact::sent_key(&peer, &outgoing.unsealed.scope.task, key);
@@ -145,7 +147,8 @@ impl Outbound {
             return Ok(None);
         }
         let first = core.log.logged(position)?;
-        if core.story(&first)?.frees_key() {
+        let story = core.story(&first)?.clone();
+        if story.frees_key() {
             return Ok(Some(outgoing));
         }
         self.get(peer).gathering.keys.remove(&key);
@@ -161,6 +164,13 @@ impl Outbound {
         };
         if code != Code::Retry {
             outgoing.finish(Report::Refused(Verdict::from(code).in_field("key"), None));
+        } else if may_leave
+            && !message.envelope.wants_reply()
+            && awaits_ending(core, &peer, &story)?
+        {
+            // It may have been dropped, which frees the key. Only its receiver knows.
+            self.get(peer).gathering.keys.insert(key);
+            return Ok(Some(Outgoing { is_repeat: true, ..outgoing }));
         } else if let Then::Wait(mut waiter) = std::mem::replace(&mut outgoing.then, Then::Nothing)
         {
             waiter.fallback = Some(Box::new((peer, outgoing)));
@@ -168,6 +178,14 @@ impl Outbound {
         }
         Ok(None)
     }
+}
+
+/// Whether a request was admitted by the log that `peer` still has, and no ending has come.
+fn awaits_ending(core: &Core, peer: &Identity, story: &Story) -> Result<bool> {
+    let (Some(receipt), None) = (story.receipt, story.ending) else { return Ok(false) };
+    let held = core.ledger.peer(peer).and_then(|peer| peer.head);
+    Ok(matches!(core.log.entry(receipt)?.event(), Event::Receipted { receipt, .. }
+        if held.is_some_and(|held| held.log == receipt.head.log)))
 }
 
 /// What its receiver would check before the key. Else a handler could hand one caller another's reply.

@@ -224,7 +224,7 @@ impl Outbound {
         if pass_on && telling.origin.as_ref().is_some_and(Origin::is_late) {
             unsealed.extras_mut().is_late = Some(Present);
         }
-        Some((*peer, Outgoing { unsealed, about: Some(place), then: Then::Nothing }))
+        Some((*peer, Outgoing::new(unsealed, Some(place), Then::Nothing)))
     }
 
     fn send_all(&mut self, core: &mut Core, due: Vec<(Identity, Outgoing)>) -> Result {

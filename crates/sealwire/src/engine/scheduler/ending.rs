@@ -4,32 +4,45 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sealwire_proto::burst::Unsealed;
+use sealwire_proto::endings::Place;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::limits::REPLY_TIMEOUT;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
-use sealwire_proto::{Ending, Outcome, Payload, Position, Time};
+use sealwire_proto::{Ending, Outcome, Payload, Position, StopCause, Time};
 
-use super::{Active, Scheduler, SchedulerEvent, Seat, State};
+use super::{Active, Scheduler, SchedulerEvent, State};
 use crate::engine::Result;
-use crate::engine::core::Core;
+use crate::engine::core::{Core, Deferred};
 use crate::engine::job::{Emitted, Signal, Step};
 use crate::engine::outgoing::{Outgoing, Then};
+use crate::engine::warnings::Warning;
 
 pub(super) fn slot(payload: &Payload) -> Slot {
     Slot::new(payload.view(), &rand::random(), &[])
 }
 
+fn place(request: &Logged) -> Place {
+    let message = request.message();
+    Place { root: message.burst.seal().root, index: message.index as u16 }
+}
+
 impl Scheduler {
     pub fn emit(&mut self, core: &mut Core, emitted: Emitted, signal: Arc<Signal>) -> Result {
         let Emitted { request, slot, step } = emitted;
-        let is_current = |active: &&mut Active| matches!(&active.state, State::Running(current, _) if Arc::ptr_eq(current, &signal));
+        let is_current = |active: &&mut Active| matches!(&active.state, State::Running(run) if Arc::ptr_eq(&run.signal, &signal));
         let Some(active) = self.active.get_mut(&request).filter(is_current) else {
             return Ok(());
         };
         let units = match step {
-            Step::End(ending) => return self.end(core, request, ending, slot),
+            Step::End(mut ending) => {
+                if let (Outcome::Cancelled, State::Running(run)) = (ending.outcome, &active.state) {
+                    ending.stopped_by = run.stopped_by;
+                    Warning::note_stop(core, request, ending);
+                }
+                return self.end(core, request, ending, slot);
+            }
             Step::Part(units) => units,
         };
         active.parts += 1;
@@ -54,15 +67,29 @@ impl Scheduler {
         mut ending: Ending,
         reply: Option<Slot>,
     ) -> Result {
-        let Some(active) = self.retire(request) else { return Ok(()) };
+        let Some(mut active) = self.retire(request) else { return Ok(()) };
         ending.safe_to_retry &= !active.may_have_run || matches!(active.state, State::Joined);
-        if !active.has_caller() {
-            self.finished.push((request, ending));
-            return Ok(());
+        if active.has_caller() {
+            let reply = reply.unwrap_or_else(|| slot(&Payload::null()));
+            let part = active.parts.max(active.parts_sent_before);
+            return self.reply(core, &active.request, part, Some(ending), reply, Then::Nothing);
         }
-        let reply = reply.unwrap_or_else(|| slot(&Payload::null()));
-        let part = active.parts.max(active.parts_sent_before);
-        self.reply(core, &active.request, part, Some(ending), reply, Then::Nothing)
+        let message = active.request.message();
+        match (active.rerun.take(), reply.filter(|_| ending.outcome == Outcome::Failed)) {
+            (Some(operator), _) => {
+                self.finished.push((request, ending));
+                core.defer(Deferred::Respond(operator, ending.outcome.into()));
+            }
+            // A failure's text may have to be erased, so it travels as a payload.
+            (None, Some(text)) => {
+                self.reply(core, &active.request, 0, Some(ending), text, Then::Nothing)?;
+            }
+            (None, None) => {
+                self.finished.push((request, ending));
+                self.untold.push((message.burst.route.sender, place(&active.request), ending));
+            }
+        }
+        Ok(())
     }
 
     pub fn reply(
@@ -77,8 +104,11 @@ impl Scheduler {
         let message = request.message();
         let kind = Kind::Reply { request: message.digest(), part, ending };
         let deadline = message.envelope.deadline.max(core.now) + REPLY_TIMEOUT;
-        let unsealed = Unsealed::new(message.scope.without_chain(), kind, deadline, slot);
-        let reply = Outgoing { unsealed, about: Some(request.position()), then };
+        let mut unsealed = Unsealed::new(message.scope.without_chain(), kind, deadline, slot);
+        if !message.envelope.wants_reply() {
+            unsealed.extras_mut().answers = Some(place(request));
+        }
+        let reply = Outgoing::new(unsealed, Some(request.position()), then);
         self.events.push_back(SchedulerEvent::Reply(message.burst.route.sender, reply));
         Ok(())
     }
@@ -87,44 +117,62 @@ impl Scheduler {
         let requests = std::mem::take(&mut self.finished);
         if !requests.is_empty() {
             core.record(Event::Finished { requests });
+            self.events.push_back(SchedulerEvent::Finished(std::mem::take(&mut self.untold)));
         }
     }
 
-    /// Ends a request that has not started, or tells its handler and its onward calls to stop.
-    pub fn stop(&mut self, core: &mut Core, request: Position) -> Result {
-        self.stop_all(core, vec![request])
+    /// Ends a request that has not begun, or tells its handler and its onward calls to stop.
+    pub fn stop(&mut self, core: &mut Core, request: Position, cause: StopCause) -> Result {
+        self.stop_all(core, vec![request], cause)
     }
 
-    fn stop_all(&mut self, core: &mut Core, mut requests: Vec<Position>) -> Result {
+    pub(super) fn stop_all(
+        &mut self,
+        core: &mut Core,
+        mut requests: Vec<Position>,
+        cause: StopCause,
+    ) -> Result {
         requests.sort_unstable();
         let mut signalled = BTreeSet::new();
         for request in requests {
-            let Some(active) = self.active.get(&request) else { continue };
-            let ending = match &active.state {
-                State::Running(signal, _) => {
-                    signalled.extend(signal.stop().then_some(request));
+            let Some(active) = self.active.get_mut(&request) else { continue };
+            let ending = match &mut active.state {
+                State::Running(run) if !run.signal.withdraw() => {
+                    if run.signal.stop() {
+                        run.stopped_by = Some(cause);
+                        signalled.insert(request);
+                    }
                     continue;
                 }
-                State::Queued if active.may_have_run => Outcome::Interrupted.into(),
+                State::Queued if active.rerun.is_some() => {
+                    self.refuse_rerun(request, &format!("a {cause} stopped it"));
+                    continue;
+                }
                 // A joined request binds no key, and its sender may well ask again.
-                State::Queued | State::Joined => {
-                    Ending { outcome: Outcome::Cancelled, safe_to_retry: true }
+                State::Joined => Ending::dropped(cause),
+                _ if active.may_have_run => {
+                    core.warnings.note(Warning::Interrupted, request, 1);
+                    Outcome::Interrupted.into()
+                }
+                _ => {
+                    Warning::note_stop(core, request, Ending::dropped(cause));
+                    Ending::dropped(cause)
                 }
             };
             self.end(core, request, ending, None)?;
         }
         if !signalled.is_empty() {
-            self.events.push_back(SchedulerEvent::Stopping(signalled));
+            self.events.push_back(SchedulerEvent::Stopping(signalled, cause));
         }
         Ok(())
     }
 
     pub fn control(&mut self, core: &mut Core, request: Position, control: Logged) -> Result {
         if matches!(control.message().envelope.kind, Kind::Cancel(_)) {
-            return self.stop(core, request);
+            return self.stop(core, request, StopCause::Cancel);
         }
-        if let Some(Active { state: State::Running(signal, _), .. }) = self.active.get(&request) {
-            *signal.renewal.lock() = Some(control);
+        if let Some(Active { state: State::Running(run), .. }) = self.active.get(&request) {
+            *run.signal.renewal.lock() = Some(control);
         }
         Ok(())
     }
@@ -138,28 +186,26 @@ impl Scheduler {
                 lapsed.push(*request);
             }
         }
-        self.stop_all(core, lapsed)
+        self.stop_all(core, lapsed, StopCause::Revocation)
     }
 
     pub fn sweep(&mut self, core: &mut Core) -> Result {
         let mut overdue = Vec::new();
         let mut next = Time::NEVER;
-        for (request, active) in &self.active {
-            match (active.request.message().envelope.deadline, &active.state) {
-                (_, State::Running(_, Seat::Rerun)) => {}
-                (deadline, _) if deadline <= core.now => overdue.push(*request),
-                (deadline, _) => next = next.min(deadline),
+        for (request, active) in self.active.iter().filter(|(_, it)| it.rerun.is_none()) {
+            match active.request.message().envelope.deadline {
+                deadline if deadline <= core.now => overdue.push(*request),
+                deadline => next = next.min(deadline),
             }
         }
         core.sweep_at(next);
         self.peers.retain(|_, backlog| backlog.load().count > 0);
-        self.stop_all(core, overdue)
+        self.stop_all(core, overdue, StopCause::Deadline)
     }
 }
 
 impl Active {
-    fn has_caller(&self) -> bool {
-        self.request.message().envelope.wants_reply()
-            && !matches!(self.state, State::Running(_, Seat::Rerun))
+    pub(super) fn has_caller(&self) -> bool {
+        self.request.message().envelope.wants_reply() && self.rerun.is_none()
     }
 }

@@ -14,7 +14,9 @@ impl Scheduler {
     /// Each request that has ended, with those that joined it and their senders. Each of those must be
     /// given to [`rejoin`](Self::rejoin).
     pub fn take_ended_joins(&mut self, core: &Core) -> Vec<(Position, Vec<(Position, Identity)>)> {
-        let has_ended = |first: &Position, _: &mut _| core.ledger.open_request(*first).is_none();
+        let has_ended = |first: &Position, _: &mut _| {
+            core.ledger.open_request(*first).is_none() && !self.active.contains_key(first)
+        };
         let with_sender = |request: Position| {
             let active = self.active.get(&request)?;
             Some((request, active.request.message().burst.route.sender))
@@ -61,7 +63,7 @@ impl Scheduler {
                 return Ok(None);
             };
             active.parts += 1;
-            if active.parts > active.parts_sent_before {
+            if active.has_caller() && active.parts > active.parts_sent_before {
                 let logged = active.request.clone();
                 let part = active.parts - 1;
                 self.reply(core, &logged, part, None, slot(&payload), Then::Nothing)?;

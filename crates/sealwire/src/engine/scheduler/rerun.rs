@@ -1,64 +1,132 @@
-//! An operator's second run of an interrupted request.
+//! An operator's run of a request that was interrupted, or dropped before its handler began.
+//!
+//! It waits for a slot like any other. Its deadline and its grant's expiry have mostly passed by then,
+//! so only trust and revocation are checked, and for a dropped one its key and its counts.
 
 use std::sync::Arc;
 
-use sealwire_proto::record::Event;
-use sealwire_proto::{Outcome, Position};
+use sealwire_proto::record::{Event, Logged};
+use sealwire_proto::{Code, Ending, Outcome, Position, StopCause};
 
 use super::{Active, Scheduler, Seat, State};
 use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::job::Signal;
+use crate::engine::output::{Output, Responder};
+
+/// Whether an operator may have a request that ended so run again. Its sender's cancel stands.
+pub fn may_run_again(ending: Ending) -> bool {
+    match ending.outcome {
+        Outcome::Interrupted => true,
+        Outcome::Cancelled => ending.safe_to_retry && ending.stopped_by != Some(StopCause::Cancel),
+        Outcome::Done | Outcome::Failed => false,
+    }
+}
+
+fn refuse(operator: Responder, request: Position, why: &str) {
+    let reason = format!("the request at position {request} cannot run again: {why}");
+    drop(operator.send(Output::Invalid(reason)));
+}
+
+/// The entry that lets `request` run again, or why there is none.
+fn decide(core: &mut Core, request: &Logged) -> Result<std::result::Result<Event, String>> {
+    let message = request.message();
+    let Some(ending) = core.story(request)?.ending.filter(|ending| may_run_again(*ending)) else {
+        let why =
+            "it was not interrupted, nor dropped by its deadline or an expiry before it began";
+        return Ok(Err(why.into()));
+    };
+    if message.payload_ref().is_none() {
+        return Ok(Err("its payload was erased".into()));
+    }
+    if let Err(verdict) = core.ledger.policy().check_authority(message, &core.log)? {
+        return Ok(Err(format!("its grant no longer holds ({})", verdict.code)));
+    }
+    if ending.outcome == Outcome::Interrupted {
+        return Ok(Ok(Event::Reopened { request: request.position() }));
+    }
+    Ok(match core.ledger.decide_revival(request, &core.log, core.now)? {
+        Ok(counts) => Ok(Event::Revived { request: request.position(), counts }),
+        Err(verdict) if verdict.code == Code::Conflict => {
+            Err("a later request has taken its key".into())
+        }
+        Err(verdict) => Err(format!("its counts or approvals do not allow it ({})", verdict.code)),
+    })
+}
 
 impl Scheduler {
-    /// Runs an interrupted request again, as its operator asks. Its deadline and its grant's expiry
-    /// have mostly passed by then, so only trust and revocation are checked. Returns why not, if it cannot.
+    /// Queues the request at `position`. `operator` is told its outcome, or why it does not run.
     pub fn rerun(
         &mut self,
         core: &mut Core,
         position: Position,
         is_serving: bool,
-    ) -> Result<Option<String>> {
-        let Some(request) = core.kept(position)?.filter(|logged| match logged.entry().event() {
+        operator: Responder,
+    ) -> Result {
+        let request = core.kept(position)?.filter(|logged| match logged.entry().event() {
             Event::Received(received) => received.judgement.about[position.index()].is_none(),
             _ => false,
-        }) else {
-            return Ok(Some(format!("no request was admitted at position {position}")));
+        });
+        let Some(request) = request else {
+            let reason = format!("no request was admitted at position {position}");
+            drop(operator.send(Output::Invalid(reason)));
+            return Ok(());
         };
-        let ending = core.story(&request)?.ending;
-        let message = request.message();
+        let scope = request.message().scope;
         let service = core.setup.service.as_ref().filter(|_| is_serving);
-        let refusal = if ending.is_none_or(|ending| ending.outcome != Outcome::Interrupted) {
-            "it was not interrupted".into()
-        } else if self.is_active(position) {
-            "it is running".into()
-        } else if service
-            .is_none_or(|service| service.handlers.get(&message.scope.capability).is_none())
-        {
-            format!("no handler is serving {}; start the node with it", message.scope.capability)
-        } else if message.payload_ref().is_none() {
-            "its payload was erased".into()
-        } else if let Err(verdict) = core.ledger.policy().check_authority(message, &core.log)? {
-            format!("its grant no longer holds ({})", verdict.code)
-        } else {
-            let state = State::Running(Arc::new(Signal::new(None)), Seat::Rerun);
-            let options = Default::default();
+        let options = service.and_then(|service| service.handlers.get(&scope.capability)).copied();
+        let why = if self.active.contains_key(&position) {
+            "it is queued or running".into()
+        } else if let Err(why) = decide(core, &request)? {
+            why
+        } else if let Some(options) = options {
+            let task = scope.task;
+            let load = self.tasks.entry(task).or_default();
+            load.others += 1;
+            load.queue.push_back(position);
+            self.make_ready(task);
             let active = Active {
                 request,
                 options,
-                state,
+                state: State::Queued,
                 may_have_run: true,
                 parts: 0,
                 parts_sent_before: 0,
+                rerun: Some(operator),
             };
             self.active.insert(position, active);
-            core.record(Event::Reopened { request: position });
-            return Ok(None);
+            return Ok(());
+        } else {
+            format!("no handler is serving {}; start the node with it", scope.capability)
         };
-        Ok(Some(format!("the request at position {position} cannot run again: {refusal}")))
+        refuse(operator, position, &why);
+        Ok(())
     }
 
-    pub fn is_active(&self, request: Position) -> bool {
-        self.active.contains_key(&request)
+    /// Much may have changed while it was queued, so it is decided again.
+    pub(super) fn claim_rerun(&mut self, core: &mut Core, position: Position) -> Result {
+        if self.active.get(&position).is_none_or(|active| active.rerun.is_none()) {
+            return Ok(());
+        }
+        // Its payload may have been erased, or its entry archived.
+        let decided = match core.kept(position)? {
+            Some(request) => decide(core, &request)?,
+            None => Err("it was archived".into()),
+        };
+
+        match decided {
+            Ok(event) => {
+                core.record(event);
+                self.seat(position, Arc::new(Signal::new(None)), Seat::Own);
+            }
+            Err(why) => self.refuse_rerun(position, &why),
+        }
+        Ok(())
+    }
+
+    pub(super) fn refuse_rerun(&mut self, request: Position, why: &str) {
+        if let Some(operator) = self.retire(request).and_then(|active| active.rerun) {
+            refuse(operator, request, why);
+        }
     }
 }

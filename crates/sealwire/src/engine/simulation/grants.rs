@@ -115,5 +115,5 @@ impl Issue {
 /// Its clock stands at the start, so that all grants end together.
 pub fn issuer(key: Keypair) -> Issuer {
     let reading = Reading { wall: START, monotonic: Duration::ZERO };
-    Issuer::with(key, Aliases::default(), Clock::Fake(Arc::new(reading.into())), None)
+    Issuer::with(key, Aliases::default(), Clock::Fake(Arc::new(reading.into()), None), None)
 }

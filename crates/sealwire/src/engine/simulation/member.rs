@@ -113,7 +113,7 @@ impl Member {
             is_draining: false,
             key: self.key.clone(),
             storage: Storage::memory(self.disk.clone()),
-            clock: Clock::Fake(self.clock.clone()),
+            clock: Clock::Fake(self.clock.clone(), None),
             meters: Default::default(),
             stamp: None,
             witnesses: Vec::new(),
@@ -155,6 +155,20 @@ impl Member {
         self.process = None;
     }
 
+    pub fn drain(&mut self) {
+        self.command(Command::Drain);
+    }
+
+    pub fn close_if_draining(&mut self) {
+        if let Some(process) = self.process.take_if(|it| it.engine.core.setup.is_draining) {
+            drop(process.engine.close().inspect_err(assert_injected));
+        }
+    }
+
+    pub fn has_untold_endings(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.engine.inbound.has_untold_endings())
+    }
+
     pub fn lose_disk(&mut self) {
         self.process = None;
         self.disk = MemoryDisk::default();
@@ -179,9 +193,11 @@ impl Member {
     }
 
     pub fn has_inputs(&self) -> bool {
-        self.process
-            .as_ref()
-            .is_none_or(|process| !process.inputs.is_empty() || !process.sessions.is_empty())
+        self.process.as_ref().is_none_or(|process| {
+            !process.inputs.is_empty()
+                || !process.sessions.is_empty()
+                || process.engine.core.setup.is_draining
+        })
     }
 
     /// Whether the engine survived.

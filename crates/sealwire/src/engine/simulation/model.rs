@@ -1,5 +1,6 @@
 //! The promises, stated over plain sets and checked against what the members did and logged.
 
+mod endings;
 mod logs;
 mod reach;
 
@@ -38,6 +39,17 @@ pub const WORTH_REACHING: &[&str] = &[
     "undelivered",
     "ran again",
     "held",
+    "stopped by cancel",
+    "stopped by revocation",
+    "stopped by deadline",
+    "stopped by expiry",
+    "ending heard",
+    "failure's text heard",
+    "ending told to its caller",
+    "asked for endings",
+    "key repeated before its ending",
+    "claim taken back",
+    "claim handed back by a stop",
     "key of another sender",
     "key of another principal",
     "key used again after a safe ending",
@@ -137,21 +149,24 @@ impl Model {
         })
     }
 
+    pub fn note_claim(&mut self, request: &Logged, order: &Order, wall: Time) {
+        let message = request.message();
+        assert!(order.authority != Authority::Rogue, "it ran without a trusted root");
+        let chain = message.scope.chain.as_ref().unwrap();
+        assert!(wall < chain.expires(), "it ran under an expired grant");
+        assert!(wall < message.envelope.deadline, "it ran past its deadline");
+    }
+
     pub fn note_run<'a>(
         &mut self,
         request: &Logged,
         order: &Order,
-        wall: Time,
         beside: impl Iterator<Item = &'a Logged>,
     ) {
         let message = request.message();
         let receiver = message.burst.route.receiver;
         let capability = message.scope.capability.as_str();
-        assert!(order.authority != Authority::Rogue, "it ran without a trusted root");
-        let chain = message.scope.chain.as_ref().unwrap();
-        assert!(wall < chain.expires(), "it ran under an expired grant");
-        assert!(wall < message.envelope.deadline, "it ran past its deadline");
-        let is_revoked = self.reach.must_refuse(receiver, chain);
+        let is_revoked = self.reach.must_refuse(receiver, message.scope.chain.as_ref().unwrap());
         assert!(!is_revoked, "it ran after its revocation was receipted");
         let mut beside = beside.map(|other| other.message().scope);
         let overlaps = capability == "serial"
@@ -225,6 +240,7 @@ impl Model {
                 self.count("undelivered");
             }
             Report::Unknown(..) => self.count("unknown"),
+            Report::Ended(_) => self.count("ending told to its caller"),
             Report::Accepted => {}
             other => panic!("{other:?}"),
         }

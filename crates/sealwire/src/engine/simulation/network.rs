@@ -35,6 +35,7 @@ struct Session {
     receiving: SessionId,
     answers: UnboundedReceiver<(Answer, Vec<Permit>)>,
     gate: watch::Receiver<Gate>,
+    last_question: Option<u64>,
     /// The sender has given it up, but what it had written may still arrive, late.
     is_broken: bool,
 }
@@ -43,6 +44,7 @@ struct Session {
 #[derive(Clone, Copy)]
 enum Carriage {
     Burst(Stream),
+    Question,
     Answer,
 }
 
@@ -92,6 +94,9 @@ impl World {
                 is_read && !session.request.bursts[*stream as usize].is_empty()
             });
             ready.extend(streams.map(|stream| (index, Carriage::Burst(stream))));
+            if gate.is_open && !session.request.questions.is_empty() {
+                ready.push((index, Carriage::Question));
+            }
             ready.extend(
                 (!session.is_broken && !session.answers.is_empty())
                     .then_some((index, Carriage::Answer)),
@@ -109,6 +114,15 @@ impl World {
                 self.arrive(index, &entry);
                 self.network.captured.push(entry);
             }
+            Carriage::Question => {
+                let entry = session.request.questions.try_recv().unwrap();
+                let is_rising = session.last_question.replace(entry) < Some(entry);
+                assert!(is_rising, "a real session would take no more questions");
+                let question = Command::TellEndings { session: session.receiving, entry };
+                let to = session.to.0;
+                self.members[to].command(question);
+                self.model.count("asked for endings");
+            }
             Carriage::Answer => {
                 let from = session.from;
                 let peer = session.request.peer;
@@ -120,6 +134,10 @@ impl World {
                         SessionEvent::Receipt(Box::new(
                             verified.expect("an honest receipt verifies"),
                         ))
+                    }
+                    Answer::Endings(endings) => {
+                        let verified = VERIFIER.with(|verifier| endings.verify(&peer, verifier));
+                        SessionEvent::Endings(Box::new(verified.expect("honest endings verify")))
                     }
                     Answer::Pause(task) => SessionEvent::Pause(task),
                     Answer::Resume(task) => SessionEvent::Resume(task),
@@ -254,6 +272,7 @@ impl World {
                 receiving,
                 answers,
                 gate,
+                last_question: None,
                 is_broken: false,
             });
         }
@@ -276,6 +295,7 @@ impl World {
                             .into_iter()
                             .flat_map(|p| p.unreceipted.iter());
                         owed.all(|burst| burst.wanted_until() <= engine.core.now)
+                            && !engine.core.ledger.awaits_endings(&peer, engine.core.now)
                     };
                     assert!(
                         self.members[from].process.as_ref().is_some_and(|p| is_overdue(&p.engine)),

@@ -76,6 +76,7 @@ pub struct Caller {
 pub struct Handling {
     job: Job,
     order: Order,
+    has_begun: bool,
     parts_emitted: u64,
     callback: Option<usize>,
 }
@@ -256,6 +257,7 @@ impl World {
         }
         let (sender, reports) = unbounded_channel();
         let waiter = Waiter::new(Listener::Stream(sender, Default::default()), deadline);
+        let waiter = Waiter { wants_ending: !call.wants_reply && self.pick(2) == 0, ..waiter };
         let cause = cause.map(|cause| cause.request.position());
         let submit = engine::Call::Submit { peer: peer.into(), unsealed, cause };
         self.members[from].push(Input::Call(submit, waiter));
@@ -306,19 +308,48 @@ impl World {
         while let Ok(jobs) = process.jobs.try_recv() {
             for job in jobs {
                 let order = Order::of(job.request.message());
-                for grant in job.request.message().delegated_grants() {
-                    self.model.count("grant left with a call");
-                    self.delegations.held.push(grant);
-                }
-                let beside = process.handling.iter().map(|other| &other.job.request);
-                self.model.note_run(&job.request, &order, wall, beside);
-                process.handling.push(Handling { job, order, parts_emitted: 0, callback: None });
+                self.model.note_claim(&job.request, &order, wall);
+                let handling =
+                    Handling { job, order, has_begun: false, parts_emitted: 0, callback: None };
+                process.handling.push(handling);
             }
+        }
+        // The rest wait, as behind a busy event loop.
+        if self.pick(3) > 0 {
+            self.begin_handlers(index);
+        }
+    }
+
+    fn begin_handlers(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        let Some(process) = &mut member.process else { return };
+        let mut must_wake = false;
+        let (begun, waiting): (_, Vec<_>) =
+            std::mem::take(&mut process.handling).into_iter().partition(|it| it.has_begun);
+        process.handling = begun;
+        for Handling { job, order, .. } in waiting {
+            if !job.signal.begin(|| must_wake = true) {
+                self.model.count("claim taken back");
+                continue;
+            }
+            for grant in job.request.message().delegated_grants() {
+                self.model.count("grant left with a call");
+                self.delegations.held.push(grant);
+            }
+            let beside = process.handling.iter().map(|other| &other.job.request);
+            self.model.note_run(&job.request, &order, beside);
+            let handling =
+                Handling { job, order, has_begun: true, parts_emitted: 0, callback: None };
+            process.handling.push(handling);
+        }
+        if must_wake {
+            member.push(Input::Wake);
         }
     }
 
     /// Takes one of a member's handlers a step further. False if none can move.
     pub(super) fn advance_handler(&mut self, member: usize) -> bool {
+        self.begin_handlers(member);
         let Some(process) = &self.members[member].process else { return false };
         let can_move = |handling: &Handling| {
             let is_awaited = |caller: &Caller| Some(caller.call.order.id) == handling.callback;
@@ -338,13 +369,13 @@ impl World {
             self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));
             return true;
         }
-        let has_begun = handling.parts_emitted > 0 || handling.callback.is_some();
-        if !has_begun && self.pick(4) == 0 {
-            let ending = Ending { outcome: Outcome::Failed, safe_to_retry: self.pick(4) > 0 };
+        let has_acted = handling.parts_emitted > 0 || handling.callback.is_some();
+        if !has_acted && self.pick(4) == 0 {
+            let ending = Ending::failed(self.pick(4) > 0);
             if ending.safe_to_retry {
                 self.model.note_no_effect(&handling.job.request);
             }
-            self.members[member].push(emitted(None, Step::End(ending)));
+            self.members[member].push(emitted(Some(slot(&"it went wrong")), Step::End(ending)));
             return true;
         }
         let chain = handling.job.request.message().scope.chain.as_ref().unwrap();

@@ -1,6 +1,6 @@
 //! The kinds of error, and an error that is known only by its kind and its words.
 
-use sealwire_proto::Code;
+use sealwire_proto::{Code, StopCause};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
@@ -54,11 +54,22 @@ pub struct Failure {
     pub code: Option<Code>,
     /// The text of the approval request, for `approval_required`.
     pub approval_request: Option<String>,
+    /// Why the request was cancelled.
+    pub stopped_by: Option<StopCause>,
+    /// Whether a request that failed or was cancelled had no effect.
+    pub safe_to_retry: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), code: None, approval_request: None }
+        Self {
+            kind,
+            message: message.into(),
+            code: None,
+            approval_request: None,
+            stopped_by: None,
+            safe_to_retry: false,
+        }
     }
 }
 
@@ -70,10 +81,10 @@ impl From<Error> for Failure {
             _ => None,
         };
         Self {
-            kind: error.kind(),
-            message: error.to_string(),
             code: error.code(),
             approval_request,
+            safe_to_retry: matches!(&error, Error::Failed(failure) if failure.is_safe_to_retry()),
+            ..Self::new(error.kind(), error.to_string())
         }
     }
 }

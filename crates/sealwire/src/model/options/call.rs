@@ -27,6 +27,9 @@ pub struct CallOptions {
     #[serde(deserialize_with = "list::<_, form::Signed>")]
     pub approvals: Vec<Grant>,
     pub traceparent: Option<String>,
+    /// In place of five minutes. Only a front end sets it.
+    #[serde(skip)]
+    pub default_timeout: Option<Duration>,
 }
 
 impl CallOptions {

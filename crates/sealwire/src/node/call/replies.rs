@@ -151,12 +151,7 @@ impl<R: FromPayload> Replies<R> {
             self.owns_request &= matches!(report, Err(_) | Ok(Report::Unknown(..)));
             self.end();
         }
-        Some((
-            report.and_then(|report| {
-                self.call.node().interpret(report, || None, self.call.is_delegated)
-            }),
-            is_last,
-        ))
+        Some((report.and_then(|report| self.call.interpret(report)), is_last))
     }
 
     /// As a `futures` stream.

@@ -10,7 +10,8 @@ use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Identity, Outcome, Payload, Verdict};
 
 use crate::engine::Report;
-use crate::{ApprovalRequest, Error, HandlerError, Node, Refusal, Result};
+use crate::model::call_handle::Reading;
+use crate::{ApprovalRequest, Ending, Error, Node, Refusal, Result};
 
 impl Node {
     /// What the engine's last word on a request means. `subject` gives its receiver and scope, for a
@@ -19,16 +20,23 @@ impl Node {
         &self,
         report: Report,
         subject: impl FnOnce() -> Option<(Identity, Scope)>,
-        is_delegated: bool,
+        reading: Reading,
     ) -> Result<Payload> {
-        self.read_report(report, subject).map_err(|mut error| {
-            match &mut error {
-                Error::Refused(refusal) => refusal.is_delegated = is_delegated,
-                Error::Failed(failure) => failure.is_delegated = is_delegated,
-                _ => {}
-            }
-            error
-        })
+        let ending = ending_of(&report).filter(|it| it.outcome != Outcome::Done);
+        let mut error = match ending {
+            Some(ending) => ending.into_error(reading.names_cause),
+            None => match self.read_report(report, subject) {
+                Ok(payload) => return Ok(payload),
+                Err(error) => error,
+            },
+        };
+        match &mut error {
+            Error::Refused(refusal) => refusal.is_delegated = reading.is_delegated,
+            Error::Failed(failure) => failure.is_delegated = reading.is_delegated,
+            Error::Unknown { call, .. } => call.reading = reading,
+            _ => {}
+        }
+        Err(error)
     }
 
     fn read_report(
@@ -37,7 +45,7 @@ impl Node {
         subject: impl FnOnce() -> Option<(Identity, Scope)>,
     ) -> Result<Payload> {
         Err(match report {
-            Report::Accepted => return Ok(Payload::null()),
+            Report::Accepted | Report::Ended(_) => return Ok(Payload::null()),
             Report::Reply(reply) => return self.interpret_reply(&reply),
             Report::Refused(verdict, Some(request)) => {
                 let message = request.message();
@@ -87,25 +95,22 @@ impl Node {
 
     fn interpret_reply(&self, reply: &Logged) -> Result<Payload> {
         let message = reply.message();
-        let Some(payload) = message.payload() else {
+        message.payload().ok_or_else(|| {
             let verdict = Verdict::from(Code::Erased).in_field("key");
-            return Err(self
-                .explain(verdict, message.burst.route.sender, message.scope, None)
-                .into());
-        };
-        let Kind::Reply { ending: Some(ending), .. } = message.envelope.kind else {
-            return Ok(payload);
-        };
-        match ending.outcome {
-            Outcome::Done => Ok(payload),
-            Outcome::Failed => {
-                let mut failure = HandlerError::with_payload(payload);
-                failure.safe_to_retry = ending.safe_to_retry;
-                Err(Error::Failed(failure))
-            }
-            Outcome::Cancelled => Err(Error::Cancelled),
-            Outcome::Interrupted => Err(Error::Interrupted),
-        }
+            self.explain(verdict, message.burst.route.sender, message.scope, None).into()
+        })
+    }
+}
+
+/// How the request ended, if `report` says.
+pub(super) fn ending_of(report: &Report) -> Option<Ending> {
+    match report {
+        Report::Ended(ending) => Some(Ending::new(*ending, || None)),
+        Report::Reply(reply) => match reply.message().envelope.kind {
+            Kind::Reply { ending, .. } => Some(Ending::new(ending?, || reply.message().payload())),
+            _ => None,
+        },
+        _ => None,
     }
 }
 

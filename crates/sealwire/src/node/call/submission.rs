@@ -10,7 +10,8 @@ use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
 use sealwire_proto::{Capability, Code, Payload, Position, Time};
 
 use crate::engine::{self, Input, Listener, Report, Waiter};
-use crate::model::limits::{CALL_TIMEOUT, LARGE_PAYLOAD_BYTES, POST_DEADLINE};
+use crate::model::call_handle::Reading;
+use crate::model::limits::{CALL_TIMEOUT, JOB_DEADLINE, LARGE_PAYLOAD_BYTES};
 use crate::model::options::CallOptions;
 use crate::{CallHandle, Error, Peer, Result, Task, ToPeer};
 
@@ -29,12 +30,13 @@ pub struct Submission {
     capability: Capability,
     payload: Payload,
     pub options: CallOptions,
+    pub names_cause: bool,
 }
 
 /// What front ends need of the four kinds of request.
 pub trait CallExt {
     /// Sets all of its options. They are checked when it is sent. The current trace context stays,
-    /// unless they have one.
+    /// unless they have one. Its errors are as by [`CallHandleExt::naming_cause`](super::handle::CallHandleExt::naming_cause).
     fn options(self, options: CallOptions) -> Self;
 }
 
@@ -75,6 +77,7 @@ impl Submission {
             capability: capability.parse()?,
             payload: args.to_payload()?,
             options: CallOptions { traceparent, ..CallOptions::default() },
+            names_cause: false,
         }))
     }
 
@@ -116,12 +119,16 @@ impl Submission {
 
     pub fn interpret(&self, report: Report) -> Result<Payload> {
         let subject = || Some((self.peer.identity(), self.scope(self.authority())));
-        self.task.node().interpret(report, subject, self.is_delegated())
+        self.task.node().interpret(report, subject, self.reading())
     }
 
     /// A handle to this request, once it is in the log.
     pub fn handle(&self, position: Position) -> CallHandle {
-        CallHandle { is_delegated: self.is_delegated(), ..self.task.node().call_at(position) }
+        CallHandle { reading: self.reading(), ..self.task.node().call_at(position) }
+    }
+
+    fn reading(&self) -> Reading {
+        Reading { is_delegated: self.is_delegated(), names_cause: self.names_cause }
     }
 
     /// Whether it is sent under a grant that a handler's caller delegated.
@@ -164,9 +171,10 @@ impl Submission {
         let (until, deadline) = self.times(mode);
         let kind = Kind::Request { wants_reply: matches!(mode, Mode::Call | Mode::Start) };
         let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
-        self.attach_extras(&mut unsealed)?;
+        self.attach_extras(mode, &mut unsealed)?;
         let wants_only_logged = matches!(mode, Mode::Start | Mode::Post);
-        let waiter = Waiter { wants_only_logged, ..Waiter::new(listener, until) };
+        let withdraws = mode == Mode::Send && !self.has_deadline();
+        let waiter = Waiter { wants_only_logged, withdraws, ..Waiter::new(listener, until) };
         let cause = self.task.0.cause.as_ref().map(|cause| cause.position);
         let submit = engine::Call::Submit { peer: self.peer.clone(), unsealed, cause };
         self.task.node().queue().push(Input::Call(submit, waiter));
@@ -185,25 +193,33 @@ impl Submission {
         Ok(())
     }
 
+    fn has_deadline(&self) -> bool {
+        self.options.deadline.or(self.options.timeout).is_some()
+    }
+
     /// Until when the caller waits, and the request's deadline.
     fn times(&self, mode: Mode) -> (Time, Time) {
         let now = self.task.node().issuer().now();
-        let default = if mode == Mode::Post { POST_DEADLINE } else { CALL_TIMEOUT };
-        let deadline = match (self.options.deadline.or(self.options.timeout), &self.task.0.cause) {
-            (Some(span), _) => now + span,
+        if let Some(span) = self.options.deadline.or(self.options.timeout) {
+            return (now + self.options.timeout.unwrap_or(span), now + span);
+        }
+        let wait = self.options.default_timeout.unwrap_or(CALL_TIMEOUT);
+        match (mode, &self.task.0.cause) {
             // An onward call has as long as the handler that waits for it.
-            (None, Some(cause)) if mode == Mode::Call && cause.deadline > now => cause.deadline,
-            (None, _) => now + default,
-        };
-        (self.options.timeout.map_or(deadline, |timeout| now + timeout), deadline)
+            (Mode::Call, Some(cause)) if cause.deadline > now => (cause.deadline, cause.deadline),
+            (Mode::Call, _) => (now + wait, now + wait),
+            (Mode::Send | Mode::Start, _) => (now + wait, now + JOB_DEADLINE),
+            (Mode::Post, _) => (now + JOB_DEADLINE, now + JOB_DEADLINE),
+        }
     }
 
-    fn attach_extras(&mut self, unsealed: &mut Unsealed) -> Result<()> {
+    fn attach_extras(&mut self, mode: Mode, unsealed: &mut Unsealed) -> Result<()> {
         let key = self.options.key.take();
         let traceparent = self.options.traceparent.take();
         let mut extras = Extras { key, traceparent, ..Extras::NONE };
         if let Some(cause) = &self.task.0.cause {
             extras.cause = Some(cause.digest);
+            extras.started = (mode == Mode::Start).then(|| self.has_deadline());
             extras.traceparent = extras.traceparent.or_else(|| cause.traceparent.clone());
         }
         unsealed.extras = (extras != Extras::NONE).then(|| Box::new(extras));

@@ -61,6 +61,7 @@ impl World {
         verifies: bool,
     ) -> BTreeMap<&'static str, u64> {
         self.model.check_nothing_ran();
+        self.check_endings();
         for member in &self.members {
             let tab = Tab {
                 model: &mut self.model,
@@ -128,6 +129,7 @@ impl Tab<'_> {
                     self.check_ending(request, ending, time);
                 }
             }
+            Event::Released { .. } => self.model.count("claim handed back by a stop"),
             Event::Refunded { requests, .. } => {
                 requests.iter().for_each(|request| self.check_refund(*request));
             }
@@ -144,7 +146,7 @@ impl Tab<'_> {
         let had_effects = self.model.runs.get(&admission.digest).is_some_and(|run| run.effects > 0);
         if !ending.safe_to_retry {
             // After a crash, the log cannot know that an earlier run did nothing.
-            let is_deserved = had_effects || self.faults.crashes;
+            let is_deserved = had_effects || self.faults.crashes || self.faults.stops;
             assert!(is_deserved || ending.outcome != Outcome::Failed, "a safe ending was lost");
             return;
         }
