@@ -128,7 +128,7 @@ async fn a_cancel_and_the_deadline_reach_the_handler() -> Outcome {
         let queued = w.deliver(&w.task, "count").await?;
         w.runs.reach(2 * round).await;
         if by_deadline {
-            w.swarm.advance(minutes(6));
+            w.swarm.advance(sealwire::hours(24) + minutes(1));
         } else {
             for call in [&queued, &dropped, &tidy] {
                 call.cancel().await?;

@@ -108,6 +108,8 @@ async fn a_node_that_cannot_work_is_alive_and_not_ready() -> Outcome {
     w.runs.reach(2).await;
     becomes(&w.tools, 200, "serving").await;
 
+    // A later commit might grow the journal by all that is left.
+    eventually(async || w.alice.status().await.unwrap().backlog == Default::default()).await;
     w.swarm.disk(&w.tools).set_capacity(64 << 20);
     assert_eq!(metric(&w.tools, "disk_low").await, 0.0);
     w.swarm.disk(&w.tools).leave_free(8 << 20);

@@ -74,7 +74,8 @@ impl Fleet {
     /// The rows of `node`'s business in the tables, and those that its own log gives.
     async fn both_accounts(&self, node: &Node) -> (Vec<Value>, Vec<Value>) {
         let plain = "position, direction, kind, sender, receiver, originator, principal, task, \
-            capability, sequence, root, verdict, outcome, carrier, key, about, link, field, loss";
+            capability, sequence, root, verdict, outcome, carrier, key, about, link, field, loss, \
+            stopped_by, safe_to_retry";
         let table = self.sql(&format!(
             "SELECT to_jsonb(it) FROM (SELECT {plain}, encode(grant_digest, 'hex') AS grant, \
                 encode(cause, 'hex') AS cause, encode(digest, 'hex') AS digest, \
@@ -153,6 +154,8 @@ async fn check_tables(f: &Fleet) -> Outcome {
     let away = f.swarm.node().start().await?;
     let held = task.call::<u64>(&slow, "hold", &()).start().await?;
     task.send(&slow, "hold", &()).await?;
+    task.send(&slow, "hold", &()).deadline(sealwire::seconds(1)).await?;
+    runs.reach(3).await;
     f.catch_up(&collector).await?;
     collector.catch_up(&slow).await?;
     [tools, &away].into_iter().for_each(|node| f.swarm.isolate(node, true));
@@ -165,9 +168,12 @@ async fn check_tables(f: &Fleet) -> Outcome {
 
     f.swarm.isolate(tools, false);
     f.swarm.advance(sealwire::seconds(2));
+    runs.reach_ended(1).await;
     runs.release();
     held.reply::<u64>().await?;
-    eventually(async || slow.status().await.unwrap().backlog == Default::default()).await;
+    for node in [&slow, alice] {
+        eventually(async || node.status().await.unwrap().backlog == Default::default()).await;
+    }
     f.catch_up(&collector).await?;
     collector.catch_up(&slow).await?;
     f.assert_tables_match().await;
@@ -175,7 +181,8 @@ async fn check_tables(f: &Fleet) -> Outcome {
     assert_eq!(table, own);
     let late = "SELECT count(*) FROM envelopes WHERE direction = 'out' \
         AND (loss = 'undelivered' OR field = 'path' OR capability = 'hold' AND outcome = 'done')";
-    assert_eq!(f.sql(late), "3");
+    assert_eq!(f.sql(late), "4");
+    assert_eq!(f.sql("SELECT count(*) FROM envelopes WHERE stopped_by = 'deadline'"), "2");
     let stored = "SELECT count(*) FROM entries WHERE payloads <> '' UNION ALL \
         SELECT count(payload) FROM envelopes";
     assert_eq!(f.sql(stored), "0\n0");

@@ -156,6 +156,7 @@ impl Tree<'_> {
             Some((ended, received)) => format!("{outcome} after {:.1?}", ended.since(received)),
             None => outcome.to_string(),
         }));
+        facts.extend(step.stopped_by.map(|cause| format!("stopped by: {cause}")));
         facts.extend((!step.is_authentic).then(|| "FORGED: its sender did not sign it".into()));
         format!(
             "{} -> {} {what}: {}",

@@ -11,6 +11,7 @@ mod git;
 mod grants;
 mod guides;
 mod handlers;
+mod jobs;
 mod logs;
 mod monitoring;
 mod postgres;

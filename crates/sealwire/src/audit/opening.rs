@@ -14,7 +14,7 @@ use sealwire_proto::receipt::Inclusion;
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::seal::{Seal, Statements};
 use sealwire_proto::{
-    Capability, Code, Digest, Head, Outcome, Payload, Position, TaskId, Time, Verdict, Verifier,
+    Capability, Code, Digest, Ending, Head, Payload, Position, TaskId, Time, Verdict, Verifier,
     wire_struct,
 };
 
@@ -49,7 +49,7 @@ pub(super) struct Opened {
     pub payload: Option<Payload>,
     pub sightings: Vec<Sighting>,
     /// For a received request that wants no reply.
-    pub ending: Option<(Outcome, Time)>,
+    pub ending: Option<(Ending, Time)>,
 }
 
 pub(super) struct Opener<'a> {
@@ -79,7 +79,7 @@ impl<'a> Opener<'a> {
             opener.require(entry.is_some(), inclusion, "it is not what its leaf names");
             if let Some(Event::Finished { requests }) = entry.as_ref().map(Entry::event) {
                 let ended = |(at, ending): &(_, sealwire_proto::Ending)| {
-                    (*at, (ending.outcome, inclusion.leaf.time))
+                    (*at, (*ending, inclusion.leaf.time))
                 };
                 endings.extend(requests.iter().filter(|_| is_proven).map(ended));
             }

@@ -8,7 +8,8 @@ use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Chain, Link, Rule};
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::{
-    Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, TaskId, Time, Verifier,
+    Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, StopCause, TaskId, Time,
+    Verifier,
 };
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
@@ -73,6 +74,8 @@ pub struct Step {
     pub received: Option<Time>,
     /// For a request, how it ended. For a last reply, how it ends its request.
     pub outcome: Option<Outcome>,
+    /// Why it was `cancelled`.
+    pub stopped_by: Option<StopCause>,
     /// When a request ended, by the receiver's clock.
     pub ended: Option<Time>,
     /// From the root down to the sender.
@@ -292,10 +295,10 @@ impl Step {
         let route = header.route;
         let scope = header.scope;
         let extras = header.envelope.extras();
-        let (parent, outcome) = match &header.envelope.kind {
-            Kind::Reply { request, ending, .. } => (Some(*request), ending.map(|it| it.outcome)),
+        let (parent, end) = match &header.envelope.kind {
+            Kind::Reply { request, ending, .. } => (Some(*request), *ending),
             Kind::Cancel(request) | Kind::Renew(request) => (Some(request.digest), None),
-            _ => (extras.cause, ending.map(|(outcome, _)| outcome)),
+            _ => (extras.cause, ending.map(|(ending, _)| ending)),
         };
         let links = |chain: &Chain| chain.links().map(GrantLink::of).collect::<Vec<_>>();
         Self {
@@ -316,7 +319,8 @@ impl Step {
             is_authentic,
             verdict: None,
             received: None,
-            outcome,
+            outcome: end.map(|it| it.outcome),
+            stopped_by: end.and_then(|it| it.stopped_by),
             ended: ending.map(|(_, time)| time),
             grants: chain.iter().flat_map(links).collect(),
             delegated: opened.delegated.iter().map(links).collect(),
@@ -333,6 +337,7 @@ impl Step {
         best.payload = best.payload.or(other.payload);
         if other.ended.is_some() {
             best.outcome = other.outcome;
+            best.stopped_by = other.stopped_by;
             best.ended = other.ended;
         }
         best
@@ -355,6 +360,7 @@ impl Step {
         let is_answer = child.kind == EnvelopeKind::Reply && child.is_authentic;
         if is_answer && child.outcome.is_some() && self.ended.is_none() {
             self.outcome = child.outcome;
+            self.stopped_by = child.stopped_by;
             self.ended = Some(child.sent);
         }
     }

@@ -320,9 +320,11 @@ impl Outbound {
     }
 
     /// The peers that something is to be sent to, or that the log shows to owe an answer. With repeats.
-    pub fn wanted_peers(&self, core: &Core) -> impl Iterator<Item = Identity> {
-        let with_work = self.peers.keys().copied().filter(|peer| self.has_work_for(core, peer));
-        with_work.chain(awaited_peers(core))
+    pub fn wanted_peers(&self, core: &Core) -> BTreeSet<Identity> {
+        // After a start, only the ledger knows of an outbox.
+        let known = self.peers.keys().chain(core.ledger.peers().map(|(peer, _)| peer));
+        let with_work = known.copied().filter(|peer| self.has_work_for(core, peer));
+        with_work.chain(awaited_peers(core)).collect()
     }
 
     /// Whether `peer` is pinned, or something is to be sent to it.

@@ -189,7 +189,9 @@ impl Engine {
 
     /// The peers that something is still waiting on.
     pub(super) fn wanted_peers(&self) -> BTreeSet<Identity> {
-        self.outbound.wanted_peers(&self.core).chain(self.waiters.peers()).collect()
+        let mut wanted = self.outbound.wanted_peers(&self.core);
+        wanted.extend(self.waiters.peers());
+        wanted
     }
 
     pub(super) fn handle_session_event(

@@ -26,8 +26,11 @@ use network::Network;
 use revoking::Delegations;
 use work::Work;
 
+use crate::model::limits::ROOM_INTERVAL;
+
 const QUICK_SEEDS: &str = "0..300";
 const STEPS_PER_MEMBER: usize = 90;
+const DISK_BYTES: u64 = 4 << 20;
 const START: Time = Time(1_800_000_000_000_000);
 
 /// Each seed works under one of these sets, so that its few calls meet on the same counts and chains.
@@ -60,6 +63,8 @@ struct Faults {
     crashes: bool,
     /// Graceful ones, whose grace may run out.
     stops: bool,
+    /// Of disk or descriptors.
+    shortages: bool,
     clock_steps: bool,
     /// Lost disks and jumps of a year, after which some promises are weaker.
     disasters: bool,
@@ -73,6 +78,7 @@ impl World {
             network: draw(0.7),
             crashes: draw(0.7),
             stops: draw(0.6),
+            shortages: draw(0.5),
             clock_steps: draw(0.3),
             disasters: draw(0.15),
         };
@@ -167,6 +173,8 @@ impl World {
             154..170 => drop(self.advance_revocation(member)),
             170..173 if faults.stops => self.members[member].drain(),
             173..183 => self.members[member].close_if_draining(),
+            183..186 if faults.shortages => self.take_room(member),
+            186..192 if faults.shortages => self.members[member].make_room(),
             _ => self.turn(member),
         }
         self.pass(Duration::from_millis(3));
@@ -174,6 +182,19 @@ impl World {
 
     fn pass(&mut self, span: Duration) {
         self.members.iter().for_each(|member| member.pass(span));
+    }
+
+    fn take_room(&mut self, member: usize) {
+        let kind = self.pick(4);
+        let disk = &self.members[member].disk;
+        disk.set_capacity(DISK_BYTES);
+        match kind {
+            0 => disk.leave_free(0),
+            1 => disk.leave_free(self.random.random_range(0..DISK_BYTES / 8)),
+            2 => disk.set_full(true),
+            _ => disk.set_lacks_descriptors(true),
+        }
+        self.pass(ROOM_INTERVAL);
     }
 
     fn crash(&mut self, member: usize) {
@@ -194,6 +215,17 @@ impl World {
         if process.is_some_and(|process| process.engine.outbound.held_until() != Time::NEVER) {
             self.model.count("held");
         }
+        // A search that had no room begins again.
+        if self.members[index].process.as_ref().is_some_and(|it| !it.searches.is_empty()) {
+            self.log_issued(index);
+        }
+        if let Some(engine) = self.members[index].process.as_ref().map(|it| &it.engine) {
+            if engine.is_stuck() {
+                self.model.count("commit with no room");
+            } else if engine.core.room.is_short() {
+                self.model.count("short of room");
+            }
+        }
         self.watch_revocations();
         self.start_handlers(index);
         self.collect_reports();
@@ -212,6 +244,7 @@ impl World {
             member.disk.heal();
             member.step_clock(latest.unwrap_or(START + Duration::from_hours(1)));
         }
+        self.pass(ROOM_INTERVAL);
         for round in 0..400 {
             let mut is_busy = false;
             for member in 0..self.members.len() {
@@ -228,9 +261,9 @@ impl World {
             if is_busy || self.members.iter().any(Member::has_inputs) {
                 continue;
             }
-            // Endings wait a moment for a commit, and for each other.
-            if self.members.iter().any(Member::has_untold_endings) {
-                self.pass(Duration::from_millis(10));
+            // Endings wait a moment for a commit and for each other, and room is looked for at intervals.
+            if self.members.iter().any(Member::has_pending_step) {
+                self.pass(ROOM_INTERVAL);
                 continue;
             }
             if !self.faults.disasters {

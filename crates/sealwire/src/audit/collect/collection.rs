@@ -10,7 +10,9 @@ use tokio::runtime::Handle;
 use tokio_postgres::{IsolationLevel, Transaction};
 
 const SCHEMA: Schema =
-    Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql"), Schema::NEW_ENTRIES] };
+    Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql"), CAUSES] };
+const CAUSES: &str =
+    "ALTER TABLE sealwire_audit.envelopes ADD stopped_by text, ADD safe_to_retry boolean;";
 
 /// Each transaction sets them for itself, since a pooler may run the next in another session. A
 /// collector that is paused in one loses it, and so holds no other up for long. The tables grow faster

@@ -28,7 +28,7 @@ const READ_BACK_ENTRIES: usize = 64;
 
 const ENVELOPE_COLUMNS: &str = "log, position, time, direction, kind, sender, receiver, originator, \
     principal, task, capability, sequence, root, grant_digest, cause, verdict, outcome, digest, \
-    carrier, key, deadline, about, link, field, loss, payload";
+    carrier, key, deadline, about, link, field, loss, payload, stopped_by, safe_to_retry";
 
 /// Each array has an element for each envelope of one burst, whose first position is `$2`.
 const UPDATE_BURST: &str = "UPDATE envelopes SET \
@@ -36,7 +36,10 @@ const UPDATE_BURST: &str = "UPDATE envelopes SET \
     link = coalesce(($5::bigint[])[position - $2 + 1], link), \
     field = coalesce(($6::text[])[position - $2 + 1], field), \
     outcome = coalesce(($7::text[])[position - $2 + 1], outcome), \
-    loss = coalesce(($8::text[])[position - $2 + 1], loss) \
+    loss = coalesce(($8::text[])[position - $2 + 1], loss), \
+    stopped_by = CASE WHEN ($7::text[])[position - $2 + 1] IS NULL THEN stopped_by \
+        ELSE ($9::text[])[position - $2 + 1] END, \
+    safe_to_retry = coalesce(($10::boolean[])[position - $2 + 1], safe_to_retry) \
     WHERE log = $1 AND position BETWEEN $2 AND $3 \
     AND coalesce(($4::text[])[position - $2 + 1], ($7::text[])[position - $2 + 1], \
         ($8::text[])[position - $2 + 1]) IS NOT NULL";
@@ -135,6 +138,8 @@ impl Batch {
                     &row.field.as_deref().map(storable),
                     &row.loss.map(|it| it.as_str()),
                     &payload.as_ref().map(payload_text),
+                    &row.stopped_by.map(|it| it.as_str()),
+                    &row.safe_to_retry,
                 ];
                 rows.as_mut().write(&values).await?;
             }
@@ -172,6 +177,8 @@ impl Batch {
                     &Vec::from_iter(verdicts().map(|it| it?.field().map(storable))),
                     &Vec::from_iter(stories.iter().map(|it| Some(it.ending?.outcome.as_str()))),
                     &Vec::from_iter(stories.iter().map(|it| Some(it.loss?.as_str()))),
+                    &Vec::from_iter(stories.iter().map(|it| Some(it.ending?.stopped_by?.as_str()))),
+                    &Vec::from_iter(stories.iter().map(|it| Some(it.ending?.safe_to_retry))),
                 ];
                 to.execute(&update, &values).await?;
             }
@@ -187,8 +194,9 @@ impl History for Batch {
         entry.cloned().ok_or_else(|| HistoryError(format!("entry {number} is not at hand")))
     }
 
+    /// A story asks only which entries it may pass over.
     fn latest(&self, _: Fact) -> Result<Option<u64>, HistoryError> {
-        Err(HistoryError("a stretch of a log has no totals".into()))
+        Ok(None)
     }
 
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {

@@ -55,7 +55,7 @@ fn held_requests_leave_together_with_the_receipt() {
     world.turn(0);
     world.deliver_all();
     assert_eq!(world.durable_bursts(), [1, 1, 1, 2]);
-    assert!(!world.work.has_waiters());
+    world.settle();
 }
 
 #[test]

@@ -11,8 +11,8 @@ use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Keypair, Time};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::START;
 use super::work::Handling;
+use super::{DISK_BYTES, START};
 use crate::Config;
 use crate::directory::birth::begin_log;
 use crate::engine::Input;
@@ -39,6 +39,8 @@ pub struct Member {
     clock: Arc<Mutex<Reading>>,
     handlers_at_once: usize,
     has_had_log: bool,
+    /// That is a crash.
+    pub has_failed_to_close: bool,
     /// Counts its starts, so that what belonged to an earlier process can tell.
     pub life: u32,
     pub process: Option<Process>,
@@ -64,7 +66,7 @@ pub fn key(index: usize) -> Keypair {
 }
 
 fn assert_injected(error: &LogError) {
-    assert!(matches!(error, LogError::Io { .. }), "{error}");
+    assert!(matches!(error, LogError::Io { .. }) || error.is_out_of_room(), "{error}");
 }
 
 impl Member {
@@ -79,6 +81,7 @@ impl Member {
             })),
             handlers_at_once,
             has_had_log: false,
+            has_failed_to_close: false,
             life: 0,
             process: None,
         }
@@ -161,12 +164,21 @@ impl Member {
 
     pub fn close_if_draining(&mut self) {
         if let Some(process) = self.process.take_if(|it| it.engine.core.setup.is_draining) {
-            drop(process.engine.close().inspect_err(assert_injected));
+            self.has_failed_to_close |=
+                process.engine.close().inspect_err(assert_injected).is_err();
         }
     }
 
-    pub fn has_untold_endings(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.engine.inbound.has_untold_endings())
+    pub fn make_room(&self) {
+        self.disk.set_capacity(DISK_BYTES);
+        self.disk.leave_free(u64::MAX);
+        self.disk.set_full(false);
+        self.disk.set_lacks_descriptors(false);
+    }
+
+    pub fn has_pending_step(&self) -> bool {
+        let engine = self.process.as_ref().map(|process| &process.engine);
+        engine.is_some_and(|it| it.inbound.has_untold_endings() || it.is_waiting_for_room())
     }
 
     pub fn lose_disk(&mut self) {
@@ -204,12 +216,16 @@ impl Member {
     pub fn turn(&mut self) -> bool {
         let Some(process) = &mut self.process else { return true };
         let turn = process.engine.turn(std::mem::take(&mut process.inputs));
+        let mut is_all_logged = !process.engine.is_stuck();
         for (mut output, logged) in process.logging.drain(..) {
-            if output.try_recv().is_ok() {
+            if output.try_recv().is_ok_and(|output| !matches!(output, Output::NoRoom(_))) {
                 self.spool.lock().retain(|chain| !logged.contains(&chain.digest()));
+            } else {
+                is_all_logged = false;
             }
         }
-        let survives = turn.and_then(|()| process.search()).inspect_err(assert_injected).is_ok();
+        let turn = turn.and_then(|()| if is_all_logged { process.search() } else { Ok(()) });
+        let survives = turn.inspect_err(assert_injected).is_ok();
         if !survives {
             self.process = None;
         }

@@ -48,6 +48,9 @@ pub const WORTH_REACHING: &[&str] = &[
     "ending told to its caller",
     "asked for endings",
     "key repeated before its ending",
+    "short of room",
+    "commit with no room",
+    "refused for lack of room",
     "claim taken back",
     "claim handed back by a stop",
     "key of another sender",
@@ -241,6 +244,7 @@ impl Model {
             }
             Report::Unknown(..) => self.count("unknown"),
             Report::Ended(_) => self.count("ending told to its caller"),
+            Report::NoRoom(_) => self.count("refused for lack of room"),
             Report::Accepted => {}
             other => panic!("{other:?}"),
         }

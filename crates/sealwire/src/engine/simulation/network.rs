@@ -299,7 +299,7 @@ impl World {
                     };
                     assert!(
                         self.members[from].process.as_ref().is_some_and(|p| is_overdue(&p.engine)),
-                        "it stopped dialling"
+                        "member {from} stopped dialling {to}"
                     );
                     self.members[from].command(Command::Connect(peer.into()));
                     met = true;

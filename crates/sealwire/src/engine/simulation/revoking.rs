@@ -127,7 +127,7 @@ impl World {
     /// Whether its signer would report success. `None` if it is down, or has not logged it.
     fn is_complete(&self, revoked: &Revoked) -> Option<bool> {
         let engine = &self.members[self.index(&revoked.signer)].process.as_ref()?.engine;
-        let (_, telling) = engine.core.ledger.telling(revoked)?;
+        let (_, telling) = engine.core.ledger.telling(revoked).filter(|_| !engine.is_stuck())?;
         Some(telling.is_complete(engine.core.now))
     }
 

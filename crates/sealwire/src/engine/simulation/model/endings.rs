@@ -82,8 +82,13 @@ impl World {
         let has_run = self.model.runs.contains_key(&message.digest());
         assert_eq!(ending.stopped_by.is_some(), ending.outcome == Outcome::Cancelled, "{ending:?}");
         // Only a crash can fall between a claim and its handler's beginning.
-        let is_explained =
-            ending.safe_to_retry || (ending.outcome == Outcome::Interrupted && self.faults.crashes);
+        let may_have_crashed = self.faults.crashes || self.members[receiver].has_failed_to_close;
+        let is_interrupted = ending.outcome == Outcome::Interrupted;
+        let is_explained = ending.safe_to_retry || (is_interrupted && may_have_crashed);
+        assert!(
+            !is_interrupted || may_have_crashed || self.faults.stops,
+            "nothing stopped its node"
+        );
         assert!(has_run || is_explained, "it never began, and ended {ending:?}");
         let Some(cause) = ending.stopped_by else { return };
         let member = &self.members[receiver];
