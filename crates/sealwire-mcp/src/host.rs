@@ -24,6 +24,7 @@ use crate::Files;
 use crate::binding::{ANSWER, DECLINE, DESCRIBE, Stopped, WATCH};
 use crate::files::{Stamp, stamp};
 use crate::limits::{CHANGE_INTERVAL, NONCE_TTL};
+use crate::oauth::Bearer;
 use server::{Event, Server};
 
 #[derive(Default)]
@@ -110,7 +111,9 @@ impl Host {
                 tokio::spawn(async move { server.stop().await });
             }
             for (name, settings) in settings {
-                let new = || Arc::new(Server::new(&name, settings, self.0.guardian.clone()));
+                let bearer = Bearer::new(&self.0.files, &name, &settings);
+                let new =
+                    || Arc::new(Server::new(&name, settings, bearer, self.0.guardian.clone()));
                 servers.entry(name.clone()).or_insert_with(new);
             }
             *seen = now;

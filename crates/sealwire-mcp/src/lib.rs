@@ -21,6 +21,7 @@ mod labels;
 mod limits;
 pub mod lock;
 mod names;
+pub mod oauth;
 mod old_era;
 mod rpc;
 pub mod scan;

@@ -12,6 +12,7 @@ use reqwest::{Client, Method, Response, Url};
 use super::link::{Heard, Inbox};
 use super::server::expand;
 use crate::limits::{RESPONSE_BYTES_MAX, SERVER_TIMEOUT};
+use crate::oauth::Bearer;
 use crate::rpc::Owned;
 use crate::{config, old_era};
 
@@ -22,12 +23,17 @@ struct Inner {
     client: Client,
     url: Url,
     inbox: Arc<Inbox>,
+    bearer: Bearer,
     /// What every request carries. A client's own headers are never among them.
     headers: Mutex<HeaderMap>,
 }
 
 impl Endpoint {
-    pub fn new(settings: &config::Server, inbox: Arc<Inbox>) -> Result<Self, String> {
+    pub fn new(
+        settings: &config::Server,
+        bearer: Bearer,
+        inbox: Arc<Inbox>,
+    ) -> Result<Self, String> {
         let url = expand(settings.url.as_deref().unwrap_or_default())?;
         let url = url.parse().map_err(|error| format!("its `url` is invalid: {error}"))?;
         let mut headers = HeaderMap::new();
@@ -42,7 +48,7 @@ impl Endpoint {
         let client =
             client.retry(reqwest::retry::never()).no_proxy().connect_timeout(SERVER_TIMEOUT);
         let client = client.build().map_err(describe)?;
-        Ok(Self(Arc::new(Inner { client, url, inbox, headers: headers.into() })))
+        Ok(Self(Arc::new(Inner { client, url, inbox, bearer, headers: headers.into() })))
     }
 
     pub fn headers(&self) -> parking_lot::MutexGuard<'_, HeaderMap> {
@@ -59,9 +65,18 @@ impl Endpoint {
         body: String,
         headers: HeaderMap,
     ) -> Result<Response, String> {
-        let request = self.0.client.request(method, self.0.url.clone());
-        let request = request.headers(self.headers().clone()).headers(headers).body(body);
-        let response = request.send().await.map_err(describe)?;
+        let body = bytes::Bytes::from(body);
+        let mut attempt = self.0.bearer.attempt();
+        let response = loop {
+            let token = attempt.headers().await?;
+            let request = self.0.client.request(method.clone(), self.0.url.clone());
+            let request = request.headers(self.headers().clone()).headers(headers.clone());
+            let response =
+                request.headers(token).body(body.clone()).send().await.map_err(describe)?;
+            if !attempt.should_retry(&response).await? {
+                break response;
+            }
+        };
         old_era::server::track_session(self, &response);
         Ok(response)
     }

@@ -16,6 +16,7 @@ use super::process::Process;
 use super::server::Event;
 use crate::limits::QUEUE_MESSAGES_MAX;
 use crate::names::LISTS;
+use crate::oauth::Bearer;
 use crate::rpc::{self, Answer, Fault, Message, Object, Owned};
 use crate::{config, old_era};
 
@@ -67,12 +68,13 @@ impl Link {
     pub fn open(
         name: &str,
         settings: &config::Server,
+        bearer: &Bearer,
         guardian: &Arc<Guardian>,
         events: broadcast::Sender<Event>,
     ) -> Result<Arc<Self>, String> {
         let inbox = Arc::new(Inbox { open: Mutex::default(), events, end: watch::channel(None).0 });
         let wire = match settings.url {
-            Some(_) => Wire::Http(Endpoint::new(settings, inbox.clone())?),
+            Some(_) => Wire::Http(Endpoint::new(settings, bearer.clone(), inbox.clone())?),
             None => Wire::Stdio(Process::spawn(name, settings, guardian, inbox.clone())?),
         };
         Ok(Arc::new(Self { wire, inbox, next_id: AtomicU64::new(1) }))

@@ -19,6 +19,7 @@ use crate::headers::{self, Mirror};
 use crate::hide::Hide;
 use crate::limits::*;
 use crate::names::LISTS;
+use crate::oauth::Bearer;
 use crate::rpc::{self, Answer, Fault, Object, Owned};
 use crate::{Kind, config, import, old_era};
 
@@ -37,6 +38,7 @@ pub struct Question(Arc<Link>);
 pub struct Server {
     pub name: String,
     pub settings: config::Server,
+    bearer: Bearer,
     guardian: Arc<Guardian>,
     events: broadcast::Sender<Event>,
     /// The last attempt to start it, and when that ended.
@@ -65,10 +67,16 @@ pub fn expand(text: &str) -> Result<String, String> {
 }
 
 impl Server {
-    pub fn new(name: &str, settings: config::Server, guardian: Arc<Guardian>) -> Self {
+    pub fn new(
+        name: &str,
+        settings: config::Server,
+        bearer: Bearer,
+        guardian: Arc<Guardian>,
+    ) -> Self {
         Self {
             name: name.into(),
             settings,
+            bearer,
             guardian,
             events: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             attempt: Mutex::default(),
@@ -105,7 +113,15 @@ impl Server {
             let taken = self.guardian.take_over().await;
             taken.map_err(|error| format!("cannot guard its process: {error}"))?;
         }
-        let open = || Link::open(&self.name, &self.settings, &self.guardian, self.events.clone());
+        let open = || {
+            Link::open(
+                &self.name,
+                &self.settings,
+                &self.bearer,
+                &self.guardian,
+                self.events.clone(),
+            )
+        };
         let mut link = open()?;
         let (is_old, discovered) = match timeout(PROBE_TIMEOUT, discover(&link)).await {
             Ok(Ok(discovered)) => (false, discovered),

@@ -1,0 +1,5 @@
+//! Signing in to HTTP servers with OAuth 2.1.
+
+mod bearer;
+
+pub(crate) use bearer::Bearer;
