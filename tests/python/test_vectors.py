@@ -254,7 +254,7 @@ def test_messages_of_a_session():
 
 def test_new_messages_of_a_session():
     hellos = [decode(Hello, unhex(hello)) for hello in ENCODINGS_2["hellos"]]
-    ours = ["count-names", "notices"]
+    ours = ["count-names", "endings", "notices"]
     assert [hello.features for hello in hellos] == [ours, ours, ["teleport"], ours]
     assert [decode(Answer, unhex(answer))[0] for answer in ENCODINGS_2["answers"]] == [5, 6]
 

@@ -64,7 +64,7 @@ impl Dice {
     }
 
     fn extension(&mut self) -> Option<u64> {
-        self.mostly(None, 30, &[Some(8), Some(8), Some(9)])
+        self.mostly(None, 30, &[Some(100), Some(100), Some(101)])
     }
 
     fn rule(&mut self, pattern: &'static str) -> Rule {

@@ -172,7 +172,7 @@ fn answers() -> Value {
         ("an unknown odd answer", hex(&Answer::Skipped(skipped(3)))),
         ("a skipped answer with no value", "82068102".into()),
         ("passed on, without its signer", format!("8205{}", hex(&alices_revocation().target))),
-        ("the number after the last", passed_on.replacen("8205", "8207", 1)),
+        ("the number after the last", passed_on.replacen("8205", "8208", 1)),
     ];
     refused(|text| Answer::decode(&unhex(text)).is_ok(), &passed_on, &cases)
 }
