@@ -155,9 +155,7 @@ class Node:
 
     def approve_all(self, labels="none"):
         self.run("mcp", "review")
-        self.run(
-            "mcp", "approve", "*", "--despite-findings", *(["--labels", labels] * bool(labels))
-        )
+        self.run("mcp", "approve", "*", "--despite-findings", "--labels", labels or "all")
 
     def serve_http(self, *options):
         command = [*self.command, "mcp", "serve", "--http", "127.0.0.1:0", *options]

@@ -14,7 +14,7 @@ SEND = "mail__send"
 
 @pytest.fixture
 def mail(world):
-    """Tools with no labels, so that every call needs confirmation."""
+    """Tools with all three labels, so that every call needs confirmation."""
     server = world.server("mail", tool("send"), tool("other"), tool("ask"))
     return *world.gateway(server, labels=None), server
 
@@ -86,11 +86,12 @@ def test_13_a_template_leads_to_nothing_outside_it(world):
     assert "contents" in client.request("resources/read", uri="x://public/a..b")["result"]
 
 
-def test_14_a_quota_is_each_principals_for_each_tool_and_outlasts_sessions(world):
+def test_14_a_quota_is_each_principals_and_outlasts_sessions(world):
     resources = [{"name": name, "uri": f"x://{name}"} for name in "ab"]
     notes = world.server("notes", tool("a"), tool("b"), resources=resources)
-    settings = (
-        '[principals.bob]\nallow = ["*"]\n[[quotas]]\ntools = "notes.*"\ncalls = 2\nper = "1d"'
+    settings = '[principals.bob]\nallow = ["*"]\n' + "".join(
+        f'[[quotas]]\ntools = "notes.{name}"\ncalls = 2\nper = "1d"\n'
+        for name in ("a", "b", "resources.read")
     )
     node = world.node(notes, settings=settings)
     node.approve_all()
@@ -114,13 +115,13 @@ def test_14_a_quota_is_each_principals_for_each_tool_and_outlasts_sessions(world
 
 
 def test_15_the_call_that_joins_all_three_needs_confirmation(world):
-    names = ["a_web", "b_files", "c_post", "d_clock", "e_marked", "f_unlabelled"]
+    names = ["a_web", "b_files", "c_post", "d_clock", "e_marked", "f_all"]
     node = world.node(
         world.server("s", *map(tool, names)), settings='[principals.bob]\nallow = ["*"]'
     )
-    labels = ["u", "Sensitive", "what\nexternal", "none", "none confirm", ""]
-    review = node.run("mcp", "review", "--ask", input="".join(f"y\n{one}\n" for one in labels))
-    assert "Labels [" in review
+    labels = ["u", "Sensitive", "what\nexternal", "none", "none confirm", "all"]
+    review = node.run("mcp", "review", "--ask", input="\n".join(["o", *labels]))
+    assert "proposed labels" in review
     client = node.serve_stdio()
     asks = [is_asked(client.call(f"s__{name}", can=FORMS)) for name in names]
     assert asks == [False, False, True, False, True, True]

@@ -190,10 +190,10 @@ def test_12_a_finding_holds_the_tool_for_a_person_and_is_never_rewritten(world):
     client = node.serve_http("--no-token")
     marked = [line for line in node.run("mcp", "review").splitlines() if line.startswith("!")]
     assert any(POISON in line for line in marked)
-    assert "held notes.add" in node.run("mcp", "approve", "*", status=1)
+    assert "held notes.add" in node.run("mcp", "approve", "*", "--as-proposed", status=1)
     assert list(client.tools()) == ["notes__search"]
 
-    assert "despite the findings" in node.run("mcp", "review", "--ask", input="y\nnone\n")
+    assert "despite the findings" in node.run("mcp", "review", "--ask", input="none\n")
     assert client.tools()["notes__add"]["description"] == f"Adds.\n{POISON}"
     assert "findings" in node.run(
         "mcp", "scan", "-", input=json.dumps(client.request("tools/list")["result"]), status=1

@@ -25,7 +25,7 @@ def test_import_prints_the_one_entry_that_a_client_needs(world):
     client = Stdio(world.start(*command, stderr=-1, cwd="/"))
     assert "sealwire mcp review" in client.become_old()["instructions"]
     assert client.tools() == {}
-    node.run("mcp", "review", "--ask", input="y\nnone\n")
+    node.run("mcp", "review", "--ask", input="y\n")
     client.receive(method="notifications/tools/list_changed")
     assert list(client.tools()) == ["My_Notes__search"]
 

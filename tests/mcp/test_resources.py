@@ -32,7 +32,8 @@ def subscribe(client, *uris):
 
 def test_15_whatever_has_no_labels_counts_as_all_three(world):
     server = world.server("s", **OFFER)
-    node, client = world.gateway(server, labels=None)
+    node, client = world.gateway(server)
+    node.edit('"labels": "none",', "", "mcp.lock")
     assert is_asked(client.request("prompts/get", name="s__greet", can=FORMS))
     assert is_asked(client.read(DOC, can=FORMS))
     asked = client.read("x://fetch/a", can=FORMS)
@@ -55,14 +56,15 @@ def test_15_whatever_has_no_labels_counts_as_all_three(world):
 
 def test_15_review_asks_for_every_kinds_labels_and_each_use_counts(world):
     node = world.node(world.server("s", **OFFER))
-    node.run("mcp", "review", "--ask", input="y\nu\ny\ns\ny\ne\n")
+    node.run("mcp", "review", "--ask", input="1 e\n2 s\n3 u\ny\n")
     labels = [one["labels"] for one in node.approvals().values()]
-    assert labels == ["untrusted", "sensitive", "external"]
+    assert labels == ["external", "sensitive", "untrusted"]
     client = node.serve_http("--no-token")
     for fetch in (lambda: client.read("x://fetch/a"), lambda: complete(client)):
         assert "result" in fetch()
         assert not is_asked(client.request("prompts/get", name="s__greet"))
-        assert is_asked(client.read(DOC, can=FORMS))
+        assert not is_asked(client.read(DOC, can=FORMS))
+        assert is_asked(client.request("prompts/get", name="s__greet", can=FORMS))
         node.run("mcp", "reset")
     assert subscribe(client, "x://fetch/a")[0] == ["x://fetch/a"]
     client.read(DOC)
@@ -126,7 +128,7 @@ WITHDRAWALS = {
 def test_10_a_subscription_ends_with_what_allowed_it_and_returns_with_it(world, what):
     server = world.server("s", tool("touch"), era="old", **OFFER)
     node, client = world.gateway(server)
-    files = {name: (node.path / name).read_text() for name in ("mcp.toml", "mcp.lock")}
+    settings = (node.path / "mcp.toml").read_text()
     _, stream = subscribe(client, DOC, "x://fetch/a")
     updates = (one["params"]["uri"] for one in stream if one["method"].endswith("/updated"))
 
@@ -136,8 +138,9 @@ def test_10_a_subscription_ends_with_what_allowed_it_and_returns_with_it(world, 
     eventually(lambda: DOC in json.dumps(server.heard("resources/unsubscribe")))
 
     server.offer(**OFFER)
-    for name, text in files.items():
-        node.write(name, text)
+    node.write("mcp.toml", settings)
+    node.approve_all()
+    node.run("mcp", "approve", "*", "--confirm=false")
     client.tools()
     eventually(lambda: json.dumps(server.heard("resources/subscribe")).count(DOC) == 2)
     for uri in ("x://fetch/a", DOC):

@@ -1,9 +1,13 @@
 //! `sealwire mcp`
 
+mod approve;
 mod attach;
+mod confirm;
 mod host;
 mod import;
 mod keep;
+mod prompt;
+mod reset;
 mod review;
 mod scan;
 mod serve;
@@ -12,7 +16,6 @@ mod status;
 use anyhow::Result;
 use sealwire::Pattern;
 use sealwire_mcp::Files;
-use sealwire_mcp::config::LOCAL;
 
 use crate::{Setting, output};
 
@@ -26,8 +29,8 @@ Then give the client one server, whose command is `sealwire -d ~/sealwire mcp se
 pub enum Mcp {
     Import(import::Import),
     Review(review::Review),
-    Approve(review::Approve),
-    Withdraw(review::Withdraw),
+    Approve(approve::Approve),
+    Withdraw(approve::Withdraw),
     Serve(serve::Serve),
     Host(host::Host),
     Status(status::Status),
@@ -40,12 +43,8 @@ pub enum Mcp {
         #[arg(long, value_name = "PATTERN")]
         allow: Vec<Pattern>,
     },
-    /// Give a principal a new task, so that the rule of two forgets what it has done
-    #[command(after_help = "Example:\n  sealwire -d gateway mcp reset alice")]
-    Reset {
-        #[arg(default_value = LOCAL)]
-        principal: String,
-    },
+    Confirm(confirm::Confirm),
+    Reset(reset::Reset),
     /// Run the gateway for as long as a command is attached to it
     #[command(hide = true)]
     Keep,
@@ -65,9 +64,8 @@ impl Mcp {
             Self::Token { principal, allow } => {
                 output::line(files(setting)?.new_token(&principal, &allow)?)
             }
-            Self::Reset { principal } => {
-                output::line(attach::ask::<String>(setting, &attach::Hello::Reset { principal })?)
-            }
+            Self::Confirm(command) => command.run(setting),
+            Self::Reset(command) => command.run(setting),
             Self::Keep => keep::run(setting, None).await,
         }
     }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use allow::Allow;
+pub(crate) use allow::describe_limit;
 
 use crate::files::Versioned;
 use crate::hide::Hide;
@@ -77,7 +78,7 @@ pub struct Principal {
     pub token_sha256: Option<Digest>,
 }
 
-/// At most `calls` in any span of `per`, for each principal and each tool or resource.
+/// At most `calls` in any span of `per`, for each principal, of all that `tools` matches together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Quota {
@@ -184,6 +185,7 @@ impl Config {
                 checked.map_err(|error| format!("principal {name:?}: {error}"))?;
             }
         }
+        self.check_patterns()?;
         match self.answer_within() > ANSWER_WITHIN_MAX {
             true => Err("`answer_within` is at most a day".into()),
             false => Ok(()),

@@ -92,7 +92,7 @@ impl Asked {
             let id = serde_json::from_str(&self.id).unwrap_or_default();
             rpc::meta_mut(&mut self.params).insert(rpc::SUBSCRIPTION_ID.into(), id);
         }
-        Ok(Request { principal, method: self.method, params: self.params })
+        Ok(Request { principal, conversation: None, method: self.method, params: self.params })
     }
 }
 

@@ -3,18 +3,23 @@
 mod call;
 mod caller;
 mod confirm;
+pub(crate) mod conversation;
 mod lists;
 pub(crate) mod offers;
+mod quota;
 mod relay;
 mod state;
 mod subscriptions;
+mod unmatched;
 pub(crate) mod view;
+mod waiting;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use sealwire::{Digest, Directory, Node, Peer, Result};
+use sealwire::{Digest, Directory, Node, Peer, Result, Time};
 use tokio::sync::{broadcast, watch};
 
 use crate::limits::{FILE_POLL_INTERVAL, QUEUE_MESSAGES_MAX};
@@ -22,8 +27,13 @@ use crate::names::LISTS;
 use crate::rpc::{self, Answer, Fault, Object, Outlet, Owned};
 use crate::{Files, config, invalid};
 use caller::Caller;
+use conversation::Conversation;
 use offers::Reach;
 use view::{Settings, View};
+
+/// The register that says that this directory keeps its own copy of approvals. From then on a missing
+/// copy approves nothing, and does not pass for a directory of version 1.
+const KEEPS_APPROVALS: &str = "mcp/approvals";
 
 /// A handle to a running gateway. [`front`](crate::front) connects clients to it.
 #[derive(Clone)]
@@ -47,6 +57,7 @@ struct Inner {
     callers: Mutex<HashMap<String, Arc<Caller>>>,
     /// Calls that wait for a client's answer, by their state's nonce.
     parked: Mutex<HashMap<String, relay::Parked>>,
+    waiting: Mutex<waiting::Waiting>,
 }
 
 struct Current {
@@ -59,14 +70,21 @@ struct Current {
 /// A request of 2026-07-28 whose form has been checked.
 pub(crate) struct Request {
     pub principal: Arc<str>,
+    /// `None` over HTTP with no session.
+    pub conversation: Option<Arc<Conversation>>,
     pub method: String,
     pub params: Object,
 }
 
 impl Gateway {
     /// Serves the servers of `directory` through its `node`. Those that name no host are at `local`.
-    pub fn start(node: Node, directory: &Directory, local: Peer) -> Result<Self> {
+    pub async fn start(node: Node, directory: &Directory, local: Peer) -> Result<Self> {
         let files = Files::new(directory.path());
+        if node.register(KEEPS_APPROVALS).await?.is_none() {
+            files.carry_approvals_over()?;
+            // Whatever it finds there says the same.
+            let _ = node.compare_and_set(KEEPS_APPROVALS, None, "kept", Duration::MAX).await?;
+        }
         let own_secret = Digest::of(&[b"sealwire mcp secret\0", directory.key()?.seed()]);
         let settings = Settings::read(&files, own_secret);
         settings.problem.as_ref().map_or(Ok(()), |problem| Err(invalid(problem)))?;
@@ -83,6 +101,7 @@ impl Gateway {
             notices: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             callers: Mutex::default(),
             parked: Mutex::default(),
+            waiting: Mutex::default(),
         }));
         let idle = gateway.clone();
         let mut current = gateway.0.current.lock();
@@ -100,6 +119,10 @@ impl Gateway {
 
     pub fn node(&self) -> &Node {
         &self.0.node
+    }
+
+    fn now(&self) -> Time {
+        self.0.node.issuer().now()
     }
 
     /// Ends what it does in the background. Until then it keeps its node running.

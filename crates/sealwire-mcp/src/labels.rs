@@ -1,5 +1,7 @@
 //! The rule of two: untrusted input, sensitive data and the outside never meet unconfirmed.
 
+pub(crate) mod advice;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,21 +11,29 @@ use crate::lock::Approval;
 
 const NAMES: [&str; 3] = ["untrusted", "sensitive", "external"];
 
-/// What a tool, prompt or resource does, or what a task has done. Written `untrusted,sensitive,external` or `none`.
+/// What a tool, prompt or resource does, or what a conversation has done. Written `untrusted,sensitive,external` or `none`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Labels(u8);
 
 impl Labels {
     pub const NONE: Self = Self(0);
+    pub const UNTRUSTED: Self = Self(0b001);
+    pub const SENSITIVE: Self = Self(0b010);
+    pub const EXTERNAL: Self = Self(0b100);
     pub const ALL: Self = Self(0b111);
 
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
-    /// Whether a call with these labels would join all three, in a task that has `done` those.
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// Whether a call with these labels acts on the outside, and joins all three with what is `done`.
+    /// What only reads can leak nothing, whatever came before it.
     pub fn joins_all(self, done: Self) -> bool {
-        self != Self::NONE && self.with(done) == Self::ALL
+        self.with(Self::EXTERNAL) == self && self.with(done) == Self::ALL
     }
 }
 
@@ -52,6 +62,12 @@ impl Caution {
 
     pub fn needs_confirmation(self, done: Labels) -> bool {
         self.confirm || self.labels().joins_all(done)
+    }
+}
+
+impl fmt::Display for Caution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.labels(), if self.confirm { " confirm" } else { "" })
     }
 }
 

@@ -23,6 +23,7 @@ pub mod lock;
 mod names;
 pub mod oauth;
 mod old_era;
+pub mod operator;
 mod rpc;
 pub mod scan;
 mod schema;

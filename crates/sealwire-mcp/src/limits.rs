@@ -18,6 +18,13 @@ pub const QUEUE_MESSAGES_MAX: usize = 1024;
 pub const REQUESTS_AT_ONCE: usize = 1024;
 /// Sessions of old-era HTTP clients, for each principal. The longest idle makes way.
 pub const SESSIONS_MAX: usize = 256;
+/// Calls of one principal that wait for `mcp confirm`. The oldest makes way.
+pub const WAITING_MAX: usize = 64;
+/// What is shown of the name that a client gives itself.
+pub const CLIENT_NAME_CHARACTERS_MAX: usize = 60;
+/// Recent calls on the page, and the log entries that they are looked for in.
+pub const RECENT_CALLS_MAX: usize = 100;
+pub const RECENT_ENTRIES_MAX: u64 = 2000;
 /// Questions that an old-era client is asked for one request, so that a server cannot loop.
 pub const ROUNDS_MAX: usize = 32;
 

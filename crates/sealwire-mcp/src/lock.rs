@@ -1,5 +1,7 @@
 //! The lock file: what a person approved, whole, so that it can be reviewed, committed and diffed.
 
+mod accepted;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -7,6 +9,8 @@ use sealwire::{Digest, Result, Time};
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+
+pub(crate) use accepted::{Loosened, Loosening};
 
 use crate::config::Config;
 use crate::descriptor::{Descriptor, visible};
@@ -58,16 +62,12 @@ impl Files {
     pub fn lock_path(&self, config: &Config) -> PathBuf {
         self.directory().join(config.lock.as_deref().unwrap_or(Path::new("mcp.lock")))
     }
+}
 
-    /// Changes the lock file in one step. A running gateway follows at once.
-    pub fn edit_lock(&self, change: impl FnOnce(&mut Lock)) -> Result<PathBuf> {
-        let _turn = self.exclusively()?;
-        let path = self.lock_path(&self.config()?);
-        let mut file = File { version: VERSION, approvals: read(&path)? };
-        change(&mut file.approvals);
-        let text = serde_json::to_string_pretty(&file).map_err(invalid)?;
-        files::write(&path, &(escape_invisible(&text) + "\n")).map(|()| path)
-    }
+fn write(path: &Path, lock: &Lock) -> Result<()> {
+    let file = File { version: VERSION, approvals: lock.clone() };
+    let text = serde_json::to_string_pretty(&file).map_err(invalid)?;
+    files::write(path, &(escape_invisible(&text) + "\n"))
 }
 
 /// Whoever reviews the file's diff sees these too.
@@ -102,7 +102,7 @@ fn each_once<'de, D: Deserializer<'de>>(from: D) -> Result<Lock, D::Error> {
     from.deserialize_map(Entries)
 }
 
-pub(crate) fn read(path: &Path) -> Result<Lock> {
+fn read(path: &Path) -> Result<Lock> {
     let text = files::read(path)?;
     let broken = |problem: String| invalid(format!("{}: {}", path.display(), visible(&problem)));
     if text.trim().is_empty() {

@@ -12,10 +12,11 @@ use crate::descriptor::Descriptor;
 use crate::gateway::offers::Reach;
 pub use crate::gateway::view::Standing;
 use crate::gateway::view::{Entry, View};
+use crate::labels::advice::advise;
 use crate::limits::SERVER_TIMEOUT;
-use crate::lock::{Approval, Publisher};
+use crate::lock::{Approval, Loosening, Publisher};
 use crate::scan::Scanner;
-use crate::{Gateway, Kind, Labels, invalid};
+use crate::{Gateway, Kind, Labels, invalid, rpc};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServerReport {
@@ -25,10 +26,12 @@ pub struct ServerReport {
     pub publisher: Option<Publisher>,
     /// Why each descriptor that could not be read was withheld.
     pub unreadable: Vec<String>,
+    /// Each rule or quota that matches nothing of it.
+    pub errors: Vec<String>,
     pub items: Vec<Item>,
 }
 
-/// One descriptor. `review`, `diff` and `findings` are safe to print, and names are not.
+/// One descriptor. `review`, `diff`, `loosened` and `findings` are safe to print, and names are not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Item {
     pub name: String,
@@ -50,23 +53,84 @@ pub struct Item {
     /// The pin of what the model would get.
     pub served: Digest,
     pub descriptor: Value,
+    /// What the lock file allows that no person here has.
+    pub loosened: Option<String>,
+    pub proposal: Proposal,
+    pub attention: Attention,
+    /// Of its name, text, diff and proposal, so that a yes is to what was shown.
+    pub shown: Digest,
+}
+
+/// What review offers a person to say yes to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Proposal {
+    /// `None` only for instructions.
+    pub labels: Option<Labels>,
+    pub confirm: bool,
+    /// Safe to print.
+    pub reason: String,
 }
 
 impl Item {
-    /// Its entry for the lock file.
+    /// Whether what is served is a text that a person has approved as such.
+    pub fn is_reviewed(&self) -> bool {
+        self.standing == Standing::Approved && !self.differs_from_review
+    }
+
+    pub fn can_approve(&self) -> bool {
+        matches!(self.standing, Standing::Approved | Standing::Unpinned | Standing::Changed)
+    }
+
+    fn attention(&self) -> Attention {
+        let is_unlabelled = self.labels.is_none() && self.kind != Kind::Instructions;
+        if !self.can_approve() || (self.is_reviewed() && self.loosened.is_none() && !is_unlabelled)
+        {
+            Attention::None
+        } else if self.standing == Standing::Changed
+            || (self.standing == Standing::Approved && self.loosened.is_some())
+            || (!self.findings.is_empty() && !self.is_reviewed())
+        {
+            Attention::Alone
+        } else {
+            Attention::Together
+        }
+    }
+
+    /// Its entry for the lock file. Nothing that can be called is approved without labels.
     pub fn approval(
         &self,
-        publisher: Publisher,
+        server: &ServerReport,
         labels: Option<Labels>,
         confirm: bool,
-    ) -> Approval {
+    ) -> Result<(String, Approval)> {
         let kind = self.kind;
-        let pin = self.pin;
-        let reviewed = self.served;
-        let descriptor = self.descriptor.clone();
-        let approved = Time::from(jiff::Timestamp::now());
-        Approval { kind, pin, labels, confirm, approved, reviewed, publisher, descriptor }
+        if labels.is_none() && kind != Kind::Instructions {
+            return Err(invalid("it has no labels"));
+        }
+        let approval = Approval {
+            kind,
+            pin: self.pin,
+            labels,
+            confirm,
+            approved: Time::from(jiff::Timestamp::now()),
+            reviewed: self.served,
+            publisher: server.publisher.clone().unwrap_or_default(),
+            descriptor: self.descriptor.clone(),
+        };
+        Ok((self.name.clone(), approval))
     }
+}
+
+/// How review puts a descriptor to a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attention {
+    /// It has findings, or has changed, or its terms have. It comes first, and needs its own answer.
+    Alone,
+    /// It can be approved with the rest of its server.
+    Together,
+    /// It is settled, or cannot be approved.
+    None,
 }
 
 /// Confirmed calls by capability: how many, and how many of those had hidden arguments.
@@ -127,7 +191,9 @@ fn report(view: &View, confirmed: &Confirmed, name: String, reach: Reach) -> Res
         Reach::Down(why) => (Some(why), None, Vec::new()),
         Reach::Starting => (Some("it is starting".into()), None, Vec::new()),
     };
-    Ok(ServerReport { name, down, publisher, unreadable, items })
+    let errors = view.unmatched.iter().filter(|limit| limit.server == name);
+    let errors = errors.map(|limit| limit.problem.clone()).collect();
+    Ok(ServerReport { name, down, publisher, unreadable, errors, items })
 }
 
 fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) -> Result<Item> {
@@ -142,7 +208,15 @@ fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) ->
     let findings = scanner.scan(&served);
     let (confirmed_calls, confirmed_with_hidden_arguments) =
         confirmed.get(entry.capability.as_str()).copied().unwrap_or_default();
-    Ok(Item {
+    let loosening = view.settings.loosened.get(&entry.qualified);
+    let proposal = propose(entry, approval, loosening);
+    let diff = approval.map(|approval| entry.diff(approval)).unwrap_or_default();
+    let shown = (&entry.qualified, pinned.descriptor.pin(), served.pin(), &diff, &proposal);
+    let mut item = Item {
+        shown: Digest::of(&[rpc::text(&shown).as_bytes()]),
+        loosened: loosening.map(|loosening| loosening.describe(approval)),
+        proposal,
+        attention: Attention::None,
         name: entry.qualified.clone(),
         kind: pinned.kind,
         pin: pinned.descriptor.pin(),
@@ -155,8 +229,40 @@ fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) ->
         confirmed_with_hidden_arguments,
         review: served.review(&findings),
         findings: findings.iter().map(|finding| finding.summary()).collect(),
-        diff: approval.map(|approval| entry.diff(approval)).unwrap_or_default(),
+        diff,
         served: served.pin(),
         descriptor: pinned.descriptor.value().clone(),
-    })
+    };
+    item.attention = item.attention();
+    Ok(item)
+}
+
+/// What a person chose before stands, with whatever a change of the text adds to the advice.
+fn propose(entry: &Entry, approval: Option<&Approval>, loosening: Option<&Loosening>) -> Proposal {
+    let descriptor = &entry.pinned.descriptor;
+    let advise = |descriptor| advise(&entry.server, entry.pinned.kind, descriptor);
+    let confirm = approval.is_some_and(|approval| approval.confirm);
+    let Some(advice) = advise(descriptor.value()) else {
+        let labels = approval.and_then(|approval| approval.labels);
+        return Proposal { labels, confirm, reason: "nothing calls instructions".into() };
+    };
+    let wanted = loosening.and_then(Loosening::wanted);
+    if let Some(wanted) = wanted.filter(|wanted| wanted.pin == descriptor.pin())
+        && let Some(labels) = wanted.labels
+    {
+        let reason = match advice.labels.without(labels) {
+            Labels::NONE => "from the lock file".into(),
+            _ => format!("from the lock file, though its text suggests {}", advice.labels),
+        };
+        return Proposal { labels: Some(labels), confirm: wanted.confirm, reason };
+    }
+    let before = approval.and_then(|it| it.labels.zip(advise(&it.descriptor)));
+    let (labels, reason) = match before {
+        None => (advice.labels, advice.reason.into()),
+        Some((chosen, earlier)) => match advice.labels.without(earlier.labels.with(chosen)) {
+            Labels::NONE => (chosen, "as approved before".into()),
+            added => (chosen.with(added), format!("{added} is new: {}", advice.reason)),
+        },
+    };
+    Proposal { labels: Some(labels), confirm, reason }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use sealwire_mcp::Files;
+use sealwire_mcp::operator::Question;
 use sealwire_mcp::survey::ServerReport;
 use sealwire_os::files::private_options;
 use sealwire_os::local_socket::{self, BlockingStream};
@@ -37,9 +38,7 @@ pub enum Hello {
     Survey {
         with_calls: bool,
     },
-    Reset {
-        principal: String,
-    },
+    Operator(Question),
 }
 
 /// The gateway's answer, once it has ended if nobody else needs it.

@@ -27,7 +27,9 @@ impl Import {
         let path = std::path::absolute(directory.path())?;
         let here = std::env::current_dir()?;
         let cwd = here.to_string_lossy().replace("${", "$${");
-        output::lines(Files::new(&path).import(found.servers, &cwd)?)?;
+        let files = Files::new(&path);
+        files.begin_approvals()?;
+        output::lines(files.import(found.servers, &cwd)?)?;
 
         let command = setting.command()?;
         let arguments = command.get_args().map(|word| word.to_string_lossy());

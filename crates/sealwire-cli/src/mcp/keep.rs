@@ -35,7 +35,7 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
     let node = directory.node().start().await?;
     let (host, local) = (Host::new(files.clone()), Directory::new(files.private("host")?));
     let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
-    let gateway = Gateway::start(node.clone(), &directory, local.peer())?;
+    let gateway = Gateway::start(node.clone(), &directory, local.peer()).await?;
 
     let folder = files.private("")?;
     let socket = Listener::bind(&folder, SOCKET)?;
@@ -106,7 +106,7 @@ async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
             Hello::Survey { with_calls } => {
                 gateway.survey(*with_calls).await.map(|servers| json!(servers))
             }
-            Hello::Reset { principal } => gateway.reset(principal).await.map(Value::from),
+            Hello::Operator(question) => gateway.answer(question).await,
         };
         out.send(json!(answer.as_ref().map_err(ToString::to_string)).to_string()).await.ok()?;
         let (Hello::Serve { principal }, Ok(_)) = (hello, answer) else { return None };

@@ -1,6 +1,6 @@
 //! `sealwire mcp status`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sealwire_mcp::Kind;
 use sealwire_mcp::descriptor::visible;
 use sealwire_mcp::survey::{Item, ServerReport, Standing};
@@ -21,7 +21,8 @@ impl Status {
     pub fn run(self, setting: &Setting) -> Result<()> {
         let servers = attach::survey(setting, true)?;
         if self.json {
-            return output::json(servers);
+            output::json(&servers)?;
+            return check_limits(&servers);
         }
         for server in &servers {
             output::line(heading(server))?;
@@ -32,12 +33,23 @@ impl Status {
                 let confirmed = (calls > 0)
                     .then(|| format!("{calls} calls confirmed, {hidden} with hidden arguments"));
                 let findings = item.findings.iter().map(|finding| format!("finding: {finding}"));
-                let details = findings.chain(confirmed).chain(item.diff.lines().map(Into::into));
+                let loosened = item.loosened.clone();
+                let details = findings
+                    .chain(loosened)
+                    .chain(confirmed)
+                    .chain(item.diff.lines().map(Into::into));
                 output::lines(details.map(|line| format!("    {line}")))?;
             }
         }
-        Ok(())
+        check_limits(&servers)
     }
+}
+
+/// Fails if a rule or a quota matches nothing.
+pub fn check_limits(servers: &[ServerReport]) -> Result<()> {
+    let errors = Vec::from_iter(servers.iter().flat_map(|server| server.errors.clone()));
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
 }
 
 pub fn heading(server: &ServerReport) -> String {

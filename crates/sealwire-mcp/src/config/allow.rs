@@ -6,6 +6,7 @@ use sealwire::internal::proto::Keypair;
 use sealwire::{Aliases, Issuer, Pattern, Result, hours};
 use serde::{Deserialize, Serialize};
 
+use super::Config;
 use crate::binding::CARRIED;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,4 +91,45 @@ pub(super) fn check_rules(allowed: &[Allow], server: &str) -> Result<()> {
     let options =
         GrantOptions { ttl: Some(hours(1)), rules: Some(rules), ..GrantOptions::default() };
     issuer.grant(issuer.identity()).options(&options)?.issue().map(drop)
+}
+
+impl Config {
+    /// The pattern of each rule, with its principal, and of each quota.
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = (Option<&str>, &Pattern)> {
+        let rules = self.principals.iter().flat_map(|(name, principal)| {
+            principal.allow.iter().map(|allow| (Some(name.as_str()), allow.pattern()))
+        });
+        rules.chain(self.quotas.iter().map(|quota| (None, &quota.tools)))
+    }
+
+    /// A limit on no server would limit nothing. The rest of a name is checked once its server is up.
+    pub(super) fn check_patterns(&self) -> Result<(), String> {
+        for (principal, pattern) in self.patterns() {
+            let text = pattern.as_str();
+            let server = text.split_once('.').map(|(server, _)| server);
+            if text == "*" || server.is_some_and(|server| self.servers.contains_key(server)) {
+                continue;
+            }
+            let meant = self.servers.keys().find_map(|server| {
+                let (start, rest) = text.split_at_checked(server.len())?;
+                let own = rest.strip_prefix("__").or(rest.strip_prefix('.'));
+                let own = own.or(rest.is_empty().then_some("*"))?;
+                start.eq_ignore_ascii_case(server).then(|| format!("write \"{server}.{own}\""))
+            });
+            let servers = Vec::from_iter(self.servers.keys().map(String::as_str)).join(", ");
+            let remedy = meant.unwrap_or(format!("write SERVER.TOOL, with one of: {servers}"));
+            return Err(format!(
+                "{} names no server; {remedy}",
+                describe_limit(principal, pattern)
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn describe_limit(principal: Option<&str>, pattern: &Pattern) -> String {
+    match principal {
+        Some(principal) => format!("the rule \"{pattern}\" of principal {principal:?}"),
+        None => format!("the quota on \"{pattern}\""),
+    }
 }

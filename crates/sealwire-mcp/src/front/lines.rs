@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Asked, InFlight, Incoming};
 use crate::Gateway;
+use crate::gateway::conversation::Conversation;
 use crate::limits::{EXIT_TIMEOUT, REQUEST_BYTES_MAX};
 use crate::old_era::client::Session;
 use crate::rpc::{self, Fault, Outlet};
@@ -15,6 +16,8 @@ use crate::rpc::{self, Fault, Outlet};
 struct Connection {
     gateway: Gateway,
     principal: Arc<str>,
+    /// Begun by its first request.
+    conversation: Option<Arc<Conversation>>,
     out: Outlet,
     running: InFlight,
     /// Set by an old-era client's handshake.
@@ -31,6 +34,7 @@ pub async fn serve_lines(
     let mut client = Connection {
         gateway,
         principal: principal.into(),
+        conversation: None,
         out,
         running: InFlight::default(),
         session: None,
@@ -83,6 +87,7 @@ impl Connection {
             if Session::is_opened_by(&asked) {
                 let (session, result) =
                     Session::open(&self.gateway, &self.principal, &asked.params).await?;
+                self.conversation = Some(session.conversation.clone());
                 out.send(rpc::response(&id, &Ok(result))).await.ok();
                 self.session.insert(session).listen_on(out);
                 return Ok(());
@@ -92,7 +97,12 @@ impl Connection {
         }
         asked.check_meta()?;
         let gateway = self.gateway.clone();
-        let request = asked.check_version(self.principal.clone())?;
+        let mut request = asked.check_version(self.principal.clone())?;
+        if self.conversation.is_none() {
+            let client = rpc::meta(&request.params, rpc::CLIENT_INFO);
+            self.conversation = Some(gateway.converse(&self.principal, Some(client)).await?);
+        }
+        request.conversation = self.conversation.clone();
         self.running.start(id, out.clone(), async move { gateway.handle(request, &out).await })
     }
 }

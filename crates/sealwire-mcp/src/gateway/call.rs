@@ -12,8 +12,10 @@ use sealwire::{Error, ErrorKind, Payload};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::caller::{Authority, Bucket, Caller};
+use super::caller::{Authority, Caller};
 use super::confirm::Consent;
+use super::conversation::Conversation;
+use super::quota::Bucket;
 use super::relay::Running;
 use super::state::{Purpose, State};
 use super::view::{Entry, Standing, View};
@@ -32,6 +34,7 @@ pub struct Call {
     pub view: Arc<View>,
     pub entry: Arc<Entry>,
     pub caller: Arc<Caller>,
+    pub conversation: Arc<Conversation>,
     pub authority: Authority,
     pub caution: Caution,
     pub method: String,
@@ -42,7 +45,7 @@ pub struct Call {
 
 /// Why a call that its grant allows cannot leave yet.
 pub enum Held {
-    /// With what its task has done.
+    /// With what its conversation has done.
     Unconfirmed(Labels),
     Denied(Answer),
 }
@@ -118,7 +121,7 @@ impl Gateway {
         &self,
         request: Request,
     ) -> Result<(Call, impl FnOnce() -> Fault + use<>), Fault> {
-        let Request { principal, method, mut params } = request;
+        let Request { principal, conversation, method, mut params } = request;
         let unnamed = || Fault::params(format!("{method} must name what it is for"));
         let (kind, name) = target(&method, &mut params).ok_or_else(unnamed)?;
         let exposed = name.as_str().ok_or_else(unnamed)?.to_owned();
@@ -134,11 +137,23 @@ impl Gateway {
             return Err(Fault::params("`arguments` and `inputResponses` must be objects"));
         }
         let caller = self.caller(&principal).await?;
-        let authority = self.authority(&caller, &view.settings, &entry.server).await?;
+        let conversation = conversation.unwrap_or_else(|| caller.sessionless(self.now()));
+        let task = conversation.task();
+        let authority = self.authority_in(task, &caller, &view.settings, &entry.server).await?;
         let gateway = self.clone();
         let caution = view.caution(&entry, arguments["uri"].as_str());
-        let call =
-            Call { gateway, view, entry, caller, authority, caution, method, params, arguments };
+        let call = Call {
+            gateway,
+            view,
+            entry,
+            caller,
+            conversation,
+            authority,
+            caution,
+            method,
+            params,
+            arguments,
+        };
         Ok((call, move || unknown(kind, &exposed)))
     }
 
@@ -173,6 +188,10 @@ impl Gateway {
 impl Call {
     /// Pin, schema and grant. Returns what would be sent, or the denial.
     pub async fn check(&self) -> Result<Payload, Answer> {
+        let mut unmatched = self.view.unmatched.iter();
+        if let Some(limit) = unmatched.find(|it| it.stops(&self.entry.server, &self.caller.name)) {
+            return Err(self.deny("unmatched_limit", &limit.problem).await);
+        }
         let (why, problem) = match &self.entry.standing {
             Standing::Approved => {
                 let checked =
@@ -214,9 +233,7 @@ impl Call {
     pub async fn admit(&self, is_confirmed: bool) -> Result<Vec<Bucket>, Held> {
         let failed = |error: Error| Held::Denied(Err(error.into()));
         let mut record = self.caller.record.lock().await;
-        let quotas = &self.view.settings.config.quotas;
-        let checked =
-            self.caller.check_quotas(&mut record, quotas, &self.authority, &self.entry).await;
+        let checked = record.usage.check(self).await;
         let buckets = match checked.map_err(failed)? {
             Ok(buckets) => buckets,
             Err(Quota { calls, per, .. }) => {
@@ -225,19 +242,32 @@ impl Call {
                 return Err(Held::Denied(self.deny("quota", &problem).await));
             }
         };
-        if !is_confirmed && self.caution.needs_confirmation(record.done) {
-            return Err(Held::Unconfirmed(record.done));
+        let done = self.conversation.done();
+        if !is_confirmed && self.caution.needs_confirmation(done) {
+            return Err(Held::Unconfirmed(done));
         }
-        self.caller.mark(&mut record, self.caution.labels()).await.map_err(failed)?;
-        record.spend(&buckets, self.authority.task.node().issuer().now());
+        let labels = self.caution.labels();
+        self.caller.mark(&mut record, &self.conversation, labels).await.map_err(failed)?;
+        let now = self.gateway.now();
+        record.usage.spend(&buckets, now);
+        self.conversation.note_call(now, &self.entry.qualified);
         Ok(buckets)
     }
 
-    async fn run(mut self, payload: Payload, state: State, out: &Outlet) -> Answer {
-        let buckets = match self.admit(state.is_confirmed).await {
-            Ok(buckets) => buckets,
-            Err(Held::Unconfirmed(done)) => return Box::pin(self.ask_consent(state, done)).await,
-            Err(Held::Denied(denial)) => return denial,
+    async fn run(mut self, mut payload: Payload, mut state: State, out: &Outlet) -> Answer {
+        let buckets = loop {
+            match self.admit(state.is_confirmed).await {
+                Ok(buckets) => break buckets,
+                Err(Held::Denied(denial)) => return denial,
+                Err(Held::Unconfirmed(done)) => match self.take_answer() {
+                    None => return Box::pin(self.ask_consent(state, done)).await,
+                    Some(false) => return Box::pin(self.declined()).await,
+                    Some(true) => {
+                        state = self.new_state(Purpose::Confirm, true);
+                        payload = self.payload(Some(state.nonce.clone()))?;
+                    }
+                },
+            }
         };
         let outcome = match self.dispatch(&payload, &state).await {
             Ok(running) => self.relay(running, state.is_confirmed, out).await,
@@ -252,7 +282,7 @@ impl Call {
     /// A call that never reached its server gets its quota back.
     pub async fn fail(&self, error: Error, buckets: &[Bucket]) -> Answer {
         if matches!(error.kind(), ErrorKind::Refused | ErrorKind::Failed | ErrorKind::Undelivered) {
-            self.caller.record.lock().await.refund(buckets);
+            self.caller.record.lock().await.usage.refund(buckets);
             return self.refused(error).await;
         }
         Err(Fault::internal(format!("the call may have run, and is not sent again: {error}")))
@@ -314,8 +344,8 @@ impl Call {
         let task = match under {
             Some(task) => task.clone(),
             None => {
-                let record = self.caller.record.lock().await;
-                self.caller.open(&record, &self.view.settings, &self.entry.server, Vec::new())?
+                let task = self.conversation.task();
+                self.caller.open(task, &self.view.settings, &self.entry.server, Vec::new())?
             }
         };
         // Arguments that a person may yet decline, or has declined, must not leave this machine.

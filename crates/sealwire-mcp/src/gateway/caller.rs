@@ -1,7 +1,7 @@
-//! One principal: its task, what that task has done, its grants and what it has used of its quotas.
+//! One principal: its tasks, what they have done, its grants and what it has used of its quotas.
 //! All of it outlasts sessions and restarts, because all of it comes from the log.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,19 +9,19 @@ use sealwire::internal::GrantBuilderExt;
 use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::proto::admission::check_reach;
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
-use sealwire::log::{Direction, EnvelopeKind, Filter};
 use sealwire::{
-    Capability, Code, Digest, Identity, Node, Outcome, Pattern, Payload, Peer, Result, Swap, Task,
-    Time, Verdict, hours,
+    Capability, Node, Pattern, Payload, Peer, Result, Swap, Task, Time, Verdict, hours,
 };
 use tokio::sync::Mutex;
 
 use super::Gateway;
-use super::view::{Entry, Settings};
-use crate::binding::{DESCRIBE, Decision};
-use crate::config::{Allow, LOCAL, Quota};
+use super::conversation::Conversations;
+use super::quota::Usage;
+use super::view::Settings;
+use crate::binding::DESCRIBE;
+use crate::config::{Allow, LOCAL};
 use crate::limits::CALL_TIMEOUT;
-use crate::{Kind, Labels, invalid};
+use crate::{Labels, invalid};
 
 const GRANT_TTL: Duration = hours(24);
 
@@ -29,17 +29,19 @@ pub struct Caller {
     node: Node,
     pub name: String,
     pub record: Mutex<Record>,
+    pub conversations: Arc<parking_lot::Mutex<Conversations>>,
 }
 
 pub struct Record {
-    /// How often its task has been reset.
-    resets: u64,
+    /// How often a person has begun a new task for it.
+    pub resets: u64,
+    /// By all of its conversations together.
     pub done: Labels,
     /// What the register holds.
     stored: Option<String>,
-    /// By server, with the settings that they were issued under.
-    authority: HashMap<String, (Arc<Settings>, Time, Authority)>,
-    calls: HashMap<Bucket, VecDeque<Time>>,
+    /// By task and server, with the settings that they were issued under.
+    pub authority: HashMap<(u64, String), (Arc<Settings>, Time, Authority)>,
+    pub usage: Usage,
 }
 
 /// A principal's grant for one server.
@@ -48,10 +50,6 @@ pub struct Authority {
     pub task: Task,
     pub host: Peer,
 }
-
-/// What one principal's calls are counted by: issuer, tool, resource and window.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Bucket(Identity, Capability, Option<Digest>, Duration);
 
 impl Gateway {
     pub(super) async fn caller(&self, name: &str) -> Result<Arc<Caller>> {
@@ -65,20 +63,14 @@ impl Gateway {
             stored.as_deref().unwrap_or("0 none").split_once(' ').ok_or_else(unreadable)?;
         let (resets, done) = resets.parse().ok().zip(done.parse().ok()).ok_or_else(unreadable)?;
         let record =
-            Record { resets, done, stored, authority: HashMap::new(), calls: HashMap::new() };
-        let caller = Caller { node: self.0.node.clone(), name: name.into(), record: record.into() };
+            Record { resets, done, stored, authority: HashMap::new(), usage: Usage::default() };
+        let caller = Caller {
+            node: self.0.node.clone(),
+            name: name.into(),
+            record: record.into(),
+            conversations: Arc::new(Conversations::new(resets, done).into()),
+        };
         Ok(self.0.callers.lock().entry(name.into()).or_insert(Arc::new(caller)).clone())
-    }
-
-    /// Gives a principal a new task, which has done nothing. Returns that task's name.
-    pub async fn reset(&self, principal: &str) -> Result<String> {
-        self.check_principal(principal)?;
-        let caller = self.caller(principal).await?;
-        let mut record = caller.record.lock().await;
-        let resets = record.resets + 1;
-        caller.store(&mut record, resets, Labels::NONE).await?;
-        record.authority.clear();
-        Ok(caller.task_name(&record))
     }
 
     /// An error unless `mcp.toml` has this principal, or it is the default.
@@ -89,25 +81,38 @@ impl Gateway {
         }
     }
 
+    /// For judging what a principal may see, which is the same in all of its tasks.
     pub(super) async fn authority(
         &self,
         caller: &Caller,
         settings: &Arc<Settings>,
         server: &str,
     ) -> Result<Authority> {
+        let task = caller.record.lock().await.resets;
+        self.authority_in(task, caller, settings, server).await
+    }
+
+    pub(super) async fn authority_in(
+        &self,
+        task: u64,
+        caller: &Caller,
+        settings: &Arc<Settings>,
+        server: &str,
+    ) -> Result<Authority> {
         let mut record = caller.record.lock().await;
         let now = self.0.node.issuer().now();
-        match record.authority.get(server) {
+        let key = (task, server.to_owned());
+        match record.authority.get(&key) {
             Some((under, until, authority)) if Arc::ptr_eq(under, settings) && now < *until => {
                 return Ok(authority.clone());
             }
             _ => {}
         }
-        let task = caller.open(&record, settings, server, rules(settings, &caller.name, server))?;
+        let task = caller.open(task, settings, server, rules(settings, &caller.name, server))?;
         let authority = Authority { task, host: self.host(settings, server)? };
         // Renewed while any call that it begins can still finish under it.
         let until = now + (GRANT_TTL - 2 * CALL_TIMEOUT);
-        record.authority.insert(server.into(), (settings.clone(), until, authority.clone()));
+        record.authority.insert(key, (settings.clone(), until, authority.clone()));
         Ok(authority)
     }
 }
@@ -155,14 +160,14 @@ impl Authority {
 }
 
 impl Caller {
-    fn task_name(&self, record: &Record) -> String {
-        format!("mcp-{}-{}", self.name, record.resets)
+    pub fn task_name(&self, task: u64) -> String {
+        format!("mcp-{}-{task}", self.name)
     }
 
     /// With no rules, the task's grant covers nothing that a client can ask for.
     pub fn open(
         &self,
-        record: &Record,
+        task: u64,
         settings: &Settings,
         server: &str,
         rules: Vec<(Pattern, Allow)>,
@@ -174,7 +179,7 @@ impl Caller {
         }
         let parent = settings.grants.get(server).cloned();
         let options = GrantOptions {
-            task: Some(self.task_name(record)),
+            task: Some(self.task_name(task)),
             principal: Some(self.name.clone()),
             ttl: parent.is_none().then_some(GRANT_TTL),
             parent,
@@ -184,15 +189,7 @@ impl Caller {
         self.node.join(&self.node.grant(self.node.identity()).options(&options)?.issue()?)
     }
 
-    /// Durable before the call leaves, so that no crash can make a task forget.
-    pub async fn mark(&self, record: &mut Record, labels: Labels) -> Result<()> {
-        match record.done.with(labels) {
-            done if done == record.done => Ok(()),
-            done => self.store(record, record.resets, done).await,
-        }
-    }
-
-    async fn store(&self, record: &mut Record, resets: u64, done: Labels) -> Result<()> {
+    pub async fn store(&self, record: &mut Record, resets: u64, done: Labels) -> Result<()> {
         let name = register(&self.name);
         let value = format!("{resets} {done}");
         // It finds another value only after a store whose request was cancelled halfway.
@@ -207,75 +204,5 @@ impl Caller {
         record.done = done;
         record.stored = Some(value);
         Ok(())
-    }
-
-    /// The buckets that a call would be counted in, or the quota that has no room for it.
-    pub async fn check_quotas<'a>(
-        &self,
-        record: &mut Record,
-        quotas: &'a [Quota],
-        authority: &Authority,
-        entry: &Entry,
-    ) -> Result<Result<Vec<Bucket>, &'a Quota>> {
-        let mut buckets = Vec::new();
-        for quota in quotas.iter().filter(|quota| quota.tools.matches(&entry.capability)) {
-            let is_resource = matches!(entry.pinned.kind, Kind::Resource | Kind::Template);
-            let resource = is_resource.then(|| entry.pinned.descriptor.pin());
-            let issuer = authority.task.grants()[0].chain().root();
-            let bucket = Bucket(issuer, entry.capability.clone(), resource, quota.per.0);
-            let since = self.node.issuer().now() - quota.per.0;
-            if !record.calls.contains_key(&bucket) {
-                record
-                    .calls
-                    .insert(bucket.clone(), Box::pin(self.logged_calls(&bucket, since)).await?);
-            }
-            let calls = record.calls.get_mut(&bucket).expect("it was just filled");
-            calls.drain(..calls.partition_point(|time| *time < since));
-            if calls.len() >= quota.calls {
-                return Ok(Err(quota));
-            } else if !buckets.contains(&bucket) {
-                buckets.push(bucket);
-            }
-        }
-        Ok(Ok(buckets))
-    }
-
-    async fn logged_calls(
-        &self,
-        Bucket(issuer, tool, resource, _): &Bucket,
-        since: Time,
-    ) -> Result<VecDeque<Time>> {
-        let filter = Filter {
-            principal: Some(self.name.clone()),
-            capability: Some(tool.clone().into()),
-            direction: Some(Direction::Out),
-            kind: Some(EnvelopeKind::Request),
-            since: Some(since),
-            ..Filter::default()
-        };
-        let rows = self.node.query(filter).await?.into_iter().filter(|row| {
-            let field = |name| Decision::field(row.key.as_deref()?, name);
-            row.root == Some(*issuer)
-                && matches!(field("decision"), Some(Decision::GRANTED | Decision::CONFIRMED))
-                && resource.is_none_or(|pin| field("pin") == Some(&pin.to_string()))
-                && row.verdict.is_none_or(|verdict| verdict == Code::Admitted)
-                && row.outcome != Some(Outcome::Failed)
-        });
-        Ok(rows.map(|row| row.time).collect())
-    }
-}
-
-impl Record {
-    pub fn spend(&mut self, buckets: &[Bucket], now: Time) {
-        buckets
-            .iter()
-            .for_each(|bucket| self.calls.entry(bucket.clone()).or_default().push_back(now));
-    }
-
-    /// For a call that turned out never to reach its server.
-    pub fn refund(&mut self, buckets: &[Bucket]) {
-        for bucket in buckets {
-            self.calls.get_mut(bucket).and_then(VecDeque::pop_back);
-        }
     }
 }

@@ -10,6 +10,10 @@ use crate::descriptor::visible;
 use crate::limits::FORM_BYTES_MAX;
 use crate::rpc::{self, Answer, CLIENT_CAPABILITIES, Fault};
 
+/// For the model. It names no address, token or id.
+const ELSEWHERE: &str = "The user can confirm it by running `sealwire mcp confirm`, or on the page of \
+    `sealwire mcp ui`. Once they have, make the same call with the same arguments.";
+
 pub enum Consent {
     Given,
     /// With what the client is told.
@@ -22,23 +26,10 @@ fn question_key(state: &State) -> String {
 }
 
 impl Call {
-    /// `earlier` is the state that the request came with, and `done` what its task has done.
+    /// `earlier` is the state that the request came with, and `done` what its conversation has done.
     pub async fn ask_consent(&mut self, earlier: State, done: Labels) -> Answer {
         if self.method == "completion/complete" {
             return self.cannot_ask(done).await;
-        }
-        let elicitation = rpc::meta(&self.params, CLIENT_CAPABILITIES)["elicitation"].as_object();
-        if !elicitation.is_some_and(|modes| {
-            modes.is_empty() || modes.get("form").is_some_and(Value::is_object)
-        }) {
-            self.log_denial("cannot_confirm", None).await?;
-            let problem = format!(
-                "Sealwire did not run {}: it needs a person's confirmation, and this client shows no forms. {}",
-                self.entry.exposed,
-                self.reason(done)
-            );
-            let required = json!({"requiredCapabilities": {"elicitation": {"form": {}}}});
-            return Err(Fault::new(rpc::MISSING_CAPABILITY, problem).with_data(required));
         }
         let message = self.message(done);
         if message.len() > FORM_BYTES_MAX {
@@ -47,6 +38,20 @@ impl Call {
                 FORM_BYTES_MAX >> 10
             );
             return self.deny("too_large_to_confirm", &problem).await;
+        }
+        let elicitation = rpc::meta(&self.params, CLIENT_CAPABILITIES)["elicitation"].as_object();
+        if !elicitation.is_some_and(|modes| {
+            modes.is_empty() || modes.get("form").is_some_and(Value::is_object)
+        }) {
+            self.log_denial("cannot_confirm", None).await?;
+            self.wait_for_person(done);
+            let problem = format!(
+                "Sealwire did not run {}: it needs a person's confirmation, and this client shows no forms. {} {ELSEWHERE}",
+                self.entry.exposed,
+                self.reason(done)
+            );
+            let required = json!({"requiredCapabilities": {"elicitation": {"form": {}}}});
+            return Err(Fault::new(rpc::MISSING_CAPABILITY, problem).with_data(required));
         }
         let state = State {
             hidden: self.argument_lines().filter(|line| !message.contains(line)).count(),
@@ -64,19 +69,20 @@ impl Call {
         self.deny("cannot_confirm", &problem).await
     }
 
-    fn reason(&self, done: Labels) -> String {
+    pub fn reason(&self, done: Labels) -> String {
         match self.caution.given {
             _ if self.caution.confirm => "It is marked for confirmation.".into(),
             None => "It has no labels; `sealwire mcp approve --labels` sets them.".into(),
             Some(labels) => format!(
                 "It would join untrusted input, sensitive data and the outside: it is labelled {labels}, and \
-                 this task has done {done}. `sealwire mcp reset` begins a new task."
+                 this conversation has done, or may resume one that has done, {done}. If it is a new one, \
+                 `sealwire mcp reset` says so."
             ),
         }
     }
 
     /// One line each, so that no value can pass for another argument or for the gateway's own words.
-    fn argument_lines(&self) -> impl Iterator<Item = String> {
+    pub fn argument_lines(&self) -> impl Iterator<Item = String> {
         let arguments = self.arguments.as_object().into_iter().flatten();
         arguments.map(|(name, value)| visible(&format!("{} = {value}", rpc::text(name))))
     }
@@ -114,6 +120,7 @@ impl Call {
         Consent::Withheld(
             match (response["action"].as_str(), response["content"]["confirm"].as_bool()) {
                 (Some("accept"), Some(true)) => {
+                    self.stop_waiting();
                     state.is_confirmed = true;
                     self.params
                         .extend(state.responses.take().map(|kept| ("inputResponses".into(), kept)));
@@ -121,18 +128,26 @@ impl Call {
                 }
                 (Some("accept"), Some(false)) | (Some("decline"), _) => self.decline(state).await,
                 (Some("cancel"), _) => {
-                    self.deny("unanswered", "its confirmation was dismissed").await
+                    // Some clients say that they show forms, and dismiss each one unseen.
+                    self.wait_for_person(self.conversation.done());
+                    let problem = format!("its confirmation was dismissed. {ELSEWHERE}");
+                    self.deny("unanswered", &problem).await
                 }
-                _ => self.form(state, self.message(self.caller.record.lock().await.done)),
+                _ => self.form(state, self.message(self.conversation.done())),
             },
         )
     }
 
+    pub async fn declined(&self) -> Answer {
+        self.deny("declined", "a person declined it").await
+    }
+
     async fn decline(&self, state: &State) -> Answer {
+        self.stop_waiting();
         let (host, task) = self.gateway.own_task(&self.entry.server).await?;
         match task.call::<()>(host, &format!("{}.{DECLINE}", self.entry.server), &state.nonce).await
         {
-            Ok(()) => self.deny("declined", "a person declined it").await,
+            Ok(()) => self.declined().await,
             Err(error) => self.refused(error).await,
         }
     }

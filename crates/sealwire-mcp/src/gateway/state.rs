@@ -82,7 +82,7 @@ impl Call {
     }
 
     /// Everything that a retry must share with the request that was asked about.
-    fn sealed_over(&self, body: &str) -> String {
+    pub fn sealed_over(&self, body: &str) -> String {
         let varies = |key: &str| ["_meta", "inputResponses", "requestState"].contains(&key);
         let params = Vec::from_iter(self.params.iter().filter(|(key, _)| !varies(key)));
         let target = (

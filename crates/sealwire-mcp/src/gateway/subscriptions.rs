@@ -1,7 +1,5 @@
 //! `subscriptions/listen`: changes to the lists, and updates of resources that the grant covers.
 
-use std::sync::Arc;
-
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
 use serde_json::{Value, json};
@@ -26,11 +24,9 @@ struct Subscription {
 impl Gateway {
     /// Runs until it is dropped. Each notification carries the subscription id from the request's
     /// `_meta`, if the front put one there.
-    pub(super) async fn listen(
-        &self,
-        Request { principal, params, .. }: Request,
-        out: &Outlet,
-    ) -> Answer {
+    pub(super) async fn listen(&self, listening: Request, out: &Outlet) -> Answer {
+        let listening = &listening;
+        let params = &listening.params;
         let wanted = params.get("notifications").filter(|wanted| wanted.is_object());
         let wanted =
             wanted.ok_or_else(|| Fault::params("`notifications` must say what to send"))?;
@@ -40,7 +36,7 @@ impl Gateway {
                 "a subscription is for at most {REQUESTS_AT_ONCE} resources"
             )));
         }
-        let id = rpc::meta(&params, SUBSCRIPTION_ID);
+        let id = rpc::meta(params, SUBSCRIPTION_ID);
         let notify = async |method: &str, mut params: Object| {
             match id {
                 Value::Null => rpc::meta_mut(&mut params).remove(SUBSCRIPTION_ID),
@@ -50,7 +46,7 @@ impl Gateway {
         };
 
         let mut changes = self.0.changes.subscribe();
-        let opened = join_all(uris.iter().map(|uri| self.subscribe(&principal, uri))).await;
+        let opened = join_all(uris.iter().map(|uri| self.subscribe(listening, uri))).await;
         let opened = Vec::from_iter(
             uris.into_iter().zip(opened).filter_map(|(uri, open)| Some((uri, open?))),
         );
@@ -66,11 +62,10 @@ impl Gateway {
         let acknowledged = Object::from_iter([("notifications".into(), agreed.into())]);
         notify("notifications/subscriptions/acknowledged", acknowledged).await;
 
-        let principal = &principal;
         let notify = &notify;
         let updates = opened.into_iter().map(|(uri, first)| {
             let updated = move |params| notify("notifications/resources/updated", params);
-            self.follow_resource(principal, uri, first, updated).boxed()
+            self.follow_resource(listening, uri, first, updated).boxed()
         });
         let lists = async {
             loop {
@@ -87,7 +82,7 @@ impl Gateway {
     /// Whenever a subscription ends, as when its server restarts, it passes every check anew.
     async fn follow_resource<Sent: Future>(
         &self,
-        principal: &Arc<str>,
+        listening: &Request,
         uri: &Value,
         first: Subscription,
         updated: impl Fn(Object) -> Sent,
@@ -99,7 +94,7 @@ impl Gateway {
             let Some(Subscription { call, running }) = &mut open else {
                 // Each denial is logged, so only a change or a long wait leads to another.
                 timeout(RETRY_LONGEST, rebuilt.changed()).await.ok();
-                open = self.subscribe(principal, uri).await;
+                open = self.subscribe(listening, uri).await;
                 continue;
             };
             let (update, has_ended) = tokio::select! {
@@ -109,11 +104,11 @@ impl Gateway {
                     _ => (None, true),
                 },
             };
-            if has_ended || !self.still_allows(principal, uri, call).await {
+            if has_ended || !self.still_allows(listening, uri, call).await {
                 drop(open);
                 sleep(RETRY_FIRST).await;
                 rebuilt.mark_unchanged();
-                open = self.subscribe(principal, uri).await;
+                open = self.subscribe(listening, uri).await;
             } else if let Some(Ok(update)) = update.as_ref().map(message) {
                 updated(update.params()).await;
             }
@@ -121,9 +116,9 @@ impl Gateway {
     }
 
     /// Whether all that `opened` was allowed under holds now. This spends and logs nothing.
-    async fn still_allows(&self, principal: &Arc<str>, uri: &Value, opened: &Call) -> bool {
+    async fn still_allows(&self, listening: &Request, uri: &Value, opened: &Call) -> bool {
         self.view().ok();
-        let Ok((now, _)) = self.prepare(request(principal, uri)).await else { return false };
+        let Ok((now, _)) = self.prepare(request(listening, uri)).await else { return false };
         let terms = |call: &Call| {
             (call.entry.pinned.descriptor.pin(), call.caution, call.authority.host.identity())
         };
@@ -134,8 +129,8 @@ impl Gateway {
     }
 
     /// It is checked and counted as a read. `None` if that denies it, or its server will not.
-    async fn subscribe(&self, principal: &Arc<str>, uri: &Value) -> Option<Subscription> {
-        let call = self.begin(request(principal, uri)).await.ok()?;
+    async fn subscribe(&self, listening: &Request, uri: &Value) -> Option<Subscription> {
+        let call = self.begin(request(listening, uri)).await.ok()?;
         let payload = call.check().await.ok()?;
         let buckets = match call.admit(false).await {
             Ok(buckets) => buckets,
@@ -159,7 +154,13 @@ impl Gateway {
     }
 }
 
-fn request(principal: &Arc<str>, uri: &Value) -> Request {
+fn request(listening: &Request, uri: &Value) -> Request {
     let params = Object::from_iter([("uri".into(), uri.clone())]);
-    Request { principal: principal.clone(), method: SUBSCRIBE.into(), params }
+    let principal = listening.principal.clone();
+    Request {
+        principal,
+        conversation: listening.conversation.clone(),
+        method: SUBSCRIBE.into(),
+        params,
+    }
 }

@@ -9,12 +9,13 @@ use sealwire::{Capability, Digest, Grant, Result};
 use serde_json::{Value, json};
 
 use super::offers::Reach;
+use super::unmatched::{self, Unmatched};
 use crate::config::Config;
 use crate::descriptor::{Descriptor, visible};
 use crate::files::{self, Stamp, stamp};
 use crate::host::server::expand;
 use crate::labels::Caution;
-use crate::lock::{self, Approval, Lock};
+use crate::lock::{Approval, Lock, Loosened};
 use crate::names::prefixed;
 use crate::schema::Pinned;
 use crate::uri::{Place, fits_template};
@@ -26,7 +27,9 @@ const STATE_KEY_BYTES_MIN: usize = 32;
 #[derive(Default)]
 pub struct Settings {
     pub config: Config,
+    /// The approvals that are in force.
     pub lock: Lock,
+    pub loosened: Loosened,
     /// The version of all that a decision depends on.
     pub policy: Digest,
     /// Standing grants, by server.
@@ -52,7 +55,7 @@ impl Settings {
         };
         watched(files.config_path().into());
         let config = files.config()?;
-        let lock = lock::read(&watched(files.lock_path(&config)))?;
+        let (lock, loosened) = files.approvals(&config, &mut watched)?;
         for (name, path) in config.servers.iter().filter_map(|(n, s)| Some((n, s.grant.as_ref()?)))
         {
             let path = watched(files.directory().join(path));
@@ -78,6 +81,7 @@ impl Settings {
         self.policy = Digest::of(&[rpc::text(&(allowed, &config.quotas, approved)).as_bytes()]);
         self.config = config;
         self.lock = lock;
+        self.loosened = loosened;
         Ok(())
     }
 
@@ -118,6 +122,7 @@ pub struct View {
     /// In the order of their qualified names.
     pub entries: Vec<Arc<Entry>>,
     by_name: HashMap<Kind, HashMap<String, Arc<Entry>>>,
+    pub unmatched: Vec<Unmatched>,
     pub notices: Vec<String>,
 }
 
@@ -190,8 +195,10 @@ impl View {
                 .or_default()
                 .insert(entry.exposed.clone(), entry.clone());
         }
-        let notices = notices(&settings, reach, &entries);
-        Self { settings, entries, by_name, notices }
+        let unmatched = unmatched::find(&settings, reach);
+        let mut notices = notices(&settings, reach, &entries);
+        notices.extend(unmatched.iter().map(|limit| format!("error: {}", limit.problem)));
+        Self { settings, entries, by_name, unmatched, notices }
     }
 
     pub fn get(&self, kind: Kind, exposed: &str) -> Option<&Arc<Entry>> {
@@ -313,6 +320,9 @@ fn notices(
             Reach::Starting => {}
         }
     }
+    notices.extend(settings.loosened.iter().map(|(name, loosening)| {
+        format!("{}: {}", visible(name), loosening.describe(settings.lock.get(name)))
+    }));
     let review = "is withheld until `sealwire mcp review`";
     notices.extend(entries.iter().filter_map(|entry| {
         let name = visible(&entry.qualified);

@@ -1,5 +1,5 @@
-//! Serving a client of the old era. Its session holds only what it said in its handshake: grants,
-//! quotas and what its task has done belong to its principal.
+//! Serving a client of the old era. Its session is one conversation, and holds what it said in its
+//! handshake. Grants and quotas belong to its principal.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,12 +14,14 @@ use super::{RESOURCE_NOT_FOUND, VERSIONS, can_ask};
 use crate::Gateway;
 use crate::front::Asked;
 use crate::gateway::Request;
+use crate::gateway::conversation::Conversation;
 use crate::limits::{REQUESTS_AT_ONCE, ROUNDS_MAX};
 use crate::rpc::{self, Answer, Fault, Message, Object, Outlet, Owned};
 
 pub struct Session {
     gateway: Gateway,
     pub principal: Arc<str>,
+    pub conversation: Arc<Conversation>,
     /// What each of its requests would carry in 2026-07-28.
     meta: Mutex<Object>,
     /// Our questions that it has yet to answer, by id.
@@ -75,6 +77,7 @@ impl Session {
         let session = Arc::new(Self {
             gateway: gateway.clone(),
             principal: principal.clone(),
+            conversation: gateway.converse(principal, hello.get("clientInfo")).await?,
             meta: meta.into(),
             questions: Mutex::default(),
             subscriptions: Mutex::default(),
@@ -103,7 +106,8 @@ impl Session {
 
     fn request(&self, method: &str, mut params: Object) -> Request {
         rpc::meta_mut(&mut params).extend(self.meta.lock().clone());
-        Request { principal: self.principal.clone(), method: method.into(), params }
+        let conversation = Some(self.conversation.clone());
+        Request { principal: self.principal.clone(), conversation, method: method.into(), params }
     }
 
     pub async fn handle(

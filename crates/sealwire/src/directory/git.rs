@@ -40,6 +40,7 @@ const OWN_FILES: &str = "\
 /processes.lock
 /turn.lock
 /mcp.toml*
+/mcp/accepted
 /mcp/edit.lock
 /mcp/gateway.lock
 /mcp/gateway.sock
