@@ -25,6 +25,8 @@ const OWN_FILES: &str = "\
 /log/journal.*/
 /log/sled/
 /log/moved
+/log/moved.partial
+/log/reserve
 /log/stamp/
 /log/stamp.partial/
 /approval-requests/????????????????*
