@@ -202,13 +202,17 @@ async fn copies_of_a_reply_for_a_repeated_key_wait_for_credit() -> Outcome {
     forgery.scope.capability = "make".parse()?;
     forgery.envelopes = 20;
     forgery.key = Some("step".into());
-    // A carrier receipts nothing, so its 256 MiB of credit never come back.
+    // A carrier receipts nothing, so the 32 MiB that may wait for it are never taken.
     let mut carrier = w.swarm.carrier(&key, &w.tools).await?;
     carrier.deliver(&forgery.seal(&key)).await?;
-    let replies = Filter { kind: Some(EnvelopeKind::Reply), ..requests(Direction::Out) };
+    let kind = Some(EnvelopeKind::Reply);
+    let replies = Filter { kind, receiver: Some(key.identity()), ..requests(Direction::Out) };
     let count = async || w.tools.query(replies.clone()).await.unwrap().len();
-    eventually(async || count().await > 0).await;
-    assert_eq!(count().await, 16);
+    eventually(async || count().await >= 2).await;
+    for _ in 0..20 {
+        w.call(&w.task, "count").await?;
+    }
+    assert_eq!(count().await, 2);
     Ok(())
 }
 

@@ -121,21 +121,22 @@ async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome 
 }
 
 #[tokio::test]
-async fn a_burst_with_no_receipt_holds_its_file_back() -> Outcome {
+async fn a_burst_with_no_receipt_holds_its_file_back_until_its_deadline() -> Outcome {
     let swarm = crate::support::swarm();
     let to = tempfile::tempdir()?;
     let chain = Chain::start(|_| swarm.node()).await?;
     let away = swarm.node().start().await?;
     chain.alice.connect(&away, hours(1)).await?;
     swarm.isolate(&away, true);
-    chain.alice.task("held").open()?.post(&away, "notes.stuck", &1).deadline(hours(1)).await?;
+    chain.alice.task("held").open()?.post(&away, "notes.stuck", &1).deadline(hours(26)).await?;
     for _ in 0..40 {
         chain.export("filler", &"text".repeat(300)).await?;
     }
     swarm.advance(hours(25));
     assert_eq!(chain.alice.archive(to.path(), Time::NEVER).await?.entries, 0);
-    swarm.advance(hours(24 * 8));
+    swarm.advance(hours(2));
     assert!(chain.alice.archive(to.path(), Time::NEVER).await?.entries > 0);
+    assert_eq!(chain.alice.status().await?.backlog.unreceipted, 0);
     Ok(())
 }
 

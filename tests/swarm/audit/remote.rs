@@ -190,6 +190,7 @@ async fn what_an_auditor_reads_is_not_stored_again_and_a_restart_goes_on() -> Ou
         "sealwire.audit.export",
         &json!({ "from": end, "wait": true }),
     )
+    .deadline(hours(1) / 12)
     .start()
     .await?;
     settle(&auditor).await;
@@ -198,11 +199,13 @@ async fn what_an_auditor_reads_is_not_stored_again_and_a_restart_goes_on() -> Ou
     let lost = async |node: &Node| node.query(answers.clone()).await.unwrap().pop().unwrap();
     swarm.advance(hours(1) / 6);
     eventually(async || lost(&chain.tools).await.verdict.is_none()).await;
+    let position = lost(&chain.tools).await.position;
     chain.tools = swarm.restart(&chain.tools).await?;
-    assert!(lost(&chain.tools).await.loss.is_some());
     swarm.isolate(&auditor, false);
     let remote = Remote::new(&auditor, &chain.tools, Some(&grant))?;
     assert_eq!(rows(&remote, Filter { limit: Some(2), ..Filter::default() }).await?.len(), 2);
+    let answers = chain.tools.query(answers).await?;
+    assert!(answers.iter().any(|row| row.position == position && row.loss.is_some()));
     assert_eq!(kinds(&verify(super::live(chain.nodes().into_iter().chain([&auditor]))).await), []);
     Ok(())
 }
