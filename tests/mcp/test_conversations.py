@@ -149,3 +149,19 @@ def test_16_waiting_calls_are_bounded_and_end_with_their_conversation(running):
     assert len(calls) == 64 and calls[0]["arguments"] == ['"text" = "2"']
     client.close()
     eventually(lambda: not waiting(node))
+
+
+def test_20_a_command_lists_recent_calls_without_their_arguments(running):
+    node, client, _ = running
+    assert node.run("mcp", "calls") == "there are no recent calls"
+    client.call("s__read", HELLO)
+    client.call("s__send", HELLO)
+
+    def listed():
+        return [line.split()[1:] for line in node.run("mcp", "calls").splitlines()[1:]]
+
+    ran = ["s.read", "local", "granted", "done"]
+    eventually(lambda: listed() == [ran, ["s.send", "local", "cannot_confirm", "-"]])
+    printed = node.run("mcp", "calls", "--json")
+    assert [json.loads(line)["name"] for line in printed.splitlines()] == ["s.read", "s.send"]
+    assert "hello" not in printed

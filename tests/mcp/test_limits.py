@@ -63,3 +63,11 @@ def test_13_a_rule_that_matches_nothing_stops_only_its_principal(world):
     assert said(client.call("notes__read")) == "notes ran"
     bob = node.serve_stdio("--principal", "bob")
     assert "matches nothing" in denied(bob.call("notes__read"))
+
+
+def test_14_a_quota_cannot_name_the_gateways_own_requests(world):
+    node, _ = world.gateway(world.server("notes", tool("read")))
+    node.configure(rule("notes.server.*"))
+    node.run("mcp", "status")
+    node.configure(quota("notes.server.*"))
+    assert "matches nothing" in node.run("mcp", "status", status=1)

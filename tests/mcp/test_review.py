@@ -102,11 +102,33 @@ def test_09_a_loosened_lock_file_waits_for_a_yes(world, terms, old, new):
     assert said(client.call("s__send")) == "s ran"
 
 
-def test_09_a_tightened_lock_file_holds_at_once(world):
+def test_09_review_can_write_the_terms_in_force_back(world):
+    node, client = world.gateway(world.server("s", tool("send")), labels="all")
+    node.edit('"untrusted,sensitive,external"', '"none"', "mcp.lock")
+    node.run("mcp", "review", "--ask", input="k\n")
+    assert labels(node) == {"s.send": "untrusted,sensitive,external"}
+    assert node.run("mcp", "review") == "nothing is waiting for review"
+    assert is_asked(client.call("s__send", can=FORMS))
+
+
+def test_09_a_tightened_lock_file_holds_at_once_and_undoing_that_waits(world):
     node, client = world.gateway(world.server("s", tool("send")))
     node.edit('"none"', '"all"', "mcp.lock")
     assert is_asked(client.call("s__send", can=FORMS))
     assert node.run("mcp", "review") == "nothing is waiting for review"
+    node.edit('"all"', '"none"', "mcp.lock")
+    assert is_asked(client.call("s__send", can=FORMS))
+    assert "was loosened" in node.run("mcp", "status")
+
+
+def test_09_an_entry_that_was_taken_out_waits_and_a_file_that_was_away_does_not(world):
+    node, client = world.gateway(world.server("s", tool("send")))
+    lock = (node.path / "mcp.lock").read_text()
+    for meanwhile, is_served_again in [("", True), ('{"version": 1, "approvals": {}}', False)]:
+        node.write("mcp.lock", meanwhile)
+        assert client.tools() == {}
+        node.write("mcp.lock", lock)
+        assert ("s__send" in client.tools()) == is_served_again
 
 
 def test_09_anothers_lock_file_proposes_and_approves_nothing(world):

@@ -33,6 +33,21 @@ export async function start(words) {
   throw new Error(`sealwire ${words} printed nothing`);
 }
 
+/** Starts a command that speaks JSON-RPC on stdio, and `ask` gets a result from it. */
+export function converse(words) {
+  const child = spawn(BINARY, words.split(" "), { ...options, stdio: ["pipe", "pipe", "ignore"] });
+  children.push({ child, exit: once(child, "exit") });
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  async function ask(method, params) {
+    child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id: 1, method, params })}\n`);
+    for (;;) {
+      const message = JSON.parse((await lines.next()).value);
+      if (message.id === 1) return message.result;
+    }
+  }
+  return { ask, hangUp: () => child.stdin.end() };
+}
+
 /** A tab with nothing stored. `faults` gathers its exceptions, and its requests to anywhere else. */
 export async function open(address) {
   const context = await browser.newContext({ viewport: { width: 1400, height: 900 }, timezoneId: "Asia/Tokyo" });
@@ -52,5 +67,6 @@ export const closeTabs = () => Promise.all(browser.contexts().map((context) => c
 export async function cleanUp() {
   await browser.close();
   await Promise.all(children.map(({ child, exit }) => (child.kill(), exit)));
-  rmSync(folder, { recursive: true });
+  // A gateway ends a moment after its last command.
+  rmSync(folder, { recursive: true, maxRetries: 10 });
 }

@@ -15,6 +15,7 @@ mod log;
 mod logging;
 mod mcp;
 mod output;
+mod page;
 mod peer;
 mod progress;
 mod remaining;

@@ -2,6 +2,7 @@
 
 mod approve;
 mod attach;
+mod calls;
 mod confirm;
 mod host;
 mod import;
@@ -12,6 +13,7 @@ mod review;
 mod scan;
 mod serve;
 mod status;
+mod ui;
 
 use anyhow::Result;
 use sealwire::Pattern;
@@ -43,8 +45,10 @@ pub enum Mcp {
         #[arg(long, value_name = "PATTERN")]
         allow: Vec<Pattern>,
     },
+    Calls(calls::Calls),
     Confirm(confirm::Confirm),
     Reset(reset::Reset),
+    Ui(ui::Ui),
     /// Run the gateway for as long as a command is attached to it
     #[command(hide = true)]
     Keep,
@@ -64,8 +68,10 @@ impl Mcp {
             Self::Token { principal, allow } => {
                 output::line(files(setting)?.new_token(&principal, &allow)?)
             }
+            Self::Calls(command) => command.run(setting),
             Self::Confirm(command) => command.run(setting),
             Self::Reset(command) => command.run(setting),
+            Self::Ui(command) => command.run(setting).await,
             Self::Keep => keep::run(setting, None).await,
         }
     }

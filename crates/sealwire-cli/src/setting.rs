@@ -13,7 +13,7 @@ use crate::{exit, input};
 pub const KEY_VARIABLE: &str = "SEALWIRE_KEY";
 pub const POSTGRES_VARIABLE: &str = "SEALWIRE_POSTGRES";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Node")]
 pub struct Setting {
     /// The node's directory, which holds its key, sealwire.toml and log

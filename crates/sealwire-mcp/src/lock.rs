@@ -103,10 +103,15 @@ fn each_once<'de, D: Deserializer<'de>>(from: D) -> Result<Lock, D::Error> {
 }
 
 fn read(path: &Path) -> Result<Lock> {
+    Ok(read_if_written(path)?.unwrap_or_default())
+}
+
+/// `None` for a file that is missing or blank.
+fn read_if_written(path: &Path) -> Result<Option<Lock>> {
     let text = files::read(path)?;
     let broken = |problem: String| invalid(format!("{}: {}", path.display(), visible(&problem)));
     if text.trim().is_empty() {
-        return Ok(Lock::new());
+        return Ok(None);
     }
     let unfit = |error: serde_json::Error| broken(error.to_string());
     serde_json::from_str::<Versioned>(&text).map_err(unfit)?.check().map_err(broken)?;
@@ -118,5 +123,5 @@ fn read(path: &Path) -> Result<Lock> {
             return Err(broken(format!("the pin of {name} {problem}")));
         }
     }
-    Ok(lock)
+    Ok(Some(lock))
 }

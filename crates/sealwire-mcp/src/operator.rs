@@ -2,6 +2,8 @@
 //!
 //! All text in the answers is safe to print, but for principals' names.
 
+use std::collections::BTreeMap;
+
 use sealwire::log::{Direction, EnvelopeKind, Filter, Reader};
 use sealwire::{Digest, Outcome, Position, Result, Time};
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,8 @@ pub enum Question {
 pub struct Activity {
     pub confirmations: Vec<Confirmation>,
     pub conversations: Vec<ConversationReport>,
+    /// By principal, the labels that new conversations inherit from those that have ended.
+    pub ended: BTreeMap<String, Labels>,
     /// Differs whenever a survey would.
     pub revision: Digest,
 }
@@ -126,6 +130,7 @@ impl Gateway {
         Ok(Activity {
             confirmations: self.confirmations()?,
             conversations: self.conversations(),
+            ended: self.ended_conversations(),
             revision: Digest::of(&[state.as_bytes()]),
         })
     }

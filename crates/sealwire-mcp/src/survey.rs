@@ -57,7 +57,7 @@ pub struct Item {
     pub loosened: Option<String>,
     pub proposal: Proposal,
     pub attention: Attention,
-    /// Of its name, text, diff and proposal, so that a yes is to what was shown.
+    /// Of its name, text, findings, diff and proposal, so that a yes is to what was shown.
     pub shown: Digest,
 }
 
@@ -213,7 +213,7 @@ fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) ->
     let diff = approval.map(|approval| entry.diff(approval)).unwrap_or_default();
     let shown = (&entry.qualified, pinned.descriptor.pin(), served.pin(), &diff, &proposal);
     let mut item = Item {
-        shown: Digest::of(&[rpc::text(&shown).as_bytes()]),
+        shown: Digest::of(&[rpc::text(&(shown, findings.len())).as_bytes()]),
         loosened: loosening.map(|loosening| loosening.describe(approval)),
         proposal,
         attention: Attention::None,

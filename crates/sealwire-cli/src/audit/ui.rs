@@ -2,21 +2,16 @@
 
 mod api;
 mod envelopes;
-mod http;
 mod integrity;
 mod logs;
 mod refusals;
 
-use std::net::Ipv4Addr;
-
 use anyhow::{Context, Result};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tokio::net::TcpListener;
+use serde_json::Value;
 
 use super::sources::Sources;
-use crate::serve::Stop;
-use crate::{Setting, output};
+use crate::Setting;
+use crate::page::{Asset, Port, Site, assets};
 
 /// Serve a read-only page with the logs' envelopes, traces, grants, refusals and integrity
 ///
@@ -29,9 +24,8 @@ Example:
 pub struct Ui {
     #[command(flatten)]
     sources: Sources,
-    /// The port on 127.0.0.1 [default: any free one]
-    #[arg(long)]
-    port: Option<u16>,
+    #[command(flatten)]
+    port: Port,
 }
 
 impl Ui {
@@ -40,19 +34,18 @@ impl Ui {
         let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
         tempfile::env::override_temp_dir(scratch.path()).ok();
         let opened = self.sources.open(setting)?;
-        tokio::runtime::Handle::current().block_on(async {
-            let port = self.port.unwrap_or(0);
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-            let listener = listener
-                .with_context(|| format!("cannot listen on port {port}; try without --port"))?;
-            let token = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>());
-            let mut stop = Stop::watch()?;
-            output::line(format_args!("http://{}/#token={token}", listener.local_addr()?))?;
-            output::note("Open that address in a browser. Ctrl-C stops the page.");
-            tokio::select! {
-                never = http::serve(listener, &token, api::Api::start(opened)) => match never {},
-                () = stop.asked() => Ok(()),
-            }
-        })
+        tokio::runtime::Handle::current().block_on(self.port.serve(api::Api::start(opened)))
+    }
+}
+
+impl Site for api::Api {
+    const COMMAND: &str = "audit ui";
+    const ASSETS: &[Asset] = assets!("ui/assets/":
+        "index.html", "style.css", "main.js", "server.js", "elements.js", "words.js", "envelopes.js",
+        "detail.js", "trace.js", "refusals.js", "integrity.js"
+    );
+
+    fn get(&self, path: &str, query: Option<&str>) -> Result<Option<Value>> {
+        self.answer(path, &api::Parameters::of(query))
     }
 }

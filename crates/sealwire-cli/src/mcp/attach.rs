@@ -39,6 +39,8 @@ pub enum Hello {
         with_calls: bool,
     },
     Operator(Question),
+    /// Keeps the gateway running until the command hangs up.
+    Stay,
 }
 
 /// The gateway's answer, once it has ended if nobody else needs it.

@@ -107,8 +107,12 @@ async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
                 gateway.survey(*with_calls).await.map(|servers| json!(servers))
             }
             Hello::Operator(question) => gateway.answer(question).await,
+            Hello::Stay => Ok(Value::Null),
         };
         out.send(json!(answer.as_ref().map_err(ToString::to_string)).to_string()).await.ok()?;
+        if matches!(hello, Hello::Stay) {
+            front::read_line(&mut input, HELLO_BYTES_MAX).await.ok();
+        }
         let (Hello::Serve { principal }, Ok(_)) = (hello, answer) else { return None };
         let notices = out.clone();
         tokio::select! {

@@ -139,11 +139,18 @@ impl Session {
         }
         let findings =
             if item.findings.is_empty() { "" } else { ", despite the findings marked `!`" };
-        let question = format!("Approve it{findings}? [y]es, other labels, [N]o, [q]uit: ");
+        let can_keep = item.is_reviewed() && item.loosened.is_some() && item.labels.is_some();
+        let keep = if can_keep { "[k]eep it as it was, " } else { "" };
+        let question = format!("Approve it{findings}? [y]es, other labels, {keep}[N]o, [q]uit: ");
         while let Some(answer) = self.ask(&question)? {
             let chosen = match answer.as_str() {
                 "" | "n" | "no" => break,
                 "y" | "yes" => Ok(()),
+                "k" | "keep" if can_keep => {
+                    candidate.terms.labels = item.labels;
+                    candidate.terms.confirm = item.confirm;
+                    Ok(())
+                }
                 labels => candidate.relabel(labels),
             };
             match chosen {

@@ -73,10 +73,13 @@ impl Call {
         match self.caution.given {
             _ if self.caution.confirm => "It is marked for confirmation.".into(),
             None => "It has no labels; `sealwire mcp approve --labels` sets them.".into(),
+            Some(Labels::ALL) => {
+                "By itself it would join untrusted input, sensitive data and the outside.".into()
+            }
             Some(labels) => format!(
-                "It would join untrusted input, sensitive data and the outside: it is labelled {labels}, and \
-                 this conversation has done, or may resume one that has done, {done}. If it is a new one, \
-                 `sealwire mcp reset` says so."
+                "It would join untrusted input, sensitive data and the outside. It is labelled {labels}, and \
+                 its conversation has {done} from earlier calls, its own or inherited. If the conversation \
+                 is new, say so with `sealwire mcp reset`."
             ),
         }
     }

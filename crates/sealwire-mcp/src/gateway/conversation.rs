@@ -119,6 +119,13 @@ impl Gateway {
         reports
     }
 
+    /// What ended conversations have left, for each principal that has connected since the start.
+    pub(crate) fn ended_conversations(&self) -> BTreeMap<String, Labels> {
+        let callers = self.0.callers.lock();
+        let ended = callers.values().map(|one| (one.name.clone(), one.conversations.lock().ended));
+        ended.filter(|(_, labels)| *labels != Labels::NONE).collect()
+    }
+
     /// Takes a person's word that an open conversation is new, or with no `id` that none of those that
     /// have ended will be resumed. Returns the name of the new task.
     pub(crate) async fn reset(&self, principal: &str, id: Option<&str>) -> Result<String> {

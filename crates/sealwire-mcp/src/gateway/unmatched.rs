@@ -27,7 +27,8 @@ pub fn find(settings: &Settings, reach: &BTreeMap<String, Reach>) -> Vec<Unmatch
     for (principal, pattern) in settings.config.patterns() {
         let Some((server, rest)) = pattern.as_str().split_once('.') else { continue };
         let Some(Reach::Up(offer)) = reach.get(server) else { continue };
-        if matches!(rest, "*" | "server.*") {
+        // A rule may name the gateway's own requests, as a standing grant does.
+        if rest == "*" || (rest == "server.*" && principal.is_some()) {
             continue;
         }
         let offered = offer.pinned.iter().map(|one| one.kind.capability(server, one.own_name()));

@@ -1,14 +1,15 @@
 //! What a person approved in this directory.
 //!
 //! The lock file is made to be shared, so merges, checkouts and tools change it. A private copy holds
-//! what went through `approve`, and what is in force is the stricter of the two.
+//! what went through `approve`, and what is in force is the stricter of the two. The copy follows
+//! whatever tightens the lock file, so undoing that needs a yes too.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use sealwire::Result;
 
-use super::{Approval, Lock, read, write};
+use super::{Approval, Lock, read, read_if_written, write};
 use crate::config::Config;
 use crate::labels::Caution;
 use crate::{Files, Kind};
@@ -91,9 +92,35 @@ impl Files {
     ) -> Result<(Lock, Loosened)> {
         // Halfway through `approve`, the two differ.
         let _turn = self.exclusively()?;
-        let shared = read(&watched(self.lock_path(config)))?;
-        Ok(stricter(shared, read(&watched(self.accepted_path()?))?))
+        let shared = read_if_written(&watched(self.lock_path(config)))?;
+        let path = watched(self.accepted_path()?);
+        let mut accepted = read(&path)?;
+        // Editors and checkouts leave the file missing or blank for a moment, which withdraws nothing.
+        let Some(shared) = shared else { return Ok(Default::default()) };
+        let (in_force, loosened) = stricter(shared, accepted.clone());
+        if tighten(&mut accepted, &in_force, &loosened) {
+            write(&path, &accepted)?;
+        }
+        Ok((in_force, loosened))
     }
+}
+
+/// Returns whether `accepted` allowed more than is in force.
+fn tighten(accepted: &mut Lock, in_force: &Lock, loosened: &Loosened) -> bool {
+    let mut has_changed = false;
+    accepted.retain(|name, approval| {
+        let Some(now) = in_force.get(name) else {
+            has_changed = true;
+            return false;
+        };
+        let is_held = matches!(loosened.get(name), Some(Loosening::Removed));
+        if !is_held && Caution::of(Some(now)) != Caution::of(Some(approval)) {
+            has_changed = true;
+            approval.clone_from(now);
+        }
+        true
+    });
+    has_changed
 }
 
 fn stricter(shared: Lock, mut accepted: Lock) -> (Lock, Loosened) {

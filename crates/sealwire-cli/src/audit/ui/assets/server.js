@@ -1,14 +1,11 @@
 // What the page knows from the server, and where in the page it is.
 
+import { request } from "./request.js";
+
+export { Refused, pause } from "./request.js";
+
 /** Names, logs and the words of the filters. Filled once, before any view. */
 export const setting = {};
-
-export class Refused extends Error {
-  constructor(status, why) {
-    super(why);
-    this.status = status;
-  }
-}
 
 /** Moves the token out of the address, so that no link or history entry holds it. */
 export function takeToken() {
@@ -25,12 +22,8 @@ function query(parameters) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-export async function ask(question, parameters = {}, signal = null) {
-  const headers = { Authorization: `Bearer ${encodeURIComponent(localStorage.getItem("token"))}` };
-  const response = await fetch(`api/${question}${query(parameters)}`, { headers, signal });
-  if (!response.ok) throw new Refused(response.status, await response.text());
-  return response.json();
-}
+export const ask = (question, parameters = {}, signal = null) =>
+  request(`${question}${query(parameters)}`, localStorage.getItem("token"), { signal });
 
 export const address = (view, parameters = {}) => `#/${view}${query(parameters)}`;
 
@@ -41,5 +34,3 @@ export function here() {
 
 /** This address, with some parameters changed. */
 export const changed = (parameters) => address(here().view, { ...here().parameters, ...parameters });
-
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -1,10 +1,11 @@
-//! The page's files, and the guards before what it asks.
+//! A page's files, and the guards before what it asks.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::Full;
+use anyhow::Result;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::http::uri::Authority;
@@ -12,26 +13,17 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use sealwire::Digest;
+use serde_json::Value;
 use tokio::net::TcpListener;
 
-use super::api::{Api, Parameters};
+use super::{Asset, Site, assets};
 
 type Response = hyper::Response<Full<Bytes>>;
 
-macro_rules! assets {
-    ($($media:literal: $($name:literal),+;)+) => {
-        &[$($(($name, $media, include_str!(concat!("assets/", $name)))),+),+]
-    };
-}
-
-/// Name, media type and text. They hold nothing of any log, so they need no token.
-const ASSETS: &[(&str, &str, &str)] = assets! {
-    "text/html; charset=utf-8": "index.html";
-    "text/css; charset=utf-8": "style.css";
-    "image/svg+xml": "icon.svg";
-    "text/javascript; charset=utf-8": "main.js", "server.js", "elements.js", "words.js",
-        "envelopes.js", "detail.js", "trace.js", "refusals.js", "integrity.js";
-};
+/// What every site may use. A site's own file of the same name comes first.
+const SHARED: &[Asset] = assets!("assets/":
+    "index.html", "icon.svg", "base.css", "frame.css", "dom.js", "request.js", "frame.js"
+);
 
 /// With trusted types required and none allowed, the browser refuses to turn any text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -39,8 +31,10 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Room to approve some 30,000 descriptors at once.
+const BODY_BYTES_MAX: usize = 4 << 20;
 
-pub async fn serve(listener: TcpListener, token: &str, api: Arc<Api>) -> Infallible {
+pub async fn serve(listener: TcpListener, token: &str, site: Arc<impl Site>) -> Infallible {
     // Comparing digests takes a time that says nothing of the token.
     let credentials = Digest::of(&[b"Bearer ", token.as_bytes()]);
     loop {
@@ -48,9 +42,9 @@ pub async fn serve(listener: TcpListener, token: &str, api: Arc<Api>) -> Infalli
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let api = api.clone();
+        let site = site.clone();
         let service = hyper::service::service_fn(move |request| {
-            let answer = answer(request, credentials, api.clone());
+            let answer = answer(request, credentials, site.clone());
             async { Ok::<_, Infallible>(answer.await) }
         });
         let mut connection = http1::Builder::new();
@@ -59,32 +53,61 @@ pub async fn serve(listener: TcpListener, token: &str, api: Arc<Api>) -> Infalli
     }
 }
 
-async fn answer(request: Request<Incoming>, credentials: Digest, api: Arc<Api>) -> Response {
-    let given = |name| request.headers().get(name).map_or(&[][..], HeaderValue::as_bytes);
+async fn answer<S: Site>(
+    request: Request<Incoming>,
+    credentials: Digest,
+    site: Arc<S>,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let given = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
     if !is_loopback(given(header::HOST)) {
         return refuse(StatusCode::FORBIDDEN, "open this page at 127.0.0.1 or localhost");
     }
-    if request.method() != Method::GET {
-        let mut response = refuse(StatusCode::METHOD_NOT_ALLOWED, "this page is read-only");
-        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET"));
+    let action = S::POST.filter(|_| head.method == Method::POST);
+    if head.method != Method::GET && action.is_none() {
+        let allowed = if S::POST.is_some() { "GET, POST" } else { "GET" };
+        let why = format!("this page takes only {allowed}");
+        let mut response = refuse(StatusCode::METHOD_NOT_ALLOWED, why);
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
         return response;
     }
-    let path = request.uri().path().trim_start_matches('/');
-    let file = if path.is_empty() { "index.html" } else { path };
-    if let Some(&(_, media, text)) = ASSETS.iter().find(|(name, ..)| *name == file) {
-        return respond(StatusCode::OK, media, text);
+    let path = head.uri.path().trim_start_matches('/').to_owned();
+    let file = if path.is_empty() { "index.html" } else { &path };
+    if let Some(&(name, text)) = S::ASSETS.iter().chain(SHARED).find(|(name, _)| *name == file) {
+        return respond(StatusCode::OK, media_type(name), text);
     }
     // A cookie would also go to every other port of this machine.
     if Digest::of(&[given(header::AUTHORIZATION)]) != credentials {
-        return refuse(StatusCode::UNAUTHORIZED, "open the address that `audit ui` printed");
+        let why = format!("open the address that `{}` printed", S::COMMAND);
+        return refuse(StatusCode::UNAUTHORIZED, why);
     }
-    let path = path.to_owned();
-    let parameters = Parameters::of(request.uri().query());
-    match tokio::task::spawn_blocking(move || api.answer(&path, &parameters)).await {
+    let Some(action) = action else {
+        return run(move || site.get(&path, head.uri.query())).await;
+    };
+    if given(header::ORIGIN).strip_prefix(b"http://") != Some(given(header::HOST)) {
+        return refuse(StatusCode::FORBIDDEN, "only this page itself may answer");
+    }
+    let Ok(body) = Limited::new(body, BODY_BYTES_MAX).collect().await else {
+        return refuse(StatusCode::PAYLOAD_TOO_LARGE, "that is too much for one answer");
+    };
+    run(move || action(&site, &path, serde_json::from_slice(&body.to_bytes())?)).await
+}
+
+async fn run(work: impl FnOnce() -> Result<Option<Value>> + Send + 'static) -> Response {
+    match tokio::task::spawn_blocking(work).await {
         Ok(Ok(Some(value))) => respond(StatusCode::OK, "application/json", value.to_string()),
         Ok(Ok(None)) => refuse(StatusCode::NOT_FOUND, "there is no such page"),
         Ok(Err(error)) => refuse(StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")),
         Err(panic) => refuse(StatusCode::INTERNAL_SERVER_ERROR, panic.to_string()),
+    }
+}
+
+fn media_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
     }
 }
 
@@ -106,6 +129,7 @@ fn respond(status: StatusCode, media: &str, body: impl Into<Bytes>) -> Response 
         .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
         .header(header::REFERRER_POLICY, "no-referrer")
         .header(header::CACHE_CONTROL, "no-store")
+        .header("cross-origin-opener-policy", "same-origin")
         .header("cross-origin-resource-policy", "same-origin");
     response.body(Full::new(body.into())).expect("the headers are constants")
 }
