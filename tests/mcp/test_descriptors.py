@@ -37,7 +37,7 @@ def test_08_a_collision_is_reported_and_order_picks_no_winner(world):
     node.run("mcp", "review")
     assert "collides with b.search" in node.run("mcp", "approve", "*", "--labels", "none", status=1)
     assert list(client.tools()) == ["b__own"]
-    assert node.status()["a.x_y"]["standing"] == {"collides": "a.x_y"}
+    assert node.status()["a.x_y"]["standing"] == {"collides": 'its server\'s "x.y" (this is "x_y")'}
 
     a.offer(tools=[tool("b__own")])
     client.tools()

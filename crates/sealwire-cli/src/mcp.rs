@@ -7,6 +7,7 @@ mod confirm;
 mod host;
 mod import;
 mod keep;
+mod login;
 mod prompt;
 mod reset;
 mod review;
@@ -30,6 +31,8 @@ From the file that your client has now:
 Then give the client one server, whose command is `sealwire -d ~/sealwire mcp serve`.")]
 pub enum Mcp {
     Import(import::Import),
+    Login(login::Login),
+    Logout(login::Logout),
     Review(review::Review),
     Approve(approve::Approve),
     Withdraw(approve::Withdraw),
@@ -58,6 +61,8 @@ impl Mcp {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         match self {
             Self::Import(command) => command.run(setting),
+            Self::Login(command) => command.run(setting).await,
+            Self::Logout(command) => command.run(setting).await,
             Self::Review(command) => command.run(setting),
             Self::Approve(command) => command.run(setting),
             Self::Withdraw(command) => command.run(setting),

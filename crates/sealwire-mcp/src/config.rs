@@ -46,6 +46,8 @@ pub struct Config {
     pub http_hosts: Vec<String>,
     /// Origins that may call, besides loopback's.
     pub http_origins: Vec<String>,
+    /// The identity provider whose tokens name HTTP callers.
+    pub jwt: Option<crate::jwt::Settings>,
 }
 
 /// One of `command`, `url` and `host` says where it is. Text may hold `${NAME}`.
@@ -68,6 +70,7 @@ pub struct Server {
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
+    pub oauth: Option<crate::oauth::Settings>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -153,7 +156,10 @@ impl Config {
                     "server {name} needs exactly one of `command`, `url` and `host`"
                 ));
             }
+            let checked = server.oauth.iter().try_for_each(|oauth| oauth.check(server));
+            checked.map_err(|problem| format!("server {name}: {problem}"))?;
         }
+        self.jwt.iter().try_for_each(crate::jwt::Settings::check)?;
         if let Some(name) = self.unprefixed.as_ref().filter(|n| !self.servers.contains_key(*n)) {
             return Err(format!("`unprefixed` names {name:?}, which is not among the servers"));
         }

@@ -1,12 +1,15 @@
 //! What a server says about a tool, a prompt, a resource or itself, and the pin that fixes it.
 
 mod review;
+mod sets;
 #[cfg(test)]
 mod tests;
 
 use sealwire_proto::Digest;
 use sealwire_proto::value::{self, ValueError};
 use serde_json::{Map, Value};
+
+use crate::lenient;
 
 pub(crate) use review::is_invisible;
 pub use review::visible;
@@ -21,6 +24,7 @@ const INTEGER_MAX: u64 = 1 << 53;
 pub struct Descriptor {
     value: Value,
     pin: Digest,
+    unordered_pin: Digest,
 }
 
 /// A descriptor that cannot be pinned. Its server is at fault.
@@ -33,8 +37,6 @@ pub enum DescriptorError {
     NotAnObject,
     #[error("the descriptor has {0} bytes, and the limit is {DESCRIPTOR_BYTES_MAX}")]
     TooLarge(usize),
-    #[error("the integer {0} is beyond 2^53, so a pin could not tell it from its neighbours")]
-    Integer(serde_json::Number),
 }
 
 impl Descriptor {
@@ -43,13 +45,11 @@ impl Descriptor {
         if json.len() > DESCRIPTOR_BYTES_MAX {
             return Err(DescriptorError::TooLarge(json.len()));
         }
-        let value: Value = value::decode(&value::from_json(json)?)?;
+        let value: Value = value::decode(&value::from_json(&lenient::widen_integers(json))?)?;
         if !value.is_object() {
             return Err(DescriptorError::NotAnObject);
         }
-        check_integers(&value)?;
-        let canonical = serde_json_canonicalizer::to_vec(&value).expect("numbers are finite");
-        Ok(Self { pin: Digest::of(&[&canonical]), value })
+        Ok(Self { pin: pin(&value), unordered_pin: pin(&sets::sorted(&value)), value })
     }
 
     /// For a value of our own, or one whose text had no repeated key.
@@ -62,9 +62,19 @@ impl Descriptor {
         Self::from_value(&Value::Object(Map::from_iter([("instructions".into(), text.into())])))
     }
 
-    /// The SHA-256 of the whole descriptor in the form of RFC 8785.
+    /// The SHA-256 of the whole descriptor in the form of RFC 8785, and of any integers which that rounds.
     pub fn pin(&self) -> Digest {
         self.pin
+    }
+
+    /// The pin that it would have with its sets, such as `required`, in sorted order.
+    pub fn unordered_pin(&self) -> Digest {
+        self.unordered_pin
+    }
+
+    /// Whether `pin` is either of its pins.
+    pub fn has_pin(&self, pin: Digest) -> bool {
+        pin == self.pin || pin == self.unordered_pin
     }
 
     /// What was pinned, reviewed and scanned. Serve this, not the server's text.
@@ -85,17 +95,27 @@ impl PartialEq for Descriptor {
 
 impl Eq for Descriptor {}
 
-fn check_integers(value: &Value) -> Result<(), DescriptorError> {
+fn pin(value: &Value) -> Digest {
+    let canonical = serde_json_canonicalizer::to_vec(value).expect("numbers are finite");
+    let mut exact = String::new();
+    list_large_integers(value, &mut 0, &mut exact);
+    Digest::of(&[&canonical, exact.as_bytes()])
+}
+
+/// Adds a line for each: its place among all the numbers, and its digits.
+fn list_large_integers(value: &Value, place: &mut usize, lines: &mut String) {
     match value {
-        Value::Array(items) => items.iter().try_for_each(check_integers),
-        Value::Object(fields) => fields.values().try_for_each(check_integers),
-        Value::Number(number) => match number.as_i128() {
-            Some(integer) if integer.unsigned_abs() > INTEGER_MAX.into() => {
-                Err(DescriptorError::Integer(number.clone()))
+        Value::Array(items) => items.iter().for_each(|one| list_large_integers(one, place, lines)),
+        Value::Object(fields) => {
+            fields.values().for_each(|one| list_large_integers(one, place, lines));
+        }
+        Value::Number(number) => {
+            if number.as_i128().is_some_and(|integer| integer.unsigned_abs() > INTEGER_MAX.into()) {
+                lines.push_str(&format!("\n{place} {number}"));
             }
-            _ => Ok(()),
-        },
-        _ => Ok(()),
+            *place += 1;
+        }
+        _ => {}
     }
 }
 

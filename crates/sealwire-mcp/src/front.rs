@@ -1,5 +1,7 @@
 //! Where clients connect: stdio and Streamable HTTP. Both check a request's form, and nothing else.
 
+mod auth;
+mod cors;
 pub(crate) mod http;
 mod lines;
 

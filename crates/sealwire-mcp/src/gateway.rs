@@ -8,6 +8,8 @@ mod lists;
 pub(crate) mod offers;
 mod quota;
 mod relay;
+mod resolve;
+mod sign_in;
 mod state;
 mod subscriptions;
 mod unmatched;
@@ -54,6 +56,7 @@ struct Inner {
     /// The names of lists that may have changed.
     changes: broadcast::Sender<&'static str>,
     notices: broadcast::Sender<String>,
+    links: resolve::Links,
     callers: Mutex<HashMap<String, Arc<Caller>>>,
     /// Calls that wait for a client's answer, by their state's nonce.
     parked: Mutex<HashMap<String, relay::Parked>>,
@@ -99,6 +102,7 @@ impl Gateway {
             rebuilt: watch::channel(()).0,
             changes: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             notices: broadcast::channel(QUEUE_MESSAGES_MAX).0,
+            links: Default::default(),
             callers: Mutex::default(),
             parked: Mutex::default(),
             waiting: Mutex::default(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::rpc::{Fault, HEADER_MISMATCH, Object};
 
 pub const VERSION: &str = "mcp-protocol-version";
-const METHOD: &str = "mcp-method";
+pub const METHOD: &str = "mcp-method";
 const NAME: &str = "mcp-name";
 
 /// An argument that its schema marks with `x-mcp-header`.

@@ -1,7 +1,7 @@
 //! A server's `hide` list: what is never shown, reviewed or reached, under any spelling.
 
 use crate::Kind;
-use crate::names::prefixed;
+use crate::names::{exposed, prefixed};
 use crate::uri::{Place, is_named};
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,12 @@ impl<'a> Hide<'a> {
     /// Whether the descriptor that its server calls `own` is left out. Hiding a template leaves the
     /// listed resources and the narrower templates that fit it.
     pub fn descriptor(self, kind: Kind, own: &str) -> bool {
-        let names = [own.into(), kind.qualified(self.server, own), prefixed(self.server, own)];
+        let names = [
+            own.into(),
+            kind.qualified(self.server, own),
+            prefixed(self.server, own),
+            exposed(Some(self.server), own),
+        ];
         let is_hidden_as = |name: &String| self.patterns.iter().any(|one| is_named(name, one));
         let place = match kind {
             Kind::Resource => Place::of(own),

@@ -1,9 +1,12 @@
 //! The host: runs MCP servers, and lets through only calls that a grant covers.
 
 mod call;
+mod decode;
+pub(crate) mod framing;
 pub(crate) mod http;
 pub(crate) mod link;
 mod listing;
+mod lookup;
 mod process;
 mod publisher;
 pub(crate) mod server;
@@ -25,6 +28,7 @@ use crate::binding::{ANSWER, DECLINE, DESCRIBE, Stopped, WATCH};
 use crate::files::{Stamp, stamp};
 use crate::limits::{CHANGE_INTERVAL, NONCE_TTL};
 use crate::oauth::Bearer;
+use crate::old_era::server::renewing;
 use server::{Event, Server};
 
 #[derive(Default)]
@@ -77,7 +81,7 @@ impl Host {
         match rest {
             DESCRIBE => {
                 let (known, catalog): (Option<Digest>, _) =
-                    (decode(args)?, Box::pin(server.catalog()).await?);
+                    (decode(args)?, Box::pin(renewing(|| server.catalog())).await?);
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
             WATCH => watch_changes(&server, &context).await,

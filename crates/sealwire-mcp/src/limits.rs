@@ -52,5 +52,44 @@ pub const RETRY_LONGEST: Duration = Duration::from_secs(60);
 pub const FILE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The least time between two reports of one server's changes, each of which is logged.
 pub const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a client's request over HTTP goes without a byte, before its response becomes a stream.
+pub const STREAM_AFTER: Duration = Duration::from_secs(5);
+/// Redirects of one request to a server, so that a loop ends.
+pub const REDIRECTS_MAX: usize = 5;
+/// Repeats of a request that is not a call, and failures in a row to resume a stream.
+pub const RETRIES_MAX: u32 = 3;
+/// The longest `Retry-After` that is waited for. It leaves time for the answer.
+pub const RETRY_AFTER_MAX: Duration = Duration::from_secs(30);
+/// The least wait before a stream is resumed, whatever its server asks for.
+pub const POLL_SHORTEST: Duration = Duration::from_millis(50);
+/// Pages in a row that hold nothing, after which a list has ended whatever its cursor says.
+pub const EMPTY_PAGES_MAX: usize = 32;
+/// Links to unlisted resources that are remembered, for each principal and each server.
+pub const LINKS_MAX: usize = 4096;
+pub const LINK_BYTES_MAX: usize = 4096;
+/// A tool's name as clients see it. Models' APIs refuse a whole request that has a longer one.
+pub const NAME_CHARS_MAX: usize = 64;
 /// Keeps proxies from closing a quiet stream.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// How long a person has to sign in to a server.
+pub const LOGIN_TIMEOUT: Duration = Duration::from_mins(10);
+/// One request to an authorization server, or for metadata or keys.
+pub const OAUTH_TIMEOUT: Duration = Duration::from_secs(30);
+/// One answer to such a request, and the redirects on the way to it.
+pub const OAUTH_BYTES_MAX: usize = 1 << 20;
+pub const OAUTH_REDIRECTS_MAX: usize = 5;
+/// Scopes that a server can have a sign-in ask for.
+pub const SCOPES_MAX: usize = 256;
+/// How long before its expiry an access token is renewed, or halfway if that is later.
+pub const RENEW_AHEAD: Duration = Duration::from_secs(60);
+/// How long a token that was refused when new is not renewed again.
+pub const RENEW_PAUSE: Duration = Duration::from_secs(30);
+/// How far an identity provider's clock may be ahead.
+pub const JWT_CLOCK_SKEW: Duration = Duration::from_secs(60);
+/// How long a key that its provider has withdrawn is still accepted, and how long while the provider
+/// cannot be reached.
+pub const KEYS_FRESH: Duration = Duration::from_mins(5);
+pub const KEYS_STALE: Duration = Duration::from_hours(1);
+/// The least time between two requests for a provider's keys.
+pub const KEYS_PAUSE: Duration = Duration::from_secs(1);

@@ -1,7 +1,10 @@
 //! What a server describes, and the names that each such thing goes by.
 
+use sealwire::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::limits::NAME_CHARS_MAX;
 
 /// A kind of descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -77,7 +80,24 @@ pub(crate) fn segment(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
-/// What clients call a tool or a prompt, unless its server is `unprefixed`.
+/// A tool's or prompt's name with its server's, at any length.
 pub(crate) fn prefixed(server: &str, own: &str) -> String {
     format!("{server}__{}", segment(own))
+}
+
+/// What clients call a tool or a prompt. A name that is too long is cut, its server's part first, and
+/// ends in a digest of the whole, so that it depends on no other name.
+pub(crate) fn exposed(server: Option<&str>, own: &str) -> String {
+    const DIGITS: usize = 8;
+    const SERVER_CHARS_MIN: usize = 12;
+    let whole = server.map_or_else(|| own.into(), |server| prefixed(server, own));
+    if whole.chars().count() <= NAME_CHARS_MAX {
+        return whole;
+    }
+    let room = NAME_CHARS_MAX - DIGITS - 1;
+    let own = segment(own);
+    let server_room = room.saturating_sub(own.len() + 2).max(SERVER_CHARS_MIN);
+    let prefix = server.map(|server| format!("{server:.server_room$}__")).unwrap_or_default();
+    let digest = Digest::of(&[whole.as_bytes()]).to_string();
+    format!("{:.room$}_{digest:.DIGITS$}", prefix + &own)
 }

@@ -1,9 +1,13 @@
 //! MCP 2025-11-25 and before. Only this branch knows handshakes, sessions, and requests that a server
 //! makes of its client. It turns both sides into 2026-07-28, which is all that the rest speaks.
 
+pub mod batch;
 pub mod client;
 pub mod server;
 pub mod sessions;
+mod sse;
+
+use serde_json::Value;
 
 use crate::rpc::{Fault, INVALID_PARAMS};
 
@@ -18,6 +22,9 @@ const QUESTIONS: [(&str, &str); 3] = [
     ("roots/list", "roots"),
 ];
 
+/// Says that a person has finished at the URL that a server sent them to.
+pub const ELICITATION_COMPLETE: &str = "notifications/elicitation/complete";
+
 const RESOURCE_NOT_FOUND: i64 = -32002;
 
 /// A server's error, with the code that it has now.
@@ -29,6 +36,8 @@ pub fn renumber(fault: Fault) -> Fault {
 }
 
 /// Whether a client with `capabilities` can be asked this.
-pub fn can_ask(capabilities: &serde_json::Value, method: &str) -> bool {
+pub fn can_ask(capabilities: &Value, method: &str, mode: Option<&Value>) -> bool {
+    let is_url = method == "elicitation/create" && mode.is_some_and(|mode| mode == "url");
     QUESTIONS.iter().any(|(known, needed)| *known == method && capabilities[needed].is_object())
+        && (!is_url || capabilities["elicitation"]["url"].is_object())
 }

@@ -1,9 +1,14 @@
 //! Checking a call's arguments against the schema that was pinned.
 
+mod dialect;
+mod pattern;
+
 use std::sync::OnceLock;
 
 use jsonschema::Validator;
 use serde_json::{Value, json};
+
+pub use dialect::subschemas;
 
 use crate::Kind;
 use crate::binding::CARRIED;
@@ -48,7 +53,7 @@ impl Pinned {
     fn compile(&self) -> Result<Schema, String> {
         let descriptor = self.descriptor.value();
         let source = match self.kind {
-            Kind::Tool => descriptor.get("inputSchema").cloned().unwrap_or(json!({})),
+            Kind::Tool => descriptor["inputSchema"].clone(),
             Kind::Prompt => {
                 let arguments = descriptor["arguments"].as_array().into_iter().flatten();
                 let names = arguments.filter_map(|argument| argument["name"].as_str());
@@ -56,10 +61,13 @@ impl Pinned {
             }
             _ => json!({"properties": {"uri": {"type": "string"}}}),
         };
-        let validator = jsonschema::validator_for(&source).map_err(|error| {
-            visible(&format!("its schema is invalid at {}: {error}", error.instance_path()))
-        })?;
-        Ok(Schema { mirrors: headers::mirrors(&source)?, source, validator })
+        let mirrors = headers::mirrors(&source)?;
+        let read = dialect::read(source).map_err(|problem| visible(&problem))?;
+        if !read.unchecked.is_empty() {
+            let [name, keywords] = [self.own_name(), &read.unchecked.join(", ")].map(visible);
+            tracing::warn!("{name}: only its server checks these malformed keywords: {keywords}");
+        }
+        Ok(Schema { mirrors, source: read.schema, validator: read.validator })
     }
 }
 
@@ -127,10 +135,11 @@ impl Schema {
         while let Some(&schema) = schemas.get(next) {
             let lists = ["allOf", "anyOf", "oneOf"].map(|key| schema[key].as_array());
             schemas.extend(lists.into_iter().flatten().flatten());
+            let dependent = ["dependencies", "dependentSchemas"].map(|key| schema[key].as_object());
+            schemas.extend(dependent.into_iter().flatten().flat_map(|by_name| by_name.values()));
             schemas.extend(["then", "else"].iter().filter_map(|key| schema.get(key)));
             let target = schema["$ref"].as_str().filter(|target| followed.insert(*target));
-            schemas
-                .extend(target.and_then(|target| self.source.pointer(target.strip_prefix('#')?)));
+            schemas.extend(target.and_then(|target| dialect::resolve(&self.source, target)));
             next += 1;
         }
         schemas

@@ -211,7 +211,8 @@ fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) ->
     let loosening = view.settings.loosened.get(&entry.qualified);
     let proposal = propose(entry, approval, loosening);
     let diff = approval.map(|approval| entry.diff(approval)).unwrap_or_default();
-    let shown = (&entry.qualified, pinned.descriptor.pin(), served.pin(), &diff, &proposal);
+    let pins = (pinned.descriptor.unordered_pin(), served.unordered_pin());
+    let shown = (&entry.qualified, pins, &diff, &proposal);
     let mut item = Item {
         shown: Digest::of(&[rpc::text(&(shown, findings.len())).as_bytes()]),
         loosened: loosening.map(|loosening| loosening.describe(approval)),
@@ -223,14 +224,14 @@ fn item(view: &View, scanner: &Scanner, confirmed: &Confirmed, entry: &Entry) ->
         labels: approval.and_then(|approval| approval.labels),
         confirm: approval.is_some_and(|approval| approval.confirm),
         differs_from_review: standing == Standing::Approved
-            && approval.is_some_and(|approval| approval.reviewed != served.pin()),
+            && approval.is_some_and(|approval| !served.has_pin(approval.reviewed)),
         standing,
         confirmed_calls,
         confirmed_with_hidden_arguments,
         review: served.review(&findings),
         findings: findings.iter().map(|finding| finding.summary()).collect(),
         diff,
-        served: served.pin(),
+        served: served.unordered_pin(),
         descriptor: pinned.descriptor.value().clone(),
     };
     item.attention = item.attention();

@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+pub mod browser;
 pub mod descriptor;
 pub mod files;
 #[cfg(feature = "net")]

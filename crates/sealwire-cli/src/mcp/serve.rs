@@ -21,7 +21,7 @@ Examples:
   sealwire -d ~/sealwire mcp serve
   sealwire -d gateway mcp serve --http 127.0.0.1:7480")]
 pub struct Serve {
-    /// Serve Streamable HTTP at http://ADDR/mcp. Callers need a token from `mcp token`
+    /// Serve Streamable HTTP at http://ADDR/mcp. Callers need a token from `mcp token`, or a JWT
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
     /// Let HTTP callers in without a token. Then every program and user on this machine can call
@@ -50,12 +50,9 @@ impl Serve {
                 "--no-token is only for a loopback address, such as 127.0.0.1",
             ));
         }
-        let has_tokens = super::files(setting)?
-            .config()?
-            .principals
-            .values()
-            .any(|one| one.token_sha256.is_some());
-        if !has_tokens && !self.no_token {
+        let config = super::files(setting)?.config()?;
+        let has_tokens = config.principals.values().any(|one| one.token_sha256.is_some());
+        if !has_tokens && config.jwt.is_none() && !self.no_token {
             output::note(
                 "nobody can call yet; make a token with `sealwire mcp token NAME --allow PATTERN`",
             );

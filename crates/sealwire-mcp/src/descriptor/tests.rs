@@ -30,9 +30,6 @@ fn any_field_changes_the_pin() {
 fn text_with_two_readings_has_no_pin() {
     for (text, cause) in [
         (r#"{"a": {"b": 1, "\u0062": 2}}"#, "`a"),
-        (r#"{"a": [9007199254740993]}"#, "9007199254740993 is beyond 2^53"),
-        (r#"{"a": -9007199254740993}"#, "-9007199254740993 is beyond 2^53"),
-        (r#"{"a": 100000000000000000000000000001}"#, "100000000000000000000000000001"),
         (r#"{"a": 1e999}"#, "`a`"),
         (r#"{"a": "\ud800"}"#, "invalid JSON"),
         (r#"{"$serde_json::private::RawValue": "{}"}"#, "serde_json"),
@@ -45,6 +42,46 @@ fn text_with_two_readings_has_no_pin() {
     }
     let edge = Descriptor::parse(r#"{"a": [9007199254740992, -9007199254740992, 1e20]}"#).unwrap();
     assert_eq!(descriptor(edge.value().clone()), edge);
+}
+
+#[test]
+fn a_large_integer_has_a_pin_of_its_own_that_survives_the_lock_file() {
+    let mut pins = std::collections::HashSet::new();
+    for numbers in [
+        "9007199254740992, 1",
+        "9007199254740993, 1",
+        "9007199254740993, 9007199254740992",
+        "9007199254740992, 9007199254740993",
+        "9223372036854775806",
+        "9223372036854775807",
+        "-9223372036854775808",
+        "-9223372036854779000",
+        "18446744073709551615",
+        "340282366920938463463374607431768211455",
+    ] {
+        let parsed = Descriptor::parse(&format!(r#"{{"a": [{numbers}]}}"#)).unwrap();
+        assert_eq!(descriptor(parsed.value().clone()), parsed);
+        assert!(pins.insert(parsed.pin()), "{numbers}");
+    }
+}
+
+#[test]
+fn only_the_order_of_sets_is_left_out_of_the_unordered_pin() {
+    let is_set = |schema: &str| {
+        let [one, other] = [r#"["a", "b"]"#, r#"["b", "a"]"#].map(|list| {
+            let text = format!(r#"{{"inputSchema": {}}}"#, schema.replace("LIST", list));
+            Descriptor::parse(&text).unwrap()
+        });
+        assert_ne!(one.pin(), other.pin());
+        one.unordered_pin() == other.unordered_pin()
+    };
+    assert!(is_set(r#"{"required": LIST}"#));
+    assert!(is_set(r#"{"$defs": {"default": {"anyOf": [{"enum": LIST}, {"type": LIST}]}}}"#));
+    assert!(is_set(r#"{"dependentRequired": {"x": LIST}}"#));
+    assert!(!is_set(r#"{"default": {"required": LIST}}"#));
+    assert!(!is_set(r#"{"enum": [LIST]}"#));
+    assert!(!is_set(r#"{"prefixItems": LIST}"#));
+    assert!(!is_set(r#"{"enum": LIST, "enumNames": ["Keep", "Erase"]}"#));
 }
 
 #[test]

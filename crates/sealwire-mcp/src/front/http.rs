@@ -12,15 +12,15 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use sealwire::Digest;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Asked, Incoming};
+use super::auth::{self, Authenticator};
+use super::{Asked, Incoming, cors};
 use crate::config::Config;
-use crate::limits::{KEEP_ALIVE, REQUEST_BYTES_MAX, RETRY_FIRST};
+use crate::limits::{KEEP_ALIVE, REQUEST_BYTES_MAX, RETRY_FIRST, STREAM_AFTER};
 use crate::old_era::sessions::{self, Sessions};
 use crate::rpc::{self, Answer, Fault};
 use crate::{Gateway, headers};
@@ -29,7 +29,7 @@ pub(crate) type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 struct Endpoint {
     gateway: Gateway,
-    tokenless: Option<Arc<str>>,
+    authenticator: Authenticator,
     sessions: Sessions,
 }
 
@@ -41,8 +41,8 @@ pub async fn serve_http(
     tokenless: Option<&str>,
 ) -> Infallible {
     let endpoint = Arc::new(Endpoint {
+        authenticator: Authenticator::new(&gateway, tokenless),
         gateway,
-        tokenless: tokenless.map(Into::into),
         sessions: Sessions::default(),
     });
     let mut connections = JoinSet::new();
@@ -56,11 +56,7 @@ pub async fn serve_http(
         let endpoint = endpoint.clone();
         let service = hyper::service::service_fn(move |request| {
             let endpoint = endpoint.clone();
-            async move {
-                Ok::<_, Infallible>(
-                    endpoint.serve(request).await.unwrap_or_else(|refusal| *refusal),
-                )
-            }
+            async move { Ok::<_, Infallible>(endpoint.respond(request).await) }
         });
         connections.spawn(
             http1::Builder::new()
@@ -72,6 +68,22 @@ pub async fn serve_http(
 }
 
 impl Endpoint {
+    async fn respond(self: Arc<Self>, request: hyper::Request<hyper::body::Incoming>) -> Response {
+        let headers = request.headers();
+        let origin = headers.get(header::ORIGIN).cloned().filter(|_| {
+            let view = self.gateway.view();
+            view.is_ok_and(|view| check_source(&view.settings.config, headers).is_ok())
+        });
+        let mut response = match origin.is_some() && cors::is_preflight(request.method(), headers) {
+            true => cors::preflight(headers),
+            false => self.serve(request).await.unwrap_or_else(|refusal| *refusal),
+        };
+        if let Some(origin) = origin {
+            cors::allow(origin, response.headers_mut());
+        }
+        response
+    }
+
     async fn serve(
         self: Arc<Self>,
         request: hyper::Request<hyper::body::Incoming>,
@@ -81,6 +93,9 @@ impl Endpoint {
             refuse(StatusCode::SERVICE_UNAVAILABLE, "the gateway's settings cannot be read")
         })?;
         check_source(&view.settings.config, &head.headers)?;
+        if let Some(metadata) = auth::metadata(&view.settings.config, &head) {
+            return Ok(metadata);
+        }
         if head.uri.path() != "/mcp" {
             return Err(refuse(StatusCode::NOT_FOUND, "the endpoint is /mcp"));
         }
@@ -89,21 +104,17 @@ impl Endpoint {
             refusal.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
             return Err(refusal);
         }
-        let principal = self.authenticate(&view.settings.config, &head.headers)?;
+        let caller = self.authenticator.authenticate(&view.settings.config, &head.headers).await?;
+        let principal = caller.principal.clone();
         let response = match head.method {
-            Method::POST => self.post(principal.clone(), &head.headers, body).await?,
+            Method::POST => self.post(principal, &head.headers, body).await?,
             _ => self.sessions.get_or_delete(&principal, &head.method, &head.headers)?,
         };
         if response.body().size_hint().exact().is_some() {
             return Ok(response);
         }
         // A stream may last for days, and must not outlast the token that opened it.
-        let is_withdrawn = async move {
-            let is_other = |config: &Config| {
-                self.authenticate(config, &head.headers).ok().as_ref() != Some(&principal)
-            };
-            self.gateway.until(is_other).await;
-        };
+        let is_withdrawn = caller.ended(self.gateway.clone(), head);
         let cut = |body| StreamBody::new(BodyStream::new(body).take_until(is_withdrawn));
         Ok(response.map(|body| cut(body).boxed_unsync()))
     }
@@ -124,6 +135,9 @@ impl Endpoint {
         let body = body.to_bytes();
         let text = str::from_utf8(&body)
             .map_err(|error| reject("null", Fault::new(rpc::PARSE_ERROR, error)))?;
+        if sessions::is_batch(text, headers) {
+            return self.sessions.post_batch(&self.gateway, &principal, text, headers).await;
+        }
         let incoming = Incoming::parse(text).map_err(|(id, fault)| reject(&id, fault))?;
         if sessions::is_old(&incoming, headers) {
             return self.sessions.post(&self.gateway, principal, incoming, headers).await;
@@ -135,40 +149,6 @@ impl Endpoint {
                 Err(refuse(StatusCode::BAD_REQUEST, "a client sends no responses"))
             }
         }
-    }
-
-    fn authenticate(
-        &self,
-        config: &Config,
-        headers: &HeaderMap,
-    ) -> Result<Arc<str>, Box<Response>> {
-        let principal = match headers.get(header::AUTHORIZATION) {
-            None => self.tokenless.clone(),
-            Some(value) => value.to_str().ok().and_then(|value| {
-                let (_, token) = value
-                    .split_once(' ')
-                    .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-                // Digests are compared, so the time that this takes says nothing about a token.
-                let digest = Some(Digest::of(&[token.trim().as_bytes()]));
-                Some(
-                    config
-                        .principals
-                        .iter()
-                        .find(|(_, one)| one.token_sha256 == digest)?
-                        .0
-                        .as_str()
-                        .into(),
-                )
-            }),
-        };
-        principal.ok_or_else(|| {
-            let mut refusal =
-                refuse(StatusCode::UNAUTHORIZED, "send a bearer token from `sealwire mcp token`");
-            refusal
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-            refusal
-        })
     }
 
     async fn request(
@@ -198,9 +178,9 @@ impl Endpoint {
         let answer = tokio::select! {
             biased;
             answer = &mut work => answer,
-            Some(first) = notifications.recv() => {
+            first = timeout(STREAM_AFTER, notifications.recv()) => {
                 let finish = async move { drop(last.send(rpc::response(&id, &work.await)).await) };
-                return Ok(events(Some(first), notifications, finish));
+                return Ok(events(first.ok().flatten(), notifications, finish));
             }
         };
         if notifications.is_empty() {

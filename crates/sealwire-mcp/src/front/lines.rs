@@ -10,6 +10,7 @@ use super::{Asked, InFlight, Incoming};
 use crate::Gateway;
 use crate::gateway::conversation::Conversation;
 use crate::limits::{EXIT_TIMEOUT, REQUEST_BYTES_MAX};
+use crate::old_era::batch::{self, Batch};
 use crate::old_era::client::Session;
 use crate::rpc::{self, Fault, Outlet};
 
@@ -63,6 +64,11 @@ impl Connection {
     async fn handle_line(&mut self, line: &str) -> Result<(), (String, Fault)> {
         // What is wrong with the files is said in the answer to a request.
         self.gateway.view().ok();
+        if let Some(session) = self.session.as_ref().filter(|_| batch::is_batch(line)) {
+            let batch = Batch::parse(session, line).map_err(|fault| ("null".into(), fault))?;
+            batch.start(session, &self.running, self.out.clone());
+            return Ok(());
+        }
         match Incoming::parse(line)? {
             Incoming::Notification(method, params) => {
                 self.running.handle_notification(&method, &params)
@@ -93,6 +99,9 @@ impl Connection {
                 return Ok(());
             } else if let Some(session) = self.session.clone() {
                 return self.running.start(id, out.clone(), session.handle(asked, out));
+            } else if Session::is_ping(&asked) {
+                out.send(rpc::response(&id, &Ok("{}".into()))).await.ok();
+                return Ok(());
             }
         }
         asked.check_meta()?;

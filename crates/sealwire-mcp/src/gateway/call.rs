@@ -81,7 +81,7 @@ fn unknown(kind: Kind, name: &str) -> Fault {
 }
 
 impl Gateway {
-    async fn find(
+    pub(super) async fn find(
         &self,
         kind: Kind,
         name: &str,
@@ -125,8 +125,10 @@ impl Gateway {
         let unnamed = || Fault::params(format!("{method} must name what it is for"));
         let (kind, name) = target(&method, &mut params).ok_or_else(unnamed)?;
         let exposed = name.as_str().ok_or_else(unnamed)?.to_owned();
-        let (view, entry) =
-            self.find(kind, &exposed).await?.ok_or_else(|| unknown(kind, &exposed))?;
+        let (view, entry) = self
+            .resolve(&principal, kind, &exposed)
+            .await?
+            .ok_or_else(|| unknown(kind, &exposed))?;
         if kind != Kind::Resource {
             *name = entry.pinned.own_name().into();
         }
@@ -201,7 +203,10 @@ impl Call {
                     Some(problem) => ("invalid_arguments", problem),
                 }
             }
-            Standing::Absent => ("absent", "its server is down or no longer offers it".into()),
+            Standing::Absent => {
+                let advice = self.sign_in_advice(None);
+                ("absent", advice.unwrap_or("its server is down or no longer offers it".into()))
+            }
             Standing::Changed => (
                 "changed",
                 "it has changed since it was approved; run `sealwire mcp review`".into(),
@@ -308,7 +313,10 @@ impl Call {
         // The host's words may quote a server that failed, which nobody has reviewed.
         match why.payload().decode::<Stopped>() {
             Some(Ok(stopped)) => self.denial(&stopped.reason),
-            _ => self.denial("its server is down; see `sealwire mcp status`"),
+            _ => match self.sign_in_advice(Some(&why.to_string())) {
+                Some(advice) => self.denial(&advice),
+                None => self.denial("its server is down; see `sealwire mcp status`"),
+            },
         }
     }
 
@@ -319,7 +327,7 @@ impl Call {
             params: Cow::Borrowed(&self.params),
             kind: pinned.kind,
             name: pinned.own_name().into(),
-            pin: pinned.descriptor.pin(),
+            pin: pinned.descriptor.unordered_pin(),
             nonce,
         }))
     }

@@ -61,7 +61,7 @@ impl Gateway {
         }
         let view = self.fresh_view(LIST_TIMEOUT, false).await?;
         let covered = self.covered(&view, &request.principal).await?;
-        uncached(json!({list.field: Value::from_iter(served(&covered, list.kind))}))
+        uncached(json!({list.field: Value::from_iter(served(&view, &covered, list.kind))}))
     }
 
     pub(super) async fn discover(&self, principal: &str) -> Answer {
@@ -77,7 +77,7 @@ impl Gateway {
             )),
         });
         sections.extend(
-            served(&covered, Kind::Instructions)
+            served(&view, &covered, Kind::Instructions)
                 .filter_map(|one| Some(one["instructions"].as_str()?.into())),
         );
         let mut result = json!({
@@ -97,9 +97,7 @@ impl Gateway {
     }
 }
 
-fn served(entries: &[Arc<Entry>], kind: Kind) -> impl Iterator<Item = Value> {
-    let is_served = move |entry: &&Arc<Entry>| {
-        entry.pinned.kind == kind && entry.standing == Standing::Approved
-    };
+fn served(view: &View, entries: &[Arc<Entry>], kind: Kind) -> impl Iterator<Item = Value> {
+    let is_served = move |entry: &&Arc<Entry>| entry.pinned.kind == kind && view.is_shown(entry);
     entries.iter().filter(is_served).map(|entry| entry.served())
 }

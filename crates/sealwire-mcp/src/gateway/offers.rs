@@ -1,8 +1,9 @@
 //! Learning from hosts what their servers offer, and when that changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use sealwire::{Digest, Error, Peer, Result, Task};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -33,10 +34,21 @@ pub struct Offer {
     pub unreadable: Vec<String>,
 }
 
+const SLOW: &str = "it is slow to start, and is still being waited for";
+
 impl Reach {
-    fn pins(&self, kind: Kind) -> Vec<Digest> {
-        let Self::Up(offer) = self else { return Vec::new() };
-        offer.pinned.iter().filter(|one| one.kind == kind).map(|one| one.descriptor.pin()).collect()
+    pub fn is_starting(&self) -> bool {
+        matches!(self, Self::Starting) || self.is_slow()
+    }
+
+    fn is_slow(&self) -> bool {
+        matches!(self, Self::Down(why) if why == SLOW)
+    }
+
+    fn pins(&self, kind: Kind) -> HashSet<Digest> {
+        let Self::Up(offer) = self else { return HashSet::new() };
+        let of_kind = offer.pinned.iter().filter(|one| one.kind == kind);
+        of_kind.map(|one| one.descriptor.unordered_pin()).collect()
     }
 }
 
@@ -133,7 +145,9 @@ impl Gateway {
         let mut changed = Vec::new();
         self.0.reach.send_modify(|reach| {
             let Some(old) = reach.get_mut(server) else { return };
-            let lists = LISTS.iter().filter(|list| old.pins(list.kind) != new.pins(list.kind));
+            // Clients were shown what a slow server is approved for, which it may not offer.
+            let is_changed = |kind| old.is_slow() || old.pins(kind) != new.pins(kind);
+            let lists = LISTS.iter().filter(|list| is_changed(list.kind));
             changed.extend(lists.map(|list| list.feature));
             *old = new;
         });
@@ -149,17 +163,22 @@ impl Gateway {
         self.view()?;
         let mut reach = self.0.reach.subscribe();
         let started = reach.wait_for(|all| !all.values().any(|one| matches!(one, Reach::Starting)));
-        if timeout(wait_max, started).await.is_err() {
+        let started = async { drop(started.await) };
+        if timeout(wait_max, join(started, self.recheck_sign_ins())).await.is_err() {
             let all = self.reach();
             // So that it is waited for only once.
             for (server, _) in all.iter().filter(|(_, one)| matches!(one, Reach::Starting)) {
-                self.set_reach(
-                    server,
-                    Reach::Down("it is slow to start, and is still being waited for".into()),
-                );
+                self.set_reach(server, Reach::Down(SLOW.into()));
             }
         }
         self.view()
+    }
+
+    /// Returns once `server` has started or failed to.
+    pub(super) async fn await_start(&self, server: &str) {
+        let mut reach = self.0.reach.subscribe();
+        let started = reach.wait_for(|all| !all.get(server).is_some_and(Reach::is_starting));
+        timeout(SERVER_TIMEOUT, started).await.ok();
     }
 
     /// The view after asking each server that is up, and with `all` each that is down, once more.

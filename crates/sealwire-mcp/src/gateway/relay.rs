@@ -108,7 +108,11 @@ impl Call {
             let mut params = message.params();
             match (method, message.id) {
                 (_, Some(id))
-                    if old_era::can_ask(rpc::meta(&self.params, CLIENT_CAPABILITIES), method) =>
+                    if old_era::can_ask(
+                        rpc::meta(&self.params, CLIENT_CAPABILITIES),
+                        method,
+                        params.get("mode"),
+                    ) =>
                 {
                     return Ok(self.park(
                         running,
@@ -129,7 +133,7 @@ impl Call {
                         out.send(rpc::notification(method, &params)).await.ok();
                     }
                 }
-                ("notifications/message", None) => {
+                ("notifications/message" | old_era::ELICITATION_COMPLETE, None) => {
                     drop(out.send(rpc::notification(method, &params)).await)
                 }
                 _ => {}
@@ -141,6 +145,7 @@ impl Call {
     fn finish(&self, result: &RawValue, is_confirmed: bool) -> Answer {
         let unfit = |_| Fault::internal("the server's result is not an object");
         let mut fields: Fields = serde_json::from_str(result.get()).map_err(unfit)?;
+        self.remember_links(result.get());
         let constant = |json| serde_json::from_str::<&RawValue>(json).expect("it is JSON");
         let value = |raw: &&RawValue| serde_json::from_str::<Value>(raw.get()).ok();
         let kind = fields.entry("resultType".into()).or_insert_with(|| constant(r#""complete""#));

@@ -1,6 +1,6 @@
 //! The settings, the lock file and what the servers offer, joined: what is served and what is not.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -16,10 +16,10 @@ use crate::files::{self, Stamp, stamp};
 use crate::host::server::expand;
 use crate::labels::Caution;
 use crate::lock::{Approval, Lock, Loosened};
-use crate::names::prefixed;
+use crate::names::{exposed, prefixed};
 use crate::schema::Pinned;
 use crate::uri::{Place, fits_template};
-use crate::{Files, Kind, invalid, rpc};
+use crate::{Files, Kind, invalid, links, rpc};
 
 /// A shared key is hashed once, so it must be hard to guess by itself.
 const STATE_KEY_BYTES_MIN: usize = 32;
@@ -114,6 +114,8 @@ pub struct Entry {
     pub capability: Capability,
     pub pinned: Arc<Pinned>,
     pub standing: Standing,
+    /// It is a resource that no list has, and `qualified` names what led to it.
+    is_linked: bool,
     place: OnceLock<Place>,
 }
 
@@ -124,6 +126,9 @@ pub struct View {
     by_name: HashMap<Kind, HashMap<String, Arc<Entry>>>,
     pub unmatched: Vec<Unmatched>,
     pub notices: Vec<String>,
+    /// The servers that are not up, and those of them that are still starting.
+    unreached: BTreeSet<String>,
+    pub starting: BTreeSet<String>,
 }
 
 impl Entry {
@@ -135,9 +140,7 @@ impl Entry {
         }
         let exposed = match kind {
             Kind::Instructions => server.into(),
-            Kind::Tool | Kind::Prompt if config.unprefixed.as_deref() != Some(server) => {
-                prefixed(server, own)
-            }
+            Kind::Tool | Kind::Prompt => exposed(prefix(config, server), own),
             _ => own.into(),
         };
         let (capability, standing) = match kind.capability(server, own).parse() {
@@ -150,7 +153,23 @@ impl Entry {
         let qualified = kind.qualified(server, own);
         let server = server.into();
         let place = OnceLock::new();
-        Some(Self { server, qualified, exposed, capability, pinned, standing, place })
+        Some(Self {
+            server,
+            qualified,
+            exposed,
+            capability,
+            pinned,
+            standing,
+            is_linked: false,
+            place,
+        })
+    }
+
+    /// The resource that this links to. It is read under this one's approval, and so has its labels.
+    pub fn link(&self, config: &Config, uri: &str) -> Option<Self> {
+        let pinned = Arc::new(links::pinned(uri)?);
+        let entry = Self::new(config, &self.server, pinned, Standing::Approved)?;
+        Some(Self { qualified: self.qualified.clone(), is_linked: true, ..entry })
     }
 
     /// Of a resource or a template.
@@ -169,12 +188,46 @@ impl Entry {
             }
             _ => {}
         }
+        if self.pinned.kind == Kind::Tool {
+            fill_tool(&mut served);
+        }
         served
     }
 
     pub fn diff(&self, approval: &Approval) -> String {
         let old = Descriptor::from_value(&approval.descriptor);
         old.map(|old| old.diff(&self.pinned.descriptor)).unwrap_or_default()
+    }
+}
+
+fn prefix<'a>(config: &Config, server: &'a str) -> Option<&'a str> {
+    Some(server).filter(|_| config.unprefixed.as_deref() != Some(server))
+}
+
+/// The TypeScript client refuses a whole list, with every server's tools, if one tool has a null in
+/// place of an optional field or no object's schema.
+fn fill_tool(tool: &mut Value) {
+    let drop_nulls = |object: &mut Value, keys: &[&str]| {
+        if let Some(fields) = object.as_object_mut() {
+            fields.retain(|key, value| !value.is_null() || !keys.contains(&key.as_str()));
+        }
+    };
+    let optional =
+        ["title", "description", "outputSchema", "annotations", "icons", "execution", "_meta"];
+    drop_nulls(tool, &optional);
+    if tool["inputSchema"].is_null() {
+        tool["inputSchema"] = json!({});
+    }
+    if let Some(schema) = tool["inputSchema"].as_object_mut() {
+        schema.entry("type").or_insert("object".into());
+    }
+    let hints = ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
+    for (key, value) in tool.as_object_mut().into_iter().flatten() {
+        match key.as_str() {
+            "inputSchema" | "outputSchema" => drop_nulls(value, &["properties", "required"]),
+            "annotations" => drop_nulls(value, &hints),
+            _ => {}
+        }
     }
 }
 
@@ -195,10 +248,45 @@ impl View {
                 .or_default()
                 .insert(entry.exposed.clone(), entry.clone());
         }
+        // A program may know a name at its full length.
+        for entry in
+            entries.iter().filter(|one| matches!(one.pinned.kind, Kind::Tool | Kind::Prompt))
+        {
+            let own = entry.pinned.own_name();
+            let server = prefix(&settings.config, &entry.server);
+            let whole = server.map_or_else(|| own.into(), |server| prefixed(server, own));
+            if entry.standing == Standing::Approved {
+                by_name.entry(entry.pinned.kind).or_default().entry(whole).or_insert(entry.clone());
+            }
+        }
         let unmatched = unmatched::find(&settings, reach);
         let mut notices = notices(&settings, reach, &entries);
         notices.extend(unmatched.iter().map(|limit| format!("error: {}", limit.problem)));
-        Self { settings, entries, by_name, unmatched, notices }
+        let servers = |holds: fn(&Reach) -> bool| {
+            reach.iter().filter(|(_, one)| holds(one)).map(|(name, _)| name.clone()).collect()
+        };
+        let unreached = servers(|one| !matches!(one, Reach::Up(_)));
+        Self {
+            settings,
+            entries,
+            by_name,
+            unmatched,
+            notices,
+            unreached,
+            starting: servers(Reach::is_starting),
+        }
+    }
+
+    /// Whether clients are shown it. Many ask only once, so what was approved is shown while its server
+    /// starts. Instructions cannot be announced later, and are shown while it is down too.
+    pub fn is_shown(&self, entry: &Entry) -> bool {
+        let awaited =
+            if entry.pinned.kind == Kind::Instructions { &self.unreached } else { &self.starting };
+        match entry.standing {
+            Standing::Approved => true,
+            Standing::Absent => awaited.contains(&entry.server),
+            _ => false,
+        }
     }
 
     pub fn get(&self, kind: Kind, exposed: &str) -> Option<&Arc<Entry>> {
@@ -232,11 +320,13 @@ impl View {
     /// each approved resource that it may be counts too, and of each template that is not wider.
     pub fn caution(&self, entry: &Entry, uri: Option<&str>) -> Caution {
         let own = Caution::of(self.approval(entry));
-        let Some(uri) = uri.filter(|_| entry.pinned.kind == Kind::Template) else { return own };
+        let is_indirect = entry.pinned.kind == Kind::Template || entry.is_linked;
+        let Some(uri) = uri.filter(|_| is_indirect) else { return own };
         let uri = Place::of(uri);
         let others = self.entries.iter();
         let may_be = |other: &&Arc<Entry>| {
             let counts = match other.pinned.kind {
+                Kind::Resource | Kind::Template if entry.is_linked => true,
                 Kind::Resource => self.approval(other).is_some(),
                 Kind::Template => !other.place().is_wider_than(entry.place()),
                 _ => false,
@@ -260,12 +350,12 @@ fn gather(settings: &Settings, reach: &BTreeMap<String, Reach>) -> Vec<Entry> {
         let Reach::Up(offer) = reach else { continue };
         for pinned in &offer.pinned {
             let approval = lock.get(&pinned.kind.qualified(server, pinned.own_name()));
-            let standing = match approval {
-                None => Standing::Unpinned,
-                Some(approval) if approval.pin == pinned.descriptor.pin() => Standing::Approved,
-                Some(_) => Standing::Changed,
+            let (pinned, standing) = match approval.map(|one| as_approved(pinned, one)) {
+                None => (pinned.clone(), Standing::Unpinned),
+                Some(Some(approved)) => (approved, Standing::Approved),
+                Some(None) => (pinned.clone(), Standing::Changed),
             };
-            entries.extend(Entry::new(config, server, pinned.clone(), standing));
+            entries.extend(Entry::new(config, server, pinned, standing));
         }
     }
     for entry in &entries {
@@ -279,6 +369,16 @@ fn gather(settings: &Settings, reach: &BTreeMap<String, Reach>) -> Vec<Entry> {
     entries
 }
 
+/// The approved descriptor, if the offered one differs from it at most in the order of its sets.
+fn as_approved(offered: &Arc<Pinned>, approval: &Approval) -> Option<Arc<Pinned>> {
+    if approval.pin == offered.descriptor.pin() {
+        return Some(offered.clone());
+    }
+    let approved = Descriptor::from_value(&approval.descriptor).ok()?;
+    let is_same = approved.unordered_pin() == offered.descriptor.unordered_pin();
+    Pinned::new(offered.kind, approved).ok().filter(|_| is_same).map(Arc::new)
+}
+
 /// Nothing wins by coming first or by being up. Only a person's approval wins, over what has none, so
 /// that one server cannot take another's tool away by copying its name.
 fn mark_collisions(entries: &mut [Entry], lock: &Lock) {
@@ -289,12 +389,23 @@ fn mark_collisions(entries: &mut [Entry], lock: &Lock) {
     }
     let mut groups: Vec<_> = groups.into_values().filter(|group| group.len() > 1).collect();
     groups.sort_unstable();
+    let is_locked = |entry: &Entry| {
+        let approved =
+            lock.get(&entry.qualified).and_then(|one| one.kind.own_name(&one.descriptor));
+        approved == Some(entry.pinned.own_name())
+    };
     for group in groups {
-        let (locked, _): (Vec<_>, Vec<usize>) =
-            group.iter().partition(|&&index| lock.contains_key(&entries[index].qualified));
+        let locked = Vec::from_iter(group.iter().copied().filter(|&one| is_locked(&entries[one])));
         for &index in group.iter().filter(|&&index| locked != [index]) {
             let other = if group[0] == index { group[1] } else { group[0] };
-            entries[index].standing = Standing::Collides(entries[other].qualified.clone());
+            let name = match entries[index].qualified == entries[other].qualified {
+                true => {
+                    let [other, own] = [other, index].map(|one| entries[one].pinned.own_name());
+                    format!("its server's {other:?} (this is {own:?})")
+                }
+                false => entries[other].qualified.clone(),
+            };
+            entries[index].standing = Standing::Collides(name);
         }
     }
 }

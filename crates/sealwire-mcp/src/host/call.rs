@@ -10,6 +10,7 @@ use super::link::Heard;
 use super::server::{Connection, Event, Server};
 use crate::Kind;
 use crate::binding::{CARRIED, Carried, SUBSCRIBE, Stopped, put_arguments};
+use crate::oauth::Need;
 use crate::rpc::{self, Fault, LOG_LEVEL, Message, Object, severity};
 use crate::uri::fits_template;
 
@@ -32,11 +33,10 @@ pub async fn serve(
     }
     check_links(context, &arguments)?;
 
-    let connection = server.connection().await?;
     // A server need not announce a change, so it is asked anew.
-    let listing = server.list(&connection, carried.kind).await?;
+    let (connection, listing) = super::lookup::list(server, &carried).await?;
     let pinned =
-        listing.pinned.get(&carried.name).filter(|now| now.descriptor.pin() == carried.pin);
+        listing.pinned.get(&carried.name).filter(|now| now.descriptor.has_pin(carried.pin));
     let pinned = pinned.ok_or_else(|| {
         Stopped::because("it has changed since it was approved; run `sealwire mcp review`")
     })?;
@@ -63,6 +63,7 @@ pub async fn serve(
     loop {
         let message = match exchange.next().await {
             Heard::Response(response) => return Ok(bytes(response)),
+            Heard::Lost(why) if Need::is_all_of(&why) => return Err(why.into()),
             Heard::Lost(why) => {
                 tracing::warn!("{}: {why}", server.name);
                 let fault = Fault::internal(

@@ -2,26 +2,28 @@
 //!
 //! MCP calls `ttlMs` a hint and obliges no server to announce a change, so no earlier answer will do.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OnceCell};
+use tokio::time::timeout;
 
 use super::server::{Connection, patiently};
 use crate::Kind;
+use crate::descriptor::visible;
 use crate::hide::Hide;
-use crate::limits::{PAGES_MAX, RESPONSE_BYTES_MAX};
+use crate::limits::{EMPTY_PAGES_MAX, PAGES_MAX, PROBE_TIMEOUT, RESPONSE_BYTES_MAX};
 use crate::names::List;
-use crate::rpc::{Fields, Object};
+use crate::rpc::{Fields, METHOD_NOT_FOUND, Object};
 use crate::schema::Pinned;
 
 #[derive(Default)]
 pub struct Listing {
     /// Those that are not hidden, as the server sent them.
     pub offered: Vec<String>,
-    /// By the server's own name. One that is unreadable or repeated is not here.
+    /// By the server's own name. One that is unreadable, or has two descriptors, is not here.
     pub pinned: HashMap<String, Pinned>,
 }
 
@@ -48,7 +50,17 @@ impl Lister {
         let read = async || {
             let (known, listing) = &mut *self.last.lock().await;
             *self.next.lock() = Arc::default();
-            let pages = patiently(read_pages(list, from, known)).await?;
+            let reading = || read_pages(list, from, known);
+            let pages = match (list.kind == Kind::Tool, from.offers(list.feature)) {
+                (true, true) => patiently(reading()).await?,
+                // The official clients ask for tools whether or not the server has declared any.
+                (true, false) => optional(
+                    timeout(PROBE_TIMEOUT, reading()).await.unwrap_or(Ok(Vec::new())),
+                    from,
+                )?,
+                (false, true) => optional(patiently(reading()).await, from)?,
+                (false, false) => Vec::new(),
+            };
             if !items(&pages).eq(items(known)) {
                 *listing = Arc::new(Listing::new(list.kind, &pages, hide));
             }
@@ -57,6 +69,20 @@ impl Lister {
         };
         // Boxed, so that the many callers who only wait stay small.
         shared.get_or_init(|| Box::pin(read())).await.clone()
+    }
+}
+
+/// A server is still of use without this list, unless its connection has ended.
+fn optional(
+    pages: Result<Vec<Arc<Page>>, String>,
+    from: &Connection,
+) -> Result<Vec<Arc<Page>>, String> {
+    match pages {
+        Err(why) if from.link.inbox.end().is_none() => {
+            tracing::debug!("{}", visible(&why));
+            Ok(Vec::new())
+        }
+        pages => pages,
     }
 }
 
@@ -70,18 +96,14 @@ async fn read_pages(
     from: &Connection,
     known: &[Arc<Page>],
 ) -> Result<Vec<Arc<Page>>, String> {
-    let mut pages = Vec::new();
+    let mut pages = Vec::<Arc<Page>>::new();
     let mut params = Object::new();
     let mut bytes = 0;
-    if !from.offers(list.feature) {
-        return Ok(pages);
-    }
     while pages.len() < PAGES_MAX {
         let text = match from.send(list.method, params, &[], None).await?.answer().await {
-            // A server's tools are still of use without its other lists.
-            Err(_) if list.kind != Kind::Tool && from.link.inbox.end().is_none() => {
-                return Ok(Vec::new());
-            }
+            Err(fault) if fault.code == METHOD_NOT_FOUND => return Ok(pages),
+            // An empty cursor is a cursor to some servers, and to others means that there is none.
+            Err(_) if pages.last().is_some_and(|page| page.cursor == "") => return Ok(pages),
             text => text.map_err(|fault| format!("{} failed: {}", list.method, fault.message))?,
         };
         bytes += text.len();
@@ -92,8 +114,9 @@ async fn read_pages(
                 .map_err(|error| format!("its answer to {} is malformed: {error}", list.method))?,
         };
         let cursor = page.cursor.clone();
+        let is_last = cursor.is_null() || is_stuck(&pages, &page);
         pages.push(page);
-        if cursor.is_null() {
+        if is_last {
             return Ok(pages);
         }
         params = Object::from_iter([("cursor".into(), cursor)]);
@@ -105,12 +128,22 @@ async fn read_pages(
     ))
 }
 
+/// Whether the cursor has stopped leading anywhere new.
+fn is_stuck(earlier: &[Arc<Page>], page: &Page) -> bool {
+    let empty = earlier.iter().rev().take_while(|one| one.items.is_empty()).count();
+    earlier.iter().any(|one| one.cursor == page.cursor)
+        || match page.items.is_empty() {
+            true => empty >= EMPTY_PAGES_MAX,
+            false => earlier.iter().any(|one| one.items == page.items),
+        }
+}
+
 impl Page {
     fn parse(list: &List, text: String) -> serde_json::Result<Arc<Self>> {
         let fields: Fields = serde_json::from_str(&text)?;
         let field = |name| fields.get(name).map_or("null", |value| value.get());
-        let items: Vec<&RawValue> = serde_json::from_str(field(list.field))?;
-        let items = items.iter().map(|item| item.get().to_owned()).collect();
+        let items: Option<Vec<&RawValue>> = serde_json::from_str(field(list.field))?;
+        let items = items.iter().flatten().map(|item| item.get().to_owned()).collect();
         let cursor = serde_json::from_str(field("nextCursor"))?;
         Ok(Arc::new(Self { text, items, cursor }))
     }
@@ -121,9 +154,11 @@ impl Listing {
         let mut offered = Vec::new();
         let mut pinned = HashMap::new();
         let mut repeated = Vec::new();
+        let mut seen = HashSet::new();
         for text in items(pages) {
             match Pinned::parse(kind, text) {
                 Ok(one) if hide.descriptor(kind, one.own_name()) => continue,
+                Ok(one) if !seen.insert(one.descriptor.unordered_pin()) => continue,
                 Ok(one) => repeated.extend(pinned.insert(one.own_name().to_owned(), one)),
                 Err(_) => {}
             }

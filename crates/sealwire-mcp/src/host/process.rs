@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sealwire_os::guardian::{Family, Guardian};
 use tokio::io::BufReader;
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::{ChildStderr, Command};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use super::link::Inbox;
 use super::server::expand;
 use crate::config;
 use crate::descriptor::visible;
-use crate::limits::{EXIT_TIMEOUT, RESPONSE_BYTES_MAX};
+use crate::limits::EXIT_TIMEOUT;
 use crate::rpc::{self, Outlet, Owned};
 
 /// All that a server inherits. Without them `npx` and `uvx` find nothing.
@@ -56,8 +56,8 @@ impl Process {
         let (input, lines) = rpc::outlet();
         let writer = Owned::spawn(rpc::write_lines(lines, child.stdin.take().expect("piped")));
         let complaints = tokio::spawn(relay(name.to_owned(), child.stderr.take().expect("piped")));
-        let reader =
-            tokio::spawn(read(child.stdout.take().expect("piped"), input.clone(), inbox.clone()));
+        let output = child.stdout.take().expect("piped");
+        let reader = tokio::spawn(inbox.clone().read_lines(output, input.clone()));
         let (stop, stopped) = oneshot::channel();
         let keeper = tokio::spawn(async move {
             let why = keep(family, writer, reader, stopped).await;
@@ -83,15 +83,15 @@ impl Process {
 async fn keep(
     mut family: Family,
     writer: Owned,
-    mut reader: JoinHandle<Option<String>>,
+    mut reader: JoinHandle<()>,
     stopped: oneshot::Receiver<()>,
 ) -> String {
-    let fault = tokio::select! {
-        fault = &mut reader => fault.ok().flatten(),
+    tokio::select! {
+        _ = &mut reader => {}
         // What it wrote last may still be in the pipe.
-        _ = family.leader.wait() => timeout(EXIT_TIMEOUT, &mut reader).await.ok().and_then(|fault| fault.ok()?),
-        _ = stopped => None,
-    };
+        _ = family.leader.wait() => drop(timeout(EXIT_TIMEOUT, &mut reader).await),
+        _ = stopped => {}
+    }
     drop(writer);
     if timeout(EXIT_TIMEOUT, family.leader.wait()).await.is_err() {
         family.terminate();
@@ -103,18 +103,7 @@ async fn keep(
         .wait()
         .await
         .map_or_else(|error| error.to_string(), |status| status.to_string());
-    fault.unwrap_or(format!("the server ended ({status})"))
-}
-
-async fn read(output: ChildStdout, input: Outlet, inbox: Arc<Inbox>) -> Option<String> {
-    let mut output = BufReader::with_capacity(64 << 10, output);
-    loop {
-        match rpc::read_line(&mut output, RESPONSE_BYTES_MAX).await {
-            Ok(line) => drop(inbox.receive(line?, None).map(|reply| input.try_send(reply))),
-            // Nothing says whose response that was, and its caller would wait for ever.
-            Err(error) => return Some(format!("the server was stopped because {error}")),
-        }
-    }
+    format!("the server ended ({status})")
 }
 
 /// Copies the server's standard error to ours, as plain text. Returns its last line.

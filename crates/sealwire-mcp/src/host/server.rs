@@ -19,7 +19,7 @@ use crate::headers::{self, Mirror};
 use crate::hide::Hide;
 use crate::limits::*;
 use crate::names::LISTS;
-use crate::oauth::Bearer;
+use crate::oauth::{Bearer, Need};
 use crate::rpc::{self, Answer, Fault, Object, Owned};
 use crate::{Kind, config, import, old_era};
 
@@ -96,6 +96,8 @@ impl Server {
             Some((Ok(connection), _)) if connection.link.inbox.end().is_none() => {
                 return Ok(connection.clone());
             }
+            // The user may have signed in since.
+            Some((Err(why), _)) if Need::of(why).is_some() => {}
             Some((Err(why), ended)) if ended.elapsed() < RETRY_FIRST => return Err(why.clone()),
             _ => {}
         }
@@ -128,7 +130,10 @@ impl Server {
             _ => match old_era::server::shake_hands(&mut link, open).await {
                 Ok(discovered) => (true, discovered),
                 // It may only have been slow to start.
-                Err(why) => (false, discover(&link).await.map_err(|_| why)?),
+                Err(why) => {
+                    let telling = |own: String| if Need::is_all_of(&own) { own } else { why };
+                    (false, discover(&link).await.map_err(telling)?)
+                }
             },
         };
         let changes = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
@@ -147,6 +152,7 @@ impl Server {
         if let Some((Ok(connection), _)) = self.attempt.lock().await.take() {
             connection.link.stop().await;
         }
+        self.bearer.finish().await;
     }
 
     pub fn hide(&self) -> Hide<'_> {
@@ -250,7 +256,7 @@ pub async fn patiently<T>(work: impl Future<Output = Result<T, String>>) -> Resu
 /// What the host says it can do. It is the same for every client, or a server that lists by it could
 /// show the reviewer one thing and the model another.
 pub fn own_capabilities() -> Value {
-    json!({"elicitation": {"form": {}}, "sampling": {}, "roots": {}})
+    json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}})
 }
 
 async fn send(

@@ -50,8 +50,8 @@ impl<'a> Reader<'a> {
             ("envFile", "is not read; add the variables that it sets to `env`"),
             ("includeTools", "is not carried over; approve only those tools"),
             ("tools", "is not carried over; approve only those tools"),
-            ("oauth", "is not supported; give a token in `headers`"),
-            ("auth", "is not supported; give a token in `headers`"),
+            ("oauth", "is not carried over; see `oauth` in mcp.toml, and `mcp login`"),
+            ("auth", "is not carried over; see `oauth` in mcp.toml, and `mcp login`"),
             ("headersHelper", "is not run; give a token in `headers`"),
         ] {
             let value = self.field(entry, key)?;

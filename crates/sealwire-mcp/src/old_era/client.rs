@@ -22,6 +22,7 @@ pub struct Session {
     gateway: Gateway,
     pub principal: Arc<str>,
     pub conversation: Arc<Conversation>,
+    pub version: &'static str,
     /// What each of its requests would carry in 2026-07-28.
     meta: Mutex<Object>,
     /// Our questions that it has yet to answer, by id.
@@ -59,6 +60,11 @@ impl Session {
         asked.method == "initialize"
     }
 
+    /// Whether this is the one request that needs no handshake.
+    pub fn is_ping(asked: &Asked) -> bool {
+        asked.method == "ping"
+    }
+
     /// Returns the session, and the result of its handshake.
     pub async fn open(
         gateway: &Gateway,
@@ -74,7 +80,9 @@ impl Session {
             (rpc::LOG_LEVEL.into(), "debug".into()),
         ]);
         meta.extend(hello.get("clientInfo").map(|info| (rpc::CLIENT_INFO.into(), info.clone())));
+        let version = VERSIONS.into_iter().find(|known| field("protocolVersion") == known);
         let session = Arc::new(Self {
+            version: version.unwrap_or(VERSIONS[0]),
             gateway: gateway.clone(),
             principal: principal.clone(),
             conversation: gateway.converse(principal, hello.get("clientInfo")).await?,
@@ -88,8 +96,7 @@ impl Session {
             .await?;
         let mut result: Object = serde_json::from_str(&discovered).map_err(Fault::internal)?;
         result.retain(|key, _| ["capabilities", "instructions"].contains(&key.as_str()));
-        let version = VERSIONS.into_iter().find(|known| field("protocolVersion") == known);
-        result.insert("protocolVersion".into(), version.unwrap_or(VERSIONS[0]).into());
+        result.insert("protocolVersion".into(), session.version.into());
         result.insert("serverInfo".into(), rpc::implementation());
         let lists = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
         session.subscribe(None, lists).await?;
@@ -186,7 +193,11 @@ impl Session {
         let (id, (asker, answer)) = (u64::from(rand::random::<u32>() >> 1), oneshot::channel());
         let mut asking = Asking { session: self, id: id.to_string(), token: Some(token) };
         let method = question["method"].as_str().unwrap_or_default();
-        if !can_ask(&self.meta.lock()[rpc::CLIENT_CAPABILITIES], method) {
+        if !can_ask(
+            &self.meta.lock()[rpc::CLIENT_CAPABILITIES],
+            method,
+            question["params"].get("mode"),
+        ) {
             return Err(Fault::new(
                 rpc::MISSING_CAPABILITY,
                 "the server asked for input that this client cannot give",
@@ -194,7 +205,12 @@ impl Session {
         }
         let answer_timeout = self.gateway.view()?.settings.config.answer_within();
         self.questions.lock().insert(asking.id.clone(), asker);
-        out.send(rpc::request(id, method, question.get("params").unwrap_or(&json!({})))).await.ok();
+        let mut params = question["params"].as_object().cloned().unwrap_or_default();
+        if params.get("mode").is_some_and(|mode| mode == "url") {
+            // 2025-11-25 requires it.
+            params.entry("elicitationId").or_insert_with(|| id.to_string().into());
+        }
+        out.send(rpc::request(id, method, &params)).await.ok();
         let answer = timeout(answer_timeout, answer).await.ok().and_then(Result::ok);
         let answer = answer.ok_or_else(|| {
             Fault::new(rpc::MISSING_CAPABILITY, "the question expired unanswered")

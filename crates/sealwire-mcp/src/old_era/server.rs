@@ -1,19 +1,25 @@
 //! Speaking to a server of the old era.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::header::{HeaderMap, HeaderValue};
 use reqwest::{Method, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{QUESTIONS, SESSION_HEADER, VERSIONS};
+use super::{QUESTIONS, SESSION_HEADER, VERSIONS, sse};
 use crate::headers;
-use crate::host::http::Endpoint;
-use crate::host::link::{Link, Wire};
+use crate::host::framing::Events;
+use crate::host::http::{self, Delivery, Endpoint};
+use crate::host::link::{Link, Source, Wire};
 use crate::host::server::own_capabilities;
-use crate::limits::{EXIT_TIMEOUT, RETRY_FIRST};
+use crate::limits::*;
 use crate::rpc::{self, Answer, Fault, Object, Owned};
+
+pub const SESSION_ENDED: &str = "the server has ended its session";
+/// A draft that early servers name. It has the messages of 2024-11-05.
+const FIRST_DRAFT: &str = "2024-10-07";
 
 async fn ask(link: &Arc<Link>, method: &str, params: Value) -> Result<Value, String> {
     let params = serde_json::from_value(params).unwrap_or_default();
@@ -31,13 +37,20 @@ pub async fn shake_hands(
         "capabilities": own_capabilities(),
         "clientInfo": rpc::implementation(),
     });
+    if let Wire::Http(endpoint) = &link.wire {
+        // A server may have given the probe a session, and would refuse a handshake within it.
+        endpoint.headers().remove(SESSION_HEADER);
+    }
     let mut result = ask(link, "initialize", hello.clone()).await;
     if link.inbox.end().is_some() {
         *link = open()?;
         result = ask(link, "initialize", hello).await;
+    } else if result.is_err() && sse::open(link).await? {
+        result = ask(link, "initialize", hello).await;
     }
     let mut result = result?;
-    let version = VERSIONS.into_iter().find(|known| result["protocolVersion"] == *known);
+    let mut known = VERSIONS.into_iter().chain([FIRST_DRAFT]);
+    let version = known.find(|known| result["protocolVersion"] == *known);
     let version = version.ok_or("it speaks no version of MCP that is known here")?;
     if let Wire::Http(endpoint) = &link.wire {
         endpoint.headers().insert(headers::VERSION, HeaderValue::from_static(version));
@@ -86,37 +99,100 @@ pub async fn subscribe(link: Arc<Link>, uri: &str) -> Result<Owned, String> {
 /// Over HTTP, notifications that belong to no request come on a stream of their own.
 pub async fn listen(link: Arc<Link>) {
     let Wire::Http(endpoint) = &link.wire else { return };
-    while link.inbox.end().is_none() {
-        match endpoint.fetch(Method::GET, String::new(), HeaderMap::new()).await {
-            Ok(response) if !response.status().is_success() => return,
-            Ok(response) => drop(endpoint.read(response, None).await),
-            Err(_) => {}
+    let mut events = Events::new(RESPONSE_BYTES_MAX);
+    while link.inbox.end().is_none() && endpoint.delivery() != Delivery::Stream {
+        events.restart();
+        match endpoint.get(&events).await {
+            Ok(mut response) if response.status().is_success() => {
+                if !http::is_event_stream(&response) {
+                    return;
+                }
+                endpoint.set_delivery(Delivery::Either);
+                endpoint.read_events(&mut response, &mut events, Source::Shared).await.ok();
+            }
+            // It may only have forgotten that event.
+            Ok(_) if events.last_id.take().is_some() => continue,
+            Ok(response) if response.status().is_client_error() => {
+                // A 404 to the first GET only says that it has no such stream.
+                if endpoint.delivery() == Delivery::Either
+                    && is_session_lost(endpoint, response.status(), None)
+                {
+                    link.inbox.retire(SESSION_ENDED);
+                }
+                return endpoint.set_delivery(Delivery::Post);
+            }
+            Ok(_) if endpoint.delivery() == Delivery::Post => return,
+            _ => {}
         }
-        sleep(4 * RETRY_FIRST).await;
+        sleep(pause(&events, 4 * RETRY_FIRST)).await;
     }
+}
+
+/// A server may close a request's stream and have us poll for the rest. That does not repeat the
+/// request. Returns once it has been answered, or cannot be resumed.
+pub async fn resume(endpoint: &Endpoint, id: u64, mut events: Events) {
+    let is_old = is_old(endpoint) || endpoint.headers().contains_key(SESSION_HEADER);
+    let mut failures = 0;
+    while is_old
+        && events.last_id.is_some()
+        && endpoint.inbox().is_open(id)
+        && failures < RETRIES_MAX
+    {
+        sleep(pause(&events, RETRY_FIRST)).await;
+        events.restart();
+        match endpoint.get(&events).await {
+            Ok(mut response)
+                if response.status().is_success() && http::is_event_stream(&response) =>
+            {
+                failures = 0;
+                endpoint.read_events(&mut response, &mut events, Source::Resumed(id)).await.ok();
+            }
+            _ => failures += 1,
+        }
+    }
+}
+
+/// The wait before a stream is opened again.
+fn pause(events: &Events, default: Duration) -> Duration {
+    events.retry_ms.map_or(default, Duration::from_millis).clamp(POLL_SHORTEST, RETRY_LONGEST)
 }
 
 pub fn is_old(endpoint: &Endpoint) -> bool {
     endpoint.headers().contains_key(headers::VERSION)
 }
 
-/// A lost session ends the connection. The next call begins another, and none is sent again.
-pub fn track_session(endpoint: &Endpoint, response: &Response) {
-    let mut headers = endpoint.headers();
-    let is_lost = [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST].contains(&response.status());
-    match (headers.contains_key(SESSION_HEADER), response.headers().get(SESSION_HEADER)) {
-        (true, None) if is_lost => endpoint.inbox().close("the server has ended its session"),
-        (false, Some(id)) if response.status().is_success() => {
-            drop(headers.insert(SESSION_HEADER, id.clone()))
-        }
-        _ => {}
+pub fn note_session(endpoint: &Endpoint, response: &Response) {
+    let id = response.headers().get(SESSION_HEADER).filter(|_| response.status().is_success());
+    if let Some(id) = id {
+        endpoint.headers().insert(SESSION_HEADER, id.clone());
+    }
+}
+
+/// The specification says 404, and the SDKs' examples say 400.
+pub fn is_session_lost(endpoint: &Endpoint, status: StatusCode, fault: Option<&Fault>) -> bool {
+    let has_session =
+        endpoint.delivery() == Delivery::Stream || endpoint.headers().contains_key(SESSION_HEADER);
+    let is_about_request = fault.is_some_and(|fault| {
+        [rpc::METHOD_NOT_FOUND, rpc::INVALID_PARAMS].contains(&fault.code)
+            && !fault.message.to_lowercase().contains("session")
+    });
+    has_session && matches!(status.as_u16(), 400 | 404 | 410) && !is_about_request
+}
+
+/// Does `work` once more if it found that the server's session had ended. It must send no call.
+pub async fn renewing<T, Work>(work: impl Fn() -> Work) -> Result<T, String>
+where
+    Work: Future<Output = Result<T, String>>,
+{
+    match work().await {
+        Err(why) if why.contains(SESSION_ENDED) => Box::pin(work()).await,
+        done => done,
     }
 }
 
 pub async fn end_session(endpoint: &Endpoint) {
     if endpoint.headers().contains_key(SESSION_HEADER) {
-        timeout(EXIT_TIMEOUT, endpoint.fetch(Method::DELETE, String::new(), HeaderMap::new()))
-            .await
-            .ok();
+        let delete = endpoint.fetch(Method::DELETE, String::new(), HeaderMap::new(), false);
+        timeout(EXIT_TIMEOUT, delete).await.ok();
     }
 }

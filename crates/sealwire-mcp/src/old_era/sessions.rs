@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use hyper::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{Instant, timeout};
 
+use super::batch::{self, Batch};
 use super::client::Session;
 use super::{SESSION_HEADER, VERSIONS};
 use crate::front::http::{Response, empty, events, json, refuse, reject};
-use crate::front::{InFlight, Incoming};
-use crate::limits::SESSIONS_MAX;
-use crate::rpc::{self, Message};
-use crate::{Gateway, headers};
+use crate::front::{Asked, InFlight, Incoming};
+use crate::limits::{SESSIONS_MAX, STREAM_AFTER};
+use crate::{Gateway, headers, rpc};
 
 type Outcome<T = Response> = Result<T, Box<Response>>;
 
@@ -47,10 +48,15 @@ pub fn is_old(incoming: &Incoming, headers: &HeaderMap) -> bool {
                 asked.version().is_none()
                     && (has_session
                         || Session::is_opened_by(asked)
+                        || Session::is_ping(asked)
                         || headers.contains_key(headers::VERSION))
             }
             _ => has_session,
         }
+}
+
+pub fn is_batch(text: &str, headers: &HeaderMap) -> bool {
+    batch::is_batch(text) && headers.contains_key(SESSION_HEADER) && has_old_version(headers)
 }
 
 /// Whether a method other than POST is for this branch.
@@ -134,16 +140,10 @@ impl Sessions {
         };
         let id = asked.id.clone();
         let rejected = |fault| reject(&id, fault);
-        let tool = asked
-            .params
-            .get("name")
-            .and_then(|name| name.as_str())
-            .filter(|_| asked.method == "tools/call");
-        let mirrors = match tool {
-            Some(tool) => gateway.mirrors(&principal, tool).await.unwrap_or_default(),
-            None => Vec::new(),
-        };
-        headers::check(headers, None, &asked.method, &asked.params, &mirrors).map_err(rejected)?;
+        check_headers(gateway, &principal, &asked, headers).await?;
+        if Session::is_ping(&asked) && !headers.contains_key(SESSION_HEADER) {
+            return Ok(json(StatusCode::OK, rpc::response(&id, &Ok("{}".into()))));
+        }
         if Session::is_opened_by(&asked) {
             let (session, result) =
                 Session::open(gateway, &principal, &asked.params).await.map_err(rejected)?;
@@ -154,16 +154,54 @@ impl Sessions {
             return Ok(response);
         }
         // In this era hanging up cancels nothing, so the session owns the work.
-        let (open, (out, mut messages)) = (self.find(&principal, headers, false)?, rpc::outlet());
+        let (open, (out, messages)) = (self.find(&principal, headers, false)?, rpc::outlet());
         open.running
             .start(id.clone(), out.clone(), open.session.clone().handle(asked, out))
             .map_err(rejected)?;
         drop(open);
-        match messages.recv().await {
-            Some(first) if Message::parse(&first).is_ok_and(|first| first.method.is_none()) => {
-                Ok(json(StatusCode::OK, first))
-            }
-            first => Ok(events(first, messages, async {})),
+        Ok(respond(messages).await)
+    }
+
+    pub async fn post_batch(
+        &self,
+        gateway: &Gateway,
+        principal: &str,
+        text: &str,
+        headers: &HeaderMap,
+    ) -> Outcome {
+        let open = self.find(principal, headers, false)?;
+        let batch = Batch::parse(&open.session, text).map_err(|fault| reject("null", fault))?;
+        for asked in batch.requests() {
+            check_headers(gateway, principal, asked, headers).await?;
         }
+        let (out, messages) = rpc::outlet();
+        let has_answers = batch.start(&open.session, &open.running, out);
+        drop(open);
+        Ok(if has_answers { respond(messages).await } else { empty(StatusCode::ACCEPTED) })
+    }
+}
+
+async fn check_headers(
+    gateway: &Gateway,
+    principal: &str,
+    asked: &Asked,
+    headers: &HeaderMap,
+) -> Outcome<()> {
+    let name = asked.params.get("name").and_then(|name| name.as_str());
+    let mirrors = match name.filter(|_| asked.method == "tools/call") {
+        Some(tool) => gateway.mirrors(principal, tool).await.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let checked = headers::check(headers, None, &asked.method, &asked.params, &mirrors);
+    checked.map_err(|fault| reject(&asked.id, fault))
+}
+
+/// JSON if the response comes first and soon, and otherwise a stream.
+async fn respond(mut messages: Receiver<String>) -> Response {
+    match timeout(STREAM_AFTER, messages.recv()).await.ok().flatten() {
+        Some(first) if batch::is_batch(&first) || batch::is_response(&first) => {
+            json(StatusCode::OK, first)
+        }
+        first => events(first, messages, async {}),
     }
 }

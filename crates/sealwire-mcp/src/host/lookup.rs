@@ -1,0 +1,46 @@
+//! Finding the descriptor that a call names, as its server has it now.
+
+use std::sync::Arc;
+
+use sealwire::HandlerError;
+
+use super::http::{ANSWERED, status_in};
+use super::listing::Listing;
+use super::server::{Connection, Server};
+use crate::binding::{Carried, Stopped};
+use crate::old_era::server::renewing;
+use crate::{Kind, links};
+
+/// The connection to send a call on, and a list in which to look for its descriptor. The call has not
+/// left, so a session that turns out to have ended is begun anew.
+pub async fn list(
+    server: &Server,
+    carried: &Carried<'_>,
+) -> Result<(Arc<Connection>, Arc<Listing>), HandlerError> {
+    let listed = renewing(|| async {
+        let connection = server.connection().await?;
+        let mut listing = server.list(&connection, carried.kind).await?;
+        if carried.kind == Kind::Resource && !listing.pinned.contains_key(&carried.name) {
+            listing = Box::pin(linked(server, &connection, &carried.name)).await?;
+        }
+        Ok((connection, listing))
+    });
+    listed.await.map_err(|why| match status_in(&why) {
+        Some(status) => Stopped::because(format!("{ANSWERED} {status}")),
+        None => why.into(),
+    })
+}
+
+/// A list of just `uri` if the server itself has pointed to it, and otherwise an empty one.
+async fn linked(server: &Server, on: &Connection, uri: &str) -> Result<Arc<Listing>, String> {
+    let mut is_linked = on.link.inbox.links.lock().get(uri).is_some();
+    if !is_linked {
+        let tools = server.list(on, Kind::Tool).await?;
+        is_linked = tools.pinned.values().any(|tool| links::is_page_of(tool, uri));
+    }
+    let mut listing = Listing::default();
+    if is_linked && !server.hide().descriptor(Kind::Resource, uri) {
+        listing.pinned.extend(links::pinned(uri).map(|pinned| (uri.into(), pinned)));
+    }
+    Ok(Arc::new(listing))
+}
