@@ -162,3 +162,38 @@ async fn a_restart_of_the_database_that_outlasts_the_lease_stops_no_handler() ->
     assert_eq!(received(&node).await[0].outcome, None);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_database_stops_admission_and_costs_neither_a_request_nor_the_lease() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let server = Server::start()?;
+    let runs = Runs::default();
+    let alice = Node::builder(scratch.path().join("alice")).start().await?;
+    let node =
+        tools(&scratch, &server, &alice, &runs).postgres(format!("{}?lease=2", server.url()));
+    let node = node.trust(&alice, "hold").handler("hold", runs.held()).handlers_at_once(2);
+    let node = node.new_log_if_missing().start().await?;
+    let task = alice.new_task().open()?;
+    let mut calls = Vec::new();
+    for _ in 0..4 {
+        calls.push(task.call::<u64>(&node, "hold", &()).start().await?);
+        judged(&alice, calls.last().unwrap()).await;
+    }
+    runs.reach(2).await;
+
+    server.fill_disk(&["pieces", "pages", "logs", "leases"])?;
+    runs.release();
+    eventually(async || node.status().await.unwrap().state == sealwire::State::OutOfRoom).await;
+    assert_says(node.status().await?.shortage.unwrap(), "no room left for postgres://");
+    calls.push(task.call::<u64>(&node, "count", &()).start().await?);
+    // More beats than a lease has.
+    eventually(async || server.refused_writes("leases").unwrap() > 6).await;
+    assert_eq!(runs.count(), 2);
+
+    server.free_disk()?;
+    for call in calls {
+        call.reply::<u64>().await?;
+    }
+    assert_eq!(runs.count(), 5);
+    Ok(())
+}

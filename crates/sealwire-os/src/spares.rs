@@ -32,7 +32,7 @@ pub fn is_exhaustion(error: &io::Error) -> bool {
 pub fn keep(count: usize) -> bool {
     spares().wanted = count;
     restock();
-    !open_one().is_err_and(|error| is_exhaustion(&error))
+    !are_all_taken()
 }
 
 /// Takes back the spares that were given up, as far as descriptors are free.
@@ -64,6 +64,16 @@ pub fn with<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
 pub fn lend_for(error: &io::Error) -> bool {
     let kept = spares().wanted / 2;
     is_exhaustion(error) && give_up(kept)
+}
+
+/// Whether not even one descriptor is free.
+pub fn are_all_taken() -> bool {
+    open_one().is_err_and(|error| is_exhaustion(&error))
+}
+
+/// Gives up a spare for an opening that cannot go through [`with`], and says whether there was one.
+pub fn lend() -> bool {
+    give_up(0)
 }
 
 fn give_up(kept: usize) -> bool {

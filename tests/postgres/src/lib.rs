@@ -88,6 +88,35 @@ impl Server {
         psql(&self.url(), statements)
     }
 
+    /// Has each row that is written to these tables of the log fail as on a full disk.
+    pub fn fill_disk(&self, tables: &[&str]) -> Result<()> {
+        let mut sql = "CREATE SCHEMA full_disk;
+            CREATE FUNCTION full_disk.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM nextval('full_disk.' || TG_TABLE_NAME);
+                RAISE disk_full;
+            END $$;"
+            .to_owned();
+        for table in tables {
+            sql += &format!(
+                "CREATE SEQUENCE full_disk.{table};
+                CREATE TRIGGER refuse BEFORE INSERT OR UPDATE ON sealwire.{table}
+                    FOR EACH ROW EXECUTE FUNCTION full_disk.refuse(); COMMIT;"
+            );
+        }
+        self.sql(&sql).map(drop)
+    }
+
+    /// About how many writes to `table` have failed since [`fill_disk`](Self::fill_disk).
+    pub fn refused_writes(&self, table: &str) -> Result<u64> {
+        Ok(self.sql(&format!("SELECT last_value FROM full_disk.{table}"))?.parse()?)
+    }
+
+    pub fn free_disk(&self) -> Result<()> {
+        let allow = "CREATE OR REPLACE FUNCTION full_disk.refuse() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN RETURN NEW; END $$";
+        self.sql(allow).map(drop)
+    }
+
     /// Adds lines to `postgresql.conf`, for the next start.
     pub fn configure(&self, settings: &[&str]) -> Result<()> {
         let mut file = File::options().append(true).open(self.path("data/postgresql.conf"))?;

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
+use sealwire_os::spares;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 use tokio_postgres::NoTls;
@@ -21,6 +22,22 @@ const DESCRIBE: &str = "
 impl Database {
     /// Connects to the first host that will do. A task on the current runtime drives the connection.
     pub async fn connect(&self) -> Result<Connection, LogError> {
+        loop {
+            match self.connect_to_target().await {
+                // A look-up and the reading of certificates do not say that they lacked a descriptor.
+                Err(error)
+                    if matches!(error, LogError::NoDescriptors) || spares::are_all_taken() =>
+                {
+                    if !spares::lend() {
+                        return Err(LogError::NoDescriptors);
+                    }
+                }
+                connected => return connected,
+            }
+        }
+    }
+
+    async fn connect_to_target(&self) -> Result<Connection> {
         if self.target == Target::PreferStandby
             && let Ok(connection) = self.connect_to_any(Target::Standby).await
         {

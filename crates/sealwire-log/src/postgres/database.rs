@@ -8,8 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use sealwire_os::spares;
 use sealwire_proto::Identity;
 use tokio_postgres::config::Config;
+use tokio_postgres::error::SqlState;
 
 use super::connection::Shutdown;
 use super::tls::{self, Certificates};
@@ -92,6 +94,12 @@ impl Database {
     /// Says what went wrong where, and whether a new connection may do better.
     pub fn error(&self, error: &tokio_postgres::Error) -> LogError {
         let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        if error.code() == Some(&SqlState::DISK_FULL) {
+            return LogError::Full { path: self.to_string().into() };
+        }
+        if io.is_some_and(spares::is_exhaustion) {
+            return LogError::NoDescriptors;
+        }
         let is_passing = match error.code().map(|state| state.code()) {
             Some(code) => PASSING_STATES.iter().any(|state| code.starts_with(state)),
             // rustls reports a bad certificate as invalid data.

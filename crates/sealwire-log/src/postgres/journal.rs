@@ -137,6 +137,8 @@ struct State {
     address: String,
     /// When it last had to leave its page.
     moved: Option<Instant>,
+    /// Whether an append lacked room. An attempt before that may have committed and lost its answer.
+    is_unsure: bool,
 }
 
 impl State {
@@ -150,6 +152,7 @@ impl State {
             part_bytes: row.get::<_, i64>(5) as u64,
             address: row.get(6),
             moved: None,
+            is_unsure: false,
         };
         Ok(place.find(STATE)?.map(parse).unwrap_or_default())
     }
@@ -177,11 +180,68 @@ impl PostgresJournal {
     }
 
     /// Runs a change. After a failed one nobody knows what the database holds, so none follows, and
-    /// the lease is let go for a node that may do better.
+    /// the lease is let go for a node that may do better. One that only lacked room stops nothing.
     fn write<T>(&self, change: impl FnOnce(&Lease) -> Result<T>) -> Result<T> {
         let mut lease = self.lease.lock();
-        change(lease.as_ref().map_err(LogError::clone)?)
-            .inspect_err(|error| *lease = Err(LogError::Stopped(Box::new(error.clone()))))
+        let result = change(lease.as_ref().map_err(LogError::clone)?);
+        if let Some(error) = result.as_ref().err().filter(|error| !error.is_out_of_room()) {
+            *lease = Err(LogError::Stopped(Box::new(error.clone())));
+        }
+        result
+    }
+
+    /// The log's size in the database, once all that this writer has sent is durable or gone.
+    fn confirm(&self, lease: &Lease) -> Result<u64> {
+        let Fence { log, writer } = lease.fence;
+        let row = lease.writes.query(CONFIRM, parameters![log, writer])?.pop();
+        let row = row.ok_or(LogError::ActiveElsewhere)?;
+        self.state.lock().note_address(row.get(0));
+        Ok(row.get::<_, i64>(1) as u64)
+    }
+
+    /// How many entries the database has of an append of `entries`, which may repeat a failed one.
+    fn stored_already(&self, lease: &Lease, entries: Range<u64>) -> Result<usize> {
+        if !self.state.lock().is_unsure {
+            return Ok(0);
+        }
+        let found = self.confirm(lease)?;
+        if !(entries.start..=entries.end).contains(&found) {
+            return Err(LogError::Diverged { expected: entries.start, size: found });
+        }
+        if found > entries.start {
+            let State { parts, part_bytes, .. } = State::read(&self.place)?;
+            let mut state = self.state.lock();
+            state.parts = parts;
+            state.part_bytes = part_bytes;
+        }
+        Ok((found - entries.start) as usize)
+    }
+
+    /// Adds `records` to a log that has `first` entries in the database.
+    fn add(&self, lease: &Lease, first: u64, records: &[Record]) -> Result<()> {
+        let size = first + records.len() as u64;
+        let filled = self.state.lock().part_bytes;
+        let ends_part = filled >= self.place.part_bytes;
+        let added = records.iter().map(stored_bytes).sum::<usize>() as u64;
+        let part_bytes = if ends_part { added } else { filled + added };
+        let updates_row = ends_part || !self.state.lock().is_crowded();
+        let part_ends = Vec::from_iter(ends_part.then_some(first as i64));
+        self.store(lease, &stamped(lease, first, records), first..size, |share, address| {
+            let mut parameters = pieces::write(lease.fence, share[0].entry, share);
+            if updates_row && share[0].entry + share.len() as u64 == size {
+                parameters.extend(parameters![size as i64, part_bytes as i64, part_ends.clone()]);
+                Statement { sql: APPEND, parameters }
+            } else {
+                parameters.push(Box::new(address));
+                Statement { sql: ADD_PIECES, parameters }
+            }
+        })?;
+        let mut state = self.state.lock();
+        state.part_bytes = part_bytes;
+        if ends_part {
+            state.parts.push(first);
+        }
+        Ok(())
     }
 
     /// Runs a statement that takes the fence and `value`.
@@ -195,18 +255,16 @@ impl PostgresJournal {
         })
     }
 
-    /// Commits `records` to a log of the present size, and leaves it with `size` entries. `statement`
+    /// Commits `records` and so takes the log from `sizes.start` entries to `sizes.end`. `statement`
     /// makes one for a share of them, given the address of the log's row.
     fn store(
         &self,
         lease: &Lease,
         records: &[Stored],
-        size: u64,
+        sizes: Range<u64>,
         statement: impl Fn(&[Stored], String) -> Statement,
     ) -> Result<()> {
-        let Fence { log, writer } = lease.fence;
         let bytes = records.iter().map(|stored| stored_bytes(&stored.record)).sum();
-        let before = self.size();
         for _ in 0..ATTEMPTS_MAX {
             let address = self.state.lock().address.clone();
             let statements = pieces::split(records).map(|share| statement(share, address.clone()));
@@ -215,13 +273,10 @@ impl PostgresJournal {
                 return Ok(());
             }
             // An earlier attempt may have committed and lost its answer. Nobody else has this fence.
-            let row = lease.writes.query(CONFIRM, parameters![log, writer])?.pop();
-            let row = row.ok_or(LogError::ActiveElsewhere)?;
-            self.state.lock().note_address(row.get(0));
-            match row.get::<_, i64>(1) as u64 {
-                found if found == before => {}
-                found if found == size => return Ok(()),
-                found => return Err(LogError::Diverged { expected: before, size: found }),
+            match self.confirm(lease)? {
+                found if found == sizes.start => {}
+                found if found == sizes.end => return Ok(()),
+                found => return Err(LogError::Diverged { expected: sizes.start, size: found }),
             }
         }
         let cause = "something else keeps changing this log's row in sealwire.logs".into();
@@ -230,7 +285,7 @@ impl PostgresJournal {
 
     fn replace(&self, lease: &Lease, records: &[Stored]) -> Result<()> {
         let size = self.size();
-        self.store(lease, records, size, |share, address| {
+        self.store(lease, records, size..size, |share, address| {
             let mut parameters = pieces::write(lease.fence, size, share);
             parameters.push(Box::new(address));
             Statement { sql: REPLACE, parameters }
@@ -288,32 +343,14 @@ impl Journal for PostgresJournal {
                 return Ok(Vec::new());
             }
             let size = first + records.len() as u64;
-            let filled = self.state.lock().part_bytes;
-            let ends_part = filled >= self.place.part_bytes;
-            let added = records.iter().map(stored_bytes).sum::<usize>() as u64;
-            let part_bytes = if ends_part { added } else { filled + added };
-            let updates_row = ends_part || !self.state.lock().is_crowded();
-            let part_ends = Vec::from_iter(ends_part.then_some(first as i64));
-            self.store(lease, &stamped(lease, first, records), size, |share, address| {
-                let mut parameters = pieces::write(lease.fence, share[0].entry, share);
-                if updates_row && share[0].entry + share.len() as u64 == size {
-                    parameters.extend(parameters![
-                        size as i64,
-                        part_bytes as i64,
-                        part_ends.clone()
-                    ]);
-                    Statement { sql: APPEND, parameters }
-                } else {
-                    parameters.push(Box::new(address));
-                    Statement { sql: ADD_PIECES, parameters }
-                }
-            })?;
+            let stored = self.stored_already(lease, first..size)?;
+            self.state.lock().is_unsure = true;
+            if stored < records.len() {
+                self.add(lease, first + stored as u64, &records[stored..])?;
+            }
             let mut state = self.state.lock();
             state.size = size;
-            state.part_bytes = part_bytes;
-            if ends_part {
-                state.parts.push(first);
-            }
+            state.is_unsure = false;
             Ok(vec![lease.fence.writer as Locator; records.len()])
         })
     }

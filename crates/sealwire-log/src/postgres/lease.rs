@@ -109,7 +109,11 @@ impl Lease {
     pub fn release(self) -> Result<()> {
         // Or a beat could find the lease gone, and take that for its loss.
         self.heartbeat.abort();
-        self.writes.query(RELEASE, parameters![self.fence.log, self.fence.writer]).map(drop)
+        match self.writes.query(RELEASE, parameters![self.fence.log, self.fence.writer]) {
+            // It then runs out by itself.
+            Err(error) if error.is_out_of_room() => Ok(()),
+            released => released.map(drop),
+        }
     }
 }
 
@@ -165,8 +169,17 @@ impl Heartbeat {
             match timeout_at(deadline, self.beat()).await {
                 Ok(Ok(true)) => return Ok(sent),
                 Ok(Ok(false)) => return Err(LogError::ActiveElsewhere),
+                // Only a beat that found its row needs room, so the lease was still this writer's.
+                // Nobody can take it before there is room, and the next beat would tell.
+                Ok(Err(LogError::Full { .. })) => return Ok(sent),
                 Ok(Err(error)) => {
-                    cause = error;
+                    // A lost lease must not read as a lack of room, which ends by itself.
+                    cause = match error {
+                        LogError::NoDescriptors => {
+                            database.failure("no file descriptor is left to reach it".into(), true)
+                        }
+                        error => error,
+                    };
                     sleep(RETRY_INTERVAL).await;
                 }
                 Err(_) => {}

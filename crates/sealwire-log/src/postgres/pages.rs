@@ -119,7 +119,8 @@ impl PageStore for PostgresPages {
     }
 
     fn first_from(&self, id: PageId) -> Result<Option<PageId>> {
-        self.sync()?;
+        // Only garbage is looked for in this way, and what is missed is found at the next start.
+        self.sync().or_else(|error| if error.is_out_of_room() { Ok(()) } else { Err(error) })?;
         let from = parameters![self.fence.log, signed(id.object), i64::from(id.number)];
         Ok(self.session.query(FIRST_FROM, from)?.pop().map(|row| PageId {
             object: (row.get::<_, i64>(0) ^ i64::MIN).cast_unsigned(),

@@ -15,6 +15,7 @@ use super::Database;
 use super::client::Client;
 use super::statement::{Parameters, Statement};
 use crate::error::{At, LogError, Result};
+use crate::tuning::DESCRIPTOR_WAIT;
 
 /// How long a statement is tried again after its first failure. A restart of the server fits in it.
 pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -208,8 +209,13 @@ impl Session {
             tracing::warn!(%error, "trying the database again");
             Instant::now()
         };
-        error.is_passing()
-            && self.driver.has_connected.load(Ordering::Relaxed)
-            && failing_since.get_or_insert_with(first_failure).elapsed() < RETRY_TIMEOUT
+        let patience = match error {
+            // The writer's commit can be put off, and a lookup cannot.
+            LogError::NoDescriptors if self.presence.is_none() => DESCRIPTOR_WAIT,
+            _ if error.is_passing() => RETRY_TIMEOUT,
+            _ => return false,
+        };
+        self.driver.has_connected.load(Ordering::Relaxed)
+            && failing_since.get_or_insert_with(first_failure).elapsed() < patience
     }
 }

@@ -486,3 +486,24 @@ fn a_writer_upgrades_version_1_with_no_right_to_create_and_a_reader_leaves_it() 
     place.open_journal().unwrap();
     assert_eq!(version(), "2");
 }
+
+#[test]
+fn an_append_that_lacked_room_is_tried_again_even_if_an_earlier_attempt_was_stored() {
+    let server = Server::start().unwrap();
+    let backend = place(&format!("{}?lease=600", server.url()), 1);
+    let journal = backend.open_journal().unwrap();
+    append(&*journal, 5).unwrap();
+    // What an attempt leaves that has committed, and lost its answer.
+    let twin = place(&server.url(), 2).open_journal().unwrap();
+    append(&*twin, 7).unwrap();
+    let stored =
+        "UPDATE sealwire.pieces SET log = (SELECT min(log) FROM sealwire.logs) WHERE entry > 4";
+
+    server.fill_disk(&["pieces"]).unwrap();
+    assert!(matches!(append(&*journal, 2), Err(LogError::Full { .. })));
+    server.free_disk().and_then(|()| server.sql(stored)).unwrap();
+    append(&*journal, 4).unwrap();
+    let reader = place(&server.url(), 1).read_journal().unwrap();
+    assert_eq!((journal.size(), reader.size()), (9, 9));
+    assert_whole(&*reader);
+}
