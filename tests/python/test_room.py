@@ -1,10 +1,11 @@
-"""Nodes that run out of descriptors."""
+"""Nodes that run out of descriptors, or keep their logs within a size."""
 
 import asyncio
 import json
 import sys
 import urllib.request
 
+import pytest
 import sealwire
 
 GREEDY = """
@@ -55,3 +56,26 @@ async def test_a_process_with_no_descriptors_logs_answers_and_admits_again(tmp_p
         print(file=tools.stdin, flush=True)
         assert await waiting == 0
         assert (await alice.status()).disk.free_bytes > 0
+
+
+@pytest.mark.parametrize("size", ["32 mb", 32_000_000])
+async def test_a_node_keeps_its_log_within_a_size(tmp_path, size):
+    async with sealwire.Node(tmp_path / "alice") as alice:
+        settings = {"max_log_size": size, "archive_to": tmp_path / "archives"}
+        tools = sealwire.Node(
+            tmp_path / "tools", listen="127.0.0.1:0", trust={alice: "*"}, **settings
+        )
+        tools.handle("put")(lambda request: None)
+        async with tools:
+            for _ in range(128):
+                await alice.task("job").send(tools, "put", b"x" * 500_000)
+            disk = (await tools.status()).disk
+    assert disk.log_bytes < disk.max_log_bytes == 32_000_000
+    assert sum(file.stat().st_size for file in (tmp_path / "archives").iterdir()) > 32_000_000
+
+
+def test_a_size_that_is_a_mistake_is_named(tmp_path):
+    with pytest.raises(sealwire.Invalid, match="max_log_size"):
+        sealwire.Node(tmp_path, max_log_size="plenty").start().wait()
+    with pytest.raises(TypeError):
+        sealwire.Node(tmp_path, max_log_size=True)

@@ -22,6 +22,7 @@ mod reruns;
 mod restores;
 mod revocation;
 mod room;
+mod size_limit;
 mod slots;
 mod strangers;
 mod streams;

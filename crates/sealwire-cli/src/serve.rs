@@ -5,6 +5,7 @@ mod operator;
 mod reply;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +54,12 @@ pub struct Serve {
     /// Stay connected to a peer, so that it can call this node without knowing its address
     #[arg(long, value_name = "PEER")]
     connect: Vec<String>,
+    /// Keep the log within a size such as 10GB, by dropping the oldest work that has ended [default: that of sealwire.toml, or none]
+    #[arg(long, value_name = "SIZE")]
+    max_log_size: Option<String>,
+    /// Move that work to this directory, and drop none [default: that of sealwire.toml, or none]
+    #[arg(long, value_name = "DIR", requires = "max_log_size")]
+    archive_to: Option<PathBuf>,
     /// Begin a new log if the key's own is not here, as on a throw-away disk
     #[arg(long)]
     new_log: bool,
@@ -85,6 +92,8 @@ impl Serve {
             monitor: self.monitor,
             handlers_at_once: Some(jobs),
             handlers_per_task: Some(jobs.div_ceil(2)),
+            max_log_size: self.max_log_size,
+            archive_to: self.archive_to.map(std::path::absolute).transpose()?,
             new_log_if_missing: self.new_log,
             ..NodeOptions::default()
         };

@@ -104,7 +104,12 @@ fn row(peer: &PeerStatus) -> [String; 7] {
 
 fn disk(disk: &DiskStatus) -> String {
     let warning = if disk.is_low { "; nearly full" } else { "" };
-    format!("{} free of {}{warning}", HumanBytes(disk.free_bytes), HumanBytes(disk.capacity_bytes))
+    let mut text =
+        format!("{} free of {}", HumanBytes(disk.free_bytes), HumanBytes(disk.capacity_bytes));
+    if let Some((used, limit)) = disk.log_bytes.zip(disk.max_log_bytes) {
+        text += &format!("; the log takes {} of its {}", HumanBytes(used), HumanBytes(limit));
+    }
+    text + warning
 }
 
 fn backlog(backlog: &Backlog) -> String {

@@ -11,32 +11,39 @@ use sealwire_proto::{Digest, Head, Identity, Time};
 use crate::backend::Backend;
 use crate::error::{LogError, Result};
 use crate::export::Export;
-use crate::journal::{Journal, Locator, Scan, Stored};
+use crate::journal::{Journal, Locator, Scan, Stored, frame_bytes};
 use crate::log::Log;
 use crate::reader::Reader;
 use crate::storage::Storage;
 use crate::summary::{Summarized, summarize};
 use crate::tail::decode;
 
+/// What archiving a part would log and write.
+#[derive(Clone, Copy, Debug)]
+pub struct Archiving {
+    /// The digest for its `Archived` entry.
+    pub digest: Digest,
+    /// The size of its summaries, which are written before its file goes.
+    pub summary_bytes: u64,
+    /// The last deadline of any request in it.
+    pub expires: Time,
+}
+
 impl Reader {
-    /// The oldest part that is not archived, with the digest for its `Archived` entry, if all in it
-    /// was logged before `before` and every request's deadline in it has passed at `now`.
-    pub(crate) fn next_to_archive(
-        &self,
-        before: Time,
-        now: Time,
-    ) -> Result<Option<(Part, Digest)>> {
-        let journal = &*self.0.journal;
-        let first = self.first_kept();
-        let Some(part) = journal.parts().into_iter().find(|part| part.end > first) else {
-            return Ok(None);
-        };
-        let part = Part { first, ..part };
+    /// The whole parts that are not archived, from the oldest on.
+    pub(crate) fn kept_parts(&self) -> Vec<Part> {
+        let kept = self.first_kept();
+        let parts = self.0.journal.parts().into_iter().filter(|part| part.end > kept);
+        parts.map(|part| Part { first: part.first.max(kept), ..part }).collect()
+    }
+
+    /// `None` unless all in `part` was logged before `before`.
+    pub(crate) fn plan_archiving(&self, part: Part, before: Time) -> Result<Option<Archiving>> {
         if self.0.with_index(|index| index.latest_time(part.end - 1))? >= before.0 {
             return Ok(None);
         }
-        let Summarized { digest, expires, .. } = summarize(journal, part)?;
-        Ok((expires <= now).then_some((part, digest)))
+        let Summarized { digest, expires, records, .. } = summarize(&*self.0.journal, part)?;
+        Ok(Some(Archiving { digest, summary_bytes: frame_bytes(&records), expires }))
     }
 }
 

@@ -29,6 +29,10 @@ pub trait Backend: Send + Sync {
     fn space(&self) -> Option<Space> {
         None
     }
+    /// The bytes of disk that the index and the reserve take.
+    fn occupied_beside_journal(&self) -> Result<u64> {
+        Ok(0)
+    }
     /// Makes the reserve this large. One that cannot grow that far stays as it was.
     fn set_reserve(&self, _bytes: u64) -> Result<()> {
         Ok(())

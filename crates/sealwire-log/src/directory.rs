@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sealwire_os::files::{private_options, sync_directory};
@@ -90,6 +90,11 @@ impl Backend for LogDirectory {
         Some(Space { path: self.0.clone(), capacity, free, reserve })
     }
 
+    fn occupied_beside_journal(&self) -> Result<u64> {
+        let measure = || Ok(occupied(&self.0.join("sled"))? + occupied(&self.0.join(RESERVE))?);
+        spares::with(measure).at(&self.0)
+    }
+
     fn set_reserve(&self, bytes: u64) -> Result<()> {
         self.resize_reserve(bytes).at(&self.0)
     }
@@ -106,6 +111,18 @@ impl Backend for LogDirectory {
     fn clear(&self) -> Result<()> {
         self.remove_log().at(&self.0)
     }
+}
+
+/// What a file takes, or all under a directory. Files may come and go meanwhile.
+fn occupied(path: &Path) -> io::Result<u64> {
+    let Some(file) = unless_absent(path.metadata())? else { return Ok(0) };
+    let mut total = space::occupied(&file);
+    if file.is_dir() {
+        for inner in unless_absent(path.read_dir())?.into_iter().flatten() {
+            total += occupied(&inner?.path())?;
+        }
+    }
+    Ok(total)
 }
 
 fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {

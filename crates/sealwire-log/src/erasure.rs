@@ -8,18 +8,19 @@ use std::sync::Arc;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::ledger::{Ledger, Progress};
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::record::{Entry, Event, Part};
 use sealwire_proto::{Identity, Position, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::disk::BLOCK_BYTES;
 use crate::error::Result;
 use crate::query::Filter;
 use crate::reader::Reader;
 pub use remnants::{Remnant, RemnantKind, Remnants};
 
 /// Envelopes chosen at a time, which bounds memory and the size of an `Erased` entry.
-const BATCH_ENVELOPES: usize = 200_000;
+pub const BATCH_ENVELOPES: usize = 200_000;
 
 /// How many entries are read to learn whether retention is due, which every command asks.
 pub const RETENTION_SCAN_ENTRIES: u64 = 1024;
@@ -88,6 +89,29 @@ impl Reader {
         Ok(chosen)
     }
 
+    /// The payloads of `part` that are sure to span a whole block, and the requests of the replies
+    /// among them. A request that kept its payload would promise its replies to a repeat of its key.
+    pub(crate) fn choose_large(&self, part: Part) -> Result<Chosen> {
+        let mut chosen = Chosen::default();
+        for found in self.scan(part.first).take((part.end - part.first) as usize) {
+            let (number, entry) = found?;
+            for message in entry.burst().into_iter().flat_map(|burst| burst.messages()) {
+                if message.payload_ref().is_some_and(|it| it.data.len() >= 2 * BLOCK_BYTES) {
+                    chosen.add(number, &entry, message.index);
+                }
+            }
+        }
+        let requests = BTreeSet::from_iter(chosen.envelopes.values().flatten().copied());
+        for alike in Vec::from_iter(requests).chunk_by(|a, b| a.entry() == b.entry()) {
+            let number = alike[0].entry();
+            if number >= self.first_kept() {
+                let entry = self.entry(number)?;
+                alike.iter().for_each(|request| chosen.add(number, &entry, request.index()));
+            }
+        }
+        Ok(chosen)
+    }
+
     /// A request that repeats a chosen one has the same payload, and is sent the same replies.
     fn choose_copies(&self, number: u64, chosen: &mut Chosen) -> Result<()> {
         for later in self.postings(Fact::echoes(number))? {
@@ -136,10 +160,10 @@ impl Reader {
         Ok(None)
     }
 
-    /// How many entries of the tasks with this UUID have been moved to archives.
-    pub(crate) fn archived_entries(&self, task: &Uuid) -> Result<u64> {
+    /// How many entries of the tasks with this UUID lie before entry `end`.
+    pub(crate) fn task_entries_before(&self, task: &Uuid, end: u64) -> Result<u64> {
         let entries = self.postings(Fact::task(task))?;
-        Ok(entries.partition_point(|&entry| entry < self.first_kept()) as u64)
+        Ok(entries.partition_point(|&entry| entry < end) as u64)
     }
 }
 

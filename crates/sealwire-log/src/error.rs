@@ -37,6 +37,9 @@ pub enum LogError {
         "no file descriptor is left; raise `ulimit -n` or run fewer handlers at once, and a running node goes on by itself"
     )]
     NoDescriptors,
+    /// It says what keeps the log from shrinking, and what to do.
+    #[error("no room left under max_log_size, because {0}")]
+    AtLimit(String),
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: Arc<io::Error> },
     #[error("{0}; restore the journal from a backup")]
@@ -107,7 +110,7 @@ impl LogError {
     /// Whether disk or descriptors ran out. The log has then lost nothing and stays open, and the
     /// same change can be tried again.
     pub fn is_out_of_room(&self) -> bool {
-        matches!(self, Self::Full { .. } | Self::NoDescriptors)
+        matches!(self, Self::Full { .. } | Self::NoDescriptors | Self::AtLimit(_))
     }
 
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {

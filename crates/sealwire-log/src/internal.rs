@@ -10,6 +10,7 @@ use sealwire_proto::record::{Entry, Logged, Part};
 use sealwire_proto::{Digest, Time};
 use uuid::Uuid;
 
+pub use crate::archive::Archiving;
 use crate::erasure::{Chosen, Erasure};
 use crate::error::{LogError, Result};
 use crate::export::ExportHeader;
@@ -47,10 +48,14 @@ pub trait ReaderExt {
     fn first_retained(&self) -> Result<u64>;
     /// The time from which the next erasure by age is reckoned.
     fn oldest_retained(&self) -> Result<Option<Time>>;
-    /// How many entries of the tasks with this UUID have been moved to archives.
-    fn archived_entries(&self, task: &Uuid) -> Result<u64>;
-    /// The oldest part that can be archived now, with the digest for its `Archived` entry.
-    fn next_to_archive(&self, before: Time, now: Time) -> Result<Option<(Part, Digest)>>;
+    /// How many entries of the tasks with this UUID lie before entry `end`.
+    fn task_entries_before(&self, task: &Uuid, end: u64) -> Result<u64>;
+    /// The payloads of `part` whose erasure would free disk.
+    fn choose_large(&self, part: Part) -> Result<Chosen>;
+    /// The whole parts that are not archived, from the oldest on.
+    fn kept_parts(&self) -> Vec<Part>;
+    /// `None` unless all in `part` was logged before `before`.
+    fn plan_archiving(&self, part: Part, before: Time) -> Result<Option<Archiving>>;
 }
 
 impl ReaderExt for Reader {
@@ -105,12 +110,20 @@ impl ReaderExt for Reader {
         Reader::oldest_retained(self)
     }
 
-    fn archived_entries(&self, task: &Uuid) -> Result<u64> {
-        Reader::archived_entries(self, task)
+    fn task_entries_before(&self, task: &Uuid, end: u64) -> Result<u64> {
+        Reader::task_entries_before(self, task, end)
     }
 
-    fn next_to_archive(&self, before: Time, now: Time) -> Result<Option<(Part, Digest)>> {
-        Reader::next_to_archive(self, before, now)
+    fn choose_large(&self, part: Part) -> Result<Chosen> {
+        Reader::choose_large(self, part)
+    }
+
+    fn kept_parts(&self) -> Vec<Part> {
+        Reader::kept_parts(self)
+    }
+
+    fn plan_archiving(&self, part: Part, before: Time) -> Result<Option<Archiving>> {
+        Reader::plan_archiving(self, part, before)
     }
 }
 

@@ -48,7 +48,9 @@ mod verify;
 mod view;
 
 pub use backend::{Backend, Mark, Space};
-pub use erasure::{Chosen, Erasure, RETENTION_SCAN_ENTRIES, Remnant, RemnantKind, Remnants};
+pub use erasure::{
+    BATCH_ENVELOPES, Chosen, Erasure, RETENTION_SCAN_ENTRIES, Remnant, RemnantKind, Remnants,
+};
 pub use error::{Damage, LogError};
 pub use export::ExportHeader;
 pub use index::{MemoryPages, PageId, PageStore};

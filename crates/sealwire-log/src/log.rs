@@ -109,6 +109,24 @@ impl Log {
         shared.journal.parts().last().is_some_and(|part| part.end > shared.first_kept())
     }
 
+    /// The bytes of disk that the journal, the index and the reserve take. `None` in a database.
+    pub fn occupied(&self) -> Result<Option<u64>, LogError> {
+        let Shared { storage, journal, .. } = self.shared();
+        let Some(journal) = journal.occupied()? else { return Ok(None) };
+        Ok(Some(journal + storage.backend.occupied_beside_journal()?))
+    }
+
+    /// Has parts end at `bytes` from now on, if that is less than their usual size.
+    pub fn limit_parts(&mut self, bytes: u64) {
+        let Shared { storage, journal, .. } = self.shared();
+        journal.set_part_bytes(bytes.min(storage.tuning.file_bytes));
+    }
+
+    /// Whether the next commit begins a new part, so that the entries before it can be archived.
+    pub fn is_part_full(&self) -> bool {
+        self.shared().journal.is_part_full()
+    }
+
     /// Fails unless there is room to erase `payloads`.
     pub fn check_room_to_erase(&self, payloads: &[(u64, Vec<u16>)]) -> Result<(), LogError> {
         let shared = self.shared();
@@ -120,6 +138,11 @@ impl Log {
     /// Whether an erasure or an archiving is logged, and has not had room to rewrite its files.
     pub fn has_unfinished_removals(&self) -> bool {
         !self.shared().unfinished.lock().is_empty()
+    }
+
+    /// Whether the entry with this number is one of those.
+    pub fn is_unfinished(&self, number: u64) -> bool {
+        self.shared().unfinished.lock().contains(&number)
     }
 
     /// Tries those again. It waits while entries are buffered, since a commit may be half way to a

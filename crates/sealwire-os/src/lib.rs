@@ -7,6 +7,7 @@
 
 pub mod browser;
 pub mod descriptor;
+pub mod draft;
 pub mod files;
 #[cfg(feature = "net")]
 pub mod guardian;

@@ -1,7 +1,8 @@
 //! How much room a file system has, and taking some of it.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
@@ -21,6 +22,12 @@ pub fn volume(path: &Path) -> Option<Volume> {
     let status = statvfs(path).ok().filter(|status| status.f_blocks > 0)?;
     let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
     Some(Volume { capacity: bytes(status.f_blocks), free: bytes(status.f_bavail) })
+}
+
+/// The bytes of disk that a file takes, which leave out its holes.
+pub fn occupied(file: &Metadata) -> u64 {
+    // POSIX counts in these, whatever the file system's blocks are.
+    file.blocks().saturating_mul(512)
 }
 
 /// Gives `file` blocks for its first `length` bytes, and writes none. False if its file system

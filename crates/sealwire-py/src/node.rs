@@ -132,6 +132,14 @@ fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -
                 options.witnesses.extend(peers.iter().map(ToPeer::to_text));
             }
         }
+        "max_log_size" => options.max_log_size = size(value)?,
+        "archive_to" => {
+            if let Some(directory) = value.extract::<Option<std::path::PathBuf>>()? {
+                let path =
+                    value.py().import("os.path")?.call_method1("expanduser", (directory,))?;
+                options.set_archive_to(&path.extract::<std::path::PathBuf>()?);
+            }
+        }
         "new_log_if_missing" => {
             options.new_log_if_missing = value.extract::<Option<bool>>()? == Some(true)
         }
@@ -141,6 +149,11 @@ fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -
         _ => return Err(unexpected(name, "Settings")),
     }
     Ok(())
+}
+
+/// Text, or a number of bytes.
+fn size(value: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+    value.extract().or_else(|_: PyErr| Ok(limit(value)?.map(|bytes| bytes.to_string())))
 }
 
 fn limit(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {

@@ -29,6 +29,7 @@ mod serving;
 pub(crate) mod source;
 mod swarm;
 mod trace;
+mod trimming;
 mod upkeep;
 
 #[cfg(feature = "postgres")]
@@ -43,4 +44,5 @@ pub(crate) use serving::handlers;
 pub use source::{Local, Progress, Rows, Source};
 pub use swarm::{Finding, Kind, LogReport, Severity, SwarmReport, verify};
 pub use trace::{GrantLink, Sighting, Step, Trace, trace};
+pub(crate) use trimming::start_trimming;
 pub use upkeep::{Archived, Erased};

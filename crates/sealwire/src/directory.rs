@@ -1,6 +1,7 @@
 //! A node's directory: its key, its settings and its log, all private to their owner.
 
 mod applied;
+pub(crate) mod archives;
 pub(crate) mod birth;
 pub(crate) mod ext;
 mod git;

@@ -134,7 +134,7 @@ impl Engine {
         if let Some(service) = &core.setup.service {
             core.record(Event::Started { handlers: service.handlers.patterns() });
         }
-        if let Some(Settings { peers, trust, listing }) = settings {
+        if let Some(Settings { peers, trust, listing, .. }) = settings {
             self.set_addresses(&peers);
             // One that only calls may be a command beside a program that has roots of its own.
             if serves {
@@ -228,12 +228,14 @@ impl Engine {
 
     fn is_waiting_for_room(&self) -> bool {
         self.core.room.is_short()
+            || self.core.room.is_excessive()
             || !self.parking.is_empty()
             || self.core.log.has_unfinished_removals()
     }
 
     fn look_at_room(&mut self) -> Result {
         self.core.look_at_room()?;
+        self.core.call_for_trimming(!self.parking.is_empty())?;
         if self.core.room.is_short() {
             self.inbound.recheck_all();
         }
@@ -362,10 +364,14 @@ impl Engine {
             Deferred::Head { from, size, responder } => {
                 drop(responder.send(core.head_near(from, size)?.into()));
             }
-            Deferred::Archive { part, digest, responder } => {
-                let is_free = self.archive(part, digest)?;
-                self.core.defer(Deferred::Respond(responder, is_free.into()));
+            Deferred::Archive { part, digest, responder } => match self.archive(part, digest)? {
+                Some(entry) => self.core.defer(Deferred::Archived(responder, entry)),
+                None => drop(responder.send(false.into())),
+            },
+            Deferred::Archived(responder, entry) if core.log.is_unfinished(entry) => {
+                drop(responder.send(Output::Invalid(UNFINISHED_REMOVAL.into())));
             }
+            Deferred::Archived(responder, _) => drop(responder.send(true.into())),
             Deferred::Watch { request, after, waiter } => {
                 waiters.watch(core, request, after, waiter)?
             }

@@ -76,6 +76,9 @@ fn describe(remnant: &Remnant) -> String {
 
 /// Move out each full journal file in which every request has ended and is past its deadline
 ///
+/// On a disk that is nearly full it does not wait for deadlines. To have a node do this by itself, set
+/// `max_log_size` and `archive_to` in sealwire.toml.
+///
 /// The log keeps what it needs to refuse a repeat and to prove its heads. Give the `audit` commands
 /// and `log verify` the directory as --archives to read those entries again.
 #[derive(clap::Args)]

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sealwire_os::{files, lock, positioned, spares};
+use sealwire_os::{files, lock, positioned, space, spares};
 
 use super::direct::DirectFile;
-use super::{Disk, DiskFile, Lock};
+use super::{BLOCK_BYTES, Disk, DiskFile, Lock};
 use crate::tuning::DESCRIPTOR_WAIT;
 
 pub(crate) struct Directory(pub PathBuf);
@@ -63,6 +63,10 @@ impl Disk for Directory {
             }
             Ok(Arc::new(file))
         })
+    }
+
+    fn occupied(&self, name: &str) -> io::Result<u64> {
+        Ok(space::occupied(&self.0.join(name).metadata()?))
     }
 
     fn overwrite(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
@@ -125,6 +129,26 @@ impl DiskFile for File {
             }
         }
         Ok(())
+    }
+
+    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let write = |from: usize, to: usize| {
+            positioned::write_all_at(self, &bytes[from..to], offset + from as u64)
+        };
+        let first_block = (offset.next_multiple_of(BLOCK_BYTES as u64) - offset) as usize;
+        let mut done = 0;
+        for start in (first_block..bytes.len()).step_by(BLOCK_BYTES) {
+            let end = bytes.len().min(start + BLOCK_BYTES);
+            if bytes[start..end] == [0; BLOCK_BYTES][..end - start] {
+                write(done, start)?;
+                done = end;
+            }
+        }
+        if done < bytes.len() {
+            write(done, bytes.len())
+        } else {
+            self.set_len(offset + done as u64)
+        }
     }
 
     fn uncache(&self) {

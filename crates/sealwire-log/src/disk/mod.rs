@@ -12,6 +12,9 @@ pub(crate) use directory::{Directory, create_durably};
 /// The unit that a disk writes whole or not at all.
 pub(crate) const SECTOR_BYTES: u64 = 512;
 
+/// The unit in which most file systems give a file room.
+pub(crate) const BLOCK_BYTES: usize = 4096;
+
 /// Excludes other writers until dropped.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
@@ -22,6 +25,10 @@ pub(crate) trait Disk: Send + Sync {
     fn lock(&self) -> io::Result<Option<Lock>>;
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str, writable: bool) -> io::Result<Arc<dyn DiskFile>>;
+    /// The bytes of disk that a file takes.
+    fn occupied(&self, name: &str) -> io::Result<u64> {
+        self.open(name, false)?.length()
+    }
     /// Opens a file for writes in place, and none at its end.
     fn overwrite(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
         self.open(name, true)
@@ -41,6 +48,10 @@ pub(crate) trait DiskFile: Send + Sync {
     /// Writes where only zeros follow, if anything does. At least `zeros` more are written after it.
     fn append_at(&self, offset: u64, parts: &[&[u8]], zeros: usize) -> io::Result<()> {
         self.write_at(offset, &[parts, &[&vec![0; zeros]]].concat())
+    }
+    /// Writes at the end, and leaves holes for whole blocks of zeros where the disk has holes.
+    fn write_sparse(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(offset, &[bytes])
     }
     /// Says that it will not be read again soon.
     fn uncache(&self) {}

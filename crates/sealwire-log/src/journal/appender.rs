@@ -16,7 +16,7 @@ const PADDING_BYTES_MAX: u64 = 1 << 20;
 pub(super) struct Appender {
     pub segment: Arc<Segment>,
     pub ends_in_mark: bool,
-    file_bytes: u64,
+    pub file_bytes: u64,
     /// Where the next frame goes.
     end: u64,
     /// The least that the file's length is. Past `end` it holds zeros.

@@ -5,6 +5,7 @@
 //! is named after its first entry. The mark that says that a file is continued is written only
 //! once the next file exists. A file is replaced by a rename, so a crash leaves the old or the new.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -41,6 +42,8 @@ struct Files {
     disk: Arc<dyn Disk>,
     /// The first entry of each file, and the last file kept open.
     listing: RwLock<(Vec<u64>, Option<Arc<Segment>>)>,
+    /// What each file but the last was found to take, by its first entry.
+    occupied: Mutex<BTreeMap<u64, u64>>,
 }
 
 struct Writer {
@@ -111,7 +114,7 @@ impl FileJournal {
         }
         let listing = RwLock::new((firsts, last));
         Ok(Self {
-            files: Arc::new(Files { disk, listing }),
+            files: Arc::new(Files { disk, listing, occupied: Mutex::default() }),
             size: AtomicU64::new(last_end.as_ref().map_or(0, |(_, end)| end.size)),
             is_backup: AtomicBool::new(names.iter().any(|name| name == BACKUP_MARK)),
             head: Mutex::new(head),
@@ -154,6 +157,12 @@ impl FileJournal {
         let disk = &self.files.disk;
         let scratch = disk.create(SCRATCH).at(disk.path())?;
         let length = segment.file.length().at(&segment.path)?;
+        // The last file's zeros keep their blocks, since commits and recovery write there in place.
+        let is_last = entries.end == u64::MAX;
+        let write = |offset, bytes: &[u8]| match is_last {
+            true => scratch.write_at(offset, &[bytes]),
+            false => scratch.write_sparse(offset, bytes),
+        };
         let mut next = Some(next);
         let mut copied = 0;
         while let Some(Stored { entry, locator, record }) =
@@ -169,13 +178,13 @@ impl FileJournal {
             if offset < copied || kept(old) != kept(new) {
                 return Err(LogError::invalid(entry, "its replacement does not fit"));
             }
-            copy(&*segment.file, &*scratch, copied..offset).at(&segment.path)?;
+            copy(&*segment.file, write, copied..offset).at(&segment.path)?;
             let parts = [&new.encode(&segment, offset, entry), &*record.encoding, &record.payloads];
-            scratch.write_at(offset, &parts).at(&segment.path)?;
+            write(offset, &parts.concat()).at(&segment.path)?;
             copied = offset + (RECORD_HEADER_BYTES + record.bytes()) as u64;
             next = rest.next().transpose()?;
         }
-        copy(&*segment.file, &*scratch, copied..length).at(&segment.path)?;
+        copy(&*segment.file, write, copied..length).at(&segment.path)?;
         self.files.install(&*scratch, segment.first)?;
         Ok(next)
     }
@@ -188,12 +197,16 @@ fn settle(file: &dyn DiskFile, last_frame: Range<u64>, is_mark: bool) -> std::io
     }
     // After a failed sync Linux may show bytes that it will never write, unless they are written again.
     if !is_mark {
-        copy(file, file, last_frame)?;
+        copy(file, |offset, bytes| file.write_at(offset, &[bytes]), last_frame)?;
     }
     file.sync()
 }
 
-fn copy(from: &dyn DiskFile, to: &dyn DiskFile, bytes: Range<u64>) -> std::io::Result<()> {
+fn copy(
+    from: &dyn DiskFile,
+    write: impl Fn(u64, &[u8]) -> std::io::Result<()>,
+    bytes: Range<u64>,
+) -> std::io::Result<()> {
     const CHUNK_BYTES: u64 = 1 << 20;
     let mut buffer = vec![0; (bytes.end - bytes.start).min(CHUNK_BYTES) as usize];
     for offset in bytes.clone().step_by(CHUNK_BYTES as usize) {
@@ -201,7 +214,7 @@ fn copy(from: &dyn DiskFile, to: &dyn DiskFile, bytes: Range<u64>) -> std::io::R
         if from.read_at(offset, chunk)? < chunk.len() {
             return Err(std::io::ErrorKind::UnexpectedEof.into());
         }
-        to.write_at(offset, &[chunk])?;
+        write(offset, chunk)?;
     }
     Ok(())
 }
@@ -248,6 +261,7 @@ impl Files {
         let disk = &*self.disk;
         scratch.sync().at(disk.path())?;
         disk.rename(SCRATCH, &file_name(first)).at(disk.path())?;
+        self.occupied.lock().remove(&first);
         // The file that is open may have lost its name, so no failure from here on can be undone.
         let reopened = disk.sync().at(disk.path()).and_then(|()| Segment::open(disk, first, true));
         let segment = reopened.map_err(|error| match error.is_out_of_room() {
@@ -344,6 +358,32 @@ impl Journal for FileJournal {
     fn parts(&self) -> Vec<Part> {
         let (firsts, _) = &*self.files.listing.read();
         firsts.array_windows().map(|&[first, end]| Part { first, end }).collect()
+    }
+
+    fn set_part_bytes(&self, bytes: u64) {
+        if let Ok(writer) = &mut *self.writer.lock() {
+            writer.appender.file_bytes = bytes;
+        }
+    }
+
+    fn is_part_full(&self) -> bool {
+        self.writer.lock().as_ref().is_ok_and(|writer| writer.appender.is_full())
+    }
+
+    fn occupied(&self) -> Result<Option<u64>> {
+        let disk = &self.files.disk;
+        let measure = |first| disk.occupied(&file_name(first)).at(disk.path());
+        let (firsts, _) = &*self.files.listing.read();
+        let Some((&last, full)) = firsts.split_last() else { return Ok(Some(0)) };
+        let mut known = self.files.occupied.lock();
+        let mut total = measure(last)?;
+        for &first in full {
+            total += match known.entry(first) {
+                Entry::Occupied(bytes) => *bytes.get(),
+                Entry::Vacant(place) => *place.insert(measure(first)?),
+            };
+        }
+        Ok(Some(total))
     }
 
     fn rewrite_bytes(&self, entry: u64) -> Result<u64> {

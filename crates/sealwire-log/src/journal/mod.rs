@@ -119,6 +119,19 @@ pub trait Journal: Send + Sync {
         Vec::new()
     }
 
+    /// Ends parts at this size from now on.
+    fn set_part_bytes(&self, _bytes: u64) {}
+
+    /// Whether the next append begins a new part.
+    fn is_part_full(&self) -> bool {
+        false
+    }
+
+    /// The bytes of disk that it takes, as its writer sees them. `None` if it cannot tell.
+    fn occupied(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// Replaces all the records of a part, or after a crash none. Their locators are then void.
     fn replace_part(&self, _part: Part, _records: &[Record]) -> Result<()> {
         Err(LogError::Closed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from difflib import get_close_matches
+from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 from uuid import UUID
 
@@ -132,6 +133,10 @@ class Settings(TypedDict, total=False):
     """Names for peers."""
     witnesses: Iterable[Peer] | None
     """Peers that are asked for its last head before it serves, so that a snapshot is noticed."""
+    max_log_size: str | int | None
+    """Such as `"10GB"`, or bytes. The oldest work that has ended is dropped to keep the log in it."""
+    archive_to: str | PathLike[str] | None
+    """A directory to which `max_log_size` moves that work, so that it drops none."""
     key: str | None
     """An Ed25519 key in PEM, such as from a secret store. None is written to the directory."""
     new_log_if_missing: bool

@@ -28,7 +28,12 @@ class DiskStatus(NamedTuple):
     reserve_bytes: int
     """What the node holds back for endings and for archiving."""
     is_low: bool
-    """Whether less is free than both a fifth of the disk and 5 GiB."""
+    """Whether less is free than both a fifth of the disk and 5 GiB, or the log is near
+    `max_log_size` and cannot be trimmed."""
+    log_bytes: int | None
+    """What the log takes of it. Only a node with `max_log_size` measures that."""
+    max_log_bytes: int | None
+    """That setting."""
 
 
 class PeerStatus(NamedTuple):

@@ -1,4 +1,4 @@
-//! Assembling a node: its built-in handlers, its control socket, its monitor and its retention.
+//! Assembling a node: its built-in handlers, its control socket, its monitor and its upkeep.
 
 use super::control::Server;
 use super::monitor::Monitor;
@@ -41,5 +41,6 @@ pub async fn start_or_give_up(
         tracing::info!(identity = %node.identity(), address, "serving");
     }
     audit::start_retention(&node).await;
+    audit::start_trimming(&node);
     Ok(node)
 }

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, BufWriter};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use sealwire_log::internal::ReaderExt;
-use sealwire_log::{
-    Direction, Erasure, ExportHeader, Filter, RETENTION_SCAN_ENTRIES, Reader, Remnant, Remnants,
-};
-use sealwire_os::files::{create_private_directory, sync_directory};
-
+use sealwire_log::internal::{Archiving, ReaderExt};
+use sealwire_log::{Direction, Erasure, Filter, RETENTION_SCAN_ENTRIES, Reader, Remnant, Remnants};
+use sealwire_proto::record::Part;
 use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::directory::archives::{Archive, Archives, make_archive_directory};
 use crate::engine::{Command, Query};
 use crate::model::runtime::blocking;
 use crate::{ApprovalRequest, Directory, Error, Node, Result};
@@ -60,8 +58,13 @@ impl Node {
             start = reader.first_kept();
             let reader = reader.clone();
             let originator = erasure.originator;
-            let archived = blocking(move || find_task(&reader, task, originator)).await?;
-            left.add_archived(archived);
+            let own = self.core.builder.overlay(self.file().await)?.archive_to;
+            let archives = self.archives(own).await?;
+            let archived = blocking(move || {
+                let early_end = archives.map_or(0, |archives| archives.early_end());
+                find_task(&reader, task, originator, early_end)
+            });
+            left.add_archived(archived.await?);
         }
         let mut retained = start;
         let mut erased = Erased::default();
@@ -93,58 +96,89 @@ impl Node {
     }
 
     /// Moves each old journal file to the directory `to`, as an export with its payloads, if all in it
-    /// was logged before `before`, is past its deadline and has ended. The log keeps the entries'
-    /// hashes, lanes, keys and counts, so its proofs hold and nothing archived is admitted again.
+    /// was logged before `before`, has ended and is past its deadline. On a disk that is nearly full
+    /// it does not wait for deadlines. The log keeps the entries' hashes, lanes, keys and counts, so
+    /// its proofs hold and nothing archived is admitted again.
     pub async fn archive(&self, to: impl AsRef<Path>, before: Time) -> Result<Archived> {
         let _turn = self.core.upkeep.lock().await;
-        let absolute =
-            |path: &Path| std::path::absolute(path).map_err(Error::io("find the directory"));
-        if let Some(own) = &self.core.builder.directory
-            && absolute(to.as_ref())?.starts_with(absolute(own.path())?)
-        {
-            let why = "erasure does not reach archives, so keep them outside the node's directory";
-            return Err(Error::Invalid(why.into()));
-        }
         // Also with nothing to move, so that `--archives` can always name it.
-        let make = Error::io(format!("make {}", to.as_ref().display()));
-        create_private_directory(to.as_ref()).map_err(make)?;
+        make_archive_directory(to.as_ref(), self.core.builder.directory.as_ref())?;
+        let is_urgent = self.status().await?.disk.is_some_and(|disk| disk.is_low);
         let mut archived = Archived::default();
         loop {
-            let head = self.head().await?;
-            let reader = self.reader().await?;
-            let to = to.as_ref().to_owned();
-            let needed: u64 = self.queue().query(Query::FirstNeeded).await?;
-            let now = self.issuer().now();
-            let copied = blocking(move || {
-                let next = reader.next_to_archive(before, now)?;
-                let Some((part, digest)) =
-                    next.filter(|(part, _)| part.end <= needed.min(head.size))
-                else {
-                    return Ok(None);
-                };
-                let first = part.first;
-                let end = part.end;
-                let head = Some(head);
-                let header = ExportHeader { head, taken: now, first, end, has_payloads: true };
-                Ok(Some((part, digest, write_archive(&reader, &header, &to)?)))
-            });
-            let Some((part, digest, file)) = copied.await? else { return Ok(archived) };
-            self.keep_outflows(part).await?;
-            // A crash before this commit leaves only a copy, which the next archiving replaces.
-            if !self.queue().command::<bool>(Command::Archive { part, digest }).await? {
-                let remove = Error::io(format!("remove {}", file.display()));
-                return fs::remove_file(&file).map(|()| archived).map_err(remove);
-            }
-            archived.files.push(file);
+            let expired_by = if is_urgent { Time::NEVER } else { self.issuer().now() };
+            let oldest = self.archive_oldest(Some(to.as_ref().into()), before, expired_by);
+            let Some((part, file)) = oldest.await? else { return Ok(archived) };
+            archived.files.extend(file);
             archived.entries += part.end - part.first;
         }
+    }
+
+    /// Leaves only summaries of the oldest part, if all in it has ended, was logged before `before`
+    /// and has its deadline by `expired_by`. With a directory `to`, it also gives the file there.
+    /// The caller holds the lock on upkeep.
+    pub(super) async fn archive_oldest(
+        &self,
+        to: Option<PathBuf>,
+        before: Time,
+        expired_by: Time,
+    ) -> Result<Option<(Part, Option<PathBuf>)>> {
+        let reader = self.reader().await?;
+        let needed: u64 = self.queue().query(Query::FirstNeeded).await?;
+        let Some(&part) = reader.kept_parts().first().filter(|part| part.end <= needed) else {
+            return Ok(None);
+        };
+        let archives = self.archives(to).await?;
+        let copied = blocking(move || {
+            let plan = reader.plan_archiving(part, before)?;
+            let Some(plan) = plan.filter(|plan| plan.expires <= expired_by) else {
+                return Ok(None);
+            };
+            Ok(Some((plan, archives.map(|archives| archives.write(part)).transpose()?)))
+        });
+        let Some((plan, archive)) = copied.await? else { return Ok(None) };
+        // A crash before this commit leaves only a copy, which the next archiving replaces.
+        let logged = async {
+            self.keep_outflows(part).await?;
+            let Archiving { digest, summary_bytes, .. } = plan;
+            self.queue().command(Command::Archive { part, digest, summary_bytes }).await
+        };
+        let refused = match logged.await {
+            Ok(true) => return Ok(Some((part, archive.map(|archive| archive.path)))),
+            Ok(false) => Ok(None),
+            Err(Error::Log(error)) if error.is_out_of_room() && !self.has_archived(part).await => {
+                Err(error.into())
+            }
+            // It may have been logged, and the file is then the only copy.
+            Err(error) => return Err(error),
+        };
+        archive.map_or(Ok(()), Archive::discard)?;
+        refused
+    }
+
+    /// True also if the log cannot say.
+    async fn has_archived(&self, part: Part) -> bool {
+        self.reader().await.map_or(true, |reader| reader.first_kept() > part.first)
+    }
+
+    /// For the parts that are whole now.
+    pub(super) async fn archives(&self, directory: Option<PathBuf>) -> Result<Option<Archives>> {
+        let Some(directory) = directory else { return Ok(None) };
+        let head = self.head().await?;
+        let reader = self.reader().await?;
+        Ok(Some(Archives { directory, reader, head, now: self.issuer().now() }))
     }
 }
 
 /// Checks that the log knows exactly the task that is meant, since erasing cannot be undone and a
 /// name does not say whose task it is. Returns how many of its entries are archived.
-fn find_task(reader: &Reader, task: uuid::Uuid, originator: Option<Identity>) -> Result<u64> {
-    let archived = reader.archived_entries(&task)?;
+fn find_task(
+    reader: &Reader,
+    task: uuid::Uuid,
+    originator: Option<Identity>,
+    early_end: u64,
+) -> Result<u64> {
+    let archived = reader.task_entries_before(&task, reader.first_kept().max(early_end))?;
     let mut is_known = archived > 0;
     let mut originators = BTreeSet::new();
     for row in reader.query(&Filter { task: Some(task), originator, ..Filter::default() }) {
@@ -207,18 +241,4 @@ fn erase_approval_requests(directory: &Directory, erasure: &Erasure) -> Result<(
         }
     }
     Ok(())
-}
-
-/// Returns once the file and its name are durable.
-fn write_archive(reader: &Reader, header: &ExportHeader, to: &Path) -> Result<PathBuf> {
-    let log = header.head.map(|head| head.log.to_string()).unwrap_or_default();
-    let path = to.join(format!("{log}-{:020}.archive", header.first));
-    let failed = || Error::io(format!("write {}", path.display()));
-    let file = tempfile::NamedTempFile::new_in(to).map_err(failed())?;
-    reader.export(header, &mut BufWriter::new(file.as_file()))?;
-    file.as_file().sync_all().map_err(failed())?;
-    file.persist(&path).map_err(|error| failed()(error.error))?;
-    let to = std::path::absolute(to).map_err(failed())?;
-    to.ancestors().take(2).try_for_each(sync_directory).map_err(failed())?;
-    Ok(path)
 }

@@ -62,6 +62,14 @@ pub enum Command {
     Archive {
         part: Part,
         digest: Digest,
+        summary_bytes: u64,
+    },
+    /// Gives an alarm that rings when the log should be trimmed.
+    AwaitExcess {
+        /// Why the last try freed nothing.
+        obstacle: Option<String>,
+        /// Whether it rings only for work that waits.
+        is_lazy: bool,
     },
     /// Gives an alarm that rings at this time by the node's clock. It replaces the one before.
     SetAlarm(Time),
@@ -92,10 +100,11 @@ wire_enum!(Command {
     11 => Tell { plan, searched, notified },
     12 => Erase(envelopes),
     13 => Retain(from),
-    14 => Archive { part, digest },
+    14 => Archive { part, digest, summary_bytes },
     15 => SetAlarm(time),
     16 => Witness { peer, session, offered },
     20 => TellEndings { session, entry },
+    30 => AwaitExcess { obstacle, is_lazy },
 });
 
 impl Command {
@@ -122,13 +131,14 @@ pub struct Settings {
     pub trust: Vec<(Identity, Pattern)>,
     /// What the settings file gives and has lost.
     pub listing: Option<Listing>,
+    pub max_log_bytes: Option<u64>,
 }
-wire_struct!(Settings { peers, trust, listing });
+wire_struct!(Settings { peers, trust, listing, max_log_bytes });
 
 impl Settings {
     pub fn new(config: &Config, listing: Option<Listing>) -> Self {
         let peers = config.peers.iter().map(|(_, peer)| peer.clone()).collect();
-        Self { peers, trust: config.trust.clone(), listing }
+        Self { peers, trust: config.trust.clone(), listing, max_log_bytes: config.max_log_size }
     }
 }
 
@@ -153,7 +163,17 @@ impl Engine {
                 core.defer(Deferred::Head { from, size, responder });
                 return Ok(());
             }
-            Command::Archive { part, digest } => {
+            Command::AwaitExcess { obstacle, is_lazy } => {
+                let alarm = core.await_excess(obstacle, is_lazy);
+                self.look_at_room()?;
+                self.core.defer(Deferred::RespondAnyway(responder, alarm.into()));
+                return Ok(());
+            }
+            Command::Archive { part, digest, summary_bytes } => {
+                if let Err(error) = core.setup.storage.check_room(summary_bytes) {
+                    drop(responder.send(Output::NoRoom(error)));
+                    return Ok(());
+                }
                 core.defer(Deferred::Archive { part, digest, responder });
                 return Ok(());
             }
@@ -161,11 +181,13 @@ impl Engine {
                 outbound.set_address(core, peer.identity(), peer.addresses());
                 outbound.pin(core, peer.identity());
             }
-            Command::Configure(Settings { peers, trust, listing }) => {
+            Command::Configure(Settings { peers, trust, listing, max_log_bytes }) => {
+                core.setup.max_log_bytes = max_log_bytes;
                 self.log_listing(listing);
                 self.set_addresses(&peers);
                 self.core.drop_alarm();
                 self.set_roots(trust)?;
+                self.look_at_room()?;
                 output = self.logged_trust().into();
             }
             Command::Drain => {

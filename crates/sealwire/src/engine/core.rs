@@ -6,6 +6,7 @@
 mod recalling;
 mod registers;
 mod room;
+mod size_limit;
 mod upkeep;
 
 use std::sync::Arc;
@@ -67,8 +68,10 @@ pub enum Deferred {
     Respond(Responder, Output),
     /// The answer to a command that logs nothing. It does not wait for room.
     RespondAnyway(Responder, Output),
-    /// The answer to an erasure or an archiving, unless its files are not rewritten yet.
+    /// The answer to an erasure, unless its files are not rewritten yet.
     Removed(Responder, Output),
+    /// The same for the archiving that this entry logs.
+    Archived(Responder, u64),
     Head {
         from: u64,
         size: u64,

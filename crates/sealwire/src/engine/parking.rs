@@ -22,6 +22,8 @@ pub struct Parking {
 /// The inputs that must keep their order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Line {
+    /// New requests of this node's own, while the log is being trimmed.
+    OwnCalls,
     Replies(Position),
     OnwardCalls(Position),
     Stream(SessionId, u8),
@@ -29,7 +31,7 @@ enum Line {
 
 /// What an input would add to the log.
 struct Demand {
-    /// `None` for a new request of this node's own, which is refused and does not wait.
+    /// `None` for a new request of this node's own, which waits only for trimming.
     line: Option<Line>,
     bytes: usize,
     is_new_work: bool,
@@ -74,13 +76,17 @@ impl Engine {
     #[inline]
     pub(super) fn park_unless_room(&mut self, input: Input) -> Option<Input> {
         let Some(demand) = Demand::of(&input) else { return Some(input) };
-        let is_behind = demand.line.is_some_and(|line| self.parking.lines.contains_key(&line));
+        let line = demand.line.unwrap_or(Line::OwnCalls);
+        let is_behind = self.parking.lines.contains_key(&line);
         if !is_behind && self.has_room_for(&demand) {
             return Some(input);
         }
-        match demand.line {
-            Some(line) => self.parking.lines.entry(line).or_default().push_back(input),
-            None => self.refuse(input),
+        let awaits_trimming =
+            self.core.room.refusal().is_none() && (is_behind || self.core.is_at_size_limit());
+        if demand.line.is_some() || awaits_trimming {
+            self.parking.lines.entry(line).or_default().push_back(input);
+        } else {
+            self.refuse(input);
         }
         None
     }

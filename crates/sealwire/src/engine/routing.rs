@@ -166,13 +166,13 @@ impl Engine {
 
     /// Has `part` summarized at the next commit, unless something in it is still needed. Call it only
     /// when all entries have had their effects, since those may read it.
-    pub(super) fn archive(&mut self, part: Part, digest: Digest) -> Result<bool> {
+    /// Gives the entry that says so.
+    pub(super) fn archive(&mut self, part: Part, digest: Digest) -> Result<Option<u64>> {
         if part.end > Log::first_needed(&self.core.ledger, self.core.now) {
-            return Ok(false);
+            return Ok(None);
         }
         self.outbound.abandon_before(&mut self.core, part.end)?;
-        self.core.record(Event::Archived { part, digest });
-        Ok(true)
+        Ok(Some(self.core.record(Event::Archived { part, digest })))
     }
 
     pub(super) fn dial_witnesses(&mut self) {

@@ -33,6 +33,7 @@ pub struct Setup {
     pub spool: Arc<Spool>,
     /// Kept here, so that a shutdown outlasts the engine that it began with.
     pub is_draining: bool,
+    pub max_log_bytes: Option<u64>,
     pub stamp: Option<Stamp>,
     pub witnesses: Vec<Peer>,
     pub witnessing: Witnessing,

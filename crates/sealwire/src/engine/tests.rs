@@ -48,6 +48,7 @@ pub fn setup() -> (Setup, Arc<Mutex<Reading>>) {
         is_draining: false,
         stamp: None,
         witnesses: Vec::new(),
+        max_log_bytes: None,
         witnessing: Witnessing::default(),
         dispatchers: Vec::new(),
     };

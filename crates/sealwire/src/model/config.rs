@@ -3,6 +3,7 @@
 mod removals;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sealwire_proto::{Identity, ParseError, Pattern, Time};
@@ -17,8 +18,10 @@ use crate::model::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
 pub(crate) use removals::{Listing, LoggedTrust};
 
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 11] = [
+    "archive_to",
     "listen",
+    "max_log_size",
     "monitor",
     "peers",
     "postgres",
@@ -30,8 +33,16 @@ const SETTINGS: [&str; 9] = [
 ];
 
 /// TOML puts one of these into the section that it follows.
-const ABOVE_SECTIONS: [&str; 6] =
-    ["listen", "monitor", "postgres", "retention", "trust_as_of", "witnesses"];
+const ABOVE_SECTIONS: [&str; 8] = [
+    "archive_to",
+    "listen",
+    "max_log_size",
+    "monitor",
+    "postgres",
+    "retention",
+    "trust_as_of",
+    "witnesses",
+];
 
 /// A node's settings.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +60,10 @@ pub struct Config {
     pub trust: Vec<(Identity, Pattern)>,
     /// How long a serving node keeps payloads. With none, it keeps them for ever.
     pub retention: Option<Duration>,
+    /// In bytes. See [`NodeBuilder::max_log_size`](crate::NodeBuilder::max_log_size).
+    pub max_log_size: Option<u64>,
+    /// See [`NodeBuilder::archive_to`](crate::NodeBuilder::archive_to).
+    pub archive_to: Option<PathBuf>,
     /// The last logged removal of trust that these settings know of. The node writes it. What a
     /// root lost later, they do not give back.
     pub trust_as_of: Option<Time>,
@@ -143,6 +158,14 @@ impl Config {
                 _ => crate::model::text::span(age),
             };
             document["retention"] = self.retention.map(spelt).map_or(Item::None, value);
+        }
+        if self.max_log_size != old.max_log_size {
+            let size = self.max_log_size.map(|bytes| bytes.to_string());
+            document["max_log_size"] = size.map_or(Item::None, value);
+        }
+        if self.archive_to != old.archive_to {
+            let path = self.archive_to.as_ref().map(|path| path.display().to_string());
+            document["archive_to"] = path.map_or(Item::None, value);
         }
         if self.trust_as_of != old.trust_as_of {
             let time = self.trust_as_of.map(|time| time.to_string());

@@ -195,6 +195,18 @@ pub const HEADROOM_SHARE: u64 = 16;
 /// A node warns once less is free than both this and this share of its disk.
 pub const LOW_DISK_BYTES: u64 = 5 << 30;
 pub const LOW_DISK_SHARE: u64 = 5;
+/// The least `max_log_size`. The index alone can take a few megabytes.
+pub const MAX_LOG_BYTES_MIN: u64 = 32_000_000;
+/// A journal file, and the reserve, are each no more than this share of `max_log_size`.
+pub const LOG_PART_SHARE: u64 = 16;
+/// Trimming begins when this many of those shares are left, and new work waits at the second number.
+/// The rest is for endings, the index, and the copy of a file that is being rewritten.
+pub const TRIMMING_SHARES: u64 = 4;
+pub const WAITING_SHARES: u64 = 2;
+/// How long trimming may free nothing before the node says so. Requests in flight end within it.
+pub const TRIMMING_PATIENCE: Duration = Duration::from_secs(2);
+/// How often it is tried again after that.
+pub const TRIMMING_RETRY: Duration = Duration::from_secs(1);
 /// How often a busy node, or one that lacks room, looks at its disk and descriptors. An idle one
 /// looks too, since another program may fill the disk.
 pub const ROOM_INTERVAL: Duration = Duration::from_millis(100);

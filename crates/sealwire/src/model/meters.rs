@@ -193,6 +193,14 @@ fn register_status(status: &Status, registry: &mut Registry) {
     }
     if let Some(disk) = disk {
         for (name, help, value) in [
+            ("log_bytes", "What the log takes of its disk", disk.log_bytes),
+            ("log_max_bytes", "The setting max_log_size", disk.max_log_bytes),
+        ] {
+            if let Some(value) = value {
+                registry.register(name, help, ConstGauge::new(value));
+            }
+        }
+        for (name, help, value) in [
             ("disk_capacity_bytes", "The size of the log's disk", disk.capacity_bytes),
             ("disk_free_bytes", "What is free on it", disk.free_bytes),
             ("disk_reserve_bytes", "What the node holds back on it", disk.reserve_bytes),

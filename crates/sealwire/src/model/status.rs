@@ -91,14 +91,26 @@ pub struct DiskStatus {
     pub free_bytes: u64,
     /// What the node holds back for endings and for archiving.
     pub reserve_bytes: u64,
-    /// Whether less is free than both a fifth of the disk and 5 GiB.
+    /// Whether less is free than both a fifth of the disk and 5 GiB, or the log is near
+    /// `max_log_size` and cannot be trimmed.
     pub is_low: bool,
+    /// What the log takes of it. Only a node with `max_log_size` measures that.
+    pub log_bytes: Option<u64>,
+    /// That setting.
+    pub max_log_bytes: Option<u64>,
 }
 
 impl DiskStatus {
     pub(crate) fn new(space: &Space, is_low: bool) -> Self {
         let &Space { capacity, free, reserve, .. } = space;
-        Self { capacity_bytes: capacity, free_bytes: free, reserve_bytes: reserve, is_low }
+        Self {
+            capacity_bytes: capacity,
+            free_bytes: free,
+            reserve_bytes: reserve,
+            is_low,
+            log_bytes: None,
+            max_log_bytes: None,
+        }
     }
 }
 

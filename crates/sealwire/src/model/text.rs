@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sealwire_proto::Identity;
 
-pub use parse::{check_age, check_keys, parse_grants, parse_span, parse_time};
+pub use parse::{check_age, check_keys, parse_grants, parse_size, parse_span, parse_time};
 
 /// `text`, with controls and invisible characters written as escapes, so that it stays text in a
 /// terminal.

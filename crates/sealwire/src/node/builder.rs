@@ -2,6 +2,7 @@
 
 mod opening;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use sealwire_log::Storage;
@@ -10,6 +11,7 @@ use sealwire_proto::payload::{FromPayload, ToPayload};
 use sealwire_proto::{Identity, Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
+use crate::directory::archives::make_archive_directory;
 use crate::directory::lock::DirectoryLock;
 use crate::engine::queue::Queue;
 use crate::engine::{Engine, Service, Settings, Setup, Witnessing, thread};
@@ -190,6 +192,21 @@ impl NodeBuilder {
         self
     }
 
+    /// Keeps the log within a size such as `"10GB"`, or a number of bytes. The oldest work that has
+    /// ended is dropped, or moved to [`archive_to`](Self::archive_to), and never runs again. If the rest
+    /// does not fit, the node takes no new work. A log in PostgreSQL cannot have this.
+    pub fn max_log_size(mut self, size: impl ToString) -> Self {
+        self.options.max_log_size = Some(size.to_string());
+        self
+    }
+
+    /// Has [`max_log_size`](Self::max_log_size), which must be given too, drop nothing that it has
+    /// not first written to this directory. It must be outside the node's own.
+    pub fn archive_to(mut self, directory: impl AsRef<Path>) -> Self {
+        self.options.set_archive_to(directory.as_ref());
+        self
+    }
+
     /// Uses a key from elsewhere, such as a secret store, and writes none. See
     /// [`parse_key`](crate::parse_key).
     pub fn key(self, key: Keypair) -> Self {
@@ -238,6 +255,22 @@ impl NodeBuilder {
         Ok(self.options.apply(file)?)
     }
 
+    /// Fails if the size in `config` could never be kept. A command goes on, so that it can revoke.
+    pub(crate) fn check_size_limit(&self, config: &Config) -> Result<()> {
+        if config.max_log_size.is_none() || self.is_command {
+            return Ok(());
+        }
+        let own = self.directory.as_ref();
+        if config.postgres.is_some() || own.is_some_and(|own| own.given_postgres.is_some()) {
+            return Err(Error::Invalid(
+                "max_log_size bounds a log in files, and this one is in PostgreSQL; leave the \
+                 setting out, and run `sealwire log archive` on a schedule"
+                    .into(),
+            ));
+        }
+        config.archive_to.as_ref().map_or(Ok(()), |archives| make_archive_directory(archives, own))
+    }
+
     /// What to log of `file`, which `logged` has corrected. `unapplied` is what it gave until just
     /// now, which no node may have served with.
     pub(crate) fn listing(
@@ -276,6 +309,7 @@ impl NodeBuilder {
         }
         let lock = self.lock_directory().await?;
         let file = self.overlay(self.read_file()?)?;
+        self.check_size_limit(&file)?;
         // The file's address is for the node that serves.
         let monitor =
             file.monitor.filter(|_| self.options.serves() || self.options.monitor.is_some());
@@ -348,6 +382,7 @@ impl NodeBuilder {
             forwards,
             spool: self.spool.clone(),
             is_draining: false,
+            max_log_bytes: config.max_log_size,
             stamp: self.stamp()?,
             witnesses,
             witnessing: Witnessing::default(),

@@ -134,6 +134,9 @@ impl Node {
     ) -> Result<()> {
         let builder = self.core.builder.clone();
         let mut config = builder.overlay(new.clone())?;
+        if (new.max_log_size, &new.archive_to) != (file.max_log_size, &file.archive_to) {
+            builder.check_size_limit(&config)?;
+        }
         if !builder.options.serves() {
             // The program that serves from this log may name roots in its code, and they must stay.
             let from_files = [&logged.listed[..], &file.trust, &before].concat();

@@ -2,7 +2,7 @@
 //!
 //! | Room is | When | The node stops |
 //! |---|---|---|
-//! | short | the headroom is gone, the reserve is not whole, or no descriptor is free | admitting, and on a short disk its own new requests |
+//! | short | the headroom is gone, the reserve is not whole, the log is stuck at its size limit, or no descriptor is free | admitting, and unless it only lacks descriptors its own new requests |
 //! | scarce | endings have used a quarter of the reserve, or no descriptor is free | starting handlers too |
 //! | gone | a commit found none | all that needs a commit, until that one succeeds |
 
@@ -10,10 +10,12 @@ use sealwire_log::{LogError, Space};
 use sealwire_proto::Time;
 
 use super::Core;
+use super::size_limit::{Size, SizeLimit};
 use crate::engine::Result;
 use crate::model::limits::{
-    ARCHIVING_RESERVE_BYTES, HEADROOM_BYTES, HEADROOM_SHARE, IDLE_ROOM_INTERVAL, LOW_DISK_BYTES,
-    LOW_DISK_SHARE, RESERVE_BYTES, RESERVE_SHARE, ROOM_INTERVAL, SHORTAGE_EVENT_INTERVAL,
+    ARCHIVING_RESERVE_BYTES, HEADROOM_BYTES, HEADROOM_SHARE, IDLE_ROOM_INTERVAL, LOG_PART_SHARE,
+    LOW_DISK_BYTES, LOW_DISK_SHARE, RESERVE_BYTES, RESERVE_SHARE, ROOM_INTERVAL,
+    SHORTAGE_EVENT_INTERVAL,
 };
 use crate::model::status::DiskStatus;
 
@@ -28,6 +30,7 @@ pub struct Room {
     reserve: u64,
     /// Why the disk is short.
     short_disk: Option<LogError>,
+    pub(super) limit: SizeLimit,
     lacks_descriptors: bool,
     /// Why the last commit failed. Its entries are still buffered.
     gone: Option<LogError>,
@@ -58,7 +61,12 @@ impl Room {
     /// Why the node begins nothing of its own. That needs no descriptor.
     #[inline]
     pub fn refusal(&self) -> Option<&LogError> {
-        self.gone.as_ref().or(self.short_disk.as_ref())
+        self.gone.as_ref().or(self.short_disk.as_ref()).or(self.limit.refusal.as_ref())
+    }
+
+    /// Whether the log is large enough to be trimmed.
+    pub fn is_excessive(&self) -> bool {
+        self.limit.size.is_some_and(Size::is_excessive)
     }
 
     /// Whether what is left must go to the handlers that run already.
@@ -73,11 +81,20 @@ impl Room {
     }
 
     pub fn disk(&self) -> Option<DiskStatus> {
-        self.space.as_ref().map(|space| DiskStatus::new(space, self.is_low))
+        let disk = DiskStatus::new(self.space.as_ref()?, self.is_low || self.limit.has_warned);
+        let log_bytes = self.limit.size.map(|size| size.used);
+        Some(DiskStatus {
+            log_bytes,
+            max_log_bytes: self.limit.size.map(|size| size.limit),
+            ..disk
+        })
     }
 
     /// The error for what is too large for the room that is left.
     pub fn too_large(&self) -> Option<LogError> {
+        if self.is_excessive() {
+            return Some(LogError::AtLimit("trimming has not caught up; try again".into()));
+        }
         self.space.as_ref().map(Space::full)
     }
 
@@ -93,9 +110,10 @@ impl Room {
 
 impl Core {
     pub fn is_look_due(&self) -> bool {
-        let Room { space, looked, written, .. } = &self.room;
+        let Room { space, looked, written, limit, .. } = &self.room;
         self.pace >= *looked + ROOM_INTERVAL
             || space.as_ref().is_some_and(|space| *written > space.free / 8)
+            || limit.size.is_some_and(|size| *written > size.share() / 2)
     }
 
     /// Measures what is left, fills the reserve, and lets a failed commit be tried again.
@@ -104,13 +122,14 @@ impl Core {
         let backend = self.setup.storage.backend();
         self.room.lacks_descriptors = !backend.has_descriptors();
         self.room.looked = self.pace;
-        self.room.written = 0;
+        let written = std::mem::take(&mut self.room.written);
         self.room.may_retry = true;
         self.room.space = backend.space();
         if let Some(space) = self.room.space.clone() {
             self.room.short_disk = self.fill_reserve(&space).err();
             self.note_low_disk(&space);
         }
+        self.look_at_size(written)?;
         self.note_shortage();
         Ok(())
     }
@@ -123,7 +142,8 @@ impl Core {
             Some(_) if self.log.has_old_part() => ARCHIVING_RESERVE_BYTES,
             Some(_) => RESERVE_BYTES,
         };
-        let reserve = wanted.min(space.capacity / RESERVE_SHARE);
+        let share = self.setup.max_log_bytes.map_or(u64::MAX, |limit| limit / LOG_PART_SHARE);
+        let reserve = wanted.min(space.capacity / RESERVE_SHARE).min(share);
         self.room.reserve = reserve;
         self.log.keep_reserve(reserve / 2);
         // A little more to go on than to stop, so that it does not flutter.
@@ -173,10 +193,17 @@ impl Core {
         }
     }
 
+    /// Whether new work waits for the log to be trimmed, or for the news that it cannot be.
+    #[inline]
+    pub fn is_at_size_limit(&self) -> bool {
+        self.room.limit.is_reached(self.demand(0))
+    }
+
     /// Whether `bytes` of new work leave the disk half its headroom.
     #[inline]
     pub fn has_room_to_begin(&self, bytes: usize) -> bool {
-        self.room.space.as_ref().is_none_or(|it| self.demand(bytes) + headroom(it) / 2 <= it.free)
+        let fits = |space: &Space| self.demand(bytes) + headroom(space) / 2 <= space.free;
+        self.room.space.as_ref().is_none_or(fits) && !self.is_at_size_limit()
     }
 
     /// Whether a commit could take `bytes` more, and leave the smaller entries behind them some of
@@ -185,6 +212,7 @@ impl Core {
     pub fn has_room_to_finish(&self, bytes: usize) -> bool {
         let kept = |space: &Space| space.reserve.min(self.room.reserve / 8 * 5);
         self.room.space.as_ref().is_none_or(|it| self.demand(bytes) + kept(it) <= it.usable())
+            && !self.room.limit.awaits_trimming(self.demand(0))
     }
 
     #[inline]

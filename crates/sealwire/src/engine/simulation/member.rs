@@ -120,6 +120,7 @@ impl Member {
             meters: Default::default(),
             stamp: None,
             witnesses: Vec::new(),
+            max_log_bytes: None,
             witnessing: Default::default(),
             service: Some(Service {
                 handlers,

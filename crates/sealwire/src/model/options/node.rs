@@ -2,13 +2,15 @@
 //! all fill this struct, and it alone checks them.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use sealwire_proto::{ParseError, Pattern};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::limits::{HANDLERS_AT_ONCE, task_share};
+use crate::model::limits::{HANDLERS_AT_ONCE, MAX_LOG_BYTES_MIN, task_share};
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
+use crate::model::text::parse_size;
 use crate::{Aliases, Config, Peer};
 
 /// Each is described at the `NodeBuilder` method of its name. It has no `Debug`, since `postgres` may
@@ -26,6 +28,9 @@ pub struct NodeOptions {
     #[serde(deserialize_with = "patterns_by_root")]
     pub trust: BTreeMap<String, Vec<String>>,
     pub witnesses: Vec<String>,
+    #[serde(deserialize_with = "size_as_text")]
+    pub max_log_size: Option<String>,
+    pub archive_to: Option<PathBuf>,
     // The rest belong to one run, and `sealwire.toml` refuses them.
     pub handlers_at_once: Option<usize>,
     pub handlers_per_task: Option<usize>,
@@ -45,6 +50,11 @@ impl NodeOptions {
     /// Adds to what `root` may grant.
     pub fn add_trust(&mut self, root: String, patterns: impl IntoIterator<Item = String>) {
         self.trust.entry(root).or_default().extend(patterns);
+    }
+
+    /// A relative `directory` is taken from the working directory as it is now.
+    pub fn set_archive_to(&mut self, directory: &Path) {
+        self.archive_to = Some(std::path::absolute(directory).unwrap_or_else(|_| directory.into()));
     }
 
     pub(crate) fn serves(&self) -> bool {
@@ -87,6 +97,7 @@ impl NodeOptions {
         if let Some(url) = &self.postgres {
             config.postgres = Some(url.parse()?);
         }
+        self.apply_size_limit(&mut config)?;
         for (name, peer) in self.aliases()?.iter() {
             config.peers.insert(name, peer.clone())?;
         }
@@ -99,6 +110,29 @@ impl NodeOptions {
         config.witnesses.extend(self.witnesses.iter().cloned());
         config.resolve_witnesses().map_err(|error| mistake("witnesses", error))?;
         Ok(config)
+    }
+
+    fn apply_size_limit(&self, config: &mut Config) -> Result<(), ParseError> {
+        if let Some(size) = &self.max_log_size {
+            let bytes = parse_size(size).map_err(|error| mistake("max_log_size", error))?;
+            if bytes < MAX_LOG_BYTES_MIN {
+                let least = MAX_LOG_BYTES_MIN / 1_000_000;
+                let why = format!("it must be at least {least}MB, and {size:?} is {bytes} bytes");
+                return Err(mistake("max_log_size", why));
+            }
+            config.max_log_size = Some(bytes);
+        }
+        let Some(directory) = &self.archive_to else { return Ok(()) };
+        // Or a command, which knows only the file's size, would drop what a program archives.
+        if self.max_log_size.is_none() {
+            return Err(mistake("archive_to", "it needs max_log_size beside it"));
+        }
+        if !directory.is_absolute() {
+            let why = format!("{directory:?} is not an absolute path, such as /archives/tools");
+            return Err(mistake("archive_to", why));
+        }
+        config.archive_to = Some(directory.clone());
+        Ok(())
     }
 
     fn aliases(&self) -> Result<Aliases, ParseError> {
@@ -124,6 +158,20 @@ fn mistake(option: &str, cause: impl std::fmt::Display) -> ParseError {
 
 fn parse_pattern(pattern: &str) -> Result<Pattern, ParseError> {
     pattern.trim().parse().map_err(|error| mistake("[trust]", error))
+}
+
+fn size_as_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a size in quotes, such as \"10GB\"")]
+    enum Size {
+        Text(String),
+        Bytes(u64),
+    }
+
+    Ok(Option::deserialize(input)?.map(|size| match size {
+        Size::Text(text) => text,
+        Size::Bytes(bytes) => bytes.to_string(),
+    }))
 }
 
 fn patterns_by_root<'de, D: Deserializer<'de>>(

@@ -1,7 +1,8 @@
-//! Spans, times, grants and settings' names, as people write them.
+//! Spans, sizes, times, grants and settings' names, as people write them.
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
@@ -48,6 +49,12 @@ pub fn check_age(text: &str) -> Result<&str, ParseError> {
         ))),
         _ => Ok(text),
     }
+}
+
+/// Reads `500MB`, `1.5 GiB`, `10g`, or a bare number of bytes.
+pub fn parse_size(text: &str) -> Result<u64, ParseError> {
+    let size = text.trim().parse::<ByteSize>().map(|size| size.as_u64());
+    size.map_err(|_| ParseError(format!("{text:?} is not a size: write it as in 500MB or 1.5GiB")))
 }
 
 fn signed_span(text: &str) -> Option<SignedDuration> {
