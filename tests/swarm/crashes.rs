@@ -3,7 +3,7 @@
 use sealwire::internal::log::internal::{MemoryDiskExt, ReaderExt};
 use sealwire::log::{Direction, Filter, LogError};
 use sealwire::testing::Fault;
-use sealwire::{Code, Error, Outcome as Ended, hours, minutes};
+use sealwire::{Code, Error, Outcome as Ended, hours, minutes, seconds};
 
 use crate::support::*;
 
@@ -182,5 +182,37 @@ async fn a_clock_that_steps_back_revives_nothing_and_one_that_jumps_locks_nothin
     w.restart_tools().await?;
     assert_eq!(w.call(&w.alice.new_task().open()?, "count").await?, 1);
     w.assert_logs_verify();
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_work_as_soon_as_a_receivers_clock_that_ran_ahead_is_corrected() -> Outcome {
+    let w = world().await?;
+    let fast = w.swarm.with_own_clock();
+    fast.step_clock(w.swarm.now() + seconds(60));
+    let worker = serving(fast.node(), &w.alice, &w.runs).start().await?;
+    let call = || w.task.call::<u64>(&worker, "count", &()).timeout(seconds(30));
+    for swarm in [&w.swarm, &fast] {
+        swarm.advance(minutes(2));
+    }
+    assert_eq!(refusal(call().await), Code::Expired);
+    fast.step_clock(w.swarm.now());
+    assert_eq!(call().await?, 1);
+    worker.shutdown().await?;
+    assert_verifies(sealwire::internal::log::Storage::memory(fast.disk(&worker)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_caller_whose_clock_is_slow_is_told_of_clocks() -> Outcome {
+    let w = world().await?;
+    let slow = w.swarm.with_own_clock();
+    slow.step_clock(w.swarm.now() - seconds(60));
+    let caller = slow.node().start().await?;
+    w.tools.trust(&caller, "*").await?;
+    let task = caller.new_task().ttl(seconds(30)).open()?;
+    let refusal = refused(w.call(&task, "count").await);
+    assert_says(refusal.reason(), "expired 30s before, on the receiver's clock");
+    assert_says(refusal.hint(), "check both machines' clocks");
     Ok(())
 }

@@ -205,7 +205,7 @@ class Receiver:
         return (
             self.authority.judge_request(request.header, request.bundle)
             or _first(self.clock.judge_link(link, n) for n, link in enumerate(request.chain))
-            or self.clock.judge_envelope(request.header)
+            or self.clock.judge_envelope(request.header, self.rules)
         )
 
     def _believe(self, logged: Verdict | None) -> Verdict | None:

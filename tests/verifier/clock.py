@@ -41,9 +41,10 @@ class Clock:
             return Verdict("log_reset", number, "restored", self._restored - link.issued)
         return None
 
-    def judge_envelope(self, header: Header) -> Verdict | None:
+    def judge_envelope(self, header: Header, rules: int) -> Verdict | None:
         time, deadline = header.route.time, header.own.deadline
-        if self._has_passed(deadline, made=time):
+        is_recent = rules >= 2 and time + TOLERANCE >= self._start
+        if deadline <= self.now if is_recent else self._has_passed(deadline, made=time):
             return Verdict("expired", field="deadline", gap=max(0, self.now - deadline))
         if time > self.now + TOLERANCE:
             return Verdict("not_yet_valid", field="time", gap=time - self.now)

@@ -195,7 +195,14 @@ impl Policy {
         let time = message.burst.route.time;
         let deadline = message.envelope.deadline;
         let refuse = |code, field, gap| Err(Verdict::from(code).in_field(field).by(gap));
-        if self.clock.has_passed(time, deadline, now) {
+        // Or correcting a clock that ran ahead would refuse new calls until it had caught up.
+        let has_passed = if self.rules >= 2 && self.clock.is_since_last_step(time + CLOCK_TOLERANCE)
+        {
+            deadline <= now
+        } else {
+            self.clock.has_passed(time, deadline, now)
+        };
+        if has_passed {
             refuse(Code::Expired, "deadline", now.since(deadline))
         } else if time > now + CLOCK_TOLERANCE {
             refuse(Code::NotYetValid, "time", time.since(now))

@@ -45,6 +45,11 @@ impl Clock {
         }
     }
 
+    /// Whether `time` is no earlier than where the last step landed.
+    pub fn is_since_last_step(&self, time: Time) -> bool {
+        time >= self.current.0
+    }
+
     /// Whether `expiry` has come, now or before a step back, for something made at `made`.
     #[inline]
     pub fn has_passed(&self, made: Time, expiry: Time, now: Time) -> bool {

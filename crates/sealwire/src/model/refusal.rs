@@ -190,9 +190,10 @@ impl Words<'_> {
                 format!("its deadline had passed by {gap} on the receiver's clock"),
                 "allow a longer time-out, and check both machines' clocks".into(),
             ),
-            Code::Expired => {
-                (format!("{grant} had expired {gap} before"), self.ask_for("a new one"))
-            }
+            Code::Expired => (
+                format!("{grant} had expired {gap} before, on the receiver's clock"),
+                self.ask_for("a new one, or check both machines' clocks"),
+            ),
             Code::NotYetValid => {
                 let what = if field == "time" { "the envelope" } else { &grant };
                 (

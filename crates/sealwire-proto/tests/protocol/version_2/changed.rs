@@ -12,7 +12,7 @@ use crate::node::{Frame, Node, Who};
 use crate::vectors::{in_words, publish};
 
 /// A case, one of its entries, and its verdicts. All other verdicts stay as they are.
-const CHANGED: [(&str, u64, &[&str]); 8] = [
+const CHANGED: [(&str, u64, &[&str]); 9] = [
     ("a key belongs to one sender and one task", 4, &["retry"]),
     ("a request with every fault, mended one at a time", 30, &["exhausted @0 uses"]),
     (
@@ -29,6 +29,7 @@ const CHANGED: [(&str, u64, &[&str]); 8] = [
         &["admitted", "exhausted @1 amount left=18446744073709551613"],
     ),
     ("another payload", 3, &["admitted"]),
+    ("a step back revives nothing that the clock ran through", 6, &["admitted"]),
 ];
 const TO_THE_LAST_UNIT: &str = "a budget can be spent to the last unit";
 const NO_AMOUNT: &str = "constraint_failed @1 amount";
