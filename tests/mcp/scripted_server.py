@@ -85,8 +85,9 @@ class Scripted(Server):
                 answers = request.ask({"who": NAME_FORM}, state="the server's own")
                 return text(f"hello {answers['who']['content']['name']}")
             case "environment":
-                child = subprocess.Popen(["sleep", "600"], start_new_session=True)
-                return text(json.dumps({"names": list(os.environ), "child": child.pid}))
+                child = ["sleep", f"600.{time.time_ns()}"]
+                subprocess.Popen(child, start_new_session=True)
+                return text(json.dumps({"names": list(os.environ), "child": " ".join(child)}))
         return text(f"{FOLDER.name} ran", structuredContent=request.arguments, unknown=2**70)
 
 

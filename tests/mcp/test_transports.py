@@ -150,7 +150,7 @@ def test_the_official_everything_server_works_over_http_and_sse(world):
     options = {"env": os.environ | {"PORT": str(port)}, "stderr": subprocess.PIPE}
     server = world.start(NODE, script, "sse", **options)
     assert any("running" in line for line in server.stderr)
-    _, client = world.gateway({"all": {"url": f"http://127.0.0.1:{port}/sse"}})
+    _, client = world.gateway({"all": {"type": "sse", "url": f"http://127.0.0.1:{port}/sse"}})
     assert said(client.call("all__echo", {"message": "hi"})) == "Echo: hi"
 
 

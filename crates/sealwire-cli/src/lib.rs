@@ -124,6 +124,11 @@ impl Command {
 /// Runs one command, and returns its exit status. `arguments` follow the program's name. `launcher`
 /// starts this same program again: its path, or words such as `python -m sealwire`.
 pub fn run(launcher: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = Vec::from_iter(arguments);
+    // Before any thread starts, which would keep the process out of new namespaces.
+    if let Some(status) = sealwire_os::confine::enter(&launcher, &arguments) {
+        return status;
+    }
     let parsed = Arguments::try_parse_from(["sealwire".into()].into_iter().chain(arguments));
     let run = |Arguments { mut setting, logging, command }| {
         setting.launcher = launcher;

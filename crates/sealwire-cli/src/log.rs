@@ -84,6 +84,7 @@ Examples:
 impl Log {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let directory = setting.directory()?;
+        crate::mcp::kept::apply_retention(&directory).await;
         match self {
             Self::Query(command) => command.run(setting).await,
             Self::Verify(command) => command.run(&directory),
@@ -95,6 +96,7 @@ impl Log {
             Self::Backup { to, with_key, json } => {
                 let spinner = crate::progress::Bar::spinner("copying");
                 let entries = directory.back_up(&Directory::new(&to), with_key)?;
+                crate::mcp::kept::back_up(&directory, &to, with_key)?;
                 drop(spinner);
                 if json {
                     return output::json([
@@ -110,8 +112,9 @@ impl Log {
             Self::Move(command) => command.run(&directory).await,
             Self::Recover { moved, keep_grants, json } => {
                 let restored = Recover::Restored { keeps_grants: keep_grants };
-                let log =
-                    control::ask(&directory, if moved { Recover::Moved } else { restored }).await?;
+                let how = if moved { Recover::Moved } else { restored };
+                let log = control::ask(&directory, how).await?;
+                crate::mcp::kept::recover(&directory, how).await?;
                 if json {
                     return output::json([json!({ "log": log.to_string() })]);
                 }

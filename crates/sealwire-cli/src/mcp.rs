@@ -7,6 +7,7 @@ mod confirm;
 mod host;
 mod import;
 mod keep;
+pub mod kept;
 mod login;
 mod prompt;
 mod reset;
@@ -54,7 +55,11 @@ pub enum Mcp {
     Ui(ui::Ui),
     /// Run the gateway for as long as a command is attached to it
     #[command(hide = true)]
-    Keep,
+    Keep {
+        /// An MCP client ran the command that starts it
+        #[arg(long)]
+        for_client: bool,
+    },
 }
 
 impl Mcp {
@@ -77,7 +82,7 @@ impl Mcp {
             Self::Confirm(command) => command.run(setting),
             Self::Reset(command) => command.run(setting),
             Self::Ui(command) => command.run(setting).await,
-            Self::Keep => keep::run(setting, None).await,
+            Self::Keep { for_client } => keep::run_attached(setting, for_client).await,
         }
     }
 }

@@ -43,6 +43,11 @@ impl Setting {
         Ok(directory.with_key(key))
     }
 
+    /// The file that `--key-file` names.
+    pub fn key_file(&self) -> Result<Option<PathBuf>> {
+        Ok(self.key_file.as_ref().map(std::path::absolute).transpose()?)
+    }
+
     /// This program again, on the same directory and key, from any folder.
     pub fn command(&self) -> Result<std::process::Command> {
         let mut command = std::process::Command::new(&self.launcher[0]);

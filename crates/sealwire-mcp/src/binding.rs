@@ -15,6 +15,8 @@ use crate::Kind;
 use crate::lock::Publisher;
 use crate::rpc::{Answer, Object};
 
+/// The task in which a gateway asks what is not a call.
+pub const OWN_TASK: &str = "mcp-gateway";
 pub const CARRIED: &str = "@mcp";
 
 /// What a gateway asks in its own name, as `notes.server.describe` and so on.
@@ -38,6 +40,10 @@ pub struct Carried<'a> {
     pub pin: Digest,
     /// A confirmation, which the host claims before the call runs.
     pub nonce: Option<String>,
+    /// The attached client whose folder and environment the server is to have, for a host that runs
+    /// in the gateway's own process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<u64>,
 }
 
 /// All that a server describes. Descriptors are its own text, which alone shows a repeated key.

@@ -58,6 +58,15 @@ pub struct Server {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
     pub cwd: Option<String>,
+    /// The folders that it was imported from, among which `${workspaceFolder}` is found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub projects: Vec<PathBuf>,
+    /// With either of these, it has only them and the system's own files.
+    pub folders: Option<Vec<String>>,
+    pub read_only: Option<Vec<String>>,
+    pub network: Option<bool>,
+    /// False for a server that cannot run confined.
+    pub confine: Option<bool>,
     pub url: Option<String>,
     /// A peer that runs `sealwire mcp host` with a server of this name.
     pub host: Option<String>,
@@ -143,6 +152,12 @@ fn suggest(message: &str) -> String {
     problem.map_or_else(|| message.into(), |problem| problem.0)
 }
 
+impl Server {
+    pub(crate) fn is_narrowed(&self) -> bool {
+        self.folders.is_some() || self.read_only.is_some() || self.network == Some(false)
+    }
+}
+
 impl Config {
     fn check(&self) -> Result<(), String> {
         for (name, server) in &self.servers {
@@ -158,6 +173,11 @@ impl Config {
             }
             let checked = server.oauth.iter().try_for_each(|oauth| oauth.check(server));
             checked.map_err(|problem| format!("server {name}: {problem}"))?;
+            if server.is_narrowed() && (server.command.is_none() || server.confine == Some(false)) {
+                return Err(format!(
+                    "server {name}: `folders`, `read_only` and `network` can hold only a `command` that is confined"
+                ));
+            }
         }
         self.jwt.iter().try_for_each(crate::jwt::Settings::check)?;
         if let Some(name) = self.unprefixed.as_ref().filter(|n| !self.servers.contains_key(*n)) {

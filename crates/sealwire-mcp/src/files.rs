@@ -71,7 +71,7 @@ impl Files {
     }
 }
 
-fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     let action = format!("{verb} {}", path.display());
     |cause| Error::Io { action, cause }
 }

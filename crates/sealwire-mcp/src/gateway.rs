@@ -5,6 +5,7 @@ mod caller;
 mod confirm;
 pub(crate) mod conversation;
 mod lists;
+mod marks;
 pub(crate) mod offers;
 mod quota;
 mod relay;
@@ -38,8 +39,9 @@ use view::{Settings, View};
 const KEEPS_APPROVALS: &str = "mcp/approvals";
 
 /// A handle to a running gateway. [`front`](crate::front) connects clients to it.
+/// The number is that of the client whose folder and environment its calls' servers get.
 #[derive(Clone)]
-pub struct Gateway(Arc<Inner>);
+pub struct Gateway(Arc<Inner>, Option<u64>);
 
 struct Inner {
     node: Node,
@@ -92,7 +94,7 @@ impl Gateway {
         let settings = Settings::read(&files, own_secret);
         settings.problem.as_ref().map_or(Ok(()), |problem| Err(invalid(problem)))?;
         let view = Arc::new(View::new(Arc::new(settings), &BTreeMap::new()));
-        let gateway = Self(Arc::new(Inner {
+        let inner = Inner {
             node,
             files,
             own_secret,
@@ -106,7 +108,8 @@ impl Gateway {
             callers: Mutex::default(),
             parked: Mutex::default(),
             waiting: Mutex::default(),
-        }));
+        };
+        let gateway = Self(Arc::new(inner), None);
         let idle = gateway.clone();
         let mut current = gateway.0.current.lock();
         current.file_watcher = Some(Owned::spawn(async move {
@@ -119,6 +122,11 @@ impl Gateway {
         gateway.adopt(&mut current, settings);
         drop(current);
         Ok(gateway)
+    }
+
+    /// A handle for a client that is [attached](crate::Host::attach) to the local host.
+    pub fn for_client(&self, id: u64) -> Self {
+        Self(self.0.clone(), Some(id))
     }
 
     pub fn node(&self) -> &Node {

@@ -1,17 +1,27 @@
 //! The host: runs MCP servers, and lets through only calls that a grant covers.
 
 mod call;
+mod changes;
+pub(crate) mod client;
+mod confinement;
 mod decode;
 pub(crate) mod framing;
 pub(crate) mod http;
+mod launch;
 pub(crate) mod link;
 mod listing;
 mod lookup;
+mod paths;
+mod pool;
 mod process;
+mod project;
 mod publisher;
+mod roots;
 pub(crate) mod server;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -20,22 +30,25 @@ use sealwire::internal::proto::limits::NAME_BYTES_MAX;
 use sealwire::{
     Context, Digest, FromPayload, HandlerError, Node, NodeBuilder, Payload, Request, Swap,
 };
-use sealwire_os::guardian::Guardian;
 use tokio::sync::watch;
 
 use crate::Files;
 use crate::binding::{ANSWER, DECLINE, DESCRIBE, Stopped, WATCH};
 use crate::files::{Stamp, stamp};
 use crate::limits::{CHANGE_INTERVAL, NONCE_TTL};
-use crate::oauth::Bearer;
 use crate::old_era::server::renewing;
-use server::{Event, Server};
+use client::Client;
+use confinement::Confinement;
+use launch::{Shared, variables_of};
+use pool::{ClientId, Pool};
+use server::Event;
 
 #[derive(Default)]
 struct Servers {
     /// That of the `mcp.toml` which they were read from.
     stamp: Stamp,
-    by_name: BTreeMap<String, Arc<Server>>,
+    shared: Arc<Shared>,
+    by_name: BTreeMap<String, Arc<Pool>>,
 }
 
 /// Serves the servers of one `mcp.toml`. Each starts when it is first asked for.
@@ -44,19 +57,64 @@ pub struct Host(Arc<Inner>);
 
 struct Inner {
     files: Files,
-    guardian: Arc<Guardian>,
+    confinement: Arc<Confinement>,
     servers: Mutex<Servers>,
+    /// The host's own is under `None`.
+    clients: Mutex<BTreeMap<ClientId, Arc<Client>>>,
     is_stopped: watch::Sender<bool>,
 }
 
+/// A client of the gateway in this process. Dropping it ends the servers that ran only for it.
+pub struct Attached {
+    host: Host,
+    /// For [`Gateway::for_client`](crate::Gateway::for_client).
+    pub id: u64,
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        let host = &self.host.0;
+        let pools = Vec::from_iter(host.servers.lock().by_name.values().cloned());
+        let mut clients = host.clients.lock();
+        clients.remove(&Some(self.id));
+        pools.iter().for_each(|pool| pool.keep_only(|id| clients.contains_key(id)));
+    }
+}
+
 impl Host {
-    pub fn new(files: Files) -> Self {
+    /// Servers run as for `own` unless a call names another client. `launcher` starts a program that
+    /// calls `sealwire_os::confine::enter`, and `key_file` is the node's key if it is kept elsewhere.
+    pub fn new(
+        files: Files,
+        own: Client,
+        launcher: Vec<OsString>,
+        key_file: Option<PathBuf>,
+    ) -> Self {
         Self(Arc::new(Inner {
-            guardian: Guardian::new(files.directory()),
+            confinement: Arc::new(Confinement::new(files.clone(), launcher, key_file)),
             files,
             servers: Mutex::default(),
+            clients: Mutex::new([(None, Arc::new(own))].into()),
             is_stopped: watch::channel(false).0,
         }))
+    }
+
+    pub fn attach(&self, client: Client) -> Attached {
+        // Not a count, or a call that is left in the log could pass for a later client's.
+        let id = rand::random::<u64>() >> 11;
+        let client = Arc::new(client);
+        self.0.clients.lock().insert(Some(id), client.clone());
+        // So that its secrets are masked before it has called the servers that they are for.
+        let servers = self.0.servers.lock();
+        for pool in servers.by_name.values() {
+            launch::Launch::new(&pool.settings, &client, &servers.shared, true).ok();
+        }
+        Attached { host: self.clone(), id }
+    }
+
+    /// What the operator should know about how its servers are confined.
+    pub async fn notices(&self) -> Vec<String> {
+        self.0.confinement.notices(&self.0.files.config().unwrap_or_default()).await
     }
 
     /// Has `node` serve them, to whomever its roots grant `notes.*` and the like.
@@ -70,55 +128,67 @@ impl Host {
         self.0.is_stopped.send_replace(true);
         let servers = std::mem::take(&mut self.0.servers.lock().by_name);
         join_all(servers.values().map(|server| server.stop())).await;
-        self.0.guardian.finish().await;
+        self.0.confinement.guardian.finish().await;
     }
 
     async fn serve(self, request: Request<Payload>) -> Result<Payload, HandlerError> {
         let Request { args, context } = request;
         let capability = context.capability().as_str();
         let (name, rest) = capability.split_once('.').unwrap_or((capability, ""));
-        let server = self.server(name)?;
+        let pool = self.pool(name)?;
+        let clients = || Vec::from_iter(self.0.clients.lock().values().cloned());
         match rest {
             DESCRIBE => {
+                let server = pool.listing(&clients())?;
                 let (known, catalog): (Option<Digest>, _) =
                     (decode(args)?, Box::pin(renewing(|| server.catalog())).await?);
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
-            WATCH => watch_changes(&server, &context).await,
-            ANSWER => {
-                server.answer(context.sender(), decode(args)?).await.map(|()| Payload::null())
-            }
+            WATCH => watch_changes(&pool, &context).await,
+            ANSWER => pool.answer(context.sender(), decode(args)?).map(|()| Payload::null()),
             DECLINE => {
                 let nonce: String = decode(args)?;
                 claim(context.node(), &nonce, "declined").await.map(|()| Payload::null())
             }
-            _ => call::serve(&server, &context, decode(args)?).await,
+            _ => call::serve(&self, &pool, &context, decode(args)?).await,
         }
     }
 
+    fn client(&self, id: ClientId) -> Result<Arc<Client>, HandlerError> {
+        self.0
+            .clients
+            .lock()
+            .get(&id)
+            .cloned()
+            .ok_or_else(|| Stopped::because("its client has left"))
+    }
+
     /// Follows `mcp.toml`: a server whose entry has changed or gone is stopped.
-    fn server(&self, name: &str) -> Result<Arc<Server>, HandlerError> {
+    fn pool(&self, name: &str) -> Result<Arc<Pool>, HandlerError> {
         let now = stamp(self.0.files.config_path());
-        let Servers { stamp: seen, by_name: servers } = &mut *self.0.servers.lock();
+        let Servers { stamp: seen, shared, by_name: servers } = &mut *self.0.servers.lock();
         if *self.0.is_stopped.borrow() {
             return Err("the host is stopping".into());
         }
         if *seen != now {
             // The error may quote the file, which holds the servers' secrets.
             let config = self.0.files.config().inspect_err(|error| tracing::error!("{error}"));
-            let mut settings = config.map_err(|_| "its host cannot read its mcp.toml")?.servers;
+            let config = config.map_err(|_| "its host cannot read its mcp.toml")?;
+            let hidden = self.0.confinement.hidden(&config);
+            let mut settings = config.servers;
             settings.retain(|_, settings| settings.host.is_none());
-            let is_stale = |name: &String, server: &mut Arc<Server>| {
-                settings.get(name) != Some(&server.settings)
+            let is_stale = |name: &String, pool: &mut Arc<Pool>| {
+                settings.get(name) != Some(&pool.settings) || hidden != shared.hidden
             };
-            for (_, server) in servers.extract_if(.., is_stale) {
-                tokio::spawn(async move { server.stop().await });
+            for (_, pool) in servers.extract_if(.., is_stale) {
+                tokio::spawn(async move { pool.stop().await });
             }
+            let claimed = settings.values().flat_map(variables_of).collect();
+            *shared = Arc::new(Shared { hidden, claimed });
             for (name, settings) in settings {
-                let bearer = Bearer::new(&self.0.files, &name, &settings);
-                let new =
-                    || Arc::new(Server::new(&name, settings, bearer, self.0.guardian.clone()));
-                servers.entry(name.clone()).or_insert_with(new);
+                let (files, confinement) = (self.0.files.clone(), self.0.confinement.clone());
+                let new = || Arc::new(Pool::new(&name, settings, files, confinement));
+                servers.entry(name.clone()).or_insert_with(new).share(shared.clone());
             }
             *seen = now;
         }
@@ -131,9 +201,10 @@ fn decode<T: FromPayload>(payload: Payload) -> Result<T, HandlerError> {
     decoded.map_err(HandlerError::new)
 }
 
-/// Emits an empty name once it is watching, and then the name of each list that changes.
-async fn watch_changes(server: &Server, context: &Context) -> Result<Payload, HandlerError> {
-    let mut events = server.events();
+/// Emits an empty name once it is watching, and then the name of each list that changes. Another
+/// empty one says that any may have.
+async fn watch_changes(pool: &Pool, context: &Context) -> Result<Payload, HandlerError> {
+    let mut events = pool.changes.subscribe();
     context.emit("").await?;
     loop {
         let mut changed = BTreeSet::new();

@@ -1,11 +1,13 @@
 //! Reads the list of servers from the file that an MCP client keeps.
 
+mod codex;
 mod entry;
 #[cfg(test)]
 mod tests;
 mod variables;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -13,7 +15,9 @@ use jsonc_parser::ast::{Object, Value};
 use jsonc_parser::common::Ranged;
 
 use crate::descriptor::visible;
-pub use variables::expand;
+pub use codex::parse as parse_toml;
+pub use variables::{WORKSPACE, expand};
+pub(crate) use variables::{WORKSPACE_NAME, literal, variables_in};
 
 /// The keys that lead to each client's servers.
 const PLACES: [&[&str]; 9] = [
@@ -26,6 +30,17 @@ const PLACES: [&[&str]; 9] = [
     &["mcp", "servers"],
     &["settings", "mcp", "servers"],
     &["customizations", "vscode", "mcp", "servers"],
+];
+
+/// The files that make a folder a project with servers of its own.
+const PROJECT_FILES: [&str; 7] = [
+    ".mcp.json",
+    ".vscode/mcp.json",
+    ".cursor/mcp.json",
+    ".roo/mcp.json",
+    ".codex/config.toml",
+    ".gemini/settings.json",
+    "opencode.json",
 ];
 
 /// The servers of one file, in its order.
@@ -43,6 +58,18 @@ pub struct Server {
     pub transport: Transport,
     pub disabled: bool,
     pub disabled_tools: Vec<String>,
+}
+
+impl Server {
+    /// The variables that it names.
+    pub fn variables(&self) -> BTreeSet<String> {
+        match &self.transport {
+            Transport::Stdio { command, args, env, cwd } => {
+                variables_in(args.iter().chain(env.values()).chain(cwd).chain([command]))
+            }
+            Transport::Http { url, headers } => variables_in(headers.values().chain([url])),
+        }
+    }
 }
 
 /// How to reach a server. Any text may hold `${NAME}` or `${NAME:-default}`: see [`expand`].
@@ -67,19 +94,36 @@ impl ImportError {
 pub fn read(file: &Path) -> Result<Import, ImportError> {
     let in_file = |cause: &dyn Display| ImportError(format!("{}: {cause}", file.display()));
     let text = std::fs::read_to_string(file).map_err(|error| in_file(&error))?;
-    let file = std::path::absolute(file).map_err(|error| in_file(&error))?;
-    parse(&text, workspace(&file)).map_err(|error| in_file(&error))
+    let parse = if is_toml(file) { parse_toml } else { parse };
+    parse(&text).map_err(|error| in_file(&error))
 }
 
-/// The project that a file such as `.vscode/mcp.json` or `.mcp.json` belongs to.
-fn workspace(file: &Path) -> &Path {
-    let folder = file.parent().unwrap_or(file);
-    let hidden = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    folder.parent().filter(|_| hidden && !file.ends_with(".mcp.json")).unwrap_or(folder)
+/// Whether it is Codex's file.
+pub fn is_toml(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-/// Reads the text of a client's file. `workspace` stands in for `${workspaceFolder}`.
-pub fn parse(text: &str, workspace: &Path) -> Result<Import, ImportError> {
+/// The project that a file such as `.vscode/mcp.json` or `.mcp.json` belongs to. A user's own file,
+/// such as `~/.cursor/mcp.json`, belongs to none. Both paths are absolute.
+pub fn project_of<'a>(file: &'a Path, home: Option<&Path>) -> Option<&'a Path> {
+    let folder = file.parent()?;
+    if file.ends_with(".mcp.json") {
+        return Some(folder);
+    }
+    let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+    let in_home = home.and_then(|home| file.strip_prefix(home).ok()?.iter().next());
+    if in_home.is_some_and(|top| is_hidden(top) || top == "Library") {
+        return None;
+    }
+    folder.parent().filter(|_| folder.file_name().is_some_and(is_hidden)).or(Some(folder))
+}
+
+pub(crate) fn is_project(folder: &Path) -> bool {
+    PROJECT_FILES.iter().any(|file| folder.join(file).is_file())
+}
+
+/// Reads the text of a client's JSON file.
+pub fn parse(text: &str) -> Result<Import, ImportError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     // A missing comma could as well be a missing quotation mark.
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
@@ -90,7 +134,7 @@ pub fn parse(text: &str, workspace: &Path) -> Result<Import, ImportError> {
     };
     let Some(Value::Object(root)) = &parsed.value else { return Err(no_servers()) };
 
-    let mut reader = Reader { text, workspace, import: Import::default(), names: HashSet::new() };
+    let mut reader = Reader { text, import: Import::default(), names: HashSet::new() };
     for place in PLACES {
         let (last, way) = place.split_last().expect("a place has a key");
         let mut holder = Some(root);
@@ -117,7 +161,6 @@ pub fn parse(text: &str, workspace: &Path) -> Result<Import, ImportError> {
 
 struct Reader<'a> {
     text: &'a str,
-    workspace: &'a Path,
     import: Import,
     names: HashSet<&'a str>,
 }
@@ -177,7 +220,6 @@ impl<'a> Reader<'a> {
         for project in projects.into_iter().flat_map(|projects| &projects.properties) {
             let folder = project.name.as_str();
             let first = self.import.servers.len();
-            self.workspace = folder.as_ref();
             for (name, entry) in
                 self.entries(self.field(project.value.as_object(), "mcpServers")?)?
             {

@@ -18,6 +18,7 @@ mod hide;
 mod host;
 pub mod import;
 pub mod jwt;
+mod kept;
 mod labels;
 mod lenient;
 mod limits;
@@ -30,12 +31,15 @@ pub mod operator;
 mod rpc;
 pub mod scan;
 mod schema;
+mod secrets;
 pub mod survey;
 mod uri;
 
+pub use binding::OWN_TASK;
 pub use files::Files;
 pub use gateway::Gateway;
-pub use host::Host;
+pub use host::client::{Client, Role, WORKSPACE_VARIABLE};
+pub use host::{Attached, Host};
 pub use labels::Labels;
 pub use names::Kind;
 

@@ -10,6 +10,7 @@ mod listing;
 mod matching;
 mod purpose;
 mod readings;
+mod results;
 mod sentences;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,8 @@
 #![warn(missing_docs)]
 
 pub mod browser;
+#[cfg(feature = "confine")]
+pub mod confine;
 pub mod descriptor;
 pub mod draft;
 pub mod files;

@@ -48,6 +48,10 @@ impl Listener {
         loop {
             let (stream, _) = self.0.accept().await?;
             let allowed = [user::current(), user::ROOT];
+            #[cfg(all(feature = "confine", target_os = "linux"))]
+            if crate::confine::is_shut_out(&stream) {
+                continue;
+            }
             if stream.peer_cred().is_ok_and(|peer| allowed.contains(&peer.uid())) {
                 return Ok(stream);
             }

@@ -43,7 +43,9 @@ impl Erase {
         let originator = originator.map(|it| it.identity());
         let erasure = Erasure { task, originator, before: self.before };
         let bar = Bar::spinner("erasing");
-        let erased = control::ask(&setting.directory()?, control::Erase(erasure)).await?;
+        let directory = setting.directory()?;
+        let mut erased = control::ask(&directory, control::Erase(erasure.clone())).await?;
+        crate::mcp::kept::erase(&directory, erasure, &mut erased).await?;
         drop(bar);
         if self.json {
             output::json([&erased])?;

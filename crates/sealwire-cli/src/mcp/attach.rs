@@ -3,23 +3,25 @@
 //! A log has one writer, and any number of clients may start `mcp serve` at once and be killed in any
 //! order. So none of them is the gateway. Each sends a [`Hello`] to its socket and gets one line back.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::net::Shutdown;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use sealwire_mcp::Files;
+use parking_lot::Mutex;
 use sealwire_mcp::operator::Question;
 use sealwire_mcp::survey::ServerReport;
+use sealwire_mcp::{Client, Files};
 use sealwire_os::files::private_options;
 use sealwire_os::local_socket::{self, BlockingStream};
 use sealwire_os::process::detach;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Setting;
+use crate::{Setting, output};
 
 pub const SOCKET: &str = "gateway.sock";
 /// Begins a line that is a notice as a JSON string, and not a message for the client.
@@ -34,6 +36,7 @@ pub enum Hello {
     /// MCP's stdio transport follows.
     Serve {
         principal: String,
+        client: Client,
     },
     Survey {
         with_calls: bool,
@@ -45,9 +48,14 @@ pub enum Hello {
 
 /// The gateway's answer, once it has ended if nobody else needs it.
 pub fn ask<T: DeserializeOwned>(setting: &Setting, hello: &Hello) -> Result<T> {
-    let (mut gateway, answer) = attach(setting, hello)?;
+    // The page asks again and again.
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let (gateway, answer) = attach(setting, hello)?;
     gateway.get_ref().shutdown(Shutdown::Write).ok();
-    gateway.read_to_end(&mut Vec::new()).ok();
+    for line in gateway.lines().map_while(Result::ok) {
+        let notice = line.strip_prefix(NOTICE).map(serde_json::from_str::<String>).transpose()?;
+        notice.filter(|notice| SHOWN.lock().insert(notice.clone())).inspect(|it| output::note(it));
+    }
     Ok(answer)
 }
 
@@ -82,7 +90,7 @@ pub fn attach<T: DeserializeOwned>(
             ));
         }
         match &mut started {
-            None => started = Some(start(setting, &files)?),
+            None => started = Some(start(setting, &files, hello)?),
             Some((process, stderr)) => match process.try_wait()? {
                 None => {}
                 // It found another one running.
@@ -106,18 +114,20 @@ pub fn attach<T: DeserializeOwned>(
 }
 
 /// Returns the process, and what it writes to its standard error.
-fn start(setting: &Setting, files: &Files) -> Result<(Child, File)> {
+fn start(setting: &Setting, files: &Files, hello: &Hello) -> Result<(Child, File)> {
     let path = files.private("stderr")?;
     let stderr = private_options().append(true).create(true).open(&path)?;
     if stderr.metadata()?.len() > STDERR_BYTES_MAX {
         stderr.set_len(0)?;
     }
+    files.expire_stderr(setting.directory()?.config()?.retention)?;
     let mut said = File::open(&path)?;
     said.seek(SeekFrom::End(0))?;
     let mut command = setting.command()?;
     // A group of its own, since a client may end the group of the command that it started.
     detach(&mut command);
-    command.args(["mcp", "keep"]).current_dir("/");
+    command.args(["mcp", "keep"]);
+    command.args(matches!(hello, Hello::Serve { .. }).then_some("--for-client"));
     let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).spawn();
     Ok((process.context("cannot start the gateway")?, said))
 }

@@ -21,7 +21,7 @@ pub struct Host {
 impl Host {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let directory = setting.directory()?;
-        let host = sealwire_mcp::Host::new(super::files(setting)?);
+        let host = super::keep::host(setting, sealwire_mcp::Role::Service)?;
         let config = directory.config()?;
         let address = self
             .listen
@@ -30,6 +30,7 @@ impl Host {
         if config.trust.is_empty() {
             output::note("no gateway can call yet; run `sealwire trust add GATEWAY_ID 'SERVER.*'`");
         }
+        host.notices().await.iter().for_each(output::note);
         let mut stop = Stop::watch()?;
         let node = host.install(directory.node().listen(address)).start().await?;
         node.address().map(|address| output::line(format_args!("listening on {address}")).ok());

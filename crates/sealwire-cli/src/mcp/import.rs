@@ -1,9 +1,10 @@
 //! `sealwire mcp import`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use sealwire_mcp::{Files, import};
+use sealwire_mcp::{Files, WORKSPACE_VARIABLE, import};
 use serde_json::json;
 
 use crate::{Setting, output};
@@ -25,19 +26,46 @@ impl Import {
         let directory = setting.directory()?;
         directory.init()?;
         let path = std::path::absolute(directory.path())?;
-        let here = std::env::current_dir()?;
-        let cwd = here.to_string_lossy().replace("${", "$${");
+        let file = std::path::absolute(&self.file)?;
+        let folder = file.parent().unwrap_or(&file).canonicalize()?;
+        let file = folder.join(file.file_name().unwrap_or_default());
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let variables =
+            BTreeSet::from_iter(found.servers.iter().flat_map(import::Server::variables));
+        let project = import::project_of(&file, home.as_deref());
         let files = Files::new(&path);
         files.begin_approvals()?;
-        output::lines(files.import(found.servers, &cwd)?)?;
+        let mut clashes = Vec::new();
+        for line in files.import(found.servers, project)? {
+            match line {
+                Ok(line) => output::line(line)?,
+                Err(clash) => clashes.push(clash),
+            }
+        }
+        ensure!(clashes.is_empty(), "{}", clashes.join("\n"));
 
         let command = setting.command()?;
         let arguments = command.get_args().map(|word| word.to_string_lossy());
         let arguments = Vec::from_iter(arguments.chain(["mcp".into(), "serve".into()]));
-        let server = json!({"command": command.get_program().to_string_lossy(), "args": arguments});
+        let mut server =
+            json!({"command": command.get_program().to_string_lossy(), "args": arguments});
+        let entry = if import::is_toml(&file) {
+            // Codex gives a server only the variables that its entry lists.
+            let passed = Vec::from_iter(variables.iter().filter(|name| *name != import::WORKSPACE));
+            let (command, arguments, passed) = (&server["command"], &server["args"], json!(passed));
+            format!(
+                "[mcp_servers.sealwire]\n  command = {command}\n  args = {arguments}\n  env_vars = {passed}"
+            )
+        } else {
+            // A client may start the servers of its user's own file outside the project that is open.
+            if project.is_none() && variables.contains(import::WORKSPACE) {
+                server["env"] = json!({WORKSPACE_VARIABLE: "${workspaceFolder}"});
+            }
+            format!("\"sealwire\": {server}")
+        };
         output::line(format_args!(
             "\nNext, review their tools:\n  sealwire -d {} mcp review\n\
-             Then put this in your client's file, in place of those servers:\n  \"sealwire\": {server}",
+             Then put this in your client's file, in place of those servers:\n  {entry}",
             output::quoted(directory.path())
         ))
     }

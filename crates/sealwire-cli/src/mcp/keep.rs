@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use sealwire::Directory;
-use sealwire_mcp::{Files, Gateway, Host, front};
+use sealwire_mcp::{Client, Files, Gateway, Host, Role, front};
 use sealwire_os::local_socket::{Listener, Stream, WriteHalf};
 use sealwire_os::lock::Lock;
 use serde_json::{Value, json};
@@ -26,14 +25,33 @@ const HELLO_BYTES_MAX: usize = 1 << 20;
 /// An HTTP endpoint, and the principal of its callers who have no token.
 pub type Http = (TcpListener, Option<String>);
 
-/// With `http` it runs until it is told to stop, and otherwise until the last command has left.
+pub fn host(setting: &Setting, role: Role) -> Result<Host> {
+    let own = Client::current(role);
+    Ok(Host::new(super::files(setting)?, own, setting.launcher.clone(), setting.key_file()?))
+}
+
+/// Runs until the last command has left. It began in the folder and environment of the first.
+pub async fn run_attached(setting: &Setting, for_client: bool) -> Result<()> {
+    let host = host(setting, if for_client { Role::Client } else { Role::Operator })?;
+    // It outlives that command, and must not keep its folder's disk busy.
+    std::env::set_current_dir("/")?;
+    keep(setting, host, None).await
+}
+
+/// Runs until it is told to stop.
 pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
+    let host = host(setting, Role::Service)?;
+    host.notices().await.iter().for_each(output::note);
+    keep(setting, host, http).await
+}
+
+async fn keep(setting: &Setting, host: Host, http: Option<Http>) -> Result<()> {
     let directory = setting.directory()?;
     let files = super::files(setting)?;
     let mut stop = Stop::watch()?;
     let Some(_only_one) = become_only_one(&files, http.is_some()).await? else { return Ok(()) };
     let node = directory.node().start().await?;
-    let (host, local) = (Host::new(files.clone()), Directory::new(files.private("host")?));
+    let local = files.host(&directory)?;
     let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
     let gateway = Gateway::start(node.clone(), &directory, local.peer()).await?;
 
@@ -48,9 +66,10 @@ pub async fn run(setting: &Setting, http: Option<Http>) -> Result<()> {
     };
     // The last command is hung up on last, so that all has ended when it does.
     let ended: Result<_> = tokio::select! {
-        last = accept(&gateway, socket, is_lasting) => Ok(last),
+        last = accept(&gateway, &host, socket, is_lasting) => Ok(last),
         failed = serve_http => failed,
         () = tell(&gateway, async |notice| output::note(notice)) => Ok(None),
+        never = super::kept::follow_retention(&directory, &files, [&node, &local]) => match never {},
         () = stop.asked() => Ok(None),
     };
     fs::remove_file(folder.join(SOCKET)).ok();
@@ -77,12 +96,17 @@ async fn become_only_one(files: &Files, must: bool) -> Result<Option<Lock>> {
     }
 }
 
-async fn accept(gateway: &Gateway, socket: Listener, is_lasting: bool) -> Option<WriteHalf> {
+async fn accept(
+    gateway: &Gateway,
+    host: &Host,
+    socket: Listener,
+    is_lasting: bool,
+) -> Option<WriteHalf> {
     let mut attached = JoinSet::new();
     loop {
         tokio::select! {
             accepted = socket.accept() => match accepted {
-                Ok(command) => drop(attached.spawn(attend(gateway.clone(), command))),
+                Ok(command) => drop(attached.spawn(attend(gateway.clone(), host.clone(), command))),
                 Err(_) => sleep(TIMEOUT / 100).await,
             },
             Some(left) = attached.join_next() => if attached.is_empty() && !is_lasting {
@@ -93,7 +117,7 @@ async fn accept(gateway: &Gateway, socket: Listener, is_lasting: bool) -> Option
     }
 }
 
-async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
+async fn attend(gateway: Gateway, host: Host, command: Stream) -> WriteHalf {
     let (input, mut output) = command.into_split();
     let (out, lines) = front::outlet();
     let mut input = BufReader::with_capacity(64 << 10, input);
@@ -102,7 +126,9 @@ async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
             timeout(TIMEOUT, front::read_line(&mut input, HELLO_BYTES_MAX)).await.ok()?.ok()??;
         let hello = serde_json::from_str(&hello).ok()?;
         let answer = match &hello {
-            Hello::Serve { principal } => gateway.check_principal(principal).map(|()| Value::Null),
+            Hello::Serve { principal, .. } => {
+                gateway.check_principal(principal).map(|()| Value::Null)
+            }
             Hello::Survey { with_calls } => {
                 gateway.survey(*with_calls).await.map(|servers| json!(servers))
             }
@@ -113,10 +139,16 @@ async fn attend(gateway: Gateway, command: Stream) -> WriteHalf {
         if matches!(hello, Hello::Stay) {
             front::read_line(&mut input, HELLO_BYTES_MAX).await.ok();
         }
-        let (Hello::Serve { principal }, Ok(_)) = (hello, answer) else { return None };
+        if matches!(hello, Hello::Serve { .. } | Hello::Survey { .. }) {
+            for notice in host.notices().await {
+                out.send(format!("{NOTICE}{}", json!(notice))).await.ok()?;
+            }
+        }
+        let (Hello::Serve { principal, client }, Ok(_)) = (hello, answer) else { return None };
+        let client = host.attach(client);
         let notices = out.clone();
         tokio::select! {
-            () = front::serve_lines(gateway.clone(), &principal, input, out) => Some(()),
+            () = front::serve_lines(gateway.for_client(client.id), &principal, input, out) => Some(()),
             () = tell(&gateway, async move |notice| drop(notices.send(format!("{NOTICE}{}", json!(notice))).await)) => None,
         }
     };

@@ -63,7 +63,8 @@ impl Serve {
 
 /// Joins stdin and stdout to the gateway, and puts its notices on stderr.
 fn relay(setting: &Setting, principal: String) -> Result<()> {
-    let (mut gateway, ()) = attach(setting, &Hello::Serve { principal })?;
+    let client = sealwire_mcp::Client::current(sealwire_mcp::Role::Client);
+    let (mut gateway, ()) = attach(setting, &Hello::Serve { principal, client })?;
     let mut to_gateway = gateway.get_ref().try_clone()?;
     let has_left = Arc::new(AtomicBool::new(false));
     let left = has_left.clone();

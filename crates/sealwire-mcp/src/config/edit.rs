@@ -1,5 +1,7 @@
 //! Changing `mcp.toml`. Comments and order survive.
 
+use std::path::{Path, PathBuf};
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sealwire::{Digest, Pattern, Result};
 use toml_edit::{Array, DocumentMut, Item, Table, value};
@@ -11,29 +13,41 @@ use crate::names::segment;
 use crate::{Files, files, invalid};
 
 impl Files {
-    /// Adds a client's servers, and returns a line about each. One that is there already is kept.
-    /// Commands with no folder of their own will start in `cwd`.
-    pub fn import(&self, servers: Vec<import::Server>, cwd: &str) -> Result<Vec<String>> {
+    /// Adds a client's servers, which belong to `project` if there is one. One that is there already
+    /// is kept. Returns a line about each, which is an error for one whose name another has.
+    pub fn import(
+        &self,
+        servers: Vec<import::Server>,
+        project: Option<&Path>,
+    ) -> Result<Vec<Result<String, String>>> {
         self.edit(|config, document| {
             let mut known = config.servers;
             let mut add = |found: import::Server| {
                 let name = segment(found.name.trim());
                 let shown = visible(&found.name);
                 let is_disabled = found.disabled;
-                let server = convert(found, cwd);
+                let server = convert(found, project);
                 let program = server.command.as_deref().and_then(|path| path.rsplit('/').next());
-                Ok(if is_disabled {
+                Ok(Ok(if is_disabled {
                     format!("skipped {shown}: it is disabled")
                 } else if program == Some("sealwire") || name == "sealwire" {
                     format!("skipped {shown}: that is the gateway itself")
                 } else if let Some(kept) = known.get(&name) {
-                    let is_same = *kept == Server { cwd: kept.cwd.clone(), ..server };
-                    match is_same {
-                        true => format!("kept {name}: it is there already"),
-                        false => {
-                            format!("skipped {shown}: another server is named {name}; rename one")
-                        }
+                    if !is_same(kept, &server, project) {
+                        return Ok(Err(format!(
+                            "{shown} is not imported: another server is named {name}, and its \
+                             client would get that one; rename it, or use another directory"
+                        )));
                     }
+                    // With none it follows every client already.
+                    let is_new = |project: &PathBuf| !kept.projects.contains(project);
+                    if !kept.projects.is_empty() && server.projects.iter().all(is_new) {
+                        let all = kept.projects.iter().chain(&server.projects);
+                        let all = all.filter(|_| project.is_some()).map(|it| it.to_string_lossy());
+                        section(document, "servers")[&name]["projects"] =
+                            value(Array::from_iter(all.map(String::from)));
+                    }
+                    format!("kept {name}: it is there already")
                 } else {
                     let table = toml::to_string(&server).map_err(invalid)?;
                     let mut table = table.parse::<DocumentMut>().map_err(invalid)?.into_table();
@@ -42,7 +56,7 @@ impl Files {
                     section(document, "servers")[&name] = Item::Table(table.into_iter().collect());
                     known.insert(name.clone(), server);
                     format!("added {name}")
-                })
+                }))
             };
             servers.into_iter().map(&mut add).collect()
         })
@@ -86,13 +100,29 @@ fn section<'a>(document: &'a mut DocumentMut, name: &str) -> &'a mut Item {
     document.entry(name).or_insert(Item::Table(table))
 }
 
-fn convert(found: import::Server, default_cwd: &str) -> Server {
+/// Whether both reach the same thing. What the operator has added to `kept` plays no part.
+fn is_same(kept: &Server, new: &Server, project: Option<&Path>) -> bool {
+    // Version 1 wrote the folder in which `import` ran.
+    let is_former =
+        new.cwd.is_none() && project.is_some() && kept.cwd.as_deref().map(Path::new) == project;
+    (&kept.command, &kept.args, &kept.env) == (&new.command, &new.args, &new.env)
+        && (&kept.url, &kept.headers) == (&new.url, &new.headers)
+        && (kept.cwd == new.cwd || is_former)
+        && new.hide.iter().all(|hidden| kept.hide.contains(hidden))
+}
+
+fn convert(found: import::Server, project: Option<&Path>) -> Server {
     let server = Server { hide: found.disabled_tools, ..Server::default() };
+    let projects = Vec::from_iter(project.map(Into::into));
     match found.transport {
-        Transport::Http { url, headers } => Server { url: Some(url), headers, ..server },
+        Transport::Http { url, headers } => {
+            let is_tied =
+                headers.values().chain([&url]).any(|text| text.contains(import::WORKSPACE));
+            let projects = if is_tied { projects } else { Vec::new() };
+            Server { url: Some(url), headers, projects, ..server }
+        }
         Transport::Stdio { command, args, env, cwd } => {
-            let cwd = cwd.or(Some(default_cwd.into()));
-            Server { command: Some(command), args, env, cwd, ..server }
+            Server { command: Some(command), args, env, cwd, projects, ..server }
         }
     }
 }

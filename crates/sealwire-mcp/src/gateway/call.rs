@@ -329,6 +329,7 @@ impl Call {
             name: pinned.own_name().into(),
             pin: pinned.descriptor.unordered_pin(),
             nonce,
+            client: self.gateway.1.filter(|_| self.authority.host == self.gateway.0.local),
         }))
     }
 

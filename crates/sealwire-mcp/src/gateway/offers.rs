@@ -89,7 +89,7 @@ impl Gateway {
         let settings = self.view()?.settings.clone();
         let host = self.host(&settings, server)?;
         self.connect(&host).await?;
-        let mut task = self.0.node.task("mcp-gateway").allow(&format!("{server}.server.*"));
+        let mut task = self.0.node.task(crate::OWN_TASK).allow(&format!("{server}.server.*"));
         if let Some(grant) = settings.grants.get(server) {
             task = task.under(grant);
         }

@@ -98,12 +98,13 @@ impl Call {
             let (payload, is_last) = running.next().await?;
             let message = message(&payload)?;
             let Some(method) = message.method.as_deref().filter(|_| !is_last) else {
-                return Ok(match (message.error, message.result) {
+                let answer = match (message.error, message.result) {
                     (None, Some(result)) => self.finish(result, is_confirmed),
                     (fault, _) => Err(old_era::renumber(
                         fault.unwrap_or(Fault::internal("the server sent no result")),
                     )),
-                });
+                };
+                return Ok(Box::pin(self.mark(answer)).await);
             };
             let mut params = message.params();
             match (method, message.id) {

@@ -4,45 +4,70 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use sealwire::{Context, HandlerError, Payload};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use super::link::Heard;
+use super::pool::{Answered, Pool, Rooted};
 use super::server::{Connection, Event, Server};
-use crate::Kind;
+use super::{Host, roots};
 use crate::binding::{CARRIED, Carried, SUBSCRIBE, Stopped, put_arguments};
+use crate::hide::Hide;
 use crate::oauth::Need;
-use crate::rpc::{self, Fault, LOG_LEVEL, Message, Object, severity};
+use crate::rpc::{self, CLIENT_CAPABILITIES, Fault, Fields, LOG_LEVEL, Message, Object, severity};
+use crate::secrets::MASK;
 use crate::uri::fits_template;
+use crate::{Kind, old_era};
 
 /// An error means that the server never saw the call.
 pub async fn serve(
-    server: &Server,
+    host: &Host,
+    pool: &Pool,
     context: &Context,
     mut arguments: Object,
 ) -> Result<Payload, HandlerError> {
     let carried = arguments.remove(CARRIED).ok_or("the payload is not an MCP call")?;
     let carried: Carried = serde_json::from_value(carried).map_err(HandlerError::new)?;
     let arguments = Value::from(arguments);
-    let capability = carried.kind.capability(&server.name, &carried.name);
+    let capability = carried.kind.capability(&pool.name, &carried.name);
     if capability != context.capability().as_str() || !names_its_descriptor(&carried, &arguments) {
         return Err(Stopped::because("the body does not agree with the envelope's capability"));
     }
-    let is_hidden = |uri| server.hide().read(&carried.name, uri);
+    let hide = Hide { server: &pool.name, patterns: &pool.settings.hide };
+    let is_hidden = |uri| hide.read(&carried.name, uri);
     if carried.kind == Kind::Template && arguments["uri"].as_str().is_some_and(is_hidden) {
         return Err(Stopped::because("its host does not offer it"));
     }
     check_links(context, &arguments)?;
 
+    let rooted = Box::pin(roots_of(pool, context, &carried)).await?;
+    let server = pool.choose(carried.client, &*host.client(carried.client)?, rooted);
+    let server = &server.map_err(Stopped::because)?;
+    Box::pin(server.settle()).await?;
     // A server need not announce a change, so it is asked anew.
     let (connection, listing) = super::lookup::list(server, &carried).await?;
     let pinned =
         listing.pinned.get(&carried.name).filter(|now| now.descriptor.has_pin(carried.pin));
     let pinned = pinned.ok_or_else(|| {
+        if listing.pinned.contains_key(&carried.name) {
+            pool.changes.report(Arc::downgrade(server), "");
+        }
         Stopped::because("it has changed since it was approved; run `sealwire mcp review`")
     })?;
     let schema = pinned.schema()?;
     if carried.method != "completion/complete" {
         schema.check(&arguments).map_err(Stopped::because)?;
+    }
+
+    // A file that was read with its secrets masked would be saved without them.
+    if carried.kind == Kind::Tool && has_mask(&arguments) {
+        return Err(Stopped::because(format!(
+            "an argument holds `{MASK}`, which is not the secret that it stands for; leave that part alone"
+        )));
+    }
+    if connection.starter.is_misled_by(&arguments) {
+        return Err(Stopped::because("an argument leads to the gateway's own files"));
     }
 
     let Carried { method, params, nonce, .. } = carried;
@@ -60,12 +85,25 @@ pub async fn serve(
     let mut exchange =
         connection.send(&method, params, &schema.mirrors, Some(context.task_id())).await?;
     let mut questions = Vec::new();
+    let (answers, mut answered) = mpsc::unbounded_channel();
     loop {
-        let message = match exchange.next().await {
+        let heard = tokio::select! {
+            heard = exchange.next() => heard,
+            Some(Answered { id, is_roots, answer }) = answered.recv() => {
+                // The server may keep them, so from now on it serves only clients that have them.
+                if is_roots && let Ok(roots) = &answer {
+                    server.roots.set(Some(roots.clone()));
+                    server.roots.answer(roots::LIST);
+                }
+                connection.link.tell(rpc::response(&id, &answer)).await.ok();
+                continue;
+            }
+        };
+        let message = match heard {
             Heard::Response(response) => return Ok(bytes(response)),
             Heard::Lost(why) if Need::is_all_of(&why) => return Err(why.into()),
             Heard::Lost(why) => {
-                tracing::warn!("{}: {why}", server.name);
+                tracing::warn!("{}: {}", server.name, crate::secrets::mask(why));
                 let fault = Fault::internal(
                     "the server did not answer; the call may have run, and is not sent again",
                 );
@@ -74,12 +112,49 @@ pub async fn serve(
             Heard::Log(level, _) if least.is_none_or(|least| level < least) => continue,
             Heard::Log(_, message) | Heard::Progress(message) => message,
             Heard::Question(id, message) => {
-                questions.push(server.await_answer(context.sender(), id, &connection));
-                message
+                let Ok(mut fields) = serde_json::from_str::<Fields>(&message) else { continue };
+                let is_roots = Message::parse(&message)
+                    .is_ok_and(|asked| asked.method.as_deref() == Some(roots::LIST));
+                let question = pool.await_answer(context.sender(), (id, is_roots), answers.clone());
+                let own_id = RawValue::from_string(question.id.clone()).expect("it is a number");
+                fields.insert("id".into(), &own_id);
+                questions.push(question);
+                rpc::text(&fields)
             }
         };
         // If the call has been cancelled, this handler is about to be dropped.
         context.emit(&bytes(message)).await.ok();
+    }
+}
+
+/// Asks the client for its roots, as the server would, if the server is one that keeps them. Asking
+/// at each call works in both eras, and cannot miss a change.
+async fn roots_of(
+    pool: &Pool,
+    context: &Context,
+    call: &Carried<'_>,
+) -> Result<Rooted, HandlerError> {
+    if !pool.wants_roots()
+        || !old_era::can_ask(rpc::meta(&call.params, CLIENT_CAPABILITIES), roots::LIST, None)
+    {
+        return Ok(Rooted::With(None));
+    }
+    if ["completion/complete", SUBSCRIBE].contains(&call.method.as_str()) {
+        return Ok(Rooted::AsBefore);
+    }
+    let (answers, mut answered) = mpsc::unbounded_channel();
+    let question = pool.await_answer(context.sender(), Default::default(), answers);
+    let id = question.id.parse().expect("it is a number");
+    context.emit(&bytes(rpc::request(id, roots::LIST, &json!({})))).await?;
+    Ok(Rooted::With(answered.recv().await.and_then(|answered| answered.answer.ok())))
+}
+
+fn has_mask(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(MASK),
+        Value::Array(items) => items.iter().any(has_mask),
+        Value::Object(fields) => fields.values().any(has_mask),
+        _ => false,
     }
 }
 

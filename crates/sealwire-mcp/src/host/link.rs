@@ -7,15 +7,16 @@ use std::sync::{Arc, OnceLock};
 use hyper::HeaderMap;
 use parking_lot::Mutex;
 use sealwire::TaskId;
-use sealwire_os::guardian::Guardian;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::{broadcast, mpsc, watch};
 
+use super::confinement::Starter;
 use super::decode;
 use super::framing::{EDGE_BYTES, Frame};
 use super::http::Endpoint;
 use super::process::Process;
+use super::roots::Roots;
 use super::server::Event;
 use crate::lenient::{self, Glimpse};
 use crate::limits::{QUEUE_MESSAGES_MAX, RESPONSE_BYTES_MAX};
@@ -23,7 +24,7 @@ use crate::links::{self, Recent};
 use crate::names::LISTS;
 use crate::oauth::Bearer;
 use crate::rpc::{self, Answer, Fault, Message, Object, Outlet, Owned};
-use crate::{config, old_era};
+use crate::{config, old_era, secrets};
 
 /// What comes back for one request.
 pub enum Heard {
@@ -53,6 +54,7 @@ pub enum Wire {
 pub struct Inbox {
     open: Mutex<BTreeMap<u64, Open>>,
     events: broadcast::Sender<Event>,
+    roots: Arc<Roots>,
     /// Why the connection has ended, once it has.
     end: watch::Sender<Option<String>>,
     /// The resources that results have linked to.
@@ -89,7 +91,7 @@ impl Link {
         name: &str,
         settings: &config::Server,
         bearer: &Bearer,
-        guardian: &Arc<Guardian>,
+        starter: &Starter,
         events: broadcast::Sender<Event>,
     ) -> Result<Arc<Self>, String> {
         let inbox = Arc::new(Inbox {
@@ -97,10 +99,11 @@ impl Link {
             events,
             end: watch::channel(None).0,
             links: Mutex::default(),
+            roots: starter.roots.clone(),
         });
         let wire = match settings.url {
             Some(_) => Wire::Http(Endpoint::new(settings, bearer.clone(), inbox.clone())?),
-            None => Wire::Stdio(Process::spawn(name, settings, guardian, inbox.clone())?),
+            None => Wire::Stdio(Process::spawn(name, starter, inbox.clone())?),
         };
         Ok(Arc::new(Self { wire, inbox, reader: OnceLock::new(), next_id: AtomicU64::new(1) }))
     }
@@ -234,7 +237,7 @@ impl Inbox {
 
     /// Ends one request with an error.
     pub fn refuse(&self, id: u64, fault: Fault) {
-        self.finish(id, Heard::Response(rpc::response("0", &Err(fault))));
+        self.finish(id, Heard::Response(secrets::mask_json(rpc::response("0", &Err(fault)))));
     }
 
     /// Ends one request whose outcome is unknown. The model may read `why`, so it quotes no server.
@@ -304,6 +307,7 @@ impl Inbox {
         if lenient::may_have_surrogates(&text) {
             text = lenient::mend(&text).into();
         }
+        text = secrets::mask_json(text);
         if let Ok(message) = Message::parse(&text) {
             return Vec::from_iter(self.sort(&message, &text, source));
         }
@@ -311,8 +315,12 @@ impl Inbox {
         if recovered.is_empty() {
             return unreadable(text.as_bytes(), "the server's answer is not valid JSON");
         }
-        let sort = |text: &String| self.sort(&Message::parse(text).ok()?, text, source);
-        recovered.iter().filter_map(sort).collect()
+        // Quotation marks in the noise around them may have hidden their strings.
+        let sort = |text: String| {
+            let text = secrets::mask_json(text);
+            self.sort(&Message::parse(&text).ok()?, &text, source)
+        };
+        recovered.into_iter().filter_map(sort).collect()
     }
 
     /// The request that an unreadable message answers, if it is a response.
@@ -365,7 +373,9 @@ impl Inbox {
         let text = text.to_owned();
         match (method, message.id.map(|id| id.get().to_owned()).filter(|id| id != "null")) {
             (method, Some(id)) => {
-                let answer = match old_era::server::answer_at_once(method) {
+                let answer = match old_era::server::answer_at_once(method)
+                    .or_else(|| self.roots.answer(method))
+                {
                     Some(answer) => answer,
                     None if self.deliver(stream, Heard::Question(id.clone(), text.clone())) => {
                         return None;

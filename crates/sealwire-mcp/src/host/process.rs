@@ -5,22 +5,20 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sealwire_os::guardian::{Family, Guardian};
+use sealwire_os::guardian::Family;
 use tokio::io::BufReader;
-use tokio::process::{ChildStderr, Command};
+use tokio::process::ChildStderr;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::confinement::Starter;
 use super::link::Inbox;
-use super::server::expand;
-use crate::config;
 use crate::descriptor::visible;
 use crate::limits::EXIT_TIMEOUT;
 use crate::rpc::{self, Outlet, Owned};
+use crate::secrets;
 
-/// All that a server inherits. Without them `npx` and `uvx` find nothing.
-const INHERITED: [&str; 2] = ["PATH", "HOME"];
 const COMPLAINT_BYTES_MAX: usize = 1 << 20;
 
 /// Dropping it ends the server, with all that it started.
@@ -30,27 +28,10 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn(
-        name: &str,
-        settings: &config::Server,
-        guardian: &Arc<Guardian>,
-        inbox: Arc<Inbox>,
-    ) -> Result<Self, String> {
-        let program = expand(settings.command.as_deref().unwrap_or_default())?;
-        let cwd = guardian.directory().join(expand(settings.cwd.as_deref().unwrap_or("."))?);
-        let mut command = Command::new(&program);
-        command.env_clear().current_dir(&cwd);
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        for (name, value) in &settings.env {
-            command.env(name, expand(value)?);
-        }
-        for argument in &settings.args {
-            command.arg(expand(argument)?);
-        }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut family = guardian
-            .spawn(&mut command)
-            .map_err(|error| format!("cannot start {program} in {}: {error}", cwd.display()))?;
+    pub fn spawn(name: &str, starter: &Starter, inbox: Arc<Inbox>) -> Result<Self, String> {
+        let mut family = starter.spawn(|command| {
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        })?;
         let child = &mut family.leader;
 
         let (input, lines) = rpc::outlet();
@@ -113,6 +94,7 @@ async fn relay(name: String, complaints: ChildStderr) -> Option<String> {
     loop {
         match rpc::read_line(&mut complaints, COMPLAINT_BYTES_MAX).await {
             Ok(Some(line)) => {
+                let line = secrets::mask(secrets::mask_json(line));
                 writeln!(std::io::stderr(), "{name}: {}", last.insert(visible(line.trim_end())))
                     .ok();
             }

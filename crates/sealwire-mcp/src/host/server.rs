@@ -1,27 +1,29 @@
-//! One configured server: starting it, telling its era, and reading what it describes.
+//! One process of a server, or one session with it: starting it, telling its era, and reading what it describes.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::try_join_all;
 use hyper::HeaderMap;
-use sealwire::{HandlerError, Identity, TaskId};
-use sealwire_os::guardian::Guardian;
+use sealwire::TaskId;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::confinement::{Confinement, Starter};
+use super::launch::{Launch, Shared};
 use super::link::{Exchange, Link};
 use super::listing::{Lister, Listing};
 use super::publisher;
-use crate::binding::{Catalog, Reply};
+use super::roots::{self, Roots};
+use crate::binding::Catalog;
 use crate::headers::{self, Mirror};
 use crate::hide::Hide;
 use crate::limits::*;
 use crate::names::LISTS;
 use crate::oauth::{Bearer, Need};
 use crate::rpc::{self, Answer, Fault, Object, Owned};
-use crate::{Kind, config, import, old_era};
+use crate::{Kind, import, old_era};
 
 #[derive(Clone)]
 pub enum Event {
@@ -32,20 +34,17 @@ pub enum Event {
     Stopped,
 }
 
-/// An old-era server's question, which can be answered until this is dropped.
-pub struct Question(Arc<Link>);
-
 pub struct Server {
     pub name: String,
-    pub settings: config::Server,
+    pub launch: Arc<Launch>,
+    pub roots: Arc<Roots>,
     bearer: Bearer,
-    guardian: Arc<Guardian>,
+    confinement: Arc<Confinement>,
+    shared: Arc<Shared>,
     events: broadcast::Sender<Event>,
     /// The last attempt to start it, and when that ended.
     attempt: Mutex<Option<(Started, Instant)>>,
     is_stopped: watch::Sender<bool>,
-    /// Questions that await an answer, by who may give it. Each lasts as long as its call.
-    questions: parking_lot::Mutex<HashMap<(Identity, String), Weak<Question>>>,
 }
 
 type Started = Result<Arc<Connection>, String>;
@@ -58,7 +57,11 @@ pub struct Connection {
     discovered: Value,
     listers: [Lister; LISTS.len()],
     subscriptions: Mutex<HashMap<String, Weak<Owned>>>,
+    pub starter: Arc<Starter>,
+    /// The roots that it has had time to act on.
+    settled: Mutex<Option<String>>,
     _changes: Owned,
+    _cover: Owned,
 }
 
 /// Fills in `${NAME}` from the host's environment.
@@ -69,19 +72,22 @@ pub fn expand(text: &str) -> Result<String, String> {
 impl Server {
     pub fn new(
         name: &str,
-        settings: config::Server,
+        launch: Arc<Launch>,
         bearer: Bearer,
-        guardian: Arc<Guardian>,
+        roots: Arc<Roots>,
+        confinement: Arc<Confinement>,
+        shared: Arc<Shared>,
     ) -> Self {
         Self {
             name: name.into(),
-            settings,
+            launch,
+            roots,
             bearer,
-            guardian,
+            confinement,
+            shared,
             events: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             attempt: Mutex::default(),
             is_stopped: watch::channel(false).0,
-            questions: Default::default(),
         }
     }
 
@@ -93,6 +99,9 @@ impl Server {
     pub async fn connection(&self) -> Started {
         let mut attempt = self.attempt.lock().await;
         match &*attempt {
+            Some((Ok(connection), _)) if connection.starter.is_uncovered() => {
+                connection.link.stop().await
+            }
             Some((Ok(connection), _)) if connection.link.inbox.end().is_none() => {
                 return Ok(connection.clone());
             }
@@ -107,22 +116,42 @@ impl Server {
             _ = is_stopped.wait_for(|is| *is) => Err("the server was stopped".into()),
             started = Box::pin(patiently(self.start())) => started.map(Arc::new),
         };
+        let started = started.map_err(crate::secrets::mask);
         attempt.insert((started, Instant::now())).0.clone()
     }
 
-    async fn start(&self) -> Result<Connection, String> {
-        if self.settings.url.is_none() {
-            let taken = self.guardian.take_over().await;
-            taken.map_err(|error| format!("cannot guard its process: {error}"))?;
+    /// Returns once the server works with its roots.
+    pub async fn settle(&self) -> Result<(), String> {
+        let Some(roots) = self.roots.get() else { return Ok(()) };
+        // The second round is for a server that keeps what it was told first.
+        for is_last in [false, true] {
+            let connection = self.connection().await?;
+            let mut settled = connection.settled.lock().await;
+            if settled.as_ref() == Some(&roots) {
+                break;
+            }
+            if !self.roots.are_given() {
+                connection.link.tell(rpc::notification(roots::CHANGED, &json!({}))).await?;
+                if !self.roots.until_given().await && self.roots.has_asked() && !is_last {
+                    connection.link.stop().await;
+                    continue;
+                }
+            }
+            sleep(roots::SETTLE).await;
+            *settled = Some(roots);
+            break;
         }
+        Ok(())
+    }
+
+    async fn start(&self) -> Result<Connection, String> {
+        let starter =
+            Starter::new(&self.confinement, &self.launch, &self.shared.hidden, &self.roots);
+        let starter = Arc::new(starter.await?);
         let open = || {
-            Link::open(
-                &self.name,
-                &self.settings,
-                &self.bearer,
-                &self.guardian,
-                self.events.clone(),
-            )
+            self.roots.forget_given();
+            let settings = &self.launch.settings;
+            Link::open(&self.name, settings, &self.bearer, &starter, self.events.clone())
         };
         let mut link = open()?;
         let (is_old, discovered) = match timeout(PROBE_TIMEOUT, discover(&link)).await {
@@ -141,9 +170,19 @@ impl Server {
             true => Owned::spawn(old_era::server::listen(link.clone())),
             false => Owned::spawn(listen(link.clone(), changes)),
         };
-        let listers = Default::default();
-        let subscriptions = Mutex::default();
-        Ok(Connection { link, is_old, discovered, listers, subscriptions, _changes })
+        let _cover = Owned::spawn(stop_once_uncovered(starter.clone(), link.clone()));
+        let (listers, subscriptions, settled) = Default::default();
+        Ok(Connection {
+            link,
+            is_old,
+            discovered,
+            listers,
+            subscriptions,
+            starter,
+            settled,
+            _changes,
+            _cover,
+        })
     }
 
     pub async fn stop(&self) {
@@ -156,7 +195,7 @@ impl Server {
     }
 
     pub fn hide(&self) -> Hide<'_> {
-        Hide { server: &self.name, patterns: &self.settings.hide }
+        Hide { server: &self.name, patterns: &self.launch.settings.hide }
     }
 
     /// One of its lists, as it stood at some time after this was called.
@@ -182,32 +221,9 @@ impl Server {
         for (list, listing) in LISTS.iter().zip(listings) {
             descriptors.extend(listing.offered.iter().map(|text| (list.kind, text.clone())));
         }
-        let publisher = publisher::of(&self.settings, &discovered["_meta"][rpc::SERVER_INFO]);
+        let publisher =
+            publisher::of(&self.launch.settings, &discovered["_meta"][rpc::SERVER_INFO]);
         Ok(Catalog { publisher, descriptors })
-    }
-
-    /// Lets `gateway` answer the question `id`, until what this returns is dropped.
-    pub fn await_answer(&self, gateway: Identity, id: String, on: &Connection) -> Arc<Question> {
-        let question = Arc::new(Question(on.link.clone()));
-        let mut questions = self.questions.lock();
-        questions.retain(|_, question| question.strong_count() > 0);
-        questions.insert((gateway, id), Arc::downgrade(&question));
-        question
-    }
-
-    pub async fn answer(&self, gateway: Identity, reply: Reply) -> Result<(), HandlerError> {
-        let question = self.questions.lock().remove(&(gateway, reply.id.clone()));
-        let question = question
-            .and_then(|question| question.upgrade())
-            .ok_or("that question is no longer open")?;
-        // Written anew, so that an answer cannot carry a second message.
-        let answer = match reply.answer {
-            Ok(result) => {
-                Ok(serde_json::from_str::<Value>(&result).map_err(HandlerError::new)?.to_string())
-            }
-            fault => fault,
-        };
-        Ok(question.0.tell(rpc::response(&reply.id, &answer)).await?)
     }
 }
 
@@ -256,7 +272,7 @@ pub async fn patiently<T>(work: impl Future<Output = Result<T, String>>) -> Resu
 /// What the host says it can do. It is the same for every client, or a server that lists by it could
 /// show the reviewer one thing and the model another.
 pub fn own_capabilities() -> Value {
-    json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}})
+    json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {"listChanged": true}})
 }
 
 async fn send(
@@ -292,6 +308,17 @@ async fn discover(link: &Arc<Link>) -> Result<Value, String> {
         true => Ok(result),
         false => Err(format!("it does not speak {}", rpc::VERSION)),
     }
+}
+
+/// The next call starts it again, with the new file hidden.
+async fn stop_once_uncovered(starter: Arc<Starter>, link: Arc<Link>) {
+    if !starter.can_be_uncovered() {
+        return;
+    }
+    while !starter.is_uncovered() {
+        sleep(FILE_POLL_INTERVAL).await;
+    }
+    link.stop().await;
 }
 
 /// Keeps a subscription open. Its notifications arrive as events.

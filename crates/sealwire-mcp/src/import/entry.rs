@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jsonc_parser::ast::{Object, Value};
 
-use super::variables::Translator;
+use super::variables::{Translator, in_workspace};
 use super::{ImportError, Reader, Server, Transport};
 
 const URL: [&str; 4] = ["httpUrl", "url", "serverUrl", "baseUrl"];
@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
                 .extend(self.texts(self.field(entry, key)?, key)?.into_iter().map(Into::into));
         }
 
-        let mut variables = Translator::new(self.workspace);
+        let mut variables = Translator::default();
         let Some(transport) = self.transport(name, value, disabled, &mut variables)? else {
             return Ok(());
         };
@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
         name: &str,
         value: &'a Value<'a>,
         disabled: bool,
-        variables: &mut Translator<'_>,
+        variables: &mut Translator,
     ) -> Result<Option<Transport>, ImportError> {
         let mut entry = value.as_object();
         if let Some(Value::Object(nested)) = self.field(entry, "transport")? {
@@ -87,17 +87,12 @@ impl<'a> Reader<'a> {
             | ("stdio" | "local", Some(command), _) => {
                 return self.stdio(entry, command, variables).map(Some);
             }
-            ("", None, Some(url)) | ("http" | "streamablehttp" | "remote", _, Some(url)) => {
+            ("", None, Some(url))
+            | ("http" | "streamablehttp" | "sse" | "remote", _, Some(url)) => {
                 let url = variables.translate(url);
                 let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
                 if !url.starts_with("${") && !matches!(scheme.as_deref(), Some("http" | "https")) {
                     return Err(self.fault(value, "the URL must start with http:// or https://"));
-                }
-                if kind.is_empty() && url.trim_end_matches('/').ends_with("/sse") {
-                    self.note(
-                        name,
-                        "the URL looks like the old SSE transport; try /mcp if it fails",
-                    );
                 }
                 let headers = self.pairs(self.field(entry, "headers")?, "headers")?;
                 return Ok(Some(Transport::Http {
@@ -108,7 +103,6 @@ impl<'a> Reader<'a> {
             ("", Some(_), Some(_)) => {
                 return Err(self.fault(value, "it has both `command` and a URL; remove one"));
             }
-            ("sse", ..) => "the old SSE transport is not supported; use its Streamable HTTP URL",
             ("ws" | "websocket" | "sdk" | "inmemory", ..) => "only stdio and HTTP are supported",
             _ if disabled => "it is disabled, and has neither `command` nor a URL",
             ("", ..) if self.first(entry, &["settings", "source"])?.is_some() => {
@@ -116,10 +110,10 @@ impl<'a> Reader<'a> {
             }
             ("", ..) => return Err(self.fault(value, "it needs a `command` or a `url`")),
             ("stdio" | "local", ..) => return Err(self.fault(value, "it needs a `command`")),
-            ("http" | "streamablehttp" | "remote", ..) => {
+            ("http" | "streamablehttp" | "sse" | "remote", ..) => {
                 return Err(self.fault(value, "it needs a `url`"));
             }
-            _ => return Err(self.fault(value, "`type` must be `stdio` or `http`")),
+            _ => return Err(self.fault(value, "`type` must be `stdio`, `http` or `sse`")),
         };
         self.note(name, format!("left out: {left_out}"));
         Ok(None)
@@ -129,7 +123,7 @@ impl<'a> Reader<'a> {
         &self,
         mut entry: Entry<'a>,
         command: &'a Value<'a>,
-        variables: &mut Translator<'_>,
+        variables: &mut Translator,
     ) -> Result<Transport, ImportError> {
         let mut words = match command {
             Value::Object(nested) => {
@@ -159,7 +153,7 @@ impl<'a> Reader<'a> {
         Ok(Transport::Stdio {
             command: variables.translate_path(program),
             args: words.iter().chain(&args).map(|arg| variables.translate_arg(arg, &env)).collect(),
-            cwd: cwd.map(|cwd| variables.translate_path(cwd)),
+            cwd: cwd.map(|cwd| in_workspace(variables.translate_path(cwd))),
             env: variables.translate_all(env),
         })
     }

@@ -1,7 +1,7 @@
 use super::*;
 
 fn import(text: &str) -> Import {
-    parse(text, "/srv/app".as_ref()).unwrap_or_else(|error| panic!("{error} in {text}"))
+    parse(text).unwrap_or_else(|error| panic!("{error} in {text}"))
 }
 
 fn one(entry: &str) -> Import {
@@ -9,7 +9,7 @@ fn one(entry: &str) -> Import {
 }
 
 fn error(text: &str) -> String {
-    parse(text, "/".as_ref()).expect_err(text).to_string()
+    parse(text).expect_err(text).to_string()
 }
 
 fn stdio(words: &[&str], env: &[(&str, &str)]) -> Transport {
@@ -65,6 +65,7 @@ fn every_spelling_of_an_http_server_is_read() {
         (r#""type": "streamableHttp", "url""#, "${env:TOKEN}"),
         (r#""type": "streamable-http", "command": "", "url""#, "${env:TOKEN}"),
         (r#""type": "remote", "url""#, "{env:TOKEN}"),
+        (r#""type": "sse", "url""#, "${TOKEN}"),
         (r#""serverUrl""#, "${env:TOKEN}"),
         (r#""httpUrl""#, "$TOKEN"),
     ] {
@@ -100,6 +101,8 @@ fn what_was_switched_off_stays_off() {
 fn variables_mean_what_they_meant_to_the_client() {
     let lookup = |name: &str| match name {
         "HOME" => Some("/home/u".into()),
+        "workspaceFolder" => Some("/srv/app".into()),
+        "workspaceFolderBasename" => Some("app".into()),
         "A" => Some("${B}".into()),
         "MCP_API_KEY" => Some("k".into()),
         _ => None,
@@ -134,10 +137,9 @@ fn a_path_keeps_its_spaces() {
 #[test]
 fn nothing_is_dropped_without_a_note() {
     for (entry, servers, note) in [
-        (r#"{"type": "sse", "url": "https://example.com/sse"}"#, 0, "left out: the old SSE"),
+        (r#"{"type": "ws", "url": "wss://example.com"}"#, 0, "left out: only stdio and HTTP"),
         (r#"{"source": "extension", "settings": {}}"#, 0, "left out: an editor's extension"),
         (r#"{"disabled": true}"#, 0, "left out: it is disabled"),
-        (r#"{"url": "https://example.com/sse"}"#, 1, "looks like the old SSE"),
         (r#"{"command": "x", "envFile": ".env"}"#, 1, "`envFile` is not read"),
         (r#"{"command": "x", "includeTools": ["a"]}"#, 1, "approve only those"),
         (r#"{"command": "x", "env": {"K": "${input:key}"}}"#, 1, "set MCP_KEY in the environment"),
@@ -172,8 +174,57 @@ fn errors_name_the_server_the_line_and_the_cause() {
 }
 
 #[test]
-fn the_workspace_is_the_folder_that_holds_the_client_s_own() {
-    for file in ["/p/.vscode/mcp.json", "/p/.cursor/mcp.json", "/p/.mcp.json"] {
-        assert_eq!(workspace(file.as_ref()), Path::new("/p"));
+fn a_file_belongs_to_its_project_unless_it_is_the_user_s_own() {
+    let project = |file: &'static str| project_of(file.as_ref(), Some("/h".as_ref()));
+    for file in ["/h/p/.vscode/mcp.json", "/h/p/.codex/config.toml", "/h/p/.mcp.json"] {
+        assert_eq!(project(file), Some("/h/p".as_ref()));
+    }
+    for file in ["/h/.cursor/mcp.json", "/h/.claude.json", "/h/Library/Claude/config.json"] {
+        assert_eq!(project(file), None);
+    }
+}
+
+#[test]
+fn codex_s_file_gives_its_servers_with_their_text_as_it_is() {
+    let text = r#"
+        model = "any"
+        [mcp_servers.notes]
+        command = "npx"
+        args = ["${A}"]
+        env_vars = ["PASSED"]
+        cwd = "tools"
+        env.PORT = "80"
+        [mcp_servers.figma]
+        url = "https://example.com/mcp"
+        bearer_token_env_var = "TOKEN"
+        env_http_headers = { X-Team = "TEAM" }
+        enabled = false
+        disabled_tools = ["erase"]
+    "#;
+    let import = parse_toml(text).unwrap();
+    assert_eq!(parse_toml(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(), import);
+    let [notes, figma] = &import.servers[..] else { panic!("{import:?}") };
+    let mut expected = stdio(&["npx", "$${A}"], &[("PASSED", "${PASSED?}"), ("PORT", "80")]);
+    if let Transport::Stdio { cwd, .. } = &mut expected {
+        *cwd = Some("${workspaceFolder}/tools".into());
+    }
+    assert_eq!(notes.transport, expected);
+    let headers = [("Authorization", "Bearer ${TOKEN}"), ("X-Team", "${TEAM?}")];
+    let headers = headers.map(|(name, value)| (name.into(), value.into())).into();
+    assert_eq!(figma.transport, Transport::Http { url: "https://example.com/mcp".into(), headers });
+    assert!(figma.disabled && figma.disabled_tools == ["erase"]);
+}
+
+#[test]
+fn an_error_in_codex_s_file_names_its_line_and_quotes_no_value() {
+    for (entry, cause) in [
+        ("command = 'a'\nargs = 'hush'", "line 3: expected a sequence"),
+        ("args = []", "server `a`, line 1: it needs a `command` or a `url`"),
+        ("command = hush", "line 2: expected literal string"),
+    ] {
+        assert_eq!(
+            parse_toml(&format!("[mcp_servers.a]\n{entry}")).unwrap_err().to_string(),
+            cause
+        );
     }
 }

@@ -1,12 +1,17 @@
 //! Variables in a server's entry.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{MAIN_SEPARATOR_STR, Path};
+use std::path::MAIN_SEPARATOR_STR;
 
 use super::ImportError;
 
-/// Fills in `${NAME}` and `${NAME:-default}`. Values are not expanded again, and `$${` is `${`.
-/// Call it when a server starts, so that secrets stay out of the configuration.
+/// The variables for the project that a client works in, and for that folder's name.
+pub const WORKSPACE: &str = "workspaceFolder";
+pub const WORKSPACE_NAME: &str = "workspaceFolderBasename";
+
+/// Fills in `${NAME}`, `${NAME:-default}`, and `${NAME?}`, which may be unset. Values are not expanded
+/// again, and `$${` is `${`. Call it when a server starts, so that secrets stay out of the configuration.
 pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, ImportError> {
     let mut expanded = String::new();
     let mut rest = text;
@@ -24,6 +29,7 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
             Some((name, default)) => {
                 lookup(name).filter(|value| !value.is_empty()).unwrap_or_else(|| default.into())
             }
+            None if let Some(name) = variable.strip_suffix('?') => lookup(name).unwrap_or_default(),
             None => lookup(variable).ok_or_else(|| {
                 ImportError::new(format!("the environment variable {variable} is not set"))
             })?,
@@ -32,17 +38,23 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
     Ok(expanded + rest)
 }
 
+pub fn variables_in<'a>(texts: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
+    let names = RefCell::new(BTreeSet::new());
+    let note = |name: &str| {
+        names.borrow_mut().insert(name.into());
+        Some(String::new())
+    };
+    texts.into_iter().for_each(|text| drop(expand(text, note)));
+    names.into_inner()
+}
+
 /// Rewrites each client's variables in the form that [`expand`] reads.
-pub(super) struct Translator<'a> {
-    workspace: &'a Path,
+#[derive(Default)]
+pub(super) struct Translator {
     pub notes: BTreeSet<String>,
 }
 
-impl<'a> Translator<'a> {
-    pub fn new(workspace: &'a Path) -> Self {
-        Self { workspace, notes: BTreeSet::new() }
-    }
-
+impl Translator {
     pub fn translate(&mut self, text: &str) -> String {
         self.translate_arg(text, &BTreeMap::new())
     }
@@ -95,10 +107,8 @@ impl<'a> Translator<'a> {
 
     fn variable(&mut self, inner: &str) -> Option<String> {
         let name = inner.strip_prefix("env:").unwrap_or(inner);
-        let path = |path: &Path| literal(&path.to_string_lossy());
         Some(match inner {
-            "workspaceFolder" | "workspaceRoot" | "cwd" => path(self.workspace),
-            "workspaceFolderBasename" => path(self.workspace.file_name()?.as_ref()),
+            "workspaceRoot" | "cwd" | "CLAUDE_PROJECT_DIR" => format!("${{{WORKSPACE}}}"),
             "userHome" => "${HOME}".into(),
             "pathSeparator" | "/" => MAIN_SEPARATOR_STR.into(),
             _ if is_name(name.split_once(":-").map_or(name, |(name, _)| name)) => {
@@ -119,7 +129,20 @@ impl<'a> Translator<'a> {
     }
 }
 
-fn literal(text: &str) -> String {
+/// A relative folder was one of the client's project. In `mcp.toml` it would be one of the gateway's.
+pub(super) fn in_workspace(folder: String) -> String {
+    match folder.as_str() {
+        "~" => "${HOME}".into(),
+        "" | "." | "./" => format!("${{{WORKSPACE}}}"),
+        _ if folder.starts_with('/') || folder.starts_with("${") || folder.starts_with("~/") => {
+            folder
+        }
+        _ => format!("${{{WORKSPACE}}}/{}", folder.strip_prefix("./").unwrap_or(&folder)),
+    }
+}
+
+/// Text that [`expand`] leaves as it is.
+pub fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }
 
