@@ -44,9 +44,9 @@ class Row(NamedTuple):
     loss: str | None
     """`undelivered` or `unknown`, once its sender has given up."""
     payload_bytes: int | None
-    stopped_by: str | None
+    stopped_by: str | None = None
     """Why it was `cancelled`: `cancel`, `revocation`, `deadline` or `expiry`."""
-    safe_to_retry: bool
+    safe_to_retry: bool = False
     """Whether it ended with no effect, as when it was dropped before its handler began."""
 
 

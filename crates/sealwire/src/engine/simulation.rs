@@ -270,6 +270,8 @@ impl World {
                 self.assert_revocations_complete();
             }
             match self.unsettled() {
+                // What was forgotten comes back when its peer does.
+                None if self.reconnect() => {}
                 None => return,
                 // A clock that stepped may have put deadlines anywhere. Otherwise no wait is needed.
                 Some(_) if self.faults.clock_steps || self.faults.disasters => {

@@ -49,7 +49,8 @@ pub const LARGE_REPLIES_BYTES: usize = 128 << 20;
 /// What is read from the journal for repeated streams before the engine looks at other work.
 pub const COPIED_BYTES_AT_ONCE: usize = 4 << 20;
 /// This many peers that have gone, or complete tellings, leave memory together. As many tellings stay.
-pub const FORGETTING_BATCH: usize = 128;
+/// The simulation has only a few peers to forget.
+pub const FORGETTING_BATCH: usize = if cfg!(test) { 1 } else { 128 };
 /// Unreceipted bursts for which even a few peers that have gone are forgotten.
 pub const GONE_BURSTS_MAX: usize = 4096;
 /// A longer outbox is not looked through at every sweep.

@@ -48,6 +48,8 @@ pub const WORTH_REACHING: &[&str] = &[
     "ending told to its caller",
     "asked for endings",
     "key repeated before its ending",
+    "telling forgotten",
+    "peer recalled",
     "short of room",
     "commit with no room",
     "refused for lack of room",

@@ -129,6 +129,10 @@ impl Tab<'_> {
                     self.check_ending(request, ending, time);
                 }
             }
+            Event::Forgotten(saved) if !saved.tellings.is_empty() => {
+                self.model.count("telling forgotten");
+            }
+            Event::Recalled(saved) if !saved.peers.is_empty() => self.model.count("peer recalled"),
             Event::Released { .. } => self.model.count("claim handed back by a stop"),
             Event::Refunded { requests, .. } => {
                 requests.iter().for_each(|request| self.check_refund(*request));
