@@ -209,3 +209,23 @@ async fn a_started_job_outlives_the_handler_that_started_it() -> Outcome {
     assert_eq!(shown(&w.tools, Direction::In).await, [DONE; 2]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dropped_send_runs_when_it_is_sent_again_to_a_peer_that_was_forgotten() -> Outcome {
+    let mut w = narrow_world().await?;
+    w.task.send(&w.tools, "hold", &()).deadline(seconds(10)).await?;
+    w.task.send(&w.tools, "count", &()).key("step").deadline(seconds(5)).await?;
+    w.swarm.crash(&w.tools).await;
+    w.swarm.advance(minutes(1));
+    w.restart_alice().await?;
+    for _ in 0..300 {
+        w.task.post(new_key().identity(), "count", &()).deadline(seconds(1)).await?;
+    }
+    w.swarm.advance(minutes(1));
+    eventually(async || w.alice.status().await.unwrap().peers.is_empty()).await;
+
+    let again = w.task.post(&w.tools, "count", &()).key("step").await?;
+    w.restart_tools().await?;
+    assert_eq!(again.ending().await?.outcome, Ended::Done);
+    Ok(())
+}

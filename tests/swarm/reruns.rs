@@ -79,3 +79,18 @@ async fn what_was_revoked_is_not_run_again() -> Outcome {
     assert_eq!(w.runs.count(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_repeat_of_a_call_that_was_run_again_gets_no_false_reply() -> Outcome {
+    let w = busy_world().await?;
+    let call = || w.task.call::<Option<u64>>(&w.tools, "count", &()).key("step");
+    let dropped = call().deadline(seconds(5)).start().await?;
+    judged(&w.alice, &dropped).await;
+    w.swarm.advance(minutes(1));
+    dropped.ending().await?;
+    w.runs.release();
+    assert_eq!(rerun_all(&w).await?, ["done"]);
+    assert_is!(call().await, Err(sealwire::Error::Interrupted));
+    assert_eq!(w.runs.count(), 2);
+    Ok(())
+}

@@ -182,3 +182,92 @@ async fn with_no_descriptors_nothing_is_admitted_or_started_and_what_runs_ends()
     assert_eq!(queued.reply::<u64>().await?, 3);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_endless_stream_leaves_the_reserve_to_endings() -> Outcome {
+    let w = world_with(|tools, runs| {
+        let runs = runs.clone();
+        tools.handle("talk", move |request: Request<()>| {
+            let runs = runs.clone();
+            async move {
+                runs.add();
+                while request.emit(&Payload::bytes(vec![7; 4000])).await.is_ok() {}
+                Ok(())
+            }
+        })
+    })
+    .await?;
+    w.swarm.disk(&w.tools).set_capacity(CAPACITY);
+    w.tools.status().await?;
+    let held = w.deliver(&w.task, "hold").await?;
+    w.deliver(&w.task, "talk").await?;
+    w.swarm.disk(&w.tools).leave_free(0);
+    becomes(&w.tools, State::OutOfRoom).await;
+    let mut sizes = Vec::new();
+    while sizes.len() < 20 || sizes[sizes.len() - 20] != sizes[sizes.len() - 1] {
+        sizes.push(w.tools.status().await?.entries);
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    assert!(w.tools.status().await?.disk.unwrap().reserve_bytes > 0);
+    w.runs.release();
+    assert_eq!(held.reply::<u64>().await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_onward_call_that_waits_for_room_is_not_sent_after_a_cancel() -> Outcome {
+    let w = world().await?;
+    let steps = Runs::default();
+    let counted = steps.clone();
+    let worker = w.worker().trust(&w.alice, "*").handle("pay", move |request: Request<()>| {
+        let steps = counted.clone();
+        async move {
+            steps.hold().await;
+            // As from a thread, which no cancel can stop.
+            tokio::spawn(request.task().post("tools", "count", &large()).into_future());
+            steps.add();
+            std::future::pending::<()>().await;
+            Ok(())
+        }
+    });
+    let worker = worker.start().await?;
+    w.swarm.disk(&worker).set_capacity(CAPACITY);
+    let grant = w.task.grant(&worker).allow("count").issue()?;
+    let call = w.task.call::<()>(&worker, "pay", &()).delegate(grant).start().await?;
+    steps.reach(1).await;
+    w.swarm.disk(&worker).leave_free(0);
+    becomes(&worker, State::OutOfRoom).await;
+    steps.release();
+    steps.reach(2).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    call.cancel().await?;
+    assert_is!(call.reply::<()>().await, Err(Error::Cancelled));
+
+    w.swarm.disk(&worker).heal();
+    becomes(&worker, State::Serving).await;
+    assert_eq!(worker.query(requests(sealwire::log::Direction::Out)).await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn while_a_commit_has_no_room_a_revocation_binds_and_nobody_waits_past_their_time() -> Outcome
+{
+    let w = world().await?;
+    let held = w.deliver(&w.task, "hold").await?;
+    w.runs.reach(1).await;
+    w.swarm.disk(&w.tools).set_full(true);
+    let own = w.tools.task("own").allow("*").open()?;
+    let post = own.post(&w.alice, "note", &large()).timeout(sealwire::seconds(5));
+    let post = tokio::spawn(post.into_future());
+    becomes(&w.tools, State::OutOfRoom).await;
+    w.swarm.advance(sealwire::seconds(6));
+    assert_is!(post.await?, Err(Error::Log(LogError::Full { .. })));
+
+    own.grant(new_key().identity()).issue()?;
+    let revoked = w.tools.revoke_identity(w.alice.identity()).await;
+    assert_is!(revoked, Err(Error::Log(LogError::Full { .. })));
+    w.runs.reach_ended(1).await;
+    w.swarm.disk(&w.tools).set_full(false);
+    assert_eq!(held.ending().await?.stopped_by, Some(sealwire::StopCause::Revocation));
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::sync::{Arc, Mutex};
 
-use sealwire::{Node, Outcome as Ended, Request};
+use sealwire::{Node, Outcome as Ended, Payload, Request};
 
 use crate::support::*;
 
@@ -52,5 +52,61 @@ async fn several_stuck_tasks_leave_a_slot_for_another() -> Outcome {
     }
     w.runs.reach(61).await;
     assert_eq!(w.call(&w.task, "count").await?, 62);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stuck_tasks_backlog_from_an_absence_holds_up_no_other_task() -> Outcome {
+    const POSTS: u64 = 30_000;
+    let order = Arc::new(Mutex::new(Vec::new()));
+    let w = world_with(|tools, runs| {
+        let (runs, order) = (runs.clone(), order.clone());
+        tools.handlers_per_task(2).handle("note", move |request: Request<u64>| {
+            order.lock().unwrap().push(request.args);
+            let runs = runs.clone();
+            async move {
+                runs.released().await;
+                Ok(())
+            }
+        })
+    })
+    .await?;
+    w.swarm.isolate(&w.tools, true);
+    let posts = (0..POSTS).map(|number| w.task.post(&w.tools, "note", &number).into_future());
+    let posts = futures_util::future::try_join_all(posts).await?;
+    let other = w.alice.task("other").allow("*").open()?;
+    let call = other.call::<u64>(&w.tools, "count", &()).start().await?;
+    w.swarm.isolate(&w.tools, false);
+
+    assert_eq!((call.reply::<u64>().await?, w.call(&other, "count").await?), (1, 2));
+    assert!(backlog(&w.tools).await.0 < POSTS - 2, "the stuck task is still held back");
+    w.runs.release();
+    eventually(async || w.alice.status().await.unwrap().backlog == Default::default()).await;
+    let mut sent = Vec::from_iter(0..POSTS);
+    sent.sort_by_key(|number| posts[*number as usize].position());
+    assert!(*order.lock().unwrap() == sent);
+    Ok(())
+}
+
+#[tokio::test]
+async fn callers_that_take_no_replies_in_hold_up_no_others_large_reply() -> Outcome {
+    let make = |request: Request<usize>| async move { Ok(Payload::bytes(vec![0; request.args])) };
+    let w = world_with(|tools, _| tools.handle("make", make)).await?;
+    let mut full = Vec::new();
+    for round in 1..=2 {
+        let caller = w.worker().start().await?;
+        let task = caller.join(&w.task.grant(&caller).issue()?)?;
+        w.swarm.disk(&caller).set_capacity(32 << 20);
+        for _ in 0..3 {
+            task.call::<Payload>("tools", "make", &(45 << 20)).start().await?;
+        }
+        eventually(async || w.tools.status().await.unwrap().backlog.unreceipted == 3 * round).await;
+        let call = w.task.call::<Payload>(&w.tools, "make", &(1 << 20)).start().await?;
+        if round == 2 {
+            w.swarm.advance(sealwire::minutes(1));
+        }
+        call.reply::<Payload>().await?;
+        full.push(caller);
+    }
     Ok(())
 }

@@ -305,9 +305,7 @@ impl Engine {
             }
             // A crash before this returns is harmless: nothing has left, and no handler has started.
             if !self.core.commit()? {
-                self.inbound.recheck_all();
-                self.update_gates();
-                return self.core.take_impatient().into_iter().try_for_each(|it| self.finish(it));
+                return self.wait_for_room();
             }
             self.waiters.tell_logged(&mut self.core);
             while let Some(effect) = self.core.ledger.poll_effect() {
@@ -360,6 +358,7 @@ impl Engine {
             }
             Deferred::Respond(responder, output)
             | Deferred::RespondAnyway(responder, output)
+            | Deferred::RespondUnlessFull(responder, output)
             | Deferred::Removed(responder, output) => drop(responder.send(output)),
             Deferred::Head { from, size, responder } => {
                 drop(responder.send(core.head_near(from, size)?.into()));

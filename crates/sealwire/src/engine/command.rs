@@ -151,6 +151,7 @@ impl Engine {
         }
         let respond = match command {
             Command::Read | Command::Drain | Command::SetAlarm(_) => Deferred::RespondAnyway,
+            Command::Sync | Command::Tell { .. } => Deferred::RespondUnlessFull,
             Command::Erase(_) => Deferred::Removed,
             _ => Deferred::Respond,
         };

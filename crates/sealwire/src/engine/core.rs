@@ -68,6 +68,8 @@ pub enum Deferred {
     Respond(Responder, Output),
     /// The answer to a command that logs nothing. It does not wait for room.
     RespondAnyway(Responder, Output),
+    /// The answer to a command that takes effect at once, or else that it cannot be made durable yet.
+    RespondUnlessFull(Responder, Output),
     /// The answer to an erasure, unless its files are not rewritten yet.
     Removed(Responder, Output),
     /// The same for the archiving that this entry logs.
@@ -204,8 +206,15 @@ impl Core {
 
     /// Those that need not wait for a commit which has no room.
     pub fn take_impatient(&mut self) -> Vec<Deferred> {
-        let is_impatient =
-            |it: &mut Deferred| matches!(it, Deferred::RespondAnyway(..) | Deferred::Head { .. });
+        let is_impatient = |deferred: &mut Deferred| match deferred {
+            Deferred::RespondAnyway(..)
+            | Deferred::RespondUnlessFull(..)
+            | Deferred::Head { .. } => true,
+            Deferred::Watch { waiter, .. } | Deferred::Join { waiter, .. } => {
+                waiter.until <= self.now
+            }
+            _ => false,
+        };
         self.deferred.extract_if(.., is_impatient).collect()
     }
 

@@ -127,7 +127,10 @@ impl Inbound {
     /// The log must have the head that the peer holds.
     pub fn open_session(&mut self, core: &mut Core, greeting: Greeting) -> Result {
         let Greeting { peer, session: id, held, answers, gate } = greeting;
-        core.recall_peer(&peer);
+        // Or a revoked peer could make this log grow by coming and going.
+        if !core.has_revoked(&peer) {
+            core.recall_peer(&peer);
+        }
         let shown = held.map_or(0, |held| held.size);
         let was_granted =
             !core.knows(&peer) && core.log.first_posting(Topic::InChain(peer).fact())?.is_some();

@@ -8,6 +8,7 @@
 mod flows;
 mod following;
 mod forgetting;
+mod large_replies;
 mod pace;
 mod resending;
 mod resting;
@@ -38,17 +39,17 @@ use super::session::{PEER_FORKED, SessionError, SessionId, SessionRequest};
 use crate::model::limits::SWEEP_BURSTS_MAX;
 use flows::Flows;
 use forgetting::Census;
+use large_replies::LargeReplies;
 pub use resending::has_reply_credit;
 use resting::Absence;
 use sealing::{Gathering, Numbering};
-use window::{Traffic, Window, large_reply_bytes, sent_of};
+use window::{Traffic, Window, sent_of};
 
 pub struct Outbound {
     peers: BTreeMap<Identity, Box<Channel>>,
     /// Peers whose stored bursts may be able to leave.
     resending: BTreeSet<Identity>,
-    /// The bytes of large replies that are in all windows.
-    large_replies: usize,
+    large_replies: LargeReplies,
     /// About how many peers are dialled in vain.
     away: usize,
     census: Census,
@@ -78,6 +79,8 @@ struct Channel {
     session: Option<Box<Session>>,
     /// That of stored bursts.
     numbering: Numbering,
+    /// Whether stored requests of several tasks may share a lane: from an empty outbox until a long one.
+    shares_lane: bool,
     /// Unreceipted answers to an auditor, whose payloads the log does not keep.
     unstored: BTreeMap<u64, Arc<Entry>>,
     absence: Option<Absence>,
@@ -119,7 +122,7 @@ impl Outbound {
         Self {
             peers: BTreeMap::new(),
             resending: BTreeSet::new(),
-            large_replies: 0,
+            large_replies: LargeReplies::default(),
             away: 0,
             census: Census::default(),
             outbox_rest: Time::NEVER..Time::NEVER,
@@ -166,7 +169,7 @@ impl Outbound {
             channel.session = None;
             channel.flows.end_session();
         }
-        self.large_replies = 0;
+        self.large_replies = LargeReplies::default();
     }
 }
 
@@ -307,7 +310,7 @@ impl Outbound {
     /// Shows a known peer the head that this node holds as soon as they meet. A stranger gets no
     /// session, since each one is logged.
     pub fn note_connection(&mut self, core: &mut Core, peer: Identity) {
-        if !core.is_halted() {
+        if !core.is_halted() && !core.has_revoked(&peer) {
             core.recall_peer(&peer);
         }
         if core.ledger.peer(&peer).is_some() {
@@ -319,7 +322,7 @@ impl Outbound {
         }
     }
 
-    /// The peers that something is to be sent to, or that the log shows to owe an answer. With repeats.
+    /// The peers that something is to be sent to, or that the log shows to owe an answer.
     pub fn wanted_peers(&self, core: &Core) -> BTreeSet<Identity> {
         // After a start, only the ledger knows of an outbox.
         let known = self.peers.keys().chain(core.ledger.peers().map(|(peer, _)| peer));
@@ -344,7 +347,11 @@ impl Outbound {
     }
 
     pub fn resume(&mut self, core: &mut Core, peer: Identity, task: &TaskId) -> Result {
-        self.get(peer).flows.resume(task);
+        let channel = self.get(peer);
+        channel.flows.resume(task);
+        if let Some(session) = &mut channel.session {
+            session.window.resume(task);
+        }
         self.resending.insert(peer);
         self.unblock(core, peer)
     }
@@ -432,7 +439,7 @@ impl Outbound {
             if let Some(entry) = channel.session.as_mut().and_then(|it| it.window.release(*number))
             {
                 channel.flows.release(sent_of(&entry), core.now);
-                self.large_replies -= large_reply_bytes(sent_of(&entry));
+                self.large_replies.release(sent_of(&entry), core.now);
             }
         }
         if let Some(session) = &mut channel.session {
@@ -512,9 +519,8 @@ impl Outbound {
         let channel = self.get(peer);
         channel.failures = channel.failures.saturating_add(has_failed.into());
         channel.flows.end_session();
-        if let Some(session) = channel.session.take() {
-            self.large_replies -= session.window.large_reply_bytes();
-        }
+        channel.session = None;
+        self.large_replies.end_session(&peer);
     }
 
     /// Opens the next session, if there is a use for one.

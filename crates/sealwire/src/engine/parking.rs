@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use sealwire_proto::Position;
 
+use super::core::Deferred;
 use super::input::{Call, Input};
+use super::job::Step;
 use super::outgoing::Report;
+use super::output::Output;
 use super::session::SessionId;
 use super::{Engine, Result};
 
@@ -34,7 +37,16 @@ struct Demand {
     /// `None` for a new request of this node's own, which waits only for trimming.
     line: Option<Line>,
     bytes: usize,
-    is_new_work: bool,
+    need: Need,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    NewWork,
+    /// A part of a stream or an onward call, of which there may be any number.
+    Progress,
+    /// An ending, a cancel or a revocation.
+    End,
 }
 
 impl Parking {
@@ -50,21 +62,27 @@ impl Demand {
             Input::Call(Call::Submit { unsealed, cause, .. }, _) => Some(Self {
                 line: cause.map(Line::OnwardCalls),
                 bytes: unsealed.slot.size(),
-                is_new_work: cause.is_none(),
+                need: if cause.is_none() { Need::NewWork } else { Need::Progress },
             }),
             Input::Emit(emitted, _) => Some(Self {
                 line: Some(Line::Replies(emitted.request)),
                 bytes: emitted.slot.as_ref().map_or(0, |slot| slot.size()),
-                is_new_work: false,
+                need: if matches!(emitted.step, Step::End(_)) { Need::End } else { Need::Progress },
             }),
             Input::Arrival(arrived) => {
                 let burst = arrived.arrival.authentic()?;
                 let stream = burst.route.lane.stream;
-                Some(Self {
-                    line: Some(Line::Stream(arrived.session, stream as u8)),
-                    bytes: burst.size(),
-                    is_new_work: stream.carries_requests(),
-                })
+                let need = if stream.carries_requests() {
+                    Need::NewWork
+                } else if stream.carries_replies()
+                    && !burst.messages().any(|message| message.envelope.kind.is_last_reply())
+                {
+                    Need::Progress
+                } else {
+                    Need::End
+                };
+                let line = Some(Line::Stream(arrived.session, stream as u8));
+                Some(Self { line, bytes: burst.size(), need })
             }
             _ => None,
         }
@@ -93,10 +111,15 @@ impl Engine {
 
     #[inline]
     fn has_room_for(&self, demand: &Demand) -> bool {
-        if demand.is_new_work {
-            self.core.room.refusal().is_none() && self.core.has_room_to_begin(demand.bytes)
-        } else {
-            demand.bytes <= SMALL_BYTES || self.core.has_room_to_finish(demand.bytes)
+        let core = &self.core;
+        match (demand.need, demand.line) {
+            (Need::NewWork, _) => {
+                core.room.refusal().is_none() && core.has_room_to_begin(demand.bytes)
+            }
+            (Need::End, _) if demand.bytes <= SMALL_BYTES => true,
+            // It is about to be refused.
+            (_, Some(Line::OnwardCalls(cause))) if self.outbound.is_stopping(cause) => true,
+            _ => core.room.gone().is_none() && core.has_room_to_finish(demand.bytes),
         }
     }
 
@@ -107,6 +130,26 @@ impl Engine {
         }
     }
 
+    /// A commit has had no room. Closes the gates, and answers those who cannot wait for it.
+    pub(super) fn wait_for_room(&mut self) -> Result {
+        self.inbound.recheck_all();
+        self.update_gates();
+        let Some(error) = self.core.room.gone().cloned() else { return Ok(()) };
+        self.waiters.expire_unlogged(&self.core, &error);
+        for deferred in self.core.take_impatient() {
+            match deferred {
+                Deferred::RespondUnlessFull(responder, _) => {
+                    drop(responder.send(Output::NoRoom(error.clone())));
+                }
+                Deferred::Watch { waiter, .. } | Deferred::Join { waiter, .. } => {
+                    waiter.finish(Report::NoRoom(error.clone()));
+                }
+                other => self.finish(other)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Handles what now has room, and drops what nobody waits for any more.
     pub(super) fn unpark(&mut self) -> Result {
         for (line, mut inputs) in std::mem::take(&mut self.parking.lines) {
@@ -115,7 +158,8 @@ impl Engine {
                 continue;
             }
             while let Some(input) = inputs.pop_front() {
-                if matches!(&input, Input::Call(_, waiter) if waiter.until <= self.core.now) {
+                if matches!(&input, Input::Call(_, waiter) if waiter.until <= self.core.now || waiter.is_gone())
+                {
                     self.refuse(input);
                 } else if let Some(input) = self.park_unless_room(input) {
                     self.handle(input)?;

@@ -54,7 +54,8 @@ impl Engine {
             SchedulerEvent::Resume(peer, task) => self.inbound.resume(peer, task),
             SchedulerEvent::Finished(endings) => self.inbound.note_endings(&self.core, &endings),
             SchedulerEvent::Stopping(requests, cause) => {
-                self.outbound.stop_onward_calls(&mut self.core, requests, cause)?
+                self.outbound.stop_onward_calls(&mut self.core, requests, cause)?;
+                self.unpark()?;
             }
             SchedulerEvent::Stopped(request) => self.outbound.forget_stopped(request),
         }

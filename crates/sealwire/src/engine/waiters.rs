@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
+use sealwire_log::LogError;
 use sealwire_proto::history::{History, replies_after};
 use sealwire_proto::ledger::{Fate, News};
 use sealwire_proto::record::{Logged, Loss};
@@ -91,6 +92,13 @@ impl Waiters {
         let (_, waiters) = self.waiters.entry(position).or_insert((peer, SmallVec::new()));
         waiters.retain(|waiter| !waiter.is_gone());
         waiters.push(waiter);
+    }
+
+    /// Their commit has had no room until their time ran out. It may yet succeed.
+    pub fn expire_unlogged(&mut self, core: &Core, error: &LogError) {
+        for (.., waiter) in self.unlogged.extract_if(.., |(.., waiter)| waiter.until <= core.now) {
+            waiter.finish(Report::NoRoom(error.clone()));
+        }
     }
 
     pub fn tell_logged(&mut self, core: &mut Core) {
@@ -286,7 +294,10 @@ impl Waiters {
     }
 
     pub fn sweep(&mut self, core: &mut Core) {
-        self.withdraw_overdue(core);
+        // That would take a commit.
+        if core.room.gone().is_none() {
+            self.withdraw_overdue(core);
+        }
         let now = core.now;
         let ledger = &core.ledger;
         let mut next = Time::NEVER;
@@ -294,6 +305,12 @@ impl Waiters {
             for mut waiter in std::mem::take(waiters).into_iter().filter(|waiter| !waiter.is_gone())
             {
                 if waiter.until <= now {
+                    // A position that is not durable may name another request after a restart.
+                    let is_unlogged = position.entry() >= core.log.durable_size();
+                    if let Some(error) = core.room.gone().filter(|_| is_unlogged) {
+                        waiter.finish(Report::NoRoom(error.clone()));
+                        continue;
+                    }
                     // A moment more, and it can be told for sure that its burst never left.
                     match ledger.unreceipted(peer, position) {
                         Some(burst)

@@ -46,6 +46,8 @@ pub const FLOW_CREDIT: Load = Load { count: 8192, bytes: 32 << 20 };
 pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 128 << 20 };
 /// Large replies on their way to all peers. A caller that was killed seems to be there for a while.
 pub const LARGE_REPLIES_BYTES: usize = 128 << 20;
+/// A peer that has receipted none of them for this long no longer counts against the others.
+pub const LARGE_REPLIES_STALL: Duration = Duration::from_secs(30);
 /// What is read from the journal for repeated streams before the engine looks at other work.
 pub const COPIED_BYTES_AT_ONCE: usize = 4 << 20;
 /// This many peers that have gone, or complete tellings, leave memory together. As many tellings stay.

@@ -158,6 +158,8 @@ impl Revoke {
         }
         let revoked = plan.revoked();
         node.queue().command::<()>(Command::Tell { plan, searched, notified: also }).await?;
+        // The plan may have been made when there was no room for them.
+        node.log_issued().await?;
         let start = Instant::now();
         loop {
             let report: Option<Revocation> = node.queue().query(Query::Revocation(revoked)).await?;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use sealwire_log::internal::Topic;
 use sealwire_proto::endings::{BurstEndings, Endings, Place, Span};
 use sealwire_proto::history::Story;
 use sealwire_proto::limits::ENDINGS_BURSTS_MAX;
@@ -45,7 +46,7 @@ impl Inbound {
     pub fn note_endings(&mut self, core: &Core, endings: &[(Identity, Place, Ending)]) {
         for alike in endings.chunk_by(|a, b| a.1.root == b.1.root) {
             let (sender, Place { root, .. }, _) = alike[0];
-            if self.sessions_of(sender).next().is_none() {
+            if !self.has_sessions_of(sender) {
                 continue;
             }
             let spans = self.untold.bursts.entry(sender).or_default().entry(root).or_default();
@@ -61,7 +62,8 @@ impl Inbound {
         let Some(peer) = self.sessions.get(&session).map(|session| session.peer) else {
             return Ok(());
         };
-        if entry >= core.log.size() {
+        // An entry can be large, so the index is asked first whose it is.
+        if core.log.postings_from(Topic::Party(peer).fact(), entry, 1)? != [entry] {
             return Ok(());
         }
         let Some(mut first) = core.kept(Position::new(entry, 0))? else { return Ok(()) };

@@ -79,9 +79,8 @@ impl Flows {
         self.paused.remove(task);
     }
 
-    /// Whether the peer has paused the task of any of these envelopes.
-    pub fn is_paused(&self, sent: &Sent) -> bool {
-        sent.burst.scopes().iter().any(|scope| self.paused.contains(&scope.task))
+    pub fn is_paused(&self, task: &TaskId) -> bool {
+        self.paused.contains(task)
     }
 
     /// Nothing is on its way any more, and nothing is paused.

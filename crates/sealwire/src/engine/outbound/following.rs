@@ -94,6 +94,10 @@ impl Outbound {
     }
 
     /// Its handler has ended.
+    pub fn is_stopping(&self, request: Position) -> bool {
+        self.stopping.contains(&request)
+    }
+
     pub fn forget_stopped(&mut self, request: Position) {
         self.stopping.remove(&request);
     }

@@ -2,7 +2,8 @@
 //!
 //! A burst is live if its peer is there and nothing that must arrive before it is stored. Any other is
 //! stored: it leaves memory with its commit. Stored bursts have lanes of their own, so that live ones
-//! of other tasks can overtake them.
+//! of other tasks can overtake them. In a long outbox each task has its own, so that a paused one holds
+//! up no other.
 
 use sealwire_proto::envelope::{Kind, Stream};
 use sealwire_proto::history::History;
@@ -10,12 +11,14 @@ use sealwire_proto::record::Event;
 use sealwire_proto::{Identity, Position};
 
 use super::flows::FlowId;
-use super::window::{Traffic, large_reply_bytes, sent_of};
+use super::large_replies::LargeReplies;
+use super::sealing::lone_task;
+use super::window::{Traffic, sent_of};
 use super::{Channel, Outbound, Stage};
 use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::outgoing::{Outgoing, Then};
-use crate::model::limits::{FLOW_CREDIT, LARGE_REPLIES_BYTES, Load, PEER_CREDIT};
+use crate::model::limits::{FLOW_CREDIT, Load, PEER_CREDIT};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Way {
@@ -40,15 +43,14 @@ pub fn has_reply_credit(core: &Core, peer: &Identity) -> bool {
 }
 
 impl Channel {
-    /// How `outgoing` goes if it is first in its flow, or `None` if it must wait. `large_replies` is
-    /// the bytes of those that are on their way to any peer.
+    /// How `outgoing` goes if it is first in its flow, or `None` if it must wait.
     #[inline]
     pub fn way(
         &mut self,
         core: &Core,
         peer: &Identity,
         outgoing: &Outgoing,
-        large_replies: usize,
+        large_replies: &LargeReplies,
     ) -> Result<Option<Way>> {
         let stream = outgoing.stream();
         Ok(match Traffic::of(stream) {
@@ -58,7 +60,7 @@ impl Channel {
             Traffic::Replies => {
                 let is_behind = !self.is_linked()
                     || (outgoing.flow().is_some() && self.is_behind(Traffic::Replies))
-                    || (stream == Stream::LargeReplies && large_replies >= LARGE_REPLIES_BYTES);
+                    || (stream == Stream::LargeReplies && !large_replies.has_room(peer, core.now));
                 if !is_behind && self.flows.has_credit(outgoing) {
                     Some(Way::Live)
                 } else {
@@ -84,12 +86,21 @@ impl Channel {
             return Ok((!wants_reply || calls < PEER_CREDIT.count).then_some(Way::Stored));
         };
         let task = &outgoing.unsealed.scope.task;
-        if !session.window.has_stored_task(task, &core.log)? {
+        if !session.window.has_stored_task(core, peer, task)? {
             return Ok(self.flows.has_credit(outgoing).then_some(Way::Live));
         }
         let is_post =
             !wants_reply && matches!(&outgoing.then, Then::Wait(it) if it.wants_only_logged);
         Ok((is_post && session.window.has_room_for_post()).then_some(Way::Stored))
+    }
+
+    /// Whether the next stored request goes in a lane of its task's own.
+    pub fn separates_tasks(&mut self, core: &Core, peer: &Identity) -> bool {
+        let waiting = unreceipted(core, peer, Stream::carries_requests);
+        if waiting.count == 0 || waiting.reaches(FLOW_CREDIT) {
+            self.shares_lane = waiting.count == 0;
+        }
+        !self.shares_lane
     }
 
     fn is_behind(&self, traffic: Traffic) -> bool {
@@ -104,7 +115,7 @@ impl Outbound {
     pub fn has_room_for_part(&self, core: &Core, peer: &Identity, request: Position) -> bool {
         let Some(channel) = self.peers.get(peer) else { return may_store_part(core, peer) };
         let is_behind =
-            channel.is_behind(Traffic::Replies) || self.large_replies >= LARGE_REPLIES_BYTES;
+            channel.is_behind(Traffic::Replies) || !self.large_replies.has_room(peer, core.now);
         let has_room =
             if is_behind { may_store_part(core, peer) } else { has_reply_credit(core, peer) };
         has_room && !channel.flows.is_blocked(FlowId::Replies(request))
@@ -162,10 +173,12 @@ impl Outbound {
             if session.stage != Stage::Sending || stored.on_its_way.reaches(FLOW_CREDIT) {
                 break false;
             }
-            let is_full = self.large_replies >= LARGE_REPLIES_BYTES;
-            if number >= core.log.durable_size()
-                || (is_full && burst.stream == Stream::LargeReplies)
+            if number >= core.log.durable_size() {
+                break true;
+            }
+            if burst.stream == Stream::LargeReplies && !self.large_replies.has_room(&peer, core.now)
             {
+                core.sweep_at(self.large_replies.next_stall(core.now));
                 break true;
             }
             let entry = match (stored.first.take(), unstored.get(&number)) {
@@ -181,16 +194,22 @@ impl Outbound {
                 continue;
             }
             // No more than a task's credit is sent in spite of a pause, as a handler may wait for it.
-            let is_paused = traffic == Traffic::Requests
-                && flows.is_paused(sent)
-                && unreceipted(core, &peer, Stream::carries_requests).reaches(FLOW_CREDIT);
-            if is_paused || !flows.keeps_order(sent) {
+            let is_long =
+                || unreceipted(core, &peer, Stream::carries_requests).reaches(FLOW_CREDIT);
+            if let Some(task) = lone_task(&sent.burst)
+                && (session.window.is_set_aside(task) || (flows.is_paused(task) && is_long()))
+            {
+                session.window.set_aside(&core.log, task, number)?;
+                continue;
+            }
+            let stored = session.window.stored(traffic);
+            if !flows.keeps_order(sent) {
                 stored.first = Some((number, entry));
                 break false;
             }
             stored.entries.pop_front();
             flows.spend_again(sent);
-            self.large_replies += large_reply_bytes(sent);
+            self.large_replies.hold(sent, core.now);
             session.send(&entry);
             session.window.hold(number, entry, true);
         };

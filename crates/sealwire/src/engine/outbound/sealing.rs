@@ -1,15 +1,15 @@
 //! Gathering envelopes into bursts, and giving each burst its numbers and its seal.
 
 use foldhash::HashSet;
-use sealwire_proto::burst::{BurstBuilder, Route};
+use sealwire_proto::burst::{Burst, BurstBuilder, Route};
 use sealwire_proto::envelope::{Lane, Stream};
 use sealwire_proto::history::Fact;
 use sealwire_proto::record::{Event, Sent};
-use sealwire_proto::{Identity, Position, Time, Version};
+use sealwire_proto::{Identity, Position, TaskId, Time, Version};
 
 use super::pace::Pace;
 use super::resending::Way;
-use super::window::{Traffic, large_reply_bytes, sent_of};
+use super::window::{Traffic, sent_of};
 use super::{Outbound, OutboundEvent, Stage};
 use crate::engine::core::Core;
 use crate::engine::outgoing::{Outgoing, Then};
@@ -27,6 +27,18 @@ impl Default for Numbering {
     }
 }
 
+/// The run of a task's own lane ends as its UUID does, so that a later start knows it for one.
+fn run_of(mut run: [u8; 16], task: &TaskId) -> [u8; 16] {
+    run[8..].copy_from_slice(&task.uuid.as_bytes()[8..]);
+    run
+}
+
+/// The task that has this burst's lane to itself.
+pub fn lone_task(burst: &Burst) -> Option<&TaskId> {
+    let run = burst.route.lane.run;
+    burst.scopes().first().map(|scope| &scope.task).filter(|task| run_of(run, task) == run)
+}
+
 /// What waits for a seal on its way to one peer.
 #[derive(Default)]
 pub struct Gathering {
@@ -39,6 +51,8 @@ pub struct Gathering {
 #[derive(Default)]
 struct Gathered {
     way: Way,
+    /// The task that has its lane to itself.
+    lone_task: Option<TaskId>,
     builder: BurstBuilder,
     about: Vec<Option<Position>>,
     then: Vec<Then>,
@@ -86,11 +100,15 @@ impl Outbound {
             || outgoing.unsealed.scope.capability.reads_log()
             || (outgoing.is_repeat && !self.get(peer).is_linked());
         let channel = self.get(peer);
+        let is_separate =
+            way == Way::Stored && stream.carries_requests() && channel.separates_tasks(core, &peer);
+        let lone_task = is_separate.then_some(outgoing.unsealed.scope.task);
         let is_apart =
             |first: Time| deadline.since(first).max(first.since(deadline)) > DEADLINE_SPREAD;
         if channel.gathering.bursts[stream as usize].as_ref().is_some_and(|gathered| {
             is_alone
                 || gathered.way != way
+                || gathered.lone_task != lone_task
                 || (!channel.is_linked() && is_apart(gathered.first_deadline))
         }) {
             self.seal(core, peer, stream);
@@ -106,7 +124,13 @@ impl Outbound {
         let gathered = channel.gathering.bursts[stream as usize].get_or_insert_with(|| {
             self.unsealed.push(peer);
             let due = core.now + GATHER_MAX;
-            Box::new(Gathered { way, first_deadline: deadline, due, ..Gathered::default() })
+            Box::new(Gathered {
+                way,
+                lone_task,
+                first_deadline: deadline,
+                due,
+                ..Gathered::default()
+            })
         });
         gathered.due = match &outgoing.then {
             // Held, it must still have most of its time left.
@@ -130,7 +154,7 @@ impl Outbound {
     fn seal(&mut self, core: &mut Core, peer: Identity, stream: Stream) {
         let channel = self.peers.entry(peer).or_default();
         let Some(gathered) = channel.gathering.bursts[stream as usize].take() else { return };
-        let Gathered { way, builder, about, then, has_repeat, .. } = *gathered;
+        let Gathered { way, lone_task, builder, about, then, has_repeat, .. } = *gathered;
         let mut session =
             channel.session.as_mut().filter(|session| session.stage != Stage::Opening);
         let offered = session.is_some() || has_repeat;
@@ -138,7 +162,10 @@ impl Outbound {
             Some(session) if way == Way::Live => &mut session.numbering,
             _ => &mut channel.numbering,
         };
-        let lane = Lane { run: numbering.run, stream };
+        let lane = Lane {
+            run: lone_task.map_or(numbering.run, |task| run_of(numbering.run, &task)),
+            stream,
+        };
         let first_sequence = numbering.next;
         numbering.next += builder.count() as u64;
 
@@ -157,7 +184,7 @@ impl Outbound {
         match session {
             Some(session) if way == Way::Live => {
                 channel.flows.note_sent(stream);
-                self.large_replies += large_reply_bytes(sent);
+                self.large_replies.hold(sent, core.now);
                 session.window.hold(number, entry, false);
             }
             Some(session) => {

@@ -39,7 +39,7 @@ impl Outbound {
             channel.end_rest();
         }
         if !outgoing.flow().is_some_and(|id| channel.flows.is_blocked(id))
-            && let Some(way) = channel.way(core, &peer, &outgoing, self.large_replies)?
+            && let Some(way) = channel.way(core, &peer, &outgoing, &self.large_replies)?
         {
             self.gather(core, peer, outgoing, way);
             return Ok(());
@@ -64,7 +64,7 @@ impl Outbound {
                 if matches!(&outgoing.then, Then::Wait(waiter) if waiter.is_gone()) {
                     continue;
                 }
-                let Some(way) = channel.way(core, &peer, &outgoing, self.large_replies)? else {
+                let Some(way) = channel.way(core, &peer, &outgoing, &self.large_replies)? else {
                     channel.flows.put_back(id, outgoing);
                     break;
                 };
@@ -181,8 +181,9 @@ impl Outbound {
 }
 
 /// Whether a request was admitted by the log that `peer` still has, and no ending has come.
-fn awaits_ending(core: &Core, peer: &Identity, story: &Story) -> Result<bool> {
+fn awaits_ending(core: &mut Core, peer: &Identity, story: &Story) -> Result<bool> {
     let (Some(receipt), None) = (story.receipt, story.ending) else { return Ok(false) };
+    core.recall_peer(peer);
     let held = core.ledger.peer(peer).and_then(|peer| peer.head);
     Ok(matches!(core.log.entry(receipt)?.event(), Event::Receipted { receipt, .. }
         if held.is_some_and(|held| held.log == receipt.head.log)))

@@ -10,9 +10,11 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::history::Fact;
 use sealwire_proto::ledger::Unreceipted;
 use sealwire_proto::record::{Entry, Event, Sent};
-use sealwire_proto::{Digest, TaskId};
+use sealwire_proto::{Digest, Identity, TaskId};
+use uuid::Uuid;
 
 use crate::engine::Result;
+use crate::engine::core::Core;
 use crate::model::limits::{FLOW_CREDIT, Load};
 
 /// Tasks of which a window remembers whether they have stored requests. The index knows of all.
@@ -45,8 +47,10 @@ pub struct Window {
     held: HashMap<u64, Held>,
     entries_by_root: HashMap<Digest, u64>,
     stored: [Stored; Traffic::ALL.len()],
-    /// The last entry that stored a request of each task, or 0.
-    tasks: HashMap<TaskId, u64>,
+    /// The last entry that stored a request of each task, or 0. Tasks go by their UUIDs, as in the index.
+    tasks: HashMap<Uuid, u64>,
+    /// Stored requests of paused tasks, which others overtake.
+    set_aside: HashMap<Uuid, Vec<u64>>,
     /// Stored requests that were receipted, and have not yet made room for a new post.
     worked_off: usize,
 }
@@ -73,12 +77,6 @@ pub fn sent_of(entry: &Entry) -> &Sent {
     }
 }
 
-/// What a burst takes of the room for large replies, which all peers share.
-pub fn large_reply_bytes(sent: &Sent) -> usize {
-    let is_large_reply = sent.burst.route.lane.stream == Stream::LargeReplies;
-    if is_large_reply { sent.burst.size() } else { 0 }
-}
-
 impl Window {
     /// A session begins with all stored.
     pub fn new<'a>(bursts: impl Iterator<Item = &'a Unreceipted>) -> Self {
@@ -102,27 +100,62 @@ impl Window {
         let traffic = Traffic::of(sent.burst.route.lane.stream);
         self.stored(traffic).entries.push_back(number);
         if traffic == Traffic::Requests {
-            self.tasks.extend(sent.burst.scopes().iter().map(|scope| (scope.task, number)));
+            self.tasks.extend(sent.burst.scopes().iter().map(|scope| (scope.task.uuid, number)));
         }
     }
 
-    /// Whether any request of `task` is stored, so that the next must not overtake it.
+    /// Whether a stored request of `task` lacks its receipt. Until none does, the next cannot be live.
+    /// So among a task's unreceipted bursts, those with a lane of its own always come last.
     #[inline]
-    pub fn has_stored_task(&mut self, task: &TaskId, log: &Log) -> Result<bool> {
-        let entries = &self.stored[Traffic::Requests as usize].entries;
-        let Some(&first) = entries.front() else {
-            return Ok(!self.tasks.is_empty() && self.tasks.get(task) == Some(&UNSEALED));
-        };
-        if let Some(&last) = self.tasks.get(task) {
-            return Ok(last >= first);
+    pub fn has_stored_task(&mut self, core: &Core, peer: &Identity, task: &TaskId) -> Result<bool> {
+        let stored = &self.stored[Traffic::Requests as usize];
+        if stored.entries.is_empty() && stored.on_its_way.count == 0 && self.set_aside.is_empty() {
+            return Ok(!self.tasks.is_empty() && self.tasks.get(&task.uuid) == Some(&UNSEALED));
         }
-        let of_task = log.postings_from(Fact::task(&task.uuid), first, usize::MAX)?;
-        let last = of_task.into_iter().rfind(|entry| entries.binary_search(entry).is_ok());
+        let Some(bursts) = core.ledger.peer(peer).map(|peer| &peer.unreceipted) else {
+            return Ok(false);
+        };
+        let is_stored = |entry: &u64| {
+            bursts.get(*entry).is_some_and(|it| it.stream.carries_requests())
+                && !self.is_live(*entry)
+        };
+        match self.tasks.get(&task.uuid) {
+            Some(0) => return Ok(false),
+            Some(last) if *last == UNSEALED || is_stored(last) => return Ok(true),
+            _ => {}
+        }
+        let first = bursts.iter().next().map_or(u64::MAX, |burst| burst.entry);
+        let of_task = core.log.postings_from(Fact::task(&task.uuid), first, usize::MAX)?;
+        let last = of_task.into_iter().rfind(is_stored);
         if self.tasks.len() >= TASKS_MAX {
             self.tasks.retain(|_, last| *last == UNSEALED);
         }
-        self.tasks.insert(*task, last.unwrap_or(0));
+        self.tasks.insert(task.uuid, last.unwrap_or(0));
         Ok(last.is_some())
+    }
+
+    /// Lets other stored requests overtake those of `task`, the first of which is entry `first`.
+    pub fn set_aside(&mut self, log: &Log, task: &TaskId, first: u64) -> Result {
+        let of_task = log.postings_from(Fact::task(&task.uuid), first, usize::MAX)?;
+        let aside = self.set_aside.entry(task.uuid).or_default();
+        self.stored[Traffic::Requests as usize].entries.retain(|entry| {
+            let is_of_task = of_task.binary_search(entry).is_ok();
+            aside.extend(is_of_task.then_some(*entry));
+            !is_of_task
+        });
+        Ok(())
+    }
+
+    pub fn is_set_aside(&self, task: &TaskId) -> bool {
+        self.set_aside.contains_key(&task.uuid)
+    }
+
+    pub fn resume(&mut self, task: &TaskId) {
+        if let Some(aside) = self.set_aside.remove(&task.uuid) {
+            let entries = &mut self.stored(Traffic::Requests).entries;
+            entries.extend(aside);
+            entries.make_contiguous().sort();
+        }
     }
 
     /// One more post may be stored for every two that are worked off, so the backlog shrinks.
@@ -132,7 +165,7 @@ impl Window {
 
     pub fn note_post(&mut self, task: TaskId) {
         self.worked_off = self.worked_off.saturating_sub(2);
-        self.tasks.insert(task, UNSEALED);
+        self.tasks.insert(task.uuid, UNSEALED);
     }
 
     pub fn hold(&mut self, number: u64, entry: Arc<Entry>, was_stored: bool) {
@@ -166,9 +199,5 @@ impl Window {
 
     pub fn entry_of(&self, root: &Digest) -> Option<u64> {
         self.entries_by_root.get(root).copied()
-    }
-
-    pub fn large_reply_bytes(&self) -> usize {
-        self.held.values().map(|held| large_reply_bytes(sent_of(&held.entry))).sum()
     }
 }

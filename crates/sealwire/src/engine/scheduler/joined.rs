@@ -73,14 +73,20 @@ impl Scheduler {
     }
 
     fn copy_ending(&mut self, core: &mut Core, first: Position, request: Position) -> Result {
-        let story = core.story(&core.log.logged(first)?)?.clone();
-        let last = match story.last_reply {
-            Some(reply) => core.log.logged(reply)?.message().payload(),
-            None => Some(Payload::null()),
+        let first = core.log.logged(first)?;
+        let story = core.story(&first)?.clone();
+        let reply = story.last_reply.map(|reply| core.log.logged(reply)).transpose()?;
+        // A rerun's ending has no reply of its own.
+        let reply = reply.filter(|reply| {
+            matches!(reply.message().envelope.kind, Kind::Reply { ending, .. } if ending == story.ending)
+        });
+        let last = match reply {
+            Some(reply) => reply.message().payload(),
+            None => first.message().envelope.is_one_way().then(Payload::null),
         };
         match story.ending.zip(last) {
             Some((ending, last)) => self.end(core, request, ending, Some(slot(&last))),
-            // The log was recovered while it was open, or its result was erased.
+            // The log was recovered while it was open, or its result was erased or never kept.
             None => self.end(core, request, Outcome::Interrupted.into(), None),
         }
     }

@@ -42,7 +42,6 @@ pub const WORTH_REACHING: &[&str] = &[
     "stopped by cancel",
     "stopped by revocation",
     "stopped by deadline",
-    "stopped by expiry",
     "ending heard",
     "failure's text heard",
     "ending told to its caller",

@@ -80,10 +80,14 @@ impl Node {
         revoked: Revoked,
         target: Option<Grant>,
     ) -> Result<(Plan, u64)> {
-        self.log_issued().await?;
+        let is_own = revoked.signer == self.identity();
+        match self.log_issued().await {
+            // It must bind this node all the same. Those grants' holders are told once they are logged.
+            Err(Error::Log(error)) if is_own && error.is_out_of_room() => {}
+            logged => logged?,
+        }
         let reader = self.reader().await?;
         let mut plan = Plan::new(revoked, self.identity(), self.issuer().now());
-        let is_own = revoked.signer == self.identity();
         let directory = self.core.builder.directory.clone();
         let mut known = self.configured_peers();
         known.extend(self.queue().query::<Vec<Peer>>(Query::PeersOfVersion1).await?);
