@@ -11,10 +11,12 @@ from verifier.authority import Authority
 from verifier.basics import Verdict, task_uuid
 from verifier.codec import Invalid, decode, encode, from_text
 from verifier.crypto import did_key, is_signed, leaf_hash, parse_did_key, sealed_bytes, tree_root
+from verifier.endings import Endings
 from verifier.entries import Entry
 from verifier.envelopes import (
     ApprovalRequest,
     Burst,
+    Ending,
     Frame,
     Notice,
     Payload,
@@ -24,8 +26,8 @@ from verifier.envelopes import (
 )
 from verifier.facts import Facts
 from verifier.grants import read_grant
-from verifier.heads import Answer, Head, Hello, Receipt
-from verifier.logs import judge_again
+from verifier.heads import Answer, Head, Hello, Question, Receipt
+from verifier.logs import apply_entry, judge_again
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 unhex = bytes.fromhex
@@ -43,7 +45,10 @@ ENCODINGS, LOG, RECEIPTS = map(load, ["encodings.json", "log.json", "receipts.js
 INVALID = load("invalid.json")
 ADMISSION = [case for path in sorted(VECTORS.glob("admission/*")) for case in load(path)]
 ENCODINGS_2, LOG_2, INVALID_2 = map(load, ["v2/encodings.json", "v2/log.json", "v2/invalid.json"])
+ENDINGS, ENDINGS_LOG = map(load, ["v2/endings.json", "v2/endings-log.json"])
 ADMISSION_2 = [case for path in sorted(VECTORS.glob("v2/admission/*")) for case in load(path)]
+OUTCOMES = ["done", "failed", "cancelled", "interrupted"]
+CAUSES = ["cancel", "revocation", "deadline", "expiry"]
 CHANGED = {(each["case"], each["entry"]): each["verdicts"] for each in load("v2/changed.json")}
 
 
@@ -62,9 +67,11 @@ def test_no_vector_is_left_out():
     assert {*INVALID, *INVALID_2} == {*READERS, "sizes"}
     assert ADMISSION
     files = {"admission", "changed.json", "encodings.json", "invalid.json", "log.json"}
+    files |= {"endings.json", "endings-log.json"}
     assert {path.name for path in (VECTORS / "v2").iterdir()} == files
     assert set(ENCODINGS_2) == {"answers", "approval_request", "hellos", "notice"}
     assert ADMISSION_2
+    assert set(ENDINGS) == {*ENDINGS_READERS, "signed"}
 
 
 @named(ADMISSION + ADMISSION_2)
@@ -76,8 +83,8 @@ def test_admission(case):
 def test_a_case_of_version_1_under_the_rules_of_version_2(case):
     steps = [{"do": "rules", "version": 2, "time": case["born"]}]
     for step in case["steps"]:
-        changed = CHANGED.get((case["name"], step["entry"]))
-        steps.append({**step, "verdicts": changed} if changed else step)
+        verdicts = CHANGED.get((case["name"], step["entry"]))
+        steps.append({**step, "verdicts": verdicts} if verdicts else step)
     take_steps({**case, "steps": steps})
 
 
@@ -98,12 +105,16 @@ def take_steps(case):
             case "receive":
                 receive(node, step)
             case "send":
-                node.send(step["entry"], Frame(unhex(step["burst"]), unhex(step["payloads"])))
+                node.outbox.send(
+                    step["entry"], Frame(unhex(step["burst"]), unhex(step["payloads"]))
+                )
             case "revoke":
                 target = decode(Target, unhex(step["target"]))
                 node.authority.revocations.add((node.identity, target))
             case "finish":
-                node.finish(step["position"], step["safe_to_retry"])
+                cause = [CAUSES.index(step["cause"])] if "cause" in step else []
+                ending = OUTCOMES.index(step["outcome"]), step["safe_to_retry"], *cause
+                node.finish(step["position"], ending)
             case "erase":
                 node.at_position[step["position"]].payload = None
             case "recover":
@@ -117,6 +128,12 @@ def take_steps(case):
             case "false_refund":
                 with pytest.raises(Invalid):
                     node.refund(step["requests"], totals(step["totals"]))
+            case "log":
+                apply_entry(node, step["entry"], decode(Entry, unhex(step["encoding"])), b"")
+            case "false_log":
+                entry = decode(Entry, unhex(step["encoding"]))
+                with pytest.raises(Invalid):
+                    apply_entry(node, step["entry"] + 1, entry, b"")
             case unknown:
                 pytest.fail(f"no such step: {unknown}")
 
@@ -152,7 +169,8 @@ def test_receipt(case):
 
 
 @pytest.mark.parametrize(
-    ("number", "vector"), [*enumerate(LOG["entries"]), *enumerate(LOG_2["entries"])]
+    ("number", "vector"),
+    [each for log in (LOG, LOG_2, ENDINGS_LOG) for each in enumerate(log["entries"])],
 )
 def test_entry(number, vector):
     entry = decode(Entry, unhex(vector["entry"]))
@@ -170,7 +188,9 @@ def test_entry(number, vector):
                 assert not any(payload.data)
 
 
-@pytest.mark.parametrize("log", [LOG, LOG_2], ids=["version 1", "version 2"])
+@pytest.mark.parametrize(
+    "log", [LOG, LOG_2, ENDINGS_LOG], ids=["version 1", "version 2", "endings"]
+)
 def test_head(log):
     head = decode(Head, unhex(log["head"]))
     head.check_signature()
@@ -178,8 +198,8 @@ def test_head(log):
     assert (head.size, head.root, head.note) == (len(leaves), tree_root(leaves), log["note"])
 
 
-def upgraded_log():
-    return [(decode(Entry, unhex(it["entry"])), unhex(it["payloads"])) for it in LOG_2["entries"]]
+def entries_of(log):
+    return [(decode(Entry, unhex(it["entry"])), unhex(it["payloads"])) for it in log["entries"]]
 
 
 def without_counts(event):
@@ -187,8 +207,9 @@ def without_counts(event):
     return 4, received._replace(judgement=received.judgement._replace(counts=[]))
 
 
-def test_an_upgraded_log_is_judged_again():
-    assert judge_again(upgraded_log()) == 0
+@pytest.mark.parametrize("log", [LOG_2, ENDINGS_LOG], ids=["upgraded", "endings"])
+def test_a_log_is_judged_again(log):
+    assert judge_again(entries_of(log)) == 0
 
 
 @pytest.mark.parametrize(
@@ -204,12 +225,34 @@ def test_an_upgraded_log_is_judged_again():
     ids=["counts", "rules", "restored", "a refund's totals", "a refund's request", "telling"],
 )
 def test_a_log_with_a_changed_entry_is_not(kind, event, reason):
-    changed = [
-        (entry._replace(event=event(entry.event)) if entry.event[0] == kind else entry, section)
-        for entry, section in upgraded_log()
-    ]
     with pytest.raises(Invalid, match=reason):
-        judge_again(changed)
+        judge_again(changed(LOG_2, kind, event))
+
+
+def changed(log, kind, event):
+    return [
+        (entry._replace(event=event(entry.event)) if entry.event[0] == kind else entry, section)
+        for entry, section in entries_of(log)
+    ]
+
+
+def each_settled(change):
+    return lambda event: (31, event[1], [change(*each) for each in event[2]])
+
+
+@pytest.mark.parametrize(
+    ("event", "reason"),
+    [
+        (lambda event: (31, event[1]._replace(signature=bytes(64)), event[2]), "not signed"),
+        (each_settled(lambda sent, span: (0, span)), "sent no burst"),
+        (each_settled(lambda sent, span: (sent, span._replace(ending=(3, False)))), "do not show"),
+        (each_settled(lambda sent, span: (sent, span._replace(length=9))), "do not show"),
+    ],
+    ids=["signature", "burst", "ending", "span"],
+)
+def test_nor_is_one_with_changed_endings(event, reason):
+    with pytest.raises(Invalid, match=reason):
+        judge_again(changed(ENDINGS_LOG, 31, event))
 
 
 @named(ENCODINGS["keys"])
@@ -308,6 +351,34 @@ def test_invalid(case):
     read(case["valid"])
     with pytest.raises(Invalid):
         read(case["input"])
+
+
+def read_endings(text):
+    _, endings = decode(Answer, unhex(text))
+    endings.check(parse_did_key(ENDINGS["signed"]["receiver"]))
+
+
+ENDINGS_READERS = {
+    "answers": read_endings,
+    "endings": lambda text: decode(Ending, unhex(text)),
+    "entries": READERS["entries"],
+    "questions": lambda text: decode(Question, unhex(text)),
+}
+
+
+@pytest.mark.parametrize("kind", ENDINGS_READERS)
+def test_formats_of_endings(kind):
+    read, vectors = ENDINGS_READERS[kind], ENDINGS[kind]
+    for text in [vectors["valid"], *vectors["others"]]:
+        read(text)
+    for case in vectors["invalid"]:
+        with pytest.raises(Invalid):
+            read(case["input"])
+
+
+def test_what_endings_sign():
+    vector = ENDINGS["signed"]
+    assert decode(Endings, unhex(vector["endings"])).signed.hex() == vector["bytes"]
 
 
 def test_a_note_with_a_witnesss_signature_verifies():

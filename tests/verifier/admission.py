@@ -2,26 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from .authority import Authority
 from .basics import Verdict, matches
 from .clock import TOLERANCE, Clock
 from .codec import Invalid, is_rising, require
 from .counts import SPENT, Charges, Counts, amount_of, cost, count_key
-from .envelopes import Follower, Frame, Header, Lane, Reply, Request, Revoke
+from .envelopes import Ending, Follower, Frame, Header, Lane, Reply, Request, Revoke
 from .grants import Bundle, Terms
+from .outbox import Outbox
 from .requests import ADMITTED, Keys, Received
 
 Totals = list[tuple[bytes, int]]
-
-
-@dataclass
-class Call:
-    header: Header
-    position: int
-    parts: int = 0
-    ended_in_entry: int | None = None
 
 
 class Receiver:
@@ -33,7 +25,7 @@ class Receiver:
         self.at_position: dict[int, Received] = {}
         self._last_numbers: dict[tuple[bytes, Lane], int] = {}
         self._numbered: dict[tuple[bytes, Lane, int], Received] = {}
-        self._calls: dict[bytes, Call] = {}
+        self.outbox = Outbox()
         self._keys, self._counts = Keys(), Counts()
         self._charged_in_entry: dict[int, set[bytes]] = {}
 
@@ -42,26 +34,38 @@ class Receiver:
             self._keys.share_earlier()
             self.rules = version
 
-    def send(self, entry: int, frame: Frame) -> None:
-        for position, header in enumerate(frame.headers, entry * 1000):
-            if isinstance(header.own.kind, Request) and header.own.kind.wants_reply:
-                self._calls[header.digest] = Call(header, position)
-
-    def give_up(self, entry: int, index: int | None = None) -> None:
-        """Closes one call of a sent burst, or all."""
-        for digest, call in list(self._calls.items()):
-            if call.position // 1000 == entry and index in (None, call.position % 1000):
-                del self._calls[digest]
-
     def recover(self) -> None:
         self._counts.known_from = self.clock.now + TOLERANCE
-        self._calls.clear()
+        self.outbox.give_up(lambda _: True)
 
-    def finish(self, position: int, is_safe_to_retry: bool) -> None:
+    def finish(self, position: int, ending: Ending) -> None:
         require(position in self.at_position, f"there is no request {position}")
         request = self.at_position[position]
-        request.ended_safe_to_retry = is_safe_to_retry
-        request.is_due_a_refund = is_safe_to_retry and self.rules >= 2
+        request.ending = ending
+        request.is_due_a_refund = request.ended_safe_to_retry and self.rules >= 2
+
+    def revive(self, position: int, totals: Totals) -> None:
+        """Applies a `revived` entry, or raises and changes nothing."""
+        request = self.at_position.get(position)
+        if not request or request.verdict != ADMITTED or not request.was_dropped:
+            raise Invalid(f"{position} was not dropped")
+        refusal = self.authority.judge_chain(request.header, request.bundle)
+        require(not refusal, "a revived request has lost its authority")
+        has_key = request.header.extras.key is None or self._keys.was_last_bound_by(request)
+        require(has_key, "a revived request has lost its key")
+        if request.payload:
+            ruling, charges = request.ruling, Charges()
+            refusal = _first(self._judge_counts(request, link, n, charges) for n, link in ruling)
+            refusal = refusal or _first(
+                self._judge_approvals(request, n, charges) for n, _ in ruling
+            )
+            require(not refusal, "a revived request does not pass step 9")
+            due = [(key, self._counts.totals[key] + charges[key]) for key in sorted(charges)]
+            require(totals == due, "a revival's counts are false")
+        else:
+            self.believed += 1
+        self._counts.totals |= Counter(dict(totals))
+        request.ending = 3, False
 
     def totals_charged(self, entry: int) -> Totals:
         """The `counts` of the entry that was judged last."""
@@ -163,7 +167,7 @@ class Receiver:
                 if refusal in (None, ADMITTED):
                     self._keys.bind(received, self.rules)
             case Reply():
-                refusal = self._admit_reply(header, kind, entry)
+                refusal = self.outbox.admit_reply(header, kind, entry, self.rules)
             case Follower():
                 refusal = self._judge_follower(header, kind, frame.bundle)
             case Revoke():
@@ -174,20 +178,6 @@ class Receiver:
         self._last_numbers[lane] = header.sequence
         self._numbered[*lane, header.sequence] = self.at_position[entry * 1000 + index] = received
         return received.verdict
-
-    def _admit_reply(self, header: Header, reply: Reply, entry: int) -> Verdict | None:
-        call = self._calls.get(reply.request)
-        if not call or call.header.route.receiver != header.route.sender:
-            return Verdict("unknown_request")
-        if call.ended_in_entry not in (None, entry):
-            return Verdict("unknown_request")
-        if header.scope[:2] != call.header.scope[:2]:
-            return Verdict("wrong_task", field="task")
-        if reply.part != call.parts or call.ended_in_entry is not None:
-            return Verdict("conflict", field="part")
-        call.parts += 1
-        call.ended_in_entry = entry if reply.ending else None
-        return None
 
     def _judge_follower(self, header: Header, kind: Follower, bundle: Bundle) -> Verdict | None:
         digest, lane, sequence = kind.request

@@ -15,13 +15,15 @@ class Authority:
         self.revocations: set[tuple[bytes, Target]] = set()
 
     def judge_request(self, header: Header, bundle: Bundle) -> Verdict | None:
+        return self.judge_chain(header, bundle) or self.judge_delegated(header, bundle)
+
+    def judge_chain(self, header: Header, bundle: Bundle) -> Verdict | None:
         chain, capability = bundle.chain(header.scope.chain), header.scope.capability
         return (
             self._judge_root(chain, None if capability in DESCRIPTIVE else capability)
             or find_break(chain)
             or _judge_end(chain, header.route.sender, header)
             or self._find_revoked(chain)
-            or self.judge_delegated(header, bundle)
         )
 
     def judge_delegated(self, header: Header, bundle: Bundle) -> Verdict | None:

@@ -5,15 +5,16 @@ from typing import Annotated, Literal, NamedTuple
 from .basics import Bytes16, Digest, EncodedVerdict, Identity, Name, Pattern
 from .codec import encode, sized
 from .crypto import sha256
+from .endings import Endings, FittingSpan
 from .envelopes import Burst, Ending, Revocation, Target
 from .extensions import Extensions, Skipped, critical_only, known
 from .grants import Group, LoneChain
 from .heads import Head, Leaf, Receipt
+from .saved import Recipient, Saved
 
 About = Annotated[list[int | None], sized(1)]
 Part = tuple[int, int]
 Latest = list[tuple[Bytes16, int]]
-Recipient = tuple[Identity, Literal[0, 1, 2], LoneChain | None, int]
 
 
 class Judgement(NamedTuple):
@@ -60,7 +61,7 @@ Event = (
     | tuple[Literal[7], Identity, list[str]]  # addressed
     | tuple[Literal[8, 16], Head]  # linked, forked
     | tuple[Literal[9], Receipt, Annotated[list[int], sized(1)]]  # receipted
-    | tuple[Literal[10], list[int]]  # claimed
+    | tuple[Literal[10, 33], list[int]]  # claimed, released
     | tuple[Literal[11], list[tuple[int, Ending]]]  # finished
     | tuple[  # abandoned
         Literal[12], Identity, list[tuple[int, Literal[0, 1]]], list[tuple[int, Digest]]
@@ -79,6 +80,10 @@ Event = (
     | tuple[Literal[28], tuple[list[Group], list[tuple[Identity, Digest]]]]  # issued
     | tuple[Literal[29], Skipped]
     | tuple[Literal[30], list[tuple[Identity, Pattern]], list[tuple[Identity, Pattern]]]  # listed
+    | tuple[Literal[31], Endings, list[tuple[int, FittingSpan]]]  # ended
+    | tuple[Literal[32], Identity, list[int]]  # unheard
+    | tuple[Literal[34, 35], Saved]  # forgotten, recalled
+    | tuple[Literal[36], int, Latest]  # revived
 )
 
 

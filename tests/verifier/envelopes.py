@@ -3,14 +3,25 @@
 from typing import Annotated, Literal, NamedTuple
 
 from .basics import Bytes16, Capability, Digest, Identity, Name, Signature, Task
-from .codec import U64_MAX, Value, check_version, decode, decode_value, encode, require, sized
+from .codec import (
+    U64_MAX,
+    Value,
+    between,
+    check_version,
+    decode,
+    decode_value,
+    encode,
+    require,
+    sized,
+)
 from .crypto import is_signed, leaf_hash, sealed_bytes, sha256, tree_root
 from .extensions import Extensions, critical_only, find, has_unknown_critical, known
 from .grants import Bundle, Grant, Group
 
-NOTICE, LATE = 1, 6
+NOTICE, LATE, STARTED, ANSWERS = 1, 6, 8, 10
 Lane = tuple[Bytes16, Literal[0, 1, 2, 3, 4]]
-Ending = tuple[Literal[0, 1, 2, 3], bool]
+Ending = tuple[Literal[0, 1, 2, 3], bool] | tuple[Literal[2], bool, Literal[0, 1, 2, 3]]
+Index = Annotated[int, between(0, 2**16 - 1)]
 Target = tuple[Literal[0, 2], Digest] | tuple[Literal[1], Task]
 Revocation = tuple[Target, Identity]
 Chains = Annotated[list[Digest], sized(0, 64)]
@@ -60,6 +71,11 @@ class Notice(NamedTuple):
     pass_on: bool
 
 
+class Place(NamedTuple):
+    root: Digest
+    number: Index
+
+
 class Extras(NamedTuple):
     key: Name | None
     cause: Digest | None
@@ -67,12 +83,20 @@ class Extras(NamedTuple):
     grants: Chains
     approvals: Chains
     extensions: Annotated[
-        Extensions, known(NOTICE, Notice), known(LATE, Annotated[bool, bool])
+        Extensions,
+        known(NOTICE, Notice),
+        known(LATE, Annotated[bool, bool]),
+        known(STARTED, bool),
+        known(ANSWERS, Place),
     ] = ()
 
     @property
     def notice(self) -> Notice | None:
         return find(self.extensions, NOTICE, Notice)
+
+    @property
+    def answers(self) -> Place | None:
+        return find(self.extensions, ANSWERS, Place)
 
     @property
     def is_understood(self) -> bool:
@@ -125,6 +149,10 @@ class Header(NamedTuple):
         kind, stream, scope = self.own.kind, self.route.lane[1], self.scope
         require(stream in {0: (0, 1), 1: (2, 3)}.get(kind.tag, (4,)), "a kind on the wrong stream")
         require(isinstance(kind, Revoke) or not self.extras.notice, "a notice of no revocation")
+        is_onward_call = kind == (0, True) and self.extras.cause
+        require(is_onward_call or STARTED not in dict(self.extras.extensions), "nobody started it")
+        is_last_reply = isinstance(kind, Reply) and kind.ending
+        require(is_last_reply or not self.extras.answers, "only a last reply has a place")
         if isinstance(kind, Request):
             return
         allowed = NO_EXTRAS._replace(grants=self.extras.grants) if kind.tag == 3 else NO_EXTRAS

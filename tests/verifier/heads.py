@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from .basics import Bytes16, Digest, EncodedVerdict, Identity, Signature, Task, Verdict
 from .codec import Invalid, encode, require
 from .crypto import did_key, is_consistent, is_included, is_signed, leaf_hash, parse_did_key, sha256
+from .endings import Endings
 from .envelopes import Burst, Revocation
 from .extensions import Extensions, Skipped, critical_only, find, known
 
@@ -135,4 +136,6 @@ Answer = (
     | Literal[4]
     | tuple[Literal[5], Revocation]
     | tuple[Literal[6], Skipped]
+    | tuple[Literal[7], Endings]
 )
+Question = tuple[Literal[0], Head] | tuple[Literal[1], int]

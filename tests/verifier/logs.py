@@ -20,13 +20,13 @@ def judge_again(entries: Sequence[tuple[Entry, bytes]]) -> int:
     node = Receiver(Authority(born[1], []), [], entries[0][0].time)
     for number, (entry, section) in enumerate(entries):
         try:
-            _apply(node, number, entry, section)
+            apply_entry(node, number, entry, section)
         except Invalid as error:
             raise Invalid(f"entry {number}: {error}") from error
     return node.believed
 
 
-def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
+def apply_entry(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
     event: tuple[Any, ...] = entry.event
     if event[0] == 3:
         node.clock.step(event[1], entry.time)
@@ -42,26 +42,25 @@ def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
             _check_judgement(node, number, received, section)
         case (6, Sent() as sent):
             frame = Frame(encode(sent.burst), section, is_logged=True)
-            node.send(number, frame)
+            node.outbox.send(number, frame)
             for header, about in zip(frame.headers, sent.about, strict=True):
                 kind = header.own.kind
                 if isinstance(kind, Reply) and kind.ending and about is not None:
-                    node.finish(about, kind.ending[1])
+                    node.finish(about, kind.ending)
         case (9, receipt, settles):
             for settled, inclusion in zip(settles, receipt.bursts, strict=True):
-                for index, verdict in enumerate(inclusion.leaf.verdicts):
-                    if not Verdict.of(verdict).is_accepted:
-                        node.give_up(settled, index)
+                verdicts = list(map(Verdict.of, inclusion.leaf.verdicts))
+                node.outbox.settle(settled, verdicts, node.rules)
         case (11, requests):
-            for position, (_, is_safe_to_retry) in requests:
-                node.finish(position, is_safe_to_retry)
+            for position, ending in requests:
+                node.finish(position, ending)
         case (12, _, bursts, calls):
-            for settled, _ in bursts:
-                node.give_up(settled)
-            for position, _ in calls:
-                node.give_up(*divmod(position, 1000))
+            lost_bursts, lost_calls = dict(bursts), dict(calls)
+            node.outbox.give_up(lambda at: at // 1000 in lost_bursts or at in lost_calls)
         case (13, target, _, _):
             node.authority.revocations.add((node.identity, target))
+        case (20, (_, end), _):
+            node.outbox.give_up(lambda at: at // 1000 < end)
         case (23, version):
             node.adopt_rules(version)
         case (24, keeps_grants):
@@ -70,6 +69,18 @@ def _apply(node: Receiver, number: int, entry: Entry, section: bytes) -> None:
             node.refund(requests, totals)
         case (26, (target, signer), _) if signer == node.identity:
             node.authority.revocations.add((signer, target))
+        case (31, endings, settles):
+            node.outbox.end(endings, settles)
+        case (32, _, requests):
+            node.outbox.give_up(set(requests).__contains__)
+        case (34, saved):
+            for peer in saved.peers:
+                node.outbox.forget(peer)
+        case (35, saved):
+            for peer in saved.peers:
+                node.outbox.recall(peer)
+        case (36, request, totals):
+            node.revive(request, totals)
 
 
 def _check_judgement(node: Receiver, number: int, received: Received, section: bytes) -> None:

@@ -8,7 +8,7 @@ from .basics import Task, Verdict
 from .codec import Value, encode, normal_form
 from .constraints import Arguments, field_name
 from .counts import USES, amount_of, count_key
-from .envelopes import Header, Payload, Request
+from .envelopes import Ending, Header, Payload, Request
 from .grants import Bundle, Rule, Terms
 
 ADMITTED = Verdict("admitted")
@@ -21,8 +21,18 @@ class Received:
     payload: Payload | None
     rules: int
     verdict: Verdict = ADMITTED
-    ended_safe_to_retry: bool = False
+    ending: Ending | None = None
     is_due_a_refund: bool = False
+
+    @property
+    def ended_safe_to_retry(self) -> bool:
+        return self.ending is not None and self.ending[1]
+
+    @property
+    def was_dropped(self) -> bool:
+        """Before its handler began, and not at its sender's word."""
+        ending = self.ending
+        return ending is not None and ending[:2] == (2, True) and ending[2:] != (0,)
 
     @property
     def chain(self) -> list[Terms]:
@@ -146,6 +156,11 @@ class Keys:
             self._of_task[header.scope.task, header.extras.key] = request
         else:
             self._of_sender[header.route.sender, header.scope.task, header.extras.key] = request
+
+    def was_last_bound_by(self, request: Received) -> bool:
+        header = request.header
+        key = header.scope.task, header.extras.key
+        return self._of_task.get(key, self._of_sender.get((header.route.sender, *key))) is request
 
     def holder(self, header: Header) -> Received | None:
         key = header.scope.task, header.extras.key
