@@ -11,6 +11,7 @@ use sealwire_log::internal::RowExt;
 use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::{Burst, Message};
 use sealwire_proto::cbor::{Wire, put_array};
+use sealwire_proto::endings::Endings;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Terms;
 use sealwire_proto::history::{Story, replies_after};
@@ -20,7 +21,7 @@ use sealwire_proto::merkle::{self, Tree};
 use sealwire_proto::receipt::{Leaf, Receipt};
 use sealwire_proto::record::{Entry, Event, Logged, Sent};
 use sealwire_proto::seal::Statements;
-use sealwire_proto::session::{Answer, Hello};
+use sealwire_proto::session::{Answer, Hello, Question};
 use sealwire_proto::{Code, Digest, Head, Identity, Position, Time};
 
 use crate::canonical;
@@ -44,6 +45,7 @@ mod kind {
     /// The carrier, then a whole burst, of which only the envelopes are sealed afresh.
     pub const WHOLE_BURST: u8 = b'w';
     pub const HELLO: u8 = b'h';
+    pub const QUESTION: u8 = b'q';
     pub const ANSWER: u8 = b'a';
     /// An entry, as a damaged or hostile log could hold it.
     pub const ENTRY: u8 = b'e';
@@ -113,16 +115,26 @@ impl Player {
             kind::SECTION => self.section = body.into(),
             kind::WHOLE_BURST => self.deliver(*body.first()?, body[1..].into()),
             kind::HELLO => _ = canonical::<Hello>(body)?.held?.note(),
+            kind::QUESTION => match canonical(body)? {
+                Question::Offer(head) => drop(head.note()),
+                Question::Endings(entry) => _ = Position::new(entry, 0),
+            },
             kind::ANSWER => match canonical(body)? {
+                Answer::Endings(endings) => self.hear_endings(*endings),
                 Answer::Receipt(receipt) => self.hear(*receipt)?,
                 other => drop(format!("{other:?}")),
             },
             kind::ENTRY => {
                 let entry = Entry::decode(bytes, std::mem::take(&mut self.section).into()).ok()?;
                 let recheck = self.node.ledger.recheck(&entry, &self.node.history);
-                let is_true_refund = matches!(entry.event(), Event::Refunded { .. })
-                    && matches!(recheck, Ok(Recheck::Follows));
-                self.is_forged |= !is_true_refund && !is_a_nodes_choice(entry.event());
+                let follows = matches!(
+                    entry.event(),
+                    Event::Refunded { .. }
+                        | Event::Revived { .. }
+                        | Event::Forgotten(_)
+                        | Event::Recalled(_)
+                ) && matches!(recheck, Ok(Recheck::Follows));
+                self.is_forged |= !follows && !is_a_nodes_choice(entry.event());
                 self.node.apply(&entry);
             }
             kind::SNAPSHOT => {
@@ -247,6 +259,19 @@ impl Player {
         Some(())
     }
 
+    /// They are signed afresh, and must not be news twice.
+    fn hear_endings(&mut self, endings: Endings) {
+        let endings = Endings::sign(owner(endings.receiver).key(), endings.bursts);
+        let decide = |node: &Node| {
+            let verified = endings.clone().verify(&endings.receiver, &node.verifier).unwrap();
+            node.ledger.decide_endings(verified, &node.history).unwrap()
+        };
+        if let Some(event) = decide(&self.node) {
+            self.node.record(event);
+            assert!(self.is_forged || decide(&self.node).is_none(), "they were logged twice");
+        }
+    }
+
     /// Reads the log as a query would.
     fn audit(&mut self) {
         let Node { ledger, history, .. } = &mut self.node;
@@ -254,6 +279,9 @@ impl Player {
         while ledger.poll_effect().is_some() {}
         drop(ledger.decide_overdue(Time::NEVER));
         drop(ledger.decide_refund(history));
+        drop((ledger.decide_silent(Time::NEVER), ledger.decide_losses_before(u64::MAX)));
+        _ = (ledger.next_silence(ledger.time()), ledger.first_wanted(ledger.time()));
+        Who::ALL.iter().for_each(|who| drop(ledger.decide_recall_peer(&who.id(), history)));
         for (number, entry) in (0..).zip(&history.entries) {
             assert_eq!(canonical::<Leaf>(&entry.leaf().encode()), Some(entry.leaf()));
             for (index, story) in
@@ -263,6 +291,7 @@ impl Player {
                 let logged = Logged::new(position, Arc::clone(entry)).unwrap();
                 serde_json::to_string(&Row::new(&logged, story)).unwrap();
                 replies_after(history, position, position, usize::MAX).unwrap();
+                drop(ledger.decide_revival(&logged, history, ledger.time()));
             }
         }
         if !self.is_forged {

@@ -52,7 +52,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     }
     recorder.put(kind::HELLO, &Hello::new(Some(head(1))).encode());
     seeds.push(recorder.script);
-    seeds.extend(formats_of_version_2());
+    seeds.extend(["log", "endings-log"].into_iter().flat_map(starts_of_log));
+    seeds.push(messages_of_version_2());
     seeds
 }
 
@@ -103,26 +104,32 @@ fn cases() -> Vec<Json> {
     paths.into_iter().flat_map(|path| read(path).as_array().unwrap().clone()).collect()
 }
 
-/// Each start of the log of version 2 with its snapshot, and the new messages of a session.
-fn formats_of_version_2() -> Vec<Vec<u8>> {
+/// Each start of a log of version 2, with its snapshot.
+fn starts_of_log(name: &str) -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     let mut recorder = Recorder::new();
-    let (log, born) = (version_2("log"), recorder.player.node.history.entries.len());
+    let (log, born) = (version_2(name), recorder.player.node.history.entries.len());
     for entry in &log["entries"].as_array().unwrap()[born..] {
-        recorder.put(kind::SECTION, &unhex(&entry["payloads"]));
-        recorder.put(kind::ENTRY, &unhex(&entry["entry"]));
+        recorder.entry(&unhex(&entry["entry"]), &unhex(&entry["payloads"]));
         let snapshot = recorder.player.node.ledger.snapshot();
         let snapshot = recorder.player.words.record(kind::SNAPSHOT, &snapshot);
         seeds.push([&recorder.script[..], &snapshot].concat());
     }
+    seeds
+}
+
+fn messages_of_version_2() -> Vec<u8> {
     let (mut recorder, encodings) = (Recorder::new(), version_2("encodings"));
     for (kind, field) in [(kind::HELLO, "hellos"), (kind::ANSWER, "answers")] {
         for message in encodings[field].as_array().unwrap() {
             recorder.put(kind, &unhex(message));
         }
     }
-    seeds.push(recorder.script);
-    seeds
+    let questions = &version_2("endings")["questions"];
+    for question in [&questions["valid"], &questions["others"][0]] {
+        recorder.put(kind::QUESTION, &unhex(question));
+    }
+    recorder.script
 }
 
 fn case(name: &str) -> Json {
@@ -153,6 +160,19 @@ impl Recorder {
         self.put(kind::ENTRY, Entry::new(self.player.node.now, event).bytes());
     }
 
+    /// Endings come as their receiver's answer, from which the ledger must make the same entry.
+    fn entry(&mut self, encoding: &Bytes, payloads: &Bytes) {
+        let entry = Entry::decode(encoding.clone(), payloads.clone()).unwrap();
+        if let Event::Ended { endings, .. } = entry.event() {
+            self.put(kind::ANSWER, &Answer::Endings(endings.clone()).encode());
+            let last = self.player.node.history.entries.last().unwrap();
+            assert_eq!(last.event().encode(), entry.event().encode());
+        } else {
+            self.put(kind::SECTION, payloads);
+            self.put(kind::ENTRY, encoding);
+        }
+    }
+
     /// The node admits a request, sends one, and gets its receipt.
     fn conversation(&mut self) {
         self.case(&case("one request under a chain of two links"));
@@ -181,13 +201,18 @@ impl Recorder {
         }
         let event = match step["do"].as_str().unwrap() {
             "receive" | "send" => return self.burst(step),
+            "log" | "false_log" => return self.entry(&unhex(&step["encoding"]), &Bytes::new()),
             "step_clock" => Event::ClockStepped { from: Time(number("from")) },
             "revoke" => {
                 let target = Wire::decode(&unhex(&step["target"])).unwrap();
                 Event::Revoked { target, standing: None, notify: Vec::new() }
             }
             "finish" => {
-                let ending = Ending::failed(step["safe_to_retry"] == true);
+                let ending = Ending {
+                    outcome: serde_json::from_value(step["outcome"].clone()).unwrap(),
+                    safe_to_retry: step["safe_to_retry"] == true,
+                    stopped_by: serde_json::from_value(step["cause"].clone()).unwrap(),
+                };
                 Event::Finished { requests: vec![(Position(number("position")), ending)] }
             }
             "erase" => {
