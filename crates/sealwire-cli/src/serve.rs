@@ -137,7 +137,11 @@ impl Serve {
             () = stop.asked() => Ok(()),
         };
         drop(node);
-        shell.guardian.finish().await;
+        tokio::select! {
+            biased;
+            () = shell.guardian.finish() => {}
+            () = stop.asked() => {}
+        }
         Ok(shutdown?)
     }
 }

@@ -4,6 +4,7 @@
 //! So a descendant is found even if it leaves the group, as `timeout` does, or clears its environment.
 //! One shell, the watcher, outlives this process to kill them all. It holds a lock until it has.
 
+mod killer;
 mod table;
 
 use std::collections::BTreeSet;
@@ -18,18 +19,25 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
-use tokio::sync::{OnceCell, oneshot};
-use tokio::time::sleep;
+use tokio::sync::OnceCell;
+use tokio::time::{sleep, timeout};
 
 use crate::files::private_options;
 use crate::process::{MARK_VARIABLE, shell};
+use killer::Killer;
 
 const LOCK: &str = "processes.lock";
 /// The first and the longest wait before something is looked at again.
 const RETRY_FIRST: Duration = Duration::from_millis(1);
 const RETRY_LONGEST: Duration = Duration::from_millis(100);
+/// How long a killed process is waited for. One in disk sleep may never end, but runs no more code.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same when this process is stopping, and its own supervisor waits.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// Added to each of those, since reading about a stuck process can get stuck too.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts the child processes of the node in one directory.
 pub struct Guardian {
@@ -45,6 +53,7 @@ struct Lock {
     file: File,
     /// How the marks begin of all who have held this file. Those of a copied directory differ.
     mark: String,
+    killer: Killer,
 }
 
 #[derive(Default)]
@@ -80,7 +89,8 @@ impl Guardian {
         &self.directory
     }
 
-    /// Waits until no process is left of the node that ran here before.
+    /// Kills what is left of the node that ran here before, and waits for its end as
+    /// [`Family::kill`] does.
     pub async fn take_over(&self) -> io::Result<()> {
         self.lock.get_or_try_init(|| Lock::acquire(self.directory.join(LOCK))).await.map(drop)
     }
@@ -114,20 +124,24 @@ impl Guardian {
         Ok(Family { leader, group, mark, guardian: self.clone() })
     }
 
-    /// Kills all that it started, and waits for their end. It starts nothing afterwards.
+    /// Kills all that it started, and waits a short time for their end. It starts nothing afterwards.
+    /// Dropping the future leaves the rest of the work, and the lock, to the watcher.
     pub async fn finish(&self) {
         let mut state = std::mem::replace(&mut *self.state(), State::finished());
         state.groups.iter().for_each(|group| signal_group(*group, Signal::KILL));
-        if let Some(lock) = self.lock.get() {
-            kill_all(&lock.mark, state.groups).await;
+        let Some(lock) = self.lock.get() else { return };
+        let killed = lock.killer.kill(&lock.mark, state.groups, FINISH_TIMEOUT);
+        if timeout(FINISH_TIMEOUT + SCAN_TIMEOUT, killed).await.is_err() {
+            tracing::warn!(
+                "child processes could not be listed in time, and are killed in the background"
+            );
+            return;
         }
         if let Some(watcher) = &mut state.watcher {
             watcher.kill().ok();
             watcher.wait().ok();
         }
-        if let Some(lock) = self.lock.get() {
-            lock.file.unlock().ok();
-        }
+        lock.file.unlock().ok();
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -158,9 +172,15 @@ impl Lock {
         }
         let metadata = file.metadata()?;
         let mark = format!("{}.{}.", metadata.dev(), metadata.ino());
+        let killer = loop {
+            match Killer::start() {
+                Err(error) if is_shortage(&error) => pause.wait().await,
+                started => break started?,
+            }
+        };
         // The last watcher may have been killed too.
-        kill_all(&mark, BTreeSet::new()).await;
-        Ok(Self { file, mark })
+        killer.kill(&mark, BTreeSet::new(), KILL_TIMEOUT).await;
+        Ok(Self { file, mark, killer })
     }
 }
 
@@ -204,14 +224,21 @@ impl Family {
         signal_group(self.group, Signal::TERM);
     }
 
-    /// Kills them all, and waits until none runs.
+    /// Kills them all, and waits until none runs. It warns of those that it may not signal or that
+    /// do not end in time, and returns without them.
     pub async fn kill(&mut self) {
         signal_group(self.group, Signal::KILL);
         // It may have left both its group and its mark.
         self.leader.start_kill().ok();
-        kill_all(&self.mark, BTreeSet::from([self.group])).await;
-        self.guardian.unwatch(self.group);
-        self.leader.wait().await.ok();
+        let killer = &self.guardian.lock.get().expect("it has started a child").killer;
+        let ended = async {
+            let have_ended = killer.kill(&self.mark, [self.group].into(), KILL_TIMEOUT).await;
+            self.guardian.unwatch(self.group);
+            if have_ended {
+                self.leader.wait().await.ok();
+            }
+        };
+        timeout(KILL_TIMEOUT + SCAN_TIMEOUT, ended).await.ok();
     }
 
     /// Lets what the leader has left behind run on, for as long as this process does.
@@ -227,41 +254,6 @@ impl Drop for Family {
             signal_group(self.group, Signal::KILL);
         }
     }
-}
-
-/// Kills the members of `groups`, each process whose mark begins so and the groups that those lead,
-/// and waits until none runs.
-async fn kill_all(mark: &str, mut groups: BTreeSet<u32>) {
-    // A process that is ending loses its environment before it closes its files.
-    let mut killed = BTreeSet::new();
-    let mut pause = Pause::new();
-    loop {
-        // Looking fails only in a shortage, which passes.
-        if let Ok(mut living) = look(format!("{MARK_VARIABLE}={mark}")).await {
-            // This process has the mark too if a command of the last node started it.
-            living.retain(|process| process.id != std::process::id());
-            let leaders = living.iter().filter(|it| it.is_marked && it.id == it.group);
-            groups.extend(leaders.map(|leader| leader.group));
-            let is_doomed = |process: &&table::Process| {
-                process.is_marked || groups.contains(&process.group) || killed.contains(&process.id)
-            };
-            killed = living.iter().filter(is_doomed).map(|process| process.id).collect();
-            if killed.is_empty() {
-                return;
-            }
-            for process in killed.iter().filter_map(|id| Pid::from_raw(id.cast_signed())) {
-                kill_process(process, Signal::KILL).ok();
-            }
-        }
-        pause.wait().await;
-    }
-}
-
-/// Not on the runtime's own threads for blocking work, which panics if it can start none.
-async fn look(mark: String) -> io::Result<Vec<table::Process>> {
-    let (tell, living) = oneshot::channel();
-    std::thread::Builder::new().spawn(move || drop(tell.send(table::living(&mark))))?;
-    living.await.map_err(io::Error::other)?
 }
 
 /// The group may be gone already.
@@ -285,7 +277,12 @@ impl Pause {
     }
 
     async fn wait(&mut self) {
-        sleep(self.0).await;
-        self.0 = RETRY_LONGEST.min(self.0 * 2);
+        sleep(self.advance()).await;
+    }
+
+    fn advance(&mut self) -> Duration {
+        let length = self.0;
+        self.0 = RETRY_LONGEST.min(length * 2);
+        length
     }
 }

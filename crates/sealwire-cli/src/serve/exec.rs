@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-use sealwire::internal::control;
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
+use sealwire::internal::{ContextExt, HandlerExt, control};
 use sealwire::{Directory, Handler, HandlerError, Payload, PayloadType, Request};
 use sealwire_os::files::private_options;
 use sealwire_os::guardian::{Family, Guardian};
@@ -16,7 +16,8 @@ use sealwire_os::{descriptor, process};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::coop::unconstrained;
 
 use super::{operator, reply};
 use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
@@ -31,6 +32,10 @@ const DESCRIPTORS_PER_COMMAND: u64 = 4;
 /// What commands leave for the log and the sockets, unless that is over half of all.
 const DESCRIPTORS_KEPT: u64 = 256;
 
+/// Holds a shell back until it has read an empty line. Only a spawn shows whether there is room for a
+/// process, and a request that has begun cannot be handed back. So it begins between the two.
+const GATE: &str = "read -r _ || exit; ";
+
 const FAILED: &str = "its command failed";
 const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 
@@ -42,6 +47,8 @@ pub struct Shell {
     has_database: bool,
     /// A permit for each command that the limit on descriptors has room for.
     room: Semaphore,
+    /// Held by the request that is next to begin. The others wait for it in order.
+    turn: Mutex<()>,
 }
 
 impl Shell {
@@ -54,13 +61,14 @@ impl Shell {
             directory: path,
             has_database: directory.postgres()?.is_some(),
             room: Semaphore::new((commands as usize).clamp(1, Semaphore::MAX_PERMITS)),
+            turn: Mutex::default(),
         })
     }
 
     pub fn handler(self: &Arc<Self>, command: String) -> Handler {
         let shell = self.clone();
-        let command: Arc<str> = command.into();
-        Handler::new(move |request| shell.clone().run(command.clone(), request))
+        let command: Arc<str> = format!("{GATE}{command}").into();
+        Handler::new(move |request| shell.clone().run(command.clone(), request)).begins_itself()
     }
 
     /// The caller is told only fixed words and the command's own message. All else may hold the
@@ -70,24 +78,36 @@ impl Shell {
         command: Arc<str>,
         request: Request<Payload>,
     ) -> Result<Payload, HandlerError> {
-        let _loan = control::lend(&request);
         let start = async {
+            let turn = self.turn.lock().await;
             let room = self.room.acquire().await;
-            (room, self.guardian.in_turn(|| self.spawn(&command, &request)).await)
+            (turn, room, self.guardian.in_turn(|| self.spawn(&command, &request)).await)
+        };
+        let start = async {
+            tokio::select! {
+                biased;
+                () = request.cancelled() => None,
+                started = start => Some(started),
+            }
         };
         let not_started = || HandlerError::new("its command did not start").safe_to_retry();
-        let (_room, started) = tokio::select! {
-            biased;
-            () = request.cancelled() => return Err(not_started()),
-            started = start => started,
-        };
+        // If it yielded before it had joined the queue, a later request could pass it.
+        let (turn, _room, started) = unconstrained(start).await.ok_or_else(not_started)?;
         let (mut family, error_file) = match started {
             Ok(started) => started,
             Err(error) => {
+                drop(turn);
                 operator::tell(&request, format!("the command did not start: {error}")).await;
                 return Err(not_started());
             }
         };
+        if !request.begin() {
+            return Err(not_started());
+        }
+        // Not earlier: a request that was taken back may be running again, under the same name.
+        let _loan = control::lend(&request);
+        open_gate(&mut family.leader).await;
+        drop(turn);
         let ended = tokio::select! {
             biased;
             ended = communicate(&mut family.leader, &request) => Some(ended),
@@ -148,6 +168,11 @@ impl Shell {
         // A container may have nothing to write to but the node's directory.
         make(&std::env::temp_dir()).or_else(|_| make(&self.directory))
     }
+}
+
+async fn open_gate(shell: &mut Child) {
+    // A shell that found an error of syntax has ended already.
+    shell.stdin.as_mut().expect("it is piped").write_all(b"\n").await.ok();
 }
 
 /// Feeds the command its request, and returns how it ended with its stdout.

@@ -27,7 +27,10 @@ marked() {
         done
     fi
 }
-# Again and again, since they may be forking.
-while found=$(marked "$1" "$2"); [ -n "$found" ]; do
+# Again and again, since they may be forking. Those that are found twice have had their signal, or
+# cannot be given one. The successor waits for them, and warns of them.
+last=
+while found=$(marked "$1" "$2"); [ -n "$found" ] && [ "$found" != "$last" ]; do
     kill -s KILL $found
+    last=$found
 done

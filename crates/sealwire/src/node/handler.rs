@@ -28,6 +28,7 @@ type Run = dyn Fn(Context) -> BoxFuture<'static, ()> + Send + Sync;
 pub struct Handler {
     run: Arc<Run>,
     pub(crate) options: HandlerOptions,
+    begins_itself: bool,
 }
 
 impl Handler {
@@ -56,7 +57,7 @@ impl Handler {
             };
             Box::pin(supervise(ours, work))
         };
-        Self { run: Arc::new(run), options: HandlerOptions::default() }
+        Self { run: Arc::new(run), options: HandlerOptions::default(), begins_itself: false }
     }
 
     /// Declares that running it again is harmless. After a crash it is then run again, where another
@@ -71,18 +72,27 @@ impl Handler {
     }
 }
 
-/// What a language binding needs of a [`Handler`].
+/// What a language binding or the command line needs of a [`Handler`].
 pub trait HandlerExt {
+    /// For one that may have to wait before it has any effect. It calls
+    /// [`ContextExt::begin`](super::request::ContextExt::begin) after that wait, for its requests in
+    /// the order of their first polls. Until then the node can take a request back.
+    fn begins_itself(self) -> Self;
+
     /// For one that only passes requests to other threads, as a language binding does. It is polled
     /// on whichever thread wakes it, which saves a hand-over each way. That may be the log's own, so
     /// a poll must be over within microseconds. It starts in order only with other inline handlers,
-    /// and calls [`ContextExt::begin`](super::request::ContextExt::begin) itself.
+    /// and [begins itself](Self::begins_itself).
     fn inline(self) -> Self;
 }
 
 impl HandlerExt for Handler {
+    fn begins_itself(self) -> Self {
+        Self { begins_itself: true, ..self }
+    }
+
     fn inline(self) -> Self {
-        Self { options: HandlerOptions { inline: true, ..self.options }, ..self }
+        Self { options: HandlerOptions { inline: true, ..self.options }, ..self }.begins_itself()
     }
 }
 
@@ -168,7 +178,7 @@ async fn dispatch(
                 .get(&request.message().scope.capability)
                 .expect("only handled requests are claimed");
             let context = Context { node: node.clone(), request, signal };
-            if !handler.options.inline && !context.begin() {
+            if !handler.begins_itself && !context.begin() {
                 continue;
             }
             let mut running = (handler.run)(context);
