@@ -275,19 +275,21 @@ impl Checker {
                 self.check_receipt(ledger, receipt, settles)?
             }
             Event::Ended { endings, settles } => self.check_endings(ledger, endings, settles)?,
-            Event::Received(_) | Event::Refunded { .. } | Event::Revived { .. } => {
-                match ledger.recheck(entry, &self.history)? {
-                    Recheck::Follows => None,
-                    Recheck::Differs(index) => {
-                        Some(Problem::VerdictDiffers(Position::new(ledger.size(), index)))
-                    }
-                    Recheck::Erased => {
-                        report.unchecked_verdicts +=
-                            entry.burst().map_or(0, |burst| burst.count() as u64);
-                        None
-                    }
+            Event::Received(_)
+            | Event::Refunded { .. }
+            | Event::Revived { .. }
+            | Event::Forgotten(_)
+            | Event::Recalled(_) => match ledger.recheck(entry, &self.history)? {
+                Recheck::Follows => None,
+                Recheck::Differs(index) => {
+                    Some(Problem::VerdictDiffers(Position::new(ledger.size(), index)))
                 }
-            }
+                Recheck::Erased => {
+                    report.unchecked_verdicts +=
+                        entry.burst().map_or(0, |burst| burst.count() as u64);
+                    None
+                }
+            },
             _ => None,
         })
     }

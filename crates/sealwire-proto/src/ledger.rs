@@ -7,6 +7,7 @@
 mod forgetting;
 mod inbox;
 mod outbox;
+mod recalls;
 mod snapshot;
 mod tellings;
 mod unended;
@@ -258,8 +259,9 @@ impl Ledger {
         Judge::new(self, history, now)
     }
 
-    /// Judges a logged burst, refund or revival again. `self` and `history` must end just before `entry`. Whether a
-    /// `bad_signature` was deserved is not asked: the payloads that may have caused it were not kept.
+    /// Judges a logged burst, refund, revival or saved peer again. `self` and `history` must end just
+    /// before `entry`. Whether a `bad_signature` was deserved is not asked: the payloads that may have
+    /// caused it were not kept.
     pub fn recheck(&self, entry: &Entry, history: &impl History) -> Result<Recheck, HistoryError> {
         let received = match entry.event() {
             Event::Received(received) => received,
@@ -269,6 +271,8 @@ impl Ledger {
             Event::Revived { request, counts } => {
                 return self.recheck_revival(*request, counts, history, entry.time());
             }
+            Event::Forgotten(saved) => return self.recheck_forgotten(saved, history),
+            Event::Recalled(saved) => return self.recheck_recalled(saved, history),
             _ => return Ok(Recheck::Follows),
         };
         let burst = &received.burst;

@@ -18,7 +18,8 @@ impl Position {
     /// Of envelope number `index` in the burst of `entry`.
     #[inline]
     pub fn new(entry: u64, index: usize) -> Self {
-        Self(entry * BURST_ENVELOPES_MAX as u64 + index as u64)
+        // A forged log may name any entry, and must not wrap round to a real one.
+        Self(entry.saturating_mul(BURST_ENVELOPES_MAX as u64).saturating_add(index as u64))
     }
 
     /// The number of the log's entry, from 0.

@@ -114,6 +114,13 @@ impl Ending {
     pub fn dropped(cause: StopCause) -> Self {
         Self { outcome: Outcome::Cancelled, safe_to_retry: true, stopped_by: Some(cause) }
     }
+
+    /// Whether it was stopped before its handler began, and not by its sender, whose cancel stands.
+    pub fn is_revivable(self) -> bool {
+        self.outcome == Outcome::Cancelled
+            && self.safe_to_retry
+            && self.stopped_by != Some(StopCause::Cancel)
+    }
 }
 
 impl From<Outcome> for Ending {

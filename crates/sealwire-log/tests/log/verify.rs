@@ -1,7 +1,9 @@
 use sealwire_log::internal::MemoryDiskExt;
 use sealwire_log::{Backend, Finding, MemoryDisk, Problem, Record, Storage, verify};
+use sealwire_proto::endings::{BurstEndings, Endings, Span};
+use sealwire_proto::ledger::Saved;
 use sealwire_proto::record::Event;
-use sealwire_proto::{Code, Position};
+use sealwire_proto::{Code, Outcome, Position};
 
 use crate::node::{ALICE, Node, TOOLS, burst, key, payload_text};
 
@@ -116,4 +118,49 @@ fn false_receipts_and_heads_are_found() {
         alice.commit().unwrap();
         assert_eq!(findings(alice.storage), [(entry, problem)]);
     }
+}
+
+#[test]
+fn endings_are_held_to_their_signature_and_their_burst() {
+    let mut alice = Node::in_memory(ALICE);
+    alice.send(burst(0));
+    let sent = alice.log.size() - 1;
+    let done = Span { first: 0, count: 2, ending: Outcome::Done.into() };
+    let said = vec![BurstEndings { root: burst(0).seal().root, spans: vec![done] }];
+    let good = Endings::sign(&key(TOOLS), said.clone());
+    let failed = Span { ending: Outcome::Failed.into(), ..done };
+    let mut expected = Vec::new();
+    for (endings, settled, problem) in [
+        (good.clone(), (sent, done), None),
+        (Endings { signature: [1; 64], ..good.clone() }, (sent, done), Some(Problem::BadReceipt)),
+        (Endings::sign(&key(9), said), (sent, done), Some(Problem::WrongBurst)),
+        (good.clone(), (sent, failed), Some(Problem::WrongBurst)),
+        (good.clone(), (sent, Span { count: 3, ..done }), Some(Problem::WrongBurst)),
+        (good, (u64::MAX, done), Some(Problem::WrongBurst)),
+    ] {
+        expected.extend(problem.map(|problem| (alice.log.size(), problem)));
+        alice.push(Event::Ended { endings: endings.into(), settles: vec![settled] });
+    }
+    alice.commit().unwrap();
+    assert_eq!(findings(alice.storage), expected);
+}
+
+#[test]
+fn only_what_was_forgotten_is_recalled() {
+    let mut tools = Node::in_memory(TOOLS);
+    let mut alice = Node::in_memory(ALICE);
+    alice.link(&tools);
+    let saved = |node: &Node| Saved { peers: node.ledger.save_peers(|_| true), tellings: vec![] };
+    let earlier = saved(&alice);
+    let receipted = alice.deliver(&mut tools, burst(0));
+    alice.push(receipted);
+    alice.push(Event::Forgotten(saved(&alice).into()));
+    let recalled = alice.ledger.decide_recall_peer(&key(TOOLS).identity(), &alice.log);
+    alice.push(recalled.unwrap().unwrap());
+    alice.push(Event::Forgotten(saved(&alice).into()));
+    let number = alice.log.size();
+    alice.push(Event::Recalled(earlier.into()));
+    alice.commit().unwrap();
+    let problem = Problem::VerdictDiffers(Position::new(number, 0));
+    assert_eq!(findings(alice.storage), [(number, problem)]);
 }

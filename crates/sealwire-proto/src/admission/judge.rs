@@ -256,7 +256,7 @@ impl<'a, H: History> Judge<'a, H> {
         if *next != Some(part) {
             return refuse(Code::Conflict, "part");
         }
-        *next = (!is_last).then_some(part + 1);
+        *next = (!is_last).then_some(part.saturating_add(1));
         self.shows_standing = true;
         Ok(call.position)
     }

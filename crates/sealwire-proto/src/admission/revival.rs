@@ -3,13 +3,22 @@
 use super::counts::Counts;
 use super::judge::{JudgeError, Step, Stop};
 use super::{Attempt, needs_rule};
-use crate::history::{Fact, History, HistoryError};
+use crate::history::{Fact, History, HistoryError, Story};
 use crate::ledger::{Ledger, Recheck};
-use crate::record::Logged;
-use crate::{Code, Position, Time, Verdict};
+use crate::record::{Event, Logged};
+use crate::{Code, Ending, Position, Time, Verdict};
 
 /// The new totals of the counts that a request is charged.
 pub type Totals = Vec<(Fact, u64)>;
+
+/// Whether it is a request that was admitted here, and whose last ending allows a revival.
+fn was_dropped(request: &Logged, history: &impl History) -> Result<bool, HistoryError> {
+    let position = request.position();
+    let Event::Received(received) = request.entry().event() else { return Ok(false) };
+    let stories = Story::of_burst(history, position.entry(), request.entry())?;
+    Ok(received.judgement.verdicts[position.index()].code == Code::Admitted
+        && stories[position.index()].ending.is_some_and(Ending::is_revivable))
+}
 
 impl Ledger {
     /// The counts of a `Revived` entry, or why `request` cannot have one.
@@ -66,6 +75,11 @@ impl Ledger {
         let Some(request) = entry.transpose()?.and_then(|entry| Logged::new(request, entry)) else {
             return Ok(Recheck::Differs(0));
         };
+        if !was_dropped(&request, history)?
+            || self.policy().check_authority(request.message(), history)?.is_err()
+        {
+            return Ok(Recheck::Differs(0));
+        }
         Ok(match self.decide_revival(&request, history, now)? {
             Ok(expected) if expected == *counts => Recheck::Follows,
             Err(verdict) if verdict.code == Code::Erased => Recheck::Erased,

@@ -136,7 +136,7 @@ impl Outbox {
         if is_last {
             self.close_call(request);
         } else if let Some(call) = self.calls.get_mut(request) {
-            call.parts += 1;
+            call.parts = call.parts.saturating_add(1);
         }
     }
 

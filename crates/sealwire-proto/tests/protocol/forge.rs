@@ -8,6 +8,7 @@ use sealwire_proto::burst::{Burst, BurstBuilder, Route, Unsealed};
 use sealwire_proto::capability::REVOKE;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Arguments;
+use sealwire_proto::endings::Place;
 use sealwire_proto::envelope::{Kind, Lane, RequestId, Scope, Stream};
 use sealwire_proto::extension::Extensions;
 use sealwire_proto::grant::{Approvers, Budget, Grant, Rule, Terms};
@@ -169,6 +170,9 @@ pub struct Letter {
     pub delegated: Vec<Grant>,
     pub approvals: Vec<Grant>,
     pub notice: Option<Notice>,
+    pub cause: Option<Digest>,
+    pub started: Option<bool>,
+    pub answers: Option<Place>,
     pub unknown: Extensions,
 }
 
@@ -193,6 +197,9 @@ impl Letter {
             delegated: Vec::new(),
             approvals: Vec::new(),
             notice: None,
+            cause: None,
+            started: None,
+            answers: None,
             unknown: Extensions::NONE,
         }
     }
@@ -290,6 +297,12 @@ impl Letter {
         }
         if let Some(notice) = self.notice {
             unsealed.extras_mut().notice = Some(notice.into());
+        }
+        if self.cause.is_some() || self.started.is_some() || self.answers.is_some() {
+            let extras = unsealed.extras_mut();
+            extras.cause = self.cause;
+            extras.started = self.started;
+            extras.answers = self.answers;
         }
         if !self.unknown.is_empty() {
             unsealed.extras_mut().unknown = self.unknown.clone();

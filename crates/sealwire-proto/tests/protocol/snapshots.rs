@@ -1,15 +1,16 @@
 //! A snapshot restores the whole ledger. The cases of admission also each go on from one.
 
-use sealwire_proto::Verifier;
 use sealwire_proto::burst::Arrival;
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::ledger::Ledger;
+use sealwire_proto::{Position, Verifier};
 
 use crate::encodings::long_log;
 use crate::forge::*;
 use crate::node::Who::{Alice, Planner, Tools};
 use crate::node::{Frame, NaiveHistory, Node};
 use crate::version_2::encodings::upgraded_log;
+use crate::version_2::endings::endings_log;
 
 /// All that a ledger shows, without going through its snapshot.
 fn described(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
@@ -21,6 +22,7 @@ fn described(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
         format!("{:?}", (ledger.onward_calls(), ledger.decide_overdue(at(99 * DAY)))),
         format!("{:?}", (ledger.listed_roots(), ledger.trust_removals())),
         format!("{:?}", ledger.last_restore_refuses_grants()),
+        format!("{:?}", (ledger.decide_silent(at(99 * DAY)), ledger.first_wanted(at(0)))),
     ];
     let revocations = ledger.tellings().iter();
     lines.extend(revocations.map(|(number, own)| format!("{number} {:?}", own.encode())));
@@ -34,6 +36,10 @@ fn described(ledger: &Ledger, history: &NaiveHistory) -> Vec<String> {
     );
     lines.extend(ledger.calls().map(|call| format!("{call:?}")));
     for (identity, peer) in ledger.peers() {
+        let sent =
+            (0..ledger.size()).flat_map(|entry| (0..6).map(move |at| Position::new(entry, at)));
+        let unended = Vec::from_iter(sent.filter(|at| ledger.is_unended(identity, *at)));
+        lines.push(format!("{:?}", (identity, unended, ledger.unended_entries(identity))));
         let bursts = peer.unreceipted.iter();
         lines.push(format!("{:?}", (identity, peer.head, &peer.addresses, Vec::from_iter(bursts))));
     }
@@ -81,6 +87,7 @@ fn assert_any_snapshot_will_do(node: &Node) {
 fn a_snapshot_at_any_entry_and_the_tail_after_it_give_the_same_ledger() {
     assert_any_snapshot_will_do(&long_log());
     assert_any_snapshot_will_do(&upgraded_log());
+    assert_any_snapshot_will_do(&endings_log());
 }
 
 #[test]

@@ -176,10 +176,13 @@ impl Case {
     }
 
     pub fn finish(&mut self, request: Position, ending: Ending) {
-        let Ending { outcome, safe_to_retry, .. } = ending;
-        let step = json!({
+        let Ending { outcome, safe_to_retry, stopped_by } = ending;
+        let mut step = json!({
             "do": "finish", "position": request, "outcome": outcome, "safe_to_retry": safe_to_retry,
         });
+        if let Some(cause) = stopped_by {
+            step["cause"] = json!(cause);
+        }
         self.log(Event::Finished { requests: vec![(request, ending)] }, step);
     }
 
@@ -236,6 +239,23 @@ impl Case {
         assert_eq!(self.recheck(&Entry::new(self.node.now, event)), Recheck::Differs(0));
         let totals = totals_in_json(totals);
         self.step(json!({"do": "false_refund", "requests": requests, "totals": totals}));
+    }
+
+    /// Logs an entry to which an auditor would not object.
+    #[track_caller]
+    pub fn log_entry(&mut self, event: Event) {
+        let entry = Entry::new(self.node.now, event);
+        assert_eq!(self.recheck(&entry), Recheck::Follows);
+        self.node.apply(&entry);
+        self.step(json!({"do": "log", "encoding": hex::encode(entry.bytes())}));
+    }
+
+    /// An auditor would object to this entry. It is not logged.
+    #[track_caller]
+    pub fn false_entry(&mut self, event: Event) {
+        let entry = Entry::new(self.node.now, event);
+        assert_eq!(self.recheck(&entry), Recheck::Differs(0));
+        self.step(json!({"do": "false_log", "encoding": hex::encode(entry.bytes())}));
     }
 
     fn recheck(&self, entry: &Entry) -> Recheck {

@@ -4,6 +4,8 @@ mod authority;
 pub mod changed;
 mod counts;
 pub mod encodings;
+pub mod endings;
 mod extensions;
 mod keys;
 mod refunds;
+mod revival;
