@@ -21,15 +21,17 @@ async fn audit(mut caller: Agent, mut tools: Agent) -> Outcome {
     let sent = caller.finish(Direction::Out).await?;
     let mut admitted = tools.finish(Direction::In).await?;
     assert!(admitted.iter().all(|row| matches!(row.verdict, Some(Code::Admitted | Code::Retry))));
+    let digests: HashSet<_> = admitted.iter().map(|row| row.digest).collect();
+    assert!(sent.iter().all(|row| digests.contains(&row.digest)), "a request was lost");
     admitted.retain(|row| row.verdict == Some(Code::Admitted));
     let runs = tools.notes();
     let ends = caller.notes();
     let ran: HashSet<_> = runs.iter().map(String::as_str).collect();
     assert_eq!(ran.len(), runs.len(), "a step ran twice");
-    assert_eq!((sent.len(), admitted.len()), (ends.len(), ends.len()), "each step is there once");
+    // A send whose ending is not known yet leaves again with its key.
+    let keys: HashSet<_> = sent.iter().map(|row| &row.key).collect();
+    assert_eq!((keys.len(), admitted.len()), (ends.len(), ends.len()), "each step is there once");
 
-    let digests: HashSet<_> = admitted.iter().map(|row| row.digest).collect();
-    assert!(sent.iter().all(|row| digests.contains(&row.digest)), "a request was lost");
     let outcomes: HashMap<_, _> =
         admitted.into_iter().map(|row| (row.key.unwrap(), row.outcome)).collect();
     for (step, end) in ends.iter().filter_map(|line| line.split_once(' ')) {

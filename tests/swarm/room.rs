@@ -151,11 +151,12 @@ async fn a_full_disk_refuses_new_calls_by_name_and_takes_the_replies_to_earlier_
 #[tokio::test]
 async fn a_request_that_is_too_large_for_what_is_left_waits_unlogged() -> Outcome {
     let w = measured_world().await?;
+    w.call(&w.task, "count").await?;
     w.swarm.disk(&w.tools).leave_free(9 << 19);
     assert_eq!(w.tools.status().await?.state, State::Serving);
     let big = w.task.call::<u64>(&w.tools, "count", &large()).start().await?;
     let other = w.alice.task("other").allow("*").open()?;
-    for number in 1..=50 {
+    for number in 2..=50 {
         assert_eq!(w.call(&other, "count").await?, number);
     }
     w.swarm.disk(&w.tools).heal();
@@ -232,6 +233,7 @@ async fn an_onward_call_that_waits_for_room_is_not_sent_after_a_cancel() -> Outc
     });
     let worker = worker.start().await?;
     w.swarm.disk(&worker).set_capacity(CAPACITY);
+    assert!(worker.status().await?.disk.unwrap().reserve_bytes > 0);
     let grant = w.task.grant(&worker).allow("count").issue()?;
     let call = w.task.call::<()>(&worker, "pay", &()).delegate(grant).start().await?;
     steps.reach(1).await;

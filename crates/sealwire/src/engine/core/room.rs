@@ -28,6 +28,8 @@ pub struct Room {
     written: u64,
     /// The size that the reserve should have.
     reserve: u64,
+    /// The most of that which it has had. What it should have grows with the log, also on a full disk.
+    filled: u64,
     /// Why the disk is short.
     short_disk: Option<LogError>,
     pub(super) limit: SizeLimit,
@@ -71,7 +73,7 @@ impl Room {
 
     /// Whether what is left must go to the handlers that run already.
     pub fn is_scarce(&self) -> bool {
-        let is_drawn = |space: &Space| space.usable() < self.reserve / 4 * 3;
+        let is_drawn = |space: &Space| space.usable() < self.filled / 4 * 3;
         self.gone.is_some() || self.lacks_descriptors || self.space.as_ref().is_some_and(is_drawn)
     }
 
@@ -145,18 +147,22 @@ impl Core {
         let share = self.setup.max_log_bytes.map_or(u64::MAX, |limit| limit / LOG_PART_SHARE);
         let reserve = wanted.min(space.capacity / RESERVE_SHARE).min(share);
         self.room.reserve = reserve;
-        self.log.keep_reserve(reserve / 2);
         // A little more to go on than to stop, so that it does not flutter.
         let margin = if self.room.short_disk.is_some() { headroom(space) / 4 } else { 0 };
         // A failed commit comes first, and may need what was just freed.
+        let mut resized = Ok(());
         if reserve > 0 && self.room.gone.is_none() {
             let affordable = space.usable().saturating_sub(headroom(space));
             let size = reserve.min(affordable.max(space.reserve));
             if size != space.reserve {
-                self.setup.storage.backend().set_reserve(size).or_else(ignore_unless_full)?;
+                resized = self.setup.storage.backend().set_reserve(size);
                 self.room.space = self.setup.storage.backend().space();
             }
         }
+        let held = self.room.space.as_ref().map_or(0, |space| space.reserve);
+        self.room.filled = self.room.filled.max(held).min(reserve);
+        self.log.keep_reserve(self.room.filled / 2);
+        resized.or_else(ignore_unless_full)?;
         let free = space.free.min(space.usable().saturating_sub(reserve));
         if free < headroom(space) + margin { Err(space.full()) } else { Ok(()) }
     }
@@ -210,7 +216,7 @@ impl Core {
     /// the reserve.
     #[inline]
     pub fn has_room_to_finish(&self, bytes: usize) -> bool {
-        let kept = |space: &Space| space.reserve.min(self.room.reserve / 8 * 5);
+        let kept = |space: &Space| space.reserve.min(self.room.filled / 8 * 5);
         self.room.space.as_ref().is_none_or(|it| self.demand(bytes) + kept(it) <= it.usable())
             && !self.room.limit.awaits_trimming(self.demand(0))
     }
