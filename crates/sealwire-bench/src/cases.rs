@@ -14,9 +14,11 @@ pub struct Case {
     pub roles: &'static [Role],
 }
 
+mod absent;
 mod audit;
 mod authorize;
 mod call;
+mod churn;
 mod collect;
 mod commands;
 mod delay;
@@ -55,6 +57,8 @@ const FILES: &[&[Case]] = &[
     delay::CASES,
     postgres::CASES,
     scale::CASES,
+    churn::CASES,
+    absent::CASES,
     audit::CASES,
     commands::CASES,
     collect::CASES,

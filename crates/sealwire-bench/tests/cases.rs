@@ -61,6 +61,8 @@ fn each_case_gives_the_figures_that_its_rows_need() {
         "stream",
         "audit",
         "collect",
+        "churn",
+        "absent",
     ];
     let dir = scratch();
     let chart = dir.path().join("chart.svg");

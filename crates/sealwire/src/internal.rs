@@ -30,6 +30,14 @@ pub fn local_log(name: &str, storage: log::Storage) -> crate::audit::Local {
     crate::audit::Local::in_storage(name, storage)
 }
 
+/// A node with a new key and its log in memory, on the real network and clock.
+pub fn node_in_memory() -> NodeBuilder {
+    let storage = log::Storage::memory(log::MemoryDisk::default());
+    NodeBuilder::new(None, storage)
+        .key(crate::Keypair::from_seed(&rand::random()))
+        .new_log_if_missing()
+}
+
 /// More of [`NodeBuilder`].
 pub trait NodeBuilderExt {
     /// What has been set so far.

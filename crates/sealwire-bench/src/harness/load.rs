@@ -7,14 +7,14 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Bench;
 
 /// The warm-up, as a share of the measurement.
 pub const WARM_UP: f64 = 0.25;
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Measured {
     pub per_second: f64,
     pub p50_us: f64,
