@@ -210,8 +210,9 @@ impl Status {
         ledger.calls().for_each(|(_, call)| add(call.peer, |it| &mut it.calls, 1));
         ledger.unended_counts().for_each(|(peer, count)| add(peer, |it| &mut it.unended, count));
         for delivery in ledger.tellings().values().flat_map(Telling::deliveries) {
-            let is_pending = delivery.is_missing(now) && delivery.refusal().is_none();
-            add(delivery.recipient.peer, |it| &mut it.revocations, is_pending.into());
+            if delivery.is_missing(now) && delivery.refusal().is_none() {
+                add(delivery.recipient.peer, |it| &mut it.revocations, 1);
+            }
         }
         Self {
             identity: ledger.identity(),
