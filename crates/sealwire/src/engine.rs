@@ -145,7 +145,7 @@ impl Engine {
         self.dial_witnesses();
         self.sweep()?;
         if serves && !self.core.is_halted() {
-            self.scheduler.schedule_from(&mut self.core, 0)?;
+            self.scheduler.schedule_from(&mut self.core, 0);
             self.outbound.send_revocations(&mut self.core, None)?;
             self.route()?;
             for peer in self.wanted_peers() {
@@ -245,7 +245,7 @@ impl Engine {
     fn handle(&mut self, input: Input) -> Result {
         match input {
             Input::Call(call, waiter) => self.call(call, waiter)?,
-            Input::Emit(emitted, signal) => self.scheduler.emit(&mut self.core, emitted, signal)?,
+            Input::Emit(emitted, signal) => self.scheduler.emit(&mut self.core, emitted, signal),
             Input::Command(command, responder) => self.execute(*command, responder)?,
             Input::Query(query, responder) => {
                 if matches!(*query, Query::State | Query::Status) {
@@ -335,7 +335,7 @@ impl Engine {
                 scheduler.run(core, &requests);
             }
             Effect::Rerun(request) => scheduler.run(core, &[request]),
-            Effect::Control(request, control) => scheduler.control(core, request, control)?,
+            Effect::Control(request, control) => scheduler.control(core, request, control),
             Effect::Tell(position, news) => {
                 self.woken += 1;
                 waiters.tell(core, position, news)?;
@@ -418,7 +418,7 @@ impl Engine {
         self.outbound.sweep_dialling(&mut self.core, &wanted);
         let is_present = |peer: &_| wanted.contains(peer) || self.inbound.has_sessions_of(*peer);
         self.outbound.forget(&mut self.core, is_present);
-        self.scheduler.sweep(&mut self.core)?;
+        self.scheduler.sweep(&mut self.core);
         self.route()?;
         self.outbound.sweep_tellings(&mut self.core);
         self.inbound.sweep(&mut self.core);

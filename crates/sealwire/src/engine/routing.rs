@@ -130,7 +130,7 @@ impl Engine {
 
     pub(super) fn receive(&mut self, arrived: Arrived) -> Result {
         let Some(judged) = self.inbound.receive(&mut self.core, arrived)? else { return Ok(()) };
-        self.scheduler.schedule_from(&mut self.core, judged.entry)?;
+        self.scheduler.schedule_from(&mut self.core, judged.entry);
         if let Some(newcomer) = judged.newcomer {
             self.outbound.note_connection(&mut self.core, newcomer);
         }

@@ -20,7 +20,6 @@ use sealwire_proto::ledger::Progress;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Ending, Identity, Outcome, Position, StopCause, TaskId, Time};
 
-use super::Result;
 use super::core::Core;
 use super::job::{HandlerOptions, Job, Signal};
 use super::outgoing::Outgoing;
@@ -203,9 +202,10 @@ impl Scheduler {
             self.ready.push_back(task);
         }
     }
+
     /// Takes up the open requests of entries from `first_entry` on.
-    pub fn schedule_from(&mut self, core: &mut Core, first_entry: u64) -> Result {
-        let Some(service) = &core.setup.service else { return Ok(()) };
+    pub fn schedule_from(&mut self, core: &mut Core, first_entry: u64) {
+        let Some(service) = &core.setup.service else { return };
         let mut cancelled = Vec::new();
         let mut interrupted = Vec::new();
         let mut first_deadline = Time::NEVER;
@@ -258,9 +258,9 @@ impl Scheduler {
         core.sweep_at(first_deadline);
         for request in interrupted {
             core.warnings.note(Warning::Interrupted, request, 1);
-            self.end(core, request, Outcome::Interrupted.into(), None)?;
+            self.end(core, request, Outcome::Interrupted.into(), None);
         }
-        self.stop_all(core, cancelled, StopCause::Cancel)
+        self.stop_all(core, cancelled, StopCause::Cancel);
     }
 
     /// Gives back all that a request held, except a slot in which its handler's code still runs.

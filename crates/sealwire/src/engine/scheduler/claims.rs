@@ -172,7 +172,8 @@ impl Scheduler {
         };
         let policy = core.ledger.policy();
         if open.is_cancelled {
-            return self.stop(core, request, StopCause::Cancel);
+            self.stop(core, request, StopCause::Cancel);
+            return Ok(());
         }
         if let Err(verdict) = policy.check_claim(message, core.now, &core.log)? {
             let cause = if policy.check_authority(message, &core.log)?.is_err() {
@@ -182,7 +183,8 @@ impl Scheduler {
             } else {
                 StopCause::Expiry
             };
-            return self.stop(core, request, cause);
+            self.stop(core, request, cause);
+            return Ok(());
         }
         let renewal = open.renewal.map(|renewal| core.log.logged(renewal)).transpose()?;
         let signal = Arc::new(Signal::new(renewal));

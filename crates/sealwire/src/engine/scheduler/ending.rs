@@ -29,12 +29,10 @@ fn place(request: &Logged) -> Place {
 }
 
 impl Scheduler {
-    pub fn emit(&mut self, core: &mut Core, emitted: Emitted, signal: Arc<Signal>) -> Result {
+    pub fn emit(&mut self, core: &mut Core, emitted: Emitted, signal: Arc<Signal>) {
         let Emitted { request, slot, step } = emitted;
         let is_current = |active: &&mut Active| matches!(&active.state, State::Running(run) if Arc::ptr_eq(&run.signal, &signal));
-        let Some(active) = self.active.get_mut(&request).filter(is_current) else {
-            return Ok(());
-        };
+        let Some(active) = self.active.get_mut(&request).filter(is_current) else { return };
         let units = match step {
             Step::End(mut ending) => {
                 if let (Outcome::Cancelled, State::Running(run)) = (ending.outcome, &active.state) {
@@ -51,12 +49,9 @@ impl Scheduler {
             Some(slot) => {
                 let request = active.request.clone();
                 let part = active.parts - 1;
-                self.reply(core, &request, part, None, slot, Then::Release(signal, units))
+                self.reply(core, &request, part, None, slot, Then::Release(signal, units));
             }
-            None => {
-                signal.room.add_permits(units as usize);
-                Ok(())
-            }
+            None => signal.room.add_permits(units as usize),
         }
     }
 
@@ -66,8 +61,8 @@ impl Scheduler {
         request: Position,
         mut ending: Ending,
         reply: Option<Slot>,
-    ) -> Result {
-        let Some(mut active) = self.retire(request) else { return Ok(()) };
+    ) {
+        let Some(mut active) = self.retire(request) else { return };
         ending.safe_to_retry &= !active.may_have_run || matches!(active.state, State::Joined);
         if active.has_caller() {
             let reply = reply.unwrap_or_else(|| slot(&Payload::null()));
@@ -82,25 +77,24 @@ impl Scheduler {
             }
             // A failure's text may have to be erased, so it travels as a payload.
             (None, Some(text)) => {
-                self.reply(core, &active.request, 0, Some(ending), text, Then::Nothing)?;
+                self.reply(core, &active.request, 0, Some(ending), text, Then::Nothing);
             }
             (None, None) => {
                 self.finished.push((request, ending));
                 self.untold.push((message.burst.route.sender, place(&active.request), ending));
             }
         }
-        Ok(())
     }
 
     pub fn reply(
         &mut self,
-        core: &mut Core,
+        core: &Core,
         request: &Logged,
         part: u64,
         ending: Option<Ending>,
         slot: Slot,
         then: Then,
-    ) -> Result {
+    ) {
         let message = request.message();
         let kind = Kind::Reply { request: message.digest(), part, ending };
         let deadline = message.envelope.deadline.max(core.now) + REPLY_TIMEOUT;
@@ -110,7 +104,6 @@ impl Scheduler {
         }
         let reply = Outgoing::new(unsealed, Some(request.position()), then);
         self.events.push_back(SchedulerEvent::Reply(message.burst.route.sender, reply));
-        Ok(())
     }
 
     pub fn record_finished(&mut self, core: &mut Core) {
@@ -122,8 +115,8 @@ impl Scheduler {
     }
 
     /// Ends a request that has not begun, or tells its handler and its onward calls to stop.
-    pub fn stop(&mut self, core: &mut Core, request: Position, cause: StopCause) -> Result {
-        self.stop_all(core, vec![request], cause)
+    pub fn stop(&mut self, core: &mut Core, request: Position, cause: StopCause) {
+        self.stop_all(core, vec![request], cause);
     }
 
     pub(super) fn stop_all(
@@ -131,7 +124,7 @@ impl Scheduler {
         core: &mut Core,
         mut requests: Vec<Position>,
         cause: StopCause,
-    ) -> Result {
+    ) {
         requests.sort_unstable();
         let mut signalled = BTreeSet::new();
         for request in requests {
@@ -159,22 +152,20 @@ impl Scheduler {
                     Ending::dropped(cause)
                 }
             };
-            self.end(core, request, ending, None)?;
+            self.end(core, request, ending, None);
         }
         if !signalled.is_empty() {
             self.events.push_back(SchedulerEvent::Stopping(signalled, cause));
         }
-        Ok(())
     }
 
-    pub fn control(&mut self, core: &mut Core, request: Position, control: Logged) -> Result {
+    pub fn control(&mut self, core: &mut Core, request: Position, control: Logged) {
         if matches!(control.message().envelope.kind, Kind::Cancel(_)) {
             return self.stop(core, request, StopCause::Cancel);
         }
         if let Some(Active { state: State::Running(run), .. }) = self.active.get(&request) {
             *run.signal.renewal.lock() = Some(control);
         }
-        Ok(())
     }
 
     /// Stops the requests whose authority a revocation or a change of trust has taken away.
@@ -186,10 +177,11 @@ impl Scheduler {
                 lapsed.push(*request);
             }
         }
-        self.stop_all(core, lapsed, StopCause::Revocation)
+        self.stop_all(core, lapsed, StopCause::Revocation);
+        Ok(())
     }
 
-    pub fn sweep(&mut self, core: &mut Core) -> Result {
+    pub fn sweep(&mut self, core: &mut Core) {
         let mut overdue = Vec::new();
         let mut next = Time::NEVER;
         for (request, active) in self.active.iter().filter(|(_, it)| it.rerun.is_none()) {
@@ -200,7 +192,7 @@ impl Scheduler {
         }
         core.sweep_at(next);
         self.peers.retain(|_, backlog| backlog.load().count > 0);
-        self.stop_all(core, overdue, StopCause::Deadline)
+        self.stop_all(core, overdue, StopCause::Deadline);
     }
 }
 

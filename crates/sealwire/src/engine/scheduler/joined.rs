@@ -59,14 +59,14 @@ impl Scheduler {
             let Some(active) = self.active.get_mut(&request) else { return Ok(None) };
             let Some(payload) = message.payload() else {
                 // It was erased since, so the result is lost just the same.
-                self.end(core, request, Outcome::Interrupted.into(), None)?;
+                self.end(core, request, Outcome::Interrupted.into(), None);
                 return Ok(None);
             };
             active.parts += 1;
             if active.has_caller() && active.parts > active.parts_sent_before {
                 let logged = active.request.clone();
                 let part = active.parts - 1;
-                self.reply(core, &logged, part, None, slot(&payload), Then::Nothing)?;
+                self.reply(core, &logged, part, None, slot(&payload), Then::Nothing);
             }
         }
         Ok(Some(entry.burst().map_or(0, |burst| burst.size())))
@@ -89,5 +89,6 @@ impl Scheduler {
             // The log was recovered while it was open, or its result was erased or never kept.
             None => self.end(core, request, Outcome::Interrupted.into(), None),
         }
+        Ok(())
     }
 }
