@@ -3,8 +3,6 @@
 //! A `Forgotten` entry holds all that the ledger had of them, and the index finds it again. Before
 //! anything else concerns one of them, a `Recalled` entry must bring it back.
 
-use std::collections::BTreeMap;
-
 use super::unended::UnendedBurst;
 use super::{Call, Ledger, Telling, Unreceipted};
 use crate::history::{Fact, History, HistoryError, Row};
@@ -62,26 +60,22 @@ impl Saved {
 impl Ledger {
     /// The chosen peers, in order.
     pub fn save_peers(&self, is_chosen: impl Fn(&Identity) -> bool) -> Vec<SavedPeer> {
-        let mut saved = BTreeMap::new();
+        let mut saved = Vec::new();
         for (&identity, peer) in self.peers().filter(|(identity, _)| is_chosen(identity)) {
-            let addresses = peer.addresses.clone();
-            let bursts = peer.unreceipted.iter().cloned().collect();
-            let calls = Vec::new();
-            let unended = self.unended.of(&identity).map(|(at, it)| (*at, it.clone())).collect();
-            saved.insert(
+            let calls = self.calls_to(&identity).map(|(request, call)| (*request, call.clone()));
+            let mut calls: Vec<_> = calls.collect();
+            calls.sort_unstable_by_key(|(request, call)| (call.position, *request));
+            saved.push(SavedPeer {
                 identity,
-                SavedPeer { identity, head: peer.head, addresses, bursts, calls, unended },
-            );
+                head: peer.head,
+                addresses: peer.addresses.clone(),
+                bursts: peer.unreceipted.iter().cloned().collect(),
+                calls,
+                unended: self.unended.of(&identity).map(|(at, it)| (*at, it.clone())).collect(),
+            });
         }
-        for (request, call) in self.calls() {
-            if let Some(peer) = saved.get_mut(&call.peer) {
-                peer.calls.push((*request, call.clone()));
-            }
-        }
-        for peer in saved.values_mut() {
-            peer.calls.sort_unstable_by_key(|(request, call)| (call.position, *request));
-        }
-        saved.into_values().collect()
+        saved.sort_unstable_by_key(|peer| peer.identity);
+        saved
     }
 
     /// The entry that brings `peer` back, if it is forgotten.

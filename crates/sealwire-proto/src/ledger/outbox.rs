@@ -1,6 +1,6 @@
 //! Peers, the bursts that they have not receipted, and calls that wait for their last reply.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Bursts, Effect, Effects, Ledger, News, Unreceipted};
 use crate::cbor::{Malformed, Reader, Wire, put_array};
@@ -10,6 +10,9 @@ use crate::receipt::VerifiedReceipt;
 use crate::record::{Event, Loss, Sent};
 use crate::{Digest, Head, Identity, Position, Time, Verdict};
 
+/// The room for open calls that a peer keeps while it has none.
+const IDLE_CALLS_ROOM: usize = 1024;
+
 /// An identity that this node has sent to, or admitted a request from, and has not forgotten.
 #[derive(Debug, Default)]
 pub struct Peer {
@@ -17,6 +20,8 @@ pub struct Peer {
     pub head: Option<Head>,
     pub addresses: Vec<String>,
     pub unreceipted: Bursts,
+    /// The requests of its open calls.
+    calls: HashSet<Digest>,
 }
 
 /// A sent request that waits for its last reply.
@@ -64,7 +69,7 @@ impl Wire for Call {
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     pub peers: HashMap<Identity, Peer>,
-    pub calls: HashMap<Digest, Call>,
+    calls: HashMap<Digest, Call>,
     /// Open calls that a handler made.
     onward_calls: usize,
 }
@@ -99,6 +104,7 @@ impl Outbox {
         (self.calls, self.onward_calls) = Default::default();
         for peer in self.peers.values_mut() {
             peer.unreceipted = Bursts::default();
+            peer.calls = HashSet::default();
         }
     }
 
@@ -122,14 +128,21 @@ impl Outbox {
 
     pub fn open_call(&mut self, request: Digest, call: Call) {
         self.onward_calls += usize::from(call.cause.is_some());
+        self.know(call.peer).calls.insert(request);
         self.calls.insert(request, call);
     }
 
     /// Whether it was open.
     pub fn close_call(&mut self, request: &Digest) -> bool {
-        let call = self.calls.remove(request);
-        self.onward_calls -= usize::from(call.as_ref().is_some_and(|call| call.cause.is_some()));
-        call.is_some()
+        let Some(call) = self.calls.remove(request) else { return false };
+        self.onward_calls -= usize::from(call.cause.is_some());
+        if let Some(peer) = self.peers.get_mut(&call.peer) {
+            peer.calls.remove(request);
+            if peer.calls.is_empty() {
+                peer.calls.shrink_to(IDLE_CALLS_ROOM);
+            }
+        }
+        true
     }
 
     pub fn note_reply(&mut self, request: &Digest, is_last: bool) {
@@ -209,6 +222,11 @@ impl Ledger {
 
     pub fn calls(&self) -> impl Iterator<Item = (&Digest, &Call)> {
         self.outbox.calls.iter()
+    }
+
+    pub fn calls_to(&self, peer: &Identity) -> impl Iterator<Item = (&Digest, &Call)> {
+        let requests = self.peer(peer).into_iter().flat_map(|peer| &peer.calls);
+        requests.filter_map(|request| self.outbox.calls.get_key_value(request))
     }
 
     /// How many open calls were made by handlers.
@@ -322,10 +340,8 @@ impl Ledger {
     ) -> Option<Event> {
         let bursts = self.peer(peer)?.unreceipted.iter().filter(|burst| is_burst_lost(burst));
         let bursts: Vec<_> = bursts.map(|burst| (burst.entry, burst.loss())).collect();
-        let calls = self.calls().filter(|(_, call)| {
-            call.peer == *peer
-                && self.unreceipted(peer, call.position).is_none()
-                && is_call_lost(call)
+        let calls = self.calls_to(peer).filter(|(_, call)| {
+            self.unreceipted(peer, call.position).is_none() && is_call_lost(call)
         });
         let mut calls: Vec<_> = calls.map(|(request, call)| (call.position, *request)).collect();
         calls.sort_unstable();

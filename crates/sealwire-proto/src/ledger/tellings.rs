@@ -5,7 +5,7 @@
 //! if the peer's log is new, or if a session begins while the peer has yet to say that it has passed
 //! the revocation on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -161,6 +161,8 @@ pub(super) struct Tellings {
     /// By where in the log each began.
     pub all: BTreeMap<Position, Telling>,
     places: HashMap<Revoked, Position>,
+    /// Each delivery, by its peer.
+    told: BTreeSet<(Identity, Position)>,
     /// Rises whenever one may have become complete.
     progress: u64,
 }
@@ -168,15 +170,22 @@ pub(super) struct Tellings {
 impl Tellings {
     pub fn insert(&mut self, place: Position, telling: Telling) {
         self.places.insert(telling.revoked, place);
+        self.told.extend(telling.deliveries.iter().map(|it| (it.recipient.peer, place)));
         self.all.insert(place, telling);
     }
 
     pub fn forget(&mut self, place: Position) {
-        if let Some(telling) = self.all.remove(&place)
-            && self.places.get(&telling.revoked) == Some(&place)
-        {
+        let Some(telling) = self.all.remove(&place) else { return };
+        for delivery in &telling.deliveries {
+            self.told.remove(&(delivery.recipient.peer, place));
+        }
+        if self.places.get(&telling.revoked) == Some(&place) {
             self.places.remove(&telling.revoked);
         }
+    }
+
+    fn places_for(&self, peer: Identity) -> impl Iterator<Item = Position> {
+        self.told.range((peer, Position(0))..=(peer, Position(u64::MAX))).map(|(_, place)| *place)
     }
 
     /// What became of its bursts meanwhile was not noted.
@@ -198,6 +207,8 @@ impl Tellings {
         for recipient in recipients {
             telling.add(recipient.clone());
         }
+        let place = self.places[&revoked];
+        self.told.extend(recipients.iter().map(|recipient| (recipient.peer, place)));
     }
 
     /// Each of its entries is a telling of its own, which is how its envelopes name them.
@@ -264,11 +275,12 @@ impl Tellings {
 
     /// A peer says that it has passed a revocation on only in the session that asked it to.
     pub fn note_linked(&mut self, peer: &Identity, is_new_log: bool, now: Time) {
-        for telling in self.all.values_mut() {
-            if is_new_log {
-                telling.note_completion(now);
-            }
-            let Some(delivery) = telling.delivery_mut(peer) else { continue };
+        if is_new_log {
+            self.all.values_mut().for_each(|telling| telling.note_completion(now));
+        }
+        for place in Vec::from_iter(self.places_for(*peer)) {
+            let delivery = self.all.get_mut(&place).and_then(|it| it.delivery_mut(peer));
+            let Some(delivery) = delivery else { continue };
             delivery.has_passed_on &= !is_new_log;
             let is_receipted = matches!(delivery.stage, Stage::Receipted(_));
             if (is_receipted && is_new_log) || (delivery.is_accepted() && !delivery.is_done()) {
@@ -300,6 +312,17 @@ impl Ledger {
     pub fn telling(&self, revoked: &Revoked) -> Option<(Position, &Telling)> {
         let place = *self.tellings.places.get(revoked)?;
         Some((place, self.tellings.all.get(&place)?))
+    }
+
+    /// Those of [`tellings`](Self::tellings) that go to `peer`.
+    pub fn deliveries_to(
+        &self,
+        peer: Identity,
+    ) -> impl Iterator<Item = (Position, &Telling, &Delivery)> {
+        self.tellings.places_for(peer).filter_map(move |place| {
+            let telling = self.tellings.all.get(&place)?;
+            Some((place, telling, telling.delivery(&peer)?))
+        })
     }
 
     /// A number that changes whenever a telling may have become complete.

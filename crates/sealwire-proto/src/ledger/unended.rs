@@ -209,11 +209,6 @@ impl Ledger {
         self.unended.of(peer).rev().any(|(_, burst)| burst.last_deadline > now)
     }
 
-    /// The peers of which [`awaits_endings`](Self::awaits_endings) holds.
-    pub fn peers_owing_endings(&self, now: Time) -> impl Iterator<Item = Identity> {
-        self.unended.0.keys().copied().filter(move |peer| self.awaits_endings(peer, now))
-    }
-
     /// For each peer, how many admitted requests have no ending here.
     pub fn unended_counts(&self) -> impl Iterator<Item = (Identity, usize)> {
         self.unended.0.iter().map(|(peer, bursts)| {

@@ -27,7 +27,7 @@ use sealwire_proto::ledger::{Telling, Unreceipted};
 use sealwire_proto::limits::UNSETTLED_AGE_MAX;
 use sealwire_proto::receipt::VerifiedReceipt;
 use sealwire_proto::record::{Entry, Event, Loss};
-use sealwire_proto::revocation::Duty;
+use sealwire_proto::revocation::{Duty, Recipient};
 use sealwire_proto::{Code, Head, Identity, Position, TaskId, Time};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
@@ -326,15 +326,23 @@ impl Outbound {
     pub fn wanted_peers(&self, core: &Core) -> BTreeSet<Identity> {
         // After a start, only the ledger knows of an outbox.
         let known = self.peers.keys().chain(core.ledger.peers().map(|(peer, _)| peer));
-        let with_work = known.copied().filter(|peer| self.has_work_for(core, peer));
-        with_work.chain(awaited_peers(core)).collect()
+        let told = core.ledger.tellings().values().flat_map(Telling::deliveries);
+        let told = told.map(|delivery| &delivery.recipient.peer);
+        let mut peers: BTreeSet<_> = known.chain(told).copied().collect();
+        peers.retain(|peer| self.is_wanted(core, peer));
+        peers
     }
 
-    /// Whether `peer` is pinned, or something is to be sent to it.
-    fn has_work_for(&self, core: &Core, peer: &Identity) -> bool {
-        let is_live = |burst: &Unreceipted| burst.wanted_until() > core.now;
+    fn is_wanted(&self, core: &Core, peer: &Identity) -> bool {
+        let Core { ledger, now, .. } = core;
+        let is_live = |burst: &Unreceipted| burst.wanted_until() > *now;
+        // Only a session shows that a peer's log is new, and has forgotten a revocation.
+        let is_watched = |one: &Recipient| one.duty != Duty::Hear && one.until > *now;
         self.peers.get(peer).is_some_and(|channel| channel.is_pinned || channel.flows.is_busy())
-            || core.ledger.peer(peer).is_some_and(|peer| peer.unreceipted.iter().rev().any(is_live))
+            || ledger.peer(peer).is_some_and(|peer| peer.unreceipted.iter().rev().any(is_live))
+            || ledger.calls_to(peer).any(|(_, call)| call.deadline > *now)
+            || ledger.awaits_endings(peer, *now)
+            || ledger.deliveries_to(*peer).any(|(.., delivery)| is_watched(&delivery.recipient))
     }
 
     pub fn is_current(&self, peer: &Identity, session: SessionId) -> bool {
@@ -525,8 +533,7 @@ impl Outbound {
 
     /// Opens the next session, if there is a use for one.
     pub fn reopen(&mut self, core: &mut Core, peer: Identity, has_waiters: bool) {
-        if has_waiters || self.has_work_for(core, &peer) || awaited_peers(core).any(|it| it == peer)
-        {
+        if has_waiters || self.is_wanted(core, &peer) {
             self.want_now(core, peer);
         } else if self.get(peer).has_new_connection {
             self.open_session(core, peer, false);
@@ -612,15 +619,4 @@ impl Outbound {
         let is_linked = self.peers.get(peer).is_some_and(|channel| channel.is_linked());
         if is_linked { Ok(()) } else { Err(self.last_error(peer)) }
     }
-}
-
-/// The peers from which the log shows that this node wants to hear, with repeats.
-fn awaited_peers(core: &Core) -> impl Iterator<Item = Identity> {
-    let called = core.ledger.calls().filter(|(_, call)| call.deadline > core.now);
-    // Only a session shows that a peer's log is new, and has forgotten a revocation.
-    let deliveries = core.ledger.tellings().values().flat_map(Telling::deliveries);
-    let recipients = deliveries.map(|delivery| &delivery.recipient);
-    let told = recipients.filter(|one| one.duty != Duty::Hear && one.until > core.now);
-    let owing = core.ledger.peers_owing_endings(core.now);
-    called.map(|(_, call)| call.peer).chain(told.map(|one| one.peer)).chain(owing)
 }

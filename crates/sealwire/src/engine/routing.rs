@@ -222,7 +222,7 @@ impl Engine {
             }
             SessionEvent::Failed(error) => {
                 self.note_session_error(peer, error)?;
-                let is_awaited = self.waiters.peers().any(|awaited| awaited == peer);
+                let is_awaited = self.waiters.awaits(&peer);
                 self.outbound.note_absence(&mut self.core, peer, is_awaited);
             }
             SessionEvent::Ended(error) => self.end_session(peer, error)?,
@@ -248,7 +248,7 @@ impl Engine {
         }
         self.outbound.unblock(&mut self.core, peer)?;
         self.route()?;
-        let is_awaited = self.waiters.peers().any(|awaited| awaited == peer);
+        let is_awaited = self.waiters.awaits(&peer);
         self.outbound.reopen(&mut self.core, peer, is_awaited);
         Ok(())
     }

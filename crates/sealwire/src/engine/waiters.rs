@@ -1,5 +1,6 @@
 //! Callers that wait for news of a sent envelope.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 
@@ -20,9 +21,29 @@ use crate::model::limits::{DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
 #[derive(Default)]
 pub struct Waiters {
     waiters: HashMap<Position, (Identity, SmallVec<[Waiter; 1]>)>,
+    awaited: Awaited,
     /// Those who are told their position as soon as it is durable.
     unlogged: Vec<(Position, Identity, Waiter)>,
     events: VecDeque<WaiterEvent>,
+}
+
+/// How many of each peer's envelopes have waiters.
+#[derive(Default)]
+struct Awaited(HashMap<Identity, usize>);
+
+impl Awaited {
+    fn add(&mut self, peer: Identity) {
+        *self.0.entry(peer).or_default() += 1;
+    }
+
+    fn remove(&mut self, peer: Identity) {
+        if let Entry::Occupied(mut count) = self.0.entry(peer) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
 }
 
 #[expect(clippy::large_enum_variant, reason = "all are rare")]
@@ -50,7 +71,11 @@ impl Waiters {
 
     pub fn peers(&self) -> impl Iterator<Item = Identity> {
         let unlogged = self.unlogged.iter().map(|(_, peer, _)| *peer);
-        self.waiters.values().map(|(peer, _)| *peer).chain(unlogged)
+        self.awaited.0.keys().copied().chain(unlogged)
+    }
+
+    pub fn awaits(&self, peer: &Identity) -> bool {
+        self.awaited.0.contains_key(peer) || self.unlogged.iter().any(|(_, it, _)| it == peer)
     }
 }
 
@@ -89,7 +114,10 @@ impl Waiters {
     #[inline]
     fn await_news(&mut self, core: &mut Core, position: Position, peer: Identity, waiter: Waiter) {
         core.sweep_at(waiter.until);
-        let (_, waiters) = self.waiters.entry(position).or_insert((peer, SmallVec::new()));
+        let (_, waiters) = self.waiters.entry(position).or_insert_with(|| {
+            self.awaited.add(peer);
+            (peer, SmallVec::new())
+        });
         waiters.retain(|waiter| !waiter.is_gone());
         waiters.push(waiter);
     }
@@ -116,6 +144,7 @@ impl Waiters {
     #[inline]
     pub fn tell(&mut self, core: &mut Core, position: Position, news: News) -> Result {
         let Some((peer, waiters)) = self.waiters.remove(&position) else { return Ok(()) };
+        self.awaited.remove(peer);
         // An ending may overtake its request's receipt, and each waiter wants only one of the two.
         let is_ending = match &news {
             News::Ended(_) => Some(true),
@@ -327,6 +356,9 @@ impl Waiters {
                 }
                 next = next.min(waiter.until);
                 waiters.push(waiter);
+            }
+            if waiters.is_empty() {
+                self.awaited.remove(*peer);
             }
             !waiters.is_empty()
         });

@@ -187,12 +187,16 @@ impl Outbound {
     /// Sends the revocations that are due, to one peer or to all.
     pub fn send_revocations(&mut self, core: &mut Core, only: Option<Identity>) -> Result {
         let mut due = Vec::new();
-        for (&place, telling) in core.ledger.tellings() {
-            let deliveries = match &only {
-                Some(peer) => telling.delivery(peer).map(std::slice::from_ref).unwrap_or_default(),
-                None => telling.deliveries(),
-            };
-            due.extend(deliveries.iter().filter_map(|one| self.due(core, place, telling, one)));
+        if let Some(peer) = only {
+            let deliveries = core.ledger.deliveries_to(peer);
+            due.extend(
+                deliveries.filter_map(|(place, telling, one)| self.due(core, place, telling, one)),
+            );
+        } else {
+            for (&place, telling) in core.ledger.tellings() {
+                let deliveries = telling.deliveries().iter();
+                due.extend(deliveries.filter_map(|one| self.due(core, place, telling, one)));
+            }
         }
         self.send_all(core, due)
     }
