@@ -272,7 +272,8 @@ async fn revoked_identities_leave_memory_and_still_follow_later_grants() -> Outc
         // It first logs what has been issued.
         w.task.revoke().await?;
         w.alice.connect(&w.tools, TIMEOUT).await?;
-        eventually(async || count(&w.tools, Direction::In, EnvelopeKind::Revoke).await >= KEYS).await;
+        eventually(async || count(&w.tools, Direction::In, EnvelopeKind::Revoke).await >= KEYS)
+            .await;
         let work = thief.join(&task.grant(&thief).issue()?)?;
         assert_eq!(refusal(w.call(&work, "count").await), Code::Revoked);
         Ok(planner)

@@ -196,6 +196,11 @@ impl Fact {
         Self(*b"tellings forgot.")
     }
 
+    /// Posting: entries that forget a telling which [bears on any grant](Revoked::bears_on_any_grant).
+    pub fn forgotten_broad_tellings() -> Self {
+        Self(*b"broad forgotten.")
+    }
+
     /// Posting: entries that forget a telling which could still end something at this peer.
     pub fn told(peer: &Identity) -> Self {
         Self::of(&[b"D", &peer.0])

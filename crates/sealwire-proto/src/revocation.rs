@@ -63,6 +63,15 @@ impl Revoked {
         })
     }
 
+    /// Whether the holder of a grant that does not name its target may make one that does.
+    pub fn bears_on_any_grant(&self) -> bool {
+        match self.target {
+            Target::Grant(_) => false,
+            Target::Task(task) => task.originator != self.signer,
+            Target::Identity(_) => true,
+        }
+    }
+
     /// All that would end `chain`, with repeats.
     pub fn ending(chain: &Link) -> impl Iterator<Item = Self> {
         chain.ancestry().flat_map(|link| {

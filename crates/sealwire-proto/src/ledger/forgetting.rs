@@ -42,8 +42,12 @@ impl Saved {
         for (_, telling) in &self.tellings {
             add(Row::Posting(Fact::forgotten_tellings()));
             add(Row::Latest(Fact::forgotten_telling(&telling.revoked), number));
-            for delivery in telling.deliveries().iter().filter(|it| it.recipient.until > time) {
-                add(Row::Posting(Fact::told(&delivery.recipient.peer)));
+            if telling.revoked.bears_on_any_grant() {
+                add(Row::Posting(Fact::forgotten_broad_tellings()));
+            }
+            let peers = telling.deliveries().iter().map(|delivery| &delivery.recipient.peer);
+            for peer in peers.filter(|peer| telling.concerns(peer, time)) {
+                add(Row::Posting(Fact::told(peer)));
             }
         }
     }
@@ -117,18 +121,16 @@ impl Ledger {
         Ok(tellings.into_iter().rfind(|(_, telling)| telling.revoked == *revoked))
     }
 
-    /// The tellings of the `Forgotten` entry `number` that `peer` would have to hear of again, were
-    /// its log new.
-    pub fn forgotten_tellings_for(
+    /// The chosen tellings of the `Forgotten` entry `number`, less those recalled since.
+    pub fn forgotten_tellings_in(
         &self,
-        peer: &Identity,
         number: u64,
         history: &impl History,
-        now: Time,
+        is_chosen: impl Fn(&Telling) -> bool,
     ) -> Result<Vec<(Position, Telling)>, HistoryError> {
         let mut found = Vec::new();
         for (place, telling) in Saved::read(history, number)?.tellings {
-            if telling.delivery(peer).is_some_and(|delivery| delivery.recipient.until > now)
+            if is_chosen(&telling)
                 && self.telling(&telling.revoked).is_none()
                 && history.latest(Fact::forgotten_telling(&telling.revoked))? == Some(number)
             {

@@ -104,6 +104,13 @@ impl Telling {
         self.is_planned && !self.deliveries.iter().any(|delivery| delivery.is_missing(now))
     }
 
+    /// Whether `peer` would have to hear of it again, now or for a later grant, were its log new.
+    pub fn concerns(&self, peer: &Identity, now: Time) -> bool {
+        self.delivery(peer).is_some_and(|delivery| {
+            delivery.recipient.until > now || self.revoked.bears_on_any_grant()
+        })
+    }
+
     /// Whether it would change what is asked of anybody, or for how long they are waited for.
     pub fn is_news(&self, recipient: &Recipient) -> bool {
         self.delivery(&recipient.peer).is_none_or(|known| {

@@ -9,6 +9,7 @@ mod room;
 mod size_limit;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -61,6 +62,8 @@ pub struct Core {
     stories_size: u64,
     upkeep: Upkeep,
     failed_recall: Option<LogError>,
+    /// Until when each recalled peer is not forgotten again.
+    staying: BTreeMap<Identity, Time>,
 }
 
 /// What is done once all that came before it is durable and has had its effects.
@@ -128,6 +131,7 @@ impl Core {
             stories_size: 0,
             upkeep: Upkeep::default(),
             failed_recall: None,
+            staying: BTreeMap::new(),
             setup,
             log,
             ledger,

@@ -11,6 +11,7 @@ mod flows;
 mod following;
 mod forgetting;
 mod large_replies;
+mod late_grants;
 mod pace;
 mod receipts;
 mod resending;
@@ -37,6 +38,7 @@ use super::session::SessionId;
 use flows::Flows;
 use forgetting::Census;
 use large_replies::LargeReplies;
+use late_grants::LateGrants;
 pub use resending::has_reply_credit;
 use resting::Absence;
 use sealing::{Gathering, Numbering};
@@ -50,6 +52,7 @@ pub struct Outbound {
     /// About how many peers are dialled in vain.
     away: usize,
     census: Census,
+    late_grants: LateGrants,
     /// When a long outbox was last looked through for deadlines, and when it is next.
     outbox_rest: std::ops::Range<Time>,
     /// Peers that have envelopes waiting for a seal.
@@ -122,6 +125,7 @@ impl Outbound {
             large_replies: LargeReplies::default(),
             away: 0,
             census: Census::default(),
+            late_grants: LateGrants::default(),
             outbox_rest: Time::NEVER..Time::NEVER,
             unsealed: Vec::new(),
             held_until: Time::NEVER,

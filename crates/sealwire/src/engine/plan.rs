@@ -177,6 +177,18 @@ impl Plan {
         }
     }
 
+    /// For a grant that is issued after the revocation. A holder that only has to hear is told if its
+    /// own grant is ended, or each new worker would hear of all who were revoked before it.
+    pub fn note_issued_later(&mut self, chain: &Chain) {
+        let holder = chain.terms().holder;
+        let was_told = self.recipients.contains_key(&holder);
+        self.note_handed_over(chain);
+        let only_hears = self.recipients.get(&holder).is_some_and(|one| one.duty == Duty::Hear);
+        if only_hears && !was_told && !self.revoked.ends(chain) {
+            self.recipients.remove(&holder);
+        }
+    }
+
     /// The very grant that is revoked. A handler may still be running under one that has expired.
     pub fn note_target(&mut self, grant: &Grant) {
         let chain = grant.chain();

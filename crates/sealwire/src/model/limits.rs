@@ -55,6 +55,12 @@ pub const COPIED_BYTES_AT_ONCE: usize = 4 << 20;
 pub const FORGETTING_BATCH: usize = if cfg!(test) { 1 } else { 128 };
 /// Unreceipted bursts for which even a few peers that have gone are forgotten.
 pub const GONE_BURSTS_MAX: usize = 4096;
+/// Forgetting and recalling a peer each log its outbox, so a recalled one stays for longer the more it has.
+pub const RECALLED_STAY_PER_BURST: Duration = Duration::from_secs(1);
+/// How long revocations of identities and of others' tasks stay, once a new grant has recalled some.
+pub const RECALLED_TELLINGS_STAY: Duration = Duration::from_secs(3600);
+/// Kinds of grant for which a node remembers that no forgotten revocation is news.
+pub const SEARCHED_GRANTS_MAX: usize = 4096;
 /// A longer outbox is not looked through at every sweep.
 pub const SWEEP_BURSTS_MAX: u64 = 50_000;
 /// While a peer is away, deadlines further apart than this get separate bursts. A burst is given up

@@ -3,9 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use sealwire_proto::ledger::{Saved, Telling};
+use sealwire_proto::ledger::Saved;
 use sealwire_proto::record::Event;
-use sealwire_proto::revocation::Target;
 use sealwire_proto::{Identity, Time};
 
 use super::{Channel, Outbound};
@@ -32,7 +31,9 @@ impl Outbound {
     /// `is_present` says whether a peer is wanted, or has a session to this node.
     pub fn forget(&mut self, core: &mut Core, is_present: impl Fn(&Identity) -> bool) {
         if !core.is_halted() {
-            forget_tellings(core);
+            core.end_stays();
+            let keeps_broad = self.late_grants.keeps_tellings(core);
+            forget_tellings(core, keeps_broad);
             self.forget_peers(core, is_present);
         }
         self.census = Census {
@@ -45,6 +46,7 @@ impl Outbound {
     fn forget_peers(&mut self, core: &mut Core, is_present: impl Fn(&Identity) -> bool) {
         let is_gone = |peer: &Identity| {
             !is_present(peer)
+                && !core.is_staying(peer)
                 && self.peers.get(peer).is_none_or(|channel| channel.is_idle())
                 && !core.setup.witnessing.named.contains(peer)
         };
@@ -85,14 +87,14 @@ impl Channel {
 }
 
 /// Those that last longest stay, since only their recipients are watched for a new log.
-fn forget_tellings(core: &mut Core) {
+fn forget_tellings(core: &mut Core, keeps_broad: bool) {
     let tellings = core.ledger.tellings();
     if tellings.len() < 2 * FORGETTING_BATCH {
         return;
     }
     let mut complete = Vec::new();
     for (place, telling) in tellings {
-        if telling.is_complete(core.now) && !bears_on_any_grant(telling) {
+        if telling.is_complete(core.now) && !(keeps_broad && telling.revoked.bears_on_any_grant()) {
             let ends = telling.deliveries().iter().map(|delivery| delivery.recipient.until);
             complete.push((ends.max().unwrap_or(Time::default()), *place));
         }
@@ -106,14 +108,5 @@ fn forget_tellings(core: &mut Core) {
         let saved = |(_, place): &(Time, _)| (*place, core.ledger.tellings()[place].clone());
         let tellings = batch.iter().map(saved).collect();
         core.record(Event::Forgotten(Box::new(Saved { peers: Vec::new(), tellings })));
-    }
-}
-
-/// Whether the holder of a new grant may have to be told, although the grant does not name its target.
-fn bears_on_any_grant(telling: &Telling) -> bool {
-    match telling.revoked.target {
-        Target::Grant(_) => false,
-        Target::Task(task) => task.originator != telling.revoked.signer,
-        Target::Identity(_) => true,
     }
 }

@@ -1,17 +1,16 @@
 //! Telling others of revocations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use sealwire_log::internal::Topic;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::extension::Present;
-use sealwire_proto::grant::Chain;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::ledger::{Delivery, Origin, Stage, Telling};
 use sealwire_proto::payload::Slot;
-use sealwire_proto::record::{Entry, Event, Issued, Loss};
+use sealwire_proto::record::{Entry, Event, Loss};
 use sealwire_proto::revocation::{Duty, Notice, Recipient, Revoked, Target};
 use sealwire_proto::{Identity, Payload, Position, Time};
 
@@ -20,8 +19,7 @@ use super::window::sent_of;
 use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::outgoing::{Outgoing, Then};
-use crate::engine::plan::{Plan, may_end};
-use crate::issuer::spool::Batch;
+use crate::engine::plan::Plan;
 
 impl Outbound {
     /// Logs a plan that was made from the first `searched` entries, and starts telling its recipients.
@@ -46,7 +44,7 @@ impl Outbound {
         self.record_telling(core, revoked, plan.into_recipients())
     }
 
-    fn record_telling(
+    pub(super) fn record_telling(
         &mut self,
         core: &mut Core,
         revoked: Revoked,
@@ -103,85 +101,6 @@ impl Outbound {
             }
         }
         Ok(())
-    }
-
-    /// Logs grants that this identity has issued, unless they left with a call. Those who can take
-    /// one are told of the earlier revocations that may end it.
-    pub fn log_issued(&mut self, core: &mut Core, batches: Vec<Batch>) -> Result {
-        self.seal_all(core);
-        let mut issued = Vec::new();
-        for batch in batches {
-            for (peer, addresses) in batch.addresses {
-                self.keep_address(core, peer, addresses);
-            }
-            issued.extend_from_slice(batch.issued.chains());
-        }
-        let plans = self.plans_for(core, &issued)?;
-        let mut unlogged = Vec::new();
-        for (holder, chain) in issued {
-            if core.log.first_posting(Topic::HandedOver(chain.digest()).fact())?.is_none() {
-                unlogged.push((holder, chain));
-            }
-        }
-        for issued in Issued::split(unlogged) {
-            core.record(Event::Issued(Box::new(issued)));
-        }
-        for (revoked, plan) in plans {
-            let (_, telling) = core.ledger.telling(&revoked).expect("it has a plan");
-            let mut recipients = plan.into_recipients();
-            recipients.retain(|one| telling.is_news(one));
-            if recipients
-                .iter()
-                .any(|one| one.duty != Duty::Hear || self.can_reach(core, &one.peer))
-            {
-                self.record_telling(core, revoked, recipients)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// For each revocation that this node tells others of and that may end some of `chains`.
-    fn plans_for(
-        &self,
-        core: &mut Core,
-        chains: &[(Identity, Chain)],
-    ) -> Result<BTreeMap<Revoked, Plan>> {
-        let mut plans = BTreeMap::new();
-        // The last tellings are never forgotten.
-        if core.ledger.tellings().is_empty() {
-            return Ok(plans);
-        }
-        let mut identities = Vec::new();
-        let mut others_tasks = Vec::new();
-        for Telling { revoked, .. } in core.ledger.tellings().values() {
-            match revoked.target {
-                Target::Identity(_) => identities.push(*revoked),
-                Target::Task(task) if task.originator != revoked.signer => {
-                    others_tasks.push(*revoked);
-                }
-                _ => {}
-            }
-        }
-        for (_, chain) in chains {
-            let mut candidates: BTreeSet<_> = Revoked::ending(chain).collect();
-            if chain.terms().depth > 0 {
-                candidates.extend(&identities);
-            }
-            if chain.terms().task.is_none() {
-                candidates.extend(&others_tasks);
-            }
-            for revoked in candidates {
-                core.recall_telling(&revoked)?;
-                if core.ledger.telling(&revoked).is_some() && may_end(&revoked, chain) {
-                    let new = || Plan::new(revoked, core.ledger.identity(), core.now);
-                    plans.entry(revoked).or_insert_with(new).note_handed_over(chain);
-                }
-            }
-        }
-        // A plan that is still to be made finds these in the log.
-        plans
-            .retain(|revoked, _| core.ledger.telling(revoked).is_some_and(|(_, it)| it.is_planned));
-        Ok(plans)
     }
 
     /// Sends the revocations that are due, to one peer or to all.
