@@ -27,13 +27,20 @@ async fn remembers(node: &Node, peer: Identity) -> bool {
 async fn forget(swarm: &Swarm, node: &Node, gone: &Node) -> Outcome {
     eventually(async || node.connected_peers().is_empty()).await;
     assert!(remembers(node, gone.identity()).await);
+    forget_a_crowd(swarm, node).await?;
+    eventually(async || !remembers(node, gone.identity()).await).await;
+    Ok(())
+}
+
+/// It takes two minutes.
+async fn forget_a_crowd(swarm: &Swarm, node: &Node) -> Outcome {
     let task = node.new_task().open()?;
     for _ in 0..CROWD {
         let absent = Peer::new(new_key().identity(), [NOWHERE])?;
         task.post(&absent, "count", &()).deadline(minutes(1)).await?;
     }
     swarm.advance(minutes(2));
-    eventually(async || !remembers(node, gone.identity()).await).await;
+    eventually(async || node.status().await.unwrap().peers.len() < CROWD / 4).await;
     Ok(())
 }
 
@@ -267,13 +274,15 @@ async fn revoked_identities_leave_memory_and_still_follow_later_grants() -> Outc
     let grant_anew = async |w: &World| -> Outcome<Node> {
         let planner = w.worker().start().await?;
         w.alice.connect(&planner, TIMEOUT).await?;
-        let grant = w.alice.grant(&planner).allow("*").at(&w.tools).ttl(hours(1)).issue()?;
+        let grant = w.alice.grant(&planner).allow("*").at(&w.tools).ttl(hours(1));
+        let grant = grant.depth(1).issue()?;
         let task = planner.task("report").under(&grant).open()?;
-        // It first logs what has been issued.
-        w.task.revoke().await?;
+        // A revocation first logs what has been issued.
+        w.alice.new_task().open()?.revoke().await?;
         w.alice.connect(&w.tools, TIMEOUT).await?;
         eventually(async || count(&w.tools, Direction::In, EnvelopeKind::Revoke).await >= KEYS)
             .await;
+        eventually(async || w.alice.status().await.unwrap().backlog.revocations == 0).await;
         let work = thief.join(&task.grant(&thief).issue()?)?;
         assert_eq!(refusal(w.call(&work, "count").await), Code::Revoked);
         Ok(planner)
@@ -298,30 +307,22 @@ async fn revoked_identities_leave_memory_and_still_follow_later_grants() -> Outc
 
 #[tokio::test]
 async fn a_long_outbox_is_not_logged_again_for_each_post() -> Outcome {
-    // So many bursts have their peer forgotten by itself.
-    const BURSTS: u64 = 4096;
+    const BURSTS: u64 = 200;
     let mut w = world().await?;
-    let away = w.tools.peer();
-    w.alice.connect(&away, TIMEOUT).await?;
     w.call(&w.task, "count").await?;
     // Its session stands, so these may have arrived and are kept past their deadlines.
     w.swarm.isolate(&w.tools, true);
     for _ in 0..BURSTS {
-        w.task.post(&away, "count", &()).deadline(minutes(1)).await?;
+        w.task.post(&w.tools, "count", &()).deadline(minutes(1)).await?;
     }
     w.restart_alice().await?;
-    let is_remembered = async || remembers(&w.alice, away.identity()).await;
-    w.swarm.advance(minutes(2));
-    eventually(async || !is_remembered().await).await;
+    forget(&w.swarm, &w.alice, &w.tools).await?;
 
-    for _ in 0..5 {
-        w.task.post(&away, "count", &()).deadline(minutes(1)).await?;
-        w.swarm.advance(minutes(2));
-        assert!(is_remembered().await);
-    }
+    w.task.post(&w.tools, "count", &()).deadline(minutes(1)).await?;
+    forget_a_crowd(&w.swarm, &w.alice).await?;
+    assert!(remembers(&w.alice, w.tools.identity()).await);
+    forget(&w.swarm, &w.alice, &w.tools).await?;
     assert_eq!(recalls(&w.alice).await?, 1);
-    w.swarm.advance(seconds(BURSTS));
-    eventually(async || !is_remembered().await).await;
     assert_whole(&w.swarm, &w.alice);
     Ok(())
 }

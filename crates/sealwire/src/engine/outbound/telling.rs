@@ -112,8 +112,12 @@ impl Outbound {
                 deliveries.filter_map(|(place, telling, one)| self.due(core, place, telling, one)),
             );
         } else {
+            // One that has gone and only has to hear is told when it returns.
+            let is_needed = |one: &&Delivery| {
+                one.recipient.duty != Duty::Hear || core.ledger.peer(&one.recipient.peer).is_some()
+            };
             for (&place, telling) in core.ledger.tellings() {
-                let deliveries = telling.deliveries().iter();
+                let deliveries = telling.deliveries().iter().filter(is_needed);
                 due.extend(deliveries.filter_map(|one| self.due(core, place, telling, one)));
             }
         }
