@@ -192,6 +192,17 @@ async fn a_revocation_goes_only_where_it_is_needed_and_shows_no_terms() -> Outco
 }
 
 #[tokio::test]
+async fn a_time_out_of_zero_still_waits_for_a_receiver_that_is_connected() -> Outcome {
+    let w = world().await?;
+    for _ in 0..10 {
+        let task = w.alice.new_task().open()?;
+        w.call(&task, "count").await?;
+        assert_eq!(task.revoke().timeout(Duration::ZERO).await?.receipted, [w.tools.identity()]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn telling_stops_when_all_that_it_could_end_has_expired() -> Outcome {
     let w = world().await?;
     let grant = w.task.grant(new_key().identity()).at(&w.tools).ttl(hours(1)).issue()?;

@@ -140,6 +140,10 @@ impl Network {
         }
     }
 
+    pub fn is_connected(&self, peer: &Identity) -> bool {
+        self.connection(peer).is_some()
+    }
+
     /// In order of identity.
     pub fn connected_peers(&self) -> Vec<(Identity, SocketAddr, Duration)> {
         let connections = self.connections.lock();

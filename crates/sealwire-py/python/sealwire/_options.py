@@ -117,7 +117,10 @@ class RevokeOptions(TypedDict, total=False):
     standing: AnyGrant | None
     """A grant that shows receivers why they should listen."""
     timeout: Span | None
-    """How long to wait for receipts: ten seconds by default. The telling goes on regardless."""
+    """How long to wait for receipts: ten seconds by default, and at least one for a connected peer.
+
+    The telling goes on regardless.
+    """
 
 
 class Settings(TypedDict, total=False):

@@ -21,6 +21,8 @@ use crate::model::runtime::blocking;
 use crate::{Error, Node, Peer, Result, Revocation, Task, ToPeer};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
+/// No receipt can come in no time, so a shorter time-out would fail even where all is well.
+const CONNECTED_WAIT_MIN: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A revocation that is about to be made. Awaiting it logs it, and waits until all who must have it
@@ -131,7 +133,8 @@ impl Revoke {
         Self { standing: Some(grant.clone()), ..self }
     }
 
-    /// How long to wait for receipts: ten seconds by default. The telling goes on regardless.
+    /// How long to wait for receipts: ten seconds by default. A peer that is connected gets at least one
+    /// second, so zero skips only those that are away. The telling goes on regardless.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -164,7 +167,12 @@ impl Revoke {
         loop {
             let report: Option<Revocation> = node.queue().query(Query::Revocation(revoked)).await?;
             let revocation = report.ok_or(Error::Stopped)?;
-            if revocation.pending.is_empty() || start.elapsed() >= timeout {
+            let waited = start.elapsed();
+            let is_awaited = |peer: &Identity| {
+                waited < timeout
+                    || (waited < CONNECTED_WAIT_MIN && node.core.network.is_connected(peer))
+            };
+            if !revocation.pending.iter().any(is_awaited) {
                 // Or a command that reads the directory next could find a receipt missing.
                 node.queue().command::<()>(Command::Sync).await?;
                 let revocation = revocation.check(&node.aliases())?;
