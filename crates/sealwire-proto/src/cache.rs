@@ -45,6 +45,12 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
         self.young_weight -= replaced.map_or(0, |(_, weight)| weight);
     }
 
+    /// Drops what has not been used since the last call, with the room that it took.
+    pub fn age(&mut self) {
+        self.old = std::mem::take(&mut self.young);
+        self.young_weight = 0;
+    }
+
     pub fn clear(&mut self) {
         *self = Self::new(self.generation_weight * 2);
     }
@@ -53,6 +59,17 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_not_used_between_two_agings_goes() {
+        let mut cache = Cache::new(8);
+        cache.insert("used", (), 1);
+        cache.insert("unused", (), 1);
+        cache.age();
+        cache.get(&"used");
+        cache.age();
+        assert_eq!([cache.get(&"used"), cache.get(&"unused")], [Some(()), None]);
+    }
 
     #[test]
     fn a_replaced_value_never_comes_back() {

@@ -44,6 +44,13 @@ impl Verifier {
         key.is_some_and(|key| key.verify_strict(message, &signature.into()).is_ok())
     }
 
+    /// Forgets the keys and grants that have not been used since the last call.
+    pub fn forget_unused(&self) {
+        lock(&self.keys).age();
+        lock(&self.seals).age();
+        lock(&self.bodies).age();
+    }
+
     pub fn is_sealed(&self, seal: &Seal) -> bool {
         self.is_signed(&seal.signer, &seal.message(), &seal.signature)
     }

@@ -32,7 +32,7 @@ use crate::engine::queue::Queue;
 use crate::engine::{Input, SessionRequest};
 use crate::model::limits::{
     CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_WINDOW_BYTES,
-    STREAM_WINDOW_BYTES,
+    STREAM_WINDOW_BYTES, VERIFIED_UNUSED,
 };
 pub use dialling::dial;
 use outages::Outages;
@@ -135,8 +135,22 @@ impl Network {
 
     /// Opens the sessions that the engine asks for, until it is gone.
     pub async fn open_sessions(self: Arc<Self>, mut requests: UnboundedReceiver<SessionRequest>) {
-        while let Some(request) = requests.recv().await {
-            tokio::spawn(sending::run(self.clone(), request));
+        let opening = async {
+            while let Some(request) = requests.recv().await {
+                tokio::spawn(sending::run(self.clone(), request));
+            }
+        };
+        tokio::select! {
+            () = opening => {}
+            () = self.keep_forgetting() => {}
+        }
+    }
+
+    /// Or the keys and grants of those who have gone would fill the caches.
+    async fn keep_forgetting(&self) {
+        loop {
+            sleep(VERIFIED_UNUSED).await;
+            self.verifier.forget_unused();
         }
     }
 

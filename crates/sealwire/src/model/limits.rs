@@ -61,6 +61,8 @@ pub const RECALLED_STAY_PER_BURST: Duration = Duration::from_secs(1);
 pub const RECALLED_TELLINGS_STAY: Duration = Duration::from_secs(3600);
 /// Kinds of grant for which a node remembers that no forgotten revocation is news.
 pub const SEARCHED_GRANTS_MAX: usize = 4096;
+/// A key or grant that goes unused for between once and twice this long is parsed and checked anew.
+pub const VERIFIED_UNUSED: Duration = Duration::from_secs(30);
 /// A longer outbox is not looked through at every sweep.
 pub const SWEEP_BURSTS_MAX: u64 = 50_000;
 /// While a peer is away, deadlines further apart than this get separate bursts. A burst is given up
