@@ -151,16 +151,20 @@ async fn a_full_disk_refuses_new_calls_by_name_and_takes_the_replies_to_earlier_
 #[tokio::test]
 async fn a_request_that_is_too_large_for_what_is_left_waits_unlogged() -> Outcome {
     let w = measured_world().await?;
-    w.call(&w.task, "count").await?;
+    // The reserve grows once the journal has a second file.
+    while w.tools.status().await?.disk.unwrap().reserve_bytes < CAPACITY / 8 {
+        w.call(&w.task, "count").await?;
+    }
+    let before = w.call(&w.task, "count").await?;
     w.swarm.disk(&w.tools).leave_free(9 << 19);
     assert_eq!(w.tools.status().await?.state, State::Serving);
     let big = w.task.call::<u64>(&w.tools, "count", &large()).start().await?;
     let other = w.alice.task("other").allow("*").open()?;
-    for number in 2..=50 {
+    for number in before + 1..=before + 50 {
         assert_eq!(w.call(&other, "count").await?, number);
     }
     w.swarm.disk(&w.tools).heal();
-    assert_eq!(big.reply::<u64>().await?, 51);
+    assert_eq!(big.reply::<u64>().await?, before + 51);
     Ok(())
 }
 

@@ -36,6 +36,7 @@ pub struct Log {
     failure: Option<LogError>,
     /// How much of the reserve a commit must leave.
     kept_reserve: u64,
+    drew_on_reserve: bool,
 }
 
 impl Log {
@@ -56,7 +57,15 @@ impl Log {
             recovered => recovered,
         }?;
         let durable = CachingReader::new(Reader(shared));
-        Ok((Self { durable, buffered: Vec::new(), tail, failure: None, kept_reserve: 0 }, ledger))
+        let log = Self {
+            durable,
+            buffered: Vec::new(),
+            tail,
+            failure: None,
+            kept_reserve: 0,
+            drew_on_reserve: false,
+        };
+        Ok((log, ledger))
     }
 
     /// Fails once this process has learnt that another node has taken the log over, or cannot tell.
@@ -101,6 +110,11 @@ impl Log {
     /// Has commits on a full disk leave this much of the reserve, for archiving and for a start.
     pub fn keep_reserve(&mut self, bytes: u64) {
         self.kept_reserve = bytes;
+    }
+
+    /// Whether the last commit found the disk full.
+    pub fn drew_on_reserve(&self) -> bool {
+        self.drew_on_reserve
     }
 
     /// Whether a whole part of the journal is not archived.
@@ -167,9 +181,14 @@ impl Log {
         let mut wants_savepoint = shared.with_index(|index| {
             index.wait_for_indexer()?;
             // A crash before this returns is harmless: nobody has been told of these entries.
-            let append = || shared.journal.append(first, &records);
+            let mut attempts = 0;
+            let append = || {
+                attempts += 1;
+                shared.journal.append(first, &records)
+            };
             let bytes = || frame_bytes(&records);
             let locators = shared.storage.with_reserve(bytes, self.kept_reserve, append)?;
+            self.drew_on_reserve = attempts > 1;
             index.extend(&locators, &mut self.tail.batch);
             shared.publish(index);
             Ok(index.has_tail(1) || index.lacks_snapshot())

@@ -235,7 +235,8 @@ impl Core {
         match self.log.commit(&self.ledger) {
             Ok(()) => {
                 self.room.written += bytes;
-                if self.room.gone.take().is_some() {
+                // Or a stream could use up the reserve before the next look.
+                if self.room.gone.take().is_some() || (bytes > 0 && self.log.drew_on_reserve()) {
                     self.look_at_room()?;
                 }
                 Ok(true)
