@@ -201,6 +201,31 @@ async fn nothing_is_dropped_while_the_archives_cannot_be_written() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_log_with_nothing_to_trim_warns_then_waits_and_goes_on_under_a_larger_size() -> Outcome {
+    let place = Place::new(|alice| alice).await?;
+    let tools = place.tools().start().await?;
+    let limit = |bytes| {
+        tools.configure(move |config: &mut Config| {
+            config.max_log_size = Some(bytes);
+            Ok(())
+        })
+    };
+    // It stands for an index that has grown over many requests.
+    std::fs::write(place.path("tools/log/sled/ballast"), vec![1; LIMIT as usize])?;
+    limit(place.used("tools") * 5 / 4).await?;
+    eventually(async || tools.status().await.unwrap().disk.unwrap().is_low).await;
+    assert_eq!(place.task.call::<u64>(&tools, "count", &()).await?, 1);
+
+    limit(LIMIT).await?;
+    eventually(async || tools.status().await.unwrap().state == State::OutOfRoom).await;
+    assert_says(tools.status().await?.shortage.unwrap(), "what the log keeps for good");
+    let waiting = place.task.call::<u64>(&tools, "count", &()).start().await?;
+    limit(2 * LIMIT).await?;
+    assert_eq!(waiting.reply::<u64>().await?, 2);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_size_that_is_set_while_it_runs_shrinks_a_log_of_one_large_file() -> Outcome {
     let place = Place::new(|alice| alice).await?;
     let tools = place.tools().start().await?;

@@ -137,7 +137,7 @@ class Settings(TypedDict, total=False):
     witnesses: Iterable[Peer] | None
     """Peers that are asked for its last head before it serves, so that a snapshot is noticed."""
     max_log_size: str | int | None
-    """Such as `"10GB"`, or bytes. The oldest work that has ended is dropped to keep the log in it."""
+    """Such as `"10GB"`, or bytes. To keep the log within it, the oldest ended work is dropped."""
     archive_to: str | PathLike[str] | None
     """A directory to which `max_log_size` moves that work, so that it drops none."""
     key: str | None
