@@ -1,11 +1,12 @@
 """Erasure, retention and backup cover all that a gateway keeps."""
 
+import json
 import shutil
 
 import pytest
 from oauth_support import files_with
 from reach import Home, entry
-from support import eventually, said
+from support import Node, eventually, said
 
 PRIVATE = "made-up-patient-4410"
 
@@ -19,6 +20,11 @@ def used(world):
     assert said(client.call("box__say", {"text": PRIVATE})) == PRIVATE
     eventually(lambda: {"log", "host", "stderr"} <= places(home))
     return home, client
+
+
+def limit_logs(home, setting):
+    file = home.path / "sealwire.toml"
+    home.write(file.name, f"{setting}\n{file.read_text() if file.exists() else ''}")
 
 
 def places(home):
@@ -43,10 +49,7 @@ def test_retention_leaves_a_call_nowhere(world, is_running):
     home, client = used(world)
     if not is_running:
         client.close()
-    settings = home.path / "sealwire.toml"
-    home.write(
-        settings.name, 'retention = "1s"\n' + (settings.read_text() if settings.exists() else "")
-    )
+    limit_logs(home, 'retention = "1s"')
     eventually(lambda: (is_running or home.run("log", "head")) and not places(home))
 
 
@@ -81,3 +84,14 @@ def test_erasing_a_task_takes_its_clients_answers_too(world):
     assert places(home) == {"log", "host"}
     home.run("log", "erase", "--task", home.requests("box.say")[0]["task"])
     assert places(home) == set()
+
+
+def test_the_hosts_log_has_the_gateways_size_limit(world):
+    home, _ = used(world)
+    limit_logs(home, 'max_log_size = "40MB"')
+    host = Node(world, "home/sealwire/mcp/host")
+
+    def limit():
+        return json.loads(host.run("status", "--json"))["disk"].get("max_log_bytes")
+
+    assert eventually(limit) == 40_000_000

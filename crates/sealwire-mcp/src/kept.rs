@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sealwire::{Digest, Directory, Keypair, Result};
+use sealwire::{Config, Digest, Directory, Keypair, Result};
 use sealwire_os::files::{create_private_directory, private_options};
 
 use crate::Files;
@@ -26,7 +26,7 @@ impl Files {
         has_log.then(|| self.host(gateway)).transpose()
     }
 
-    /// The directory of the host on this machine, with the retention of the gateway's.
+    /// The directory of the host on this machine, with the [`log_limits`] of the gateway's.
     pub fn host(&self, gateway: &Directory) -> Result<Directory> {
         let mut host = Directory::new(self.directory().join(HOST));
         if let Some(sealed) =
@@ -35,10 +35,10 @@ impl Files {
         {
             host = host.with_key(Keypair::from_seed(&seal(&sealed, &key)));
         }
-        let retention = gateway.config()?.retention;
-        if host.config()?.retention != retention {
+        let wanted = gateway.config()?;
+        if log_limits(&host.config()?) != log_limits(&wanted) {
             host.configure(|config| {
-                config.retention = retention;
+                (config.retention, config.max_log_size, config.archive_to) = log_limits(&wanted);
                 Ok(())
             })?;
         }
@@ -110,6 +110,11 @@ impl Files {
         // Last, so that a copy that was cut short does not pass for a gateway.
         write(&to.join("mcp.toml"), settings.to_string().as_bytes())
     }
+}
+
+/// The settings that say how much of a log is kept.
+pub fn log_limits(config: &Config) -> (Option<Duration>, Option<u64>, Option<PathBuf>) {
+    (config.retention, config.max_log_size, config.archive_to.clone())
 }
 
 /// Its own inverse. A directory has one host, so the pad covers only one seed.

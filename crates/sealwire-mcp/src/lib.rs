@@ -40,6 +40,7 @@ pub use files::Files;
 pub use gateway::Gateway;
 pub use host::client::{Client, Role, WORKSPACE_VARIABLE};
 pub use host::{Attached, Host};
+pub use kept::log_limits;
 pub use labels::Labels;
 pub use names::Kind;
 

@@ -10,7 +10,7 @@ use sealwire::audit::Erased;
 use sealwire::internal::control;
 use sealwire::log::{Erasure, Filter};
 use sealwire::{Directory, Node, TaskId};
-use sealwire_mcp::{Files, OWN_TASK};
+use sealwire_mcp::{Files, OWN_TASK, log_limits};
 
 /// How soon a running gateway's host follows a change of `retention`.
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -88,25 +88,26 @@ pub async fn apply_retention(directory: &Directory) {
     }
 }
 
-/// Keeps a running gateway, its host and its standard error to the `retention` in its file.
+/// Keeps a running gateway, its host and its standard error to the limits in its file.
 pub async fn follow_retention(
     directory: &Directory,
     files: &Files,
     nodes: [&Node; 2],
 ) -> Infallible {
-    let mut followed = directory.config().ok().and_then(|config| config.retention);
+    let mut followed = directory.config().ok().as_ref().map(log_limits);
     loop {
         tokio::time::sleep(RETENTION_INTERVAL).await;
-        let Ok(retention) = directory.config().map(|config| config.retention) else { continue };
+        let Ok(config) = directory.config() else { continue };
+ let limits = Some(log_limits(&config));
         let follow = async {
-            if retention != followed {
-                followed = retention;
+            if limits != followed {
+                followed = limits;
                 files.host(directory)?;
                 for node in nodes {
                     node.reload().await?;
                 }
             }
-            files.expire_stderr(retention)
+            files.expire_stderr(config.retention)
         };
         if let Err(error) = follow.await {
             tracing::warn!(%error, "old payloads could not be erased");
