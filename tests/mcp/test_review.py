@@ -32,6 +32,7 @@ def test_the_official_servers_go_from_import_to_a_first_call_in_at_most_ten_answ
     )
     review = node.run("mcp", "review", "--ask", input="y\n" * 10)
     assert review.count("[q]uit: ") <= 10 and len(review.splitlines()) < 200
+    assert max(len(line) for line in review.splitlines() if line.startswith(" ")) <= 80
     assert node.run("mcp", "review") == "nothing is waiting for review"
 
     client = node.serve_stdio()

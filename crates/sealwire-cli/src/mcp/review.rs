@@ -1,5 +1,7 @@
 //! `sealwire mcp review`
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use sealwire_mcp::descriptor::visible;
 use sealwire_mcp::survey::{Attention, Item, Proposal, ServerReport, Standing};
@@ -228,18 +230,24 @@ fn pick<'a, 'b>(
     }
 }
 
+/// Grouped by labels and their reason, so that one that does not belong stands out.
 fn list(candidates: &[Candidate]) -> Result<()> {
-    let rows = candidates.iter().zip(1..).map(|(one, number): (_, usize)| {
-        let is_approved = one.item.standing == Standing::Approved;
-        let name = visible(&one.item.name) + if is_approved { " (approved)" } else { "" };
-        [format!("{number:3}"), one.labels(), name, one.terms.reason.clone()]
-    });
-    output::table(["", "LABELS", "NAME", "WHY"], rows)
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (one, number) in candidates.iter().zip(1usize..) {
+        let remark = if one.item.standing == Standing::Approved { " (approved)" } else { "" };
+        let line = format!("{number:5}  {}{remark}", visible(&one.item.name));
+        groups.entry((one.labels(), &one.terms.reason)).or_default().push(line);
+    }
+    for ((labels, reason), lines) in groups {
+        output::line(format_args!("{labels}: {reason}"))?;
+        output::lines(lines)?;
+    }
+    Ok(())
 }
 
 impl Candidate<'_> {
     fn labels(&self) -> String {
-        let labels = self.terms.labels.map_or("-".into(), |labels| labels.to_string());
+        let labels = self.terms.labels.map_or("no labels".into(), |labels| labels.to_string());
         labels + if self.terms.confirm { " confirm" } else { "" }
     }
 

@@ -42,18 +42,18 @@ export function drawConfirmations(calls) {
   return [intro("Waiting for you", words), calls.map(confirmation)];
 }
 
-const history = (title, details, labels, button) =>
+const labelled = (title, details, labels, button) =>
   h("div.line.history", h("div.grow", h("h3.name", title), h("p.quiet.small", details)), h("span.line", badges(labels)), h("div.buttons", button));
 
 function conversation({ id, client, principal, began, done, last_call }) {
   const last = last_call ? ["last called ", h("bdi", last_call[1]), " at ", clock(last_call[0])] : "no calls yet";
   const reset = answer("This one is new", { id: `reset-${id}`, path: "reset", body: () => id, done: "That conversation begins with no labels." });
-  return history(client, [h("bdi", principal), ", since ", clock(began), "; ", last], done, reset);
+  return labelled(client, [h("bdi", principal), ", since ", clock(began), "; ", last], done, reset);
 }
 
 function inheritance([principal, labels]) {
   const forget = answer("Forget them", { id: `forget-${principal}`, path: "forget", body: () => principal, done: "New connections no longer inherit those." });
-  return history(principal, "Each new connection begins with these", labels, forget);
+  return labelled(principal, "Each new connection begins with these", labels, forget);
 }
 
 export function drawConversations([open, byPrincipal]) {
