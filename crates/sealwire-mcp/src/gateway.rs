@@ -17,7 +17,7 @@ mod unmatched;
 pub(crate) mod view;
 mod waiting;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +63,8 @@ struct Inner {
     /// Calls that wait for a client's answer, by their state's nonce.
     parked: Mutex<HashMap<String, relay::Parked>>,
     waiting: Mutex<waiting::Waiting>,
+    /// What was said of the latest marked results, newest first.
+    marks: Mutex<VecDeque<(Time, String)>>,
 }
 
 struct Current {
@@ -108,6 +110,7 @@ impl Gateway {
             callers: Mutex::default(),
             parked: Mutex::default(),
             waiting: Mutex::default(),
+            marks: Mutex::default(),
         };
         let gateway = Self(Arc::new(inner), None);
         let idle = gateway.clone();

@@ -25,6 +25,8 @@ pub const CLIENT_NAME_CHARACTERS_MAX: usize = 60;
 /// Recent calls on the page, and the log entries that they are looked for in.
 pub const RECENT_CALLS_MAX: usize = 100;
 pub const RECENT_ENTRIES_MAX: u64 = 2000;
+/// Marked results that are shown beside them.
+pub const RECENT_MARKS_MAX: usize = 10;
 /// Questions that an old-era client is asked for one request, so that a server cannot loop.
 pub const ROUNDS_MAX: usize = 32;
 

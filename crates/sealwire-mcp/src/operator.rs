@@ -17,7 +17,7 @@ use crate::{Gateway, Labels, invalid, rpc};
 pub enum Question {
     /// Gets an [`Activity`].
     Activity,
-    /// Gets the latest [`LoggedCall`]s, newest first.
+    /// Gets what is [`Recent`].
     Calls,
     /// Answers a [`Confirmation`], and gets it back.
     Answer {
@@ -84,6 +84,14 @@ pub enum Reset {
     Which(Vec<ConversationReport>),
 }
 
+/// Newest first.
+#[derive(Serialize, Deserialize)]
+pub struct Recent {
+    pub calls: Vec<LoggedCall>,
+    /// What was said of marked results since the gateway started.
+    pub marks: Vec<(Time, String)>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct LoggedCall {
     pub time: Time,
@@ -105,7 +113,7 @@ impl Gateway {
             Question::Calls => {
                 let log = self.node().reader().await?;
                 let calls = tokio::task::spawn_blocking(move || recent_calls(&log));
-                json!(calls.await.map_err(invalid)??)
+                json!(Recent { calls: calls.await.map_err(invalid)??, marks: self.recent_marks() })
             }
             Question::Answer { id, is_yes } => json!(self.answer_confirmation(id, *is_yes)?),
             Question::Reset { principal } => {

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use sealwire_mcp::descriptor::visible;
-use sealwire_mcp::operator::{LoggedCall, Question};
+use sealwire_mcp::operator::{Question, Recent};
 
 use super::attach::{Hello, ask};
 use crate::{Setting, output};
 
 /// List the latest calls, oldest first, with what was decided and how each ended
+///
+/// Results that the running gateway has marked are named on standard error.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealwire -d ~/sealwire mcp calls")]
 pub struct Calls {
@@ -18,7 +20,10 @@ pub struct Calls {
 
 impl Calls {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let mut calls: Vec<LoggedCall> = ask(setting, &Hello::Operator(Question::Calls))?;
+        let Recent { mut calls, marks } = ask(setting, &Hello::Operator(Question::Calls))?;
+        for (time, mark) in marks.iter().rev() {
+            output::note(format_args!("at {time}, {mark}"));
+        }
         calls.reverse();
         if self.json {
             return output::json(calls);

@@ -1,10 +1,13 @@
 //! Marking results that hold a credential, or text that is aimed at the model. The text itself stays.
 
+use sealwire::Time;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::Gateway;
 use super::call::Call;
 use crate::Labels;
+use crate::limits::RECENT_MARKS_MAX;
 use crate::rpc::{self, Answer, Fields};
 use crate::scan::{Rule, Scanner};
 use crate::secrets::next_string;
@@ -22,6 +25,20 @@ struct Found {
     credential: Option<&'static str>,
     rule: Option<Rule>,
     is_unscanned: bool,
+}
+
+impl Gateway {
+    /// Clients hide their servers' standard error, so the page and `mcp calls` show it too.
+    fn report_mark(&self, notice: String) {
+        self.0.notices.send(notice.clone()).ok();
+        let mut marks = self.0.marks.lock();
+        marks.push_front((self.now(), notice));
+        marks.truncate(RECENT_MARKS_MAX);
+    }
+
+    pub(crate) fn recent_marks(&self) -> Vec<(Time, String)> {
+        self.0.marks.lock().clone().into()
+    }
 }
 
 impl Call {
@@ -60,7 +77,7 @@ impl Call {
         let name = crate::descriptor::visible(&self.entry.qualified);
         let causes = Vec::from_iter(causes).join(", ");
         let notice = format!("a result of {name} counts as {marks}: {causes}");
-        self.gateway.0.notices.send(notice).ok();
+        self.gateway.report_mark(notice);
         let warning = format!("Sealwire marked this result as {marks}. {}", warnings.join(" "));
         match answer {
             Ok(result) => Ok(add_warning(&result, &self.method, &warning, marks).unwrap_or(result)),

@@ -1,6 +1,6 @@
 // What is going on: calls that wait for a person, open conversations, and recent calls.
 
-import { empty, h, table, working } from "./dom.js";
+import { empty, h, notice, table, working } from "./dom.js";
 import { answer, intro, prose } from "./frame.js";
 import { badges } from "./labels.js";
 
@@ -80,12 +80,14 @@ function result({ decision, outcome }) {
   return h(asked ? "span.badge.warn" : "span.badge.bad", asked ?? decision.replaceAll("_", " "));
 }
 
-export function drawCalls(calls) {
-  if (!calls) return working("Reading the log");
+export function drawCalls(recent) {
+  if (!recent) return working("Reading the log");
+  const { calls, marks } = recent;
   if (!calls.length) return empty("No recent calls", "Calls appear here as they are logged.");
   const row = (call) => h("tr", h("td.time", clock(call.time)), h("td.name", call.name), h("td", h("bdi", call.principal)), h("td", result(call)));
   return [
     intro("Recent calls", prose("Newest first, without their arguments. `sealwire audit ui` has the whole log.")),
+    marks.map(([time, mark]) => notice("warn", "At ", clock(time), ", ", mark)),
     h("section.card.calls", table(["Time", "Call", "For", "Result"], calls.map(row))),
   ];
 }

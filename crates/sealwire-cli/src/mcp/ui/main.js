@@ -5,7 +5,7 @@ import { currentView, draw, get, start } from "./frame.js";
 import { drawReview } from "./review.js";
 
 let activity;
-let calls;
+let recent;
 /** `{ servers }` or `{ problem }`, once the first survey has ended. */
 let review;
 let surveyed;
@@ -29,7 +29,7 @@ async function survey() {
 async function poll() {
   activity = await get("activity");
   survey();
-  if (currentView() === "calls") calls = await get("calls");
+  if (currentView() === "calls") recent = await get("calls");
 }
 
 const items = () => review?.servers?.flatMap((server) => server.items) ?? [];
@@ -52,6 +52,6 @@ start({
       draw: drawReview,
     },
     conversations: { label: "Conversations", data: () => [activity.conversations, activity.ended], draw: drawConversations },
-    calls: { label: "Calls", data: () => calls, draw: drawCalls },
+    calls: { label: "Calls", data: () => recent, draw: drawCalls },
   },
 });
