@@ -15,7 +15,7 @@ client.setRequestHandler("elicitation/create", async (request) => ({
   action: "accept",
   content: request.params.requestedSchema.properties.confirm ? { confirm: true } : form,
 }));
-const requestInit = { headers: { Authorization: `Bearer ${token}` } };
+const requestInit = { headers: token ? { Authorization: `Bearer ${token}` } : {} };
 await client.connect(
   url
     ? new StreamableHTTPClientTransport(new URL(url), { requestInit })

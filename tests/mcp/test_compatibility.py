@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 
 import pytest
 from quirks import Quirky, line, text
-from support import FORMS, denied, eventually, is_asked, said, tool
+from support import FORMS, HERE, NODE, PATIENCE, denied, eventually, is_asked, said, tool
 
 OK = json.dumps(text("ok"))
 READABLE = {
@@ -64,6 +66,8 @@ def test_lists_may_be_null_broken_undeclared_or_stuck(world):
     scripts = {
         "null": {"resources/list": line({"resources": None})},
         "broken": {"resources/list": line({"resources": 7})},
+        "silent": {"resources/templates/list": ""},
+        "repeated": {"tools/list": page("a", None).replace('"name"', '"name": "b", "name"')},
         "same": {"tools/list": page("a", "1")},
         "fresh": {"tools/list": page("a", "$ID")},
         "cycle": {"tools/list": page("a", "1"), "tools/list 1": page("b", "0")},
@@ -82,6 +86,20 @@ def test_lists_may_be_null_broken_undeclared_or_stuck(world):
         assert said(client.call(f"{server.name}__a")) == "ok", server.name
 
 
+def test_a_list_that_fails_is_not_taken_for_a_change_or_for_a_dead_server(world):
+    listed = {"resources/list": line({"resources": [{"uri": "x://a", "name": "a"}]})}
+    server = Quirky(
+        world, "s", tool("a"), script=listed | {"resources/read": line({"contents": []})}
+    )
+    _, client = world.gateway(server)
+    server.say({"resources/list": line({"resources": 7})})
+    assert "has changed" not in client.read("x://a")["error"]["message"]
+    assert said(client.call("s__a")) == "ok"
+    server.say(listed)
+    assert len(client.request("resources/list")["result"]["resources"]) == 1
+    assert client.read("x://a")["result"]["contents"] == []
+
+
 NUMBER = {"type": "number"}
 FIRST_ITEM = {"$ref": "#/properties/value/items/0"}
 # A schema, a value that fits it, and one that does not.
@@ -98,6 +116,12 @@ SCHEMAS = {
     "format": ({"type": "string", "format": "uri"}, "https://example.com/Köln?q=a|b", 1),
     "int64": ({"minimum": -(2**63) - 192, "maximum": 2**63 - 1}, 2**63 - 1, 2**63),
     "wide": ({"type": "integer", "maximum": 2**128}, 5, "5"),
+    "double": ({"minimum": -sys.float_info.max, "maximum": 3.4028234663852886e38}, 1.5, 1e39),
+    "length": ({"minLength": 2.0, "maxLength": 2**64}, "ab", "a"),
+    "cents": ({"multipleOf": 0.01}, 19.99, 0.001),
+    "python": ({"pattern": r"^(?P<a>\d+)(?!x)\Z"}, "12", "12x"),
+    "unnamed": ({"properties": {"a": {}}, "required": ["b"]}, {"b": 1}, {"b": 1, "c": 1}),
+    "meta": ({"$ref": "http://json-schema.org/draft-07/schema#"}, {"type": "string"}, 1),
     "malformed": ({"type": "int", "$ref": "#/components/a", "maximum": 3, "pattern": "("}, 3, 4),
 }
 DIALECTS = [None, "http://json-schema.org/draft-07/schema#", "https://example.test/own"]
@@ -135,6 +159,36 @@ def test_one_tools_nulls_do_not_spoil_the_list_for_strict_clients(world):
     _, client = world.gateway(Quirky(world, "s", nil))
     served = {"name": "s__a", "inputSchema": {"type": "object"}, "unknown": None}
     assert client.tools() == {"s__a": served}
+
+
+@pytest.mark.parametrize("era", ["old", "new"])
+def test_the_typescript_client_takes_lists_that_only_lenient_clients_would(world, era):
+    loose = {"type": "object", "properties": {"any": True, "never": False, "nil": None}}
+    tools = [
+        tool("loose", title=None, annotations={"title": None}) | {"inputSchema": loose},
+        tool("rows", outputSchema={"type": "array"}),
+    ]
+    prompt = {"name": "a", "title": None, "arguments": [{"name": "b", "required": None}]}
+    resource = {"uri": "x://a", "name": "a", "size": None, "annotations": {"priority": None}}
+    script = {
+        "rows": line({"content": [], "structuredContent": [1]}),
+        "prompts/list": line({"prompts": [prompt, {"name": "b", "arguments": None}]}),
+        "resources/list": line({"resources": [resource]}),
+    }
+    capabilities = {"tools": {}, "prompts": {}, "resources": {}}
+    _, client = world.gateway(Quirky(world, "s", *tools, script=script, capabilities=capabilities))
+    job = {"era": era, "url": client.url, "calls": [["s__loose", {"any": 1}], ["s__rows", {}]]}
+    command = [NODE, HERE / "client.mjs", json.dumps(job)]
+    ran = json.loads(subprocess.check_output(command, timeout=PATIENCE))
+    assert ran["results"] == [[False, "ok"], [False, "[1]" if era == "old" else ""]]
+    served = client.tools()["s__loose"]["inputSchema"]["properties"]
+    assert served == {"any": {}, "never": {"not": {}}, "nil": {}}
+    assert client.request("prompts/list")["result"]["prompts"] == [
+        {"name": "s__a", "arguments": [{"name": "b"}]},
+        {"name": "s__b"},
+    ]
+    (served,) = client.request("resources/list")["result"]["resources"]
+    assert served == {"uri": "x://a", "name": "a", "annotations": {}}
 
 
 def test_sets_in_another_order_keep_their_approval_and_the_approved_text(world):
@@ -178,6 +232,21 @@ def test_a_slow_servers_approved_texts_are_shown_and_its_call_waits(world):
     assert said(client.receive(id=call["id"])) == "ok"
     client.receive(method="notifications/tools/list_changed")
     assert list(client.tools()) == ["s__a"]
+
+
+def test_a_server_of_both_eras_speaks_the_same_one_however_slowly_it_starts(world):
+    serve = """
+import time
+time.sleep(4)
+from mcp.server.mcpserver import Context, MCPServer
+server = MCPServer("slow")
+@server.tool()
+def era(context: Context) -> str:
+    return str(context.request_context.protocol_version)
+server.run()
+"""
+    _, client = world.gateway({"s": {"command": sys.executable, "args": ["-c", serve]}})
+    assert said(client.call("s__era")) == "2026-07-28"
 
 
 def test_names_fit_in_64_characters_and_stay_distinct(world):

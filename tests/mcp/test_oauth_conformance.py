@@ -11,8 +11,8 @@ from support import HERE, NODE, PACKAGES
 PACKAGE = PACKAGES / "conformance"
 # In these the right end is a refusal.
 REFUSALS = {
-    # Its server stops answering after three refusals.
-    "auth/scope-retry-limit": "was not given|Missing MCP-Protocol-Version",
+    # After three refusals its server answers 410.
+    "auth/scope-retry-limit": "was not given|HTTP 410",
     "auth/resource-mismatch": "which is not its `url`",
     "auth/iss-supported-missing": "without the `iss`",
     "auth/iss-wrong-issuer": "from another issuer",

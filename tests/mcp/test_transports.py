@@ -83,6 +83,43 @@ def test_a_lost_session_is_begun_anew_and_takes_no_running_call_with_it(world, w
     assert web.count("tools/call") == 3
 
 
+FORGOTTEN = '{"jsonrpc":"2.0","id":$ID,"error":{"code":-32000,"message":"Server not initialized"}}'
+
+
+@pytest.mark.parametrize(
+    "status, body",
+    [(400, FORGOTTEN), (200, FORGOTTEN), (500, FORGOTTEN), (401, "Session not found"), (410, "")],
+)
+def test_a_session_is_begun_anew_however_its_server_says_that_it_is_lost(world, web, status, body):
+    def forget(one):
+        if one.headers["Mcp-Session-Id"] == "first" and "id" in one.message:
+            one.reply(status, body.replace("$ID", str(one.message["id"])))
+
+    _, client = world.gateway(web)
+    web.session, web.quirk = "second", forget
+    assert said(client.call("web__a")) == "ok"
+    assert (web.count("initialize"), web.count("tools/call")) == (2, 1)
+
+
+def test_a_session_outlasts_a_list_that_fails_for_another_reason(world, web):
+    _, client = world.gateway(web)
+    web.quirk = on("tools/list", lambda one: one.reply(500), 1)
+    assert "HTTP 500" in denied(client.call("web__a"))
+    assert said(client.call("web__a")) == "ok"
+    assert web.count("initialize") == 1
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refused_key_is_reported_by_its_status(world, web, status):
+    web.entry["headers"] = {"Authorization": "Bearer wrong"}
+    web.quirk = lambda one: one.reply(status, '{"error": "invalid_token"}')
+    node = world.node(web)
+    assert f"HTTP {status}" in node.status()["web"]["down"]
+    # A server of the new era, which takes a handshake for a bad request.
+    web.quirk = lambda one: one.reply(status if one.method == "server/discover" else 400)
+    assert f"HTTP {status}" in node.status()["web"]["down"]
+
+
 def test_a_stream_that_the_server_closes_is_resumed(world, web):
     _, client = world.gateway(web)
 

@@ -46,7 +46,7 @@ pub struct Carried<'a> {
     pub client: Option<u64>,
 }
 
-/// All that a server describes. Descriptors are its own text, which alone shows a repeated key.
+/// All that a server describes. Descriptors are its own text.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Catalog {
     pub publisher: Publisher,

@@ -2,6 +2,7 @@
 
 mod review;
 mod sets;
+pub(crate) mod strict;
 #[cfg(test)]
 mod tests;
 
@@ -50,6 +51,15 @@ impl Descriptor {
             return Err(DescriptorError::NotAnObject);
         }
         Ok(Self { pin: pin(&value), unordered_pin: pin(&sets::sorted(&value)), value })
+    }
+
+    /// Takes the last value of a repeated key, as JavaScript and Python do. That is safe only where
+    /// the value is served and the text is not.
+    pub(crate) fn parse_leniently(json: &str) -> Result<Self, DescriptorError> {
+        Self::parse(json).or_else(|error| match (&error, serde_json::from_str(json)) {
+            (DescriptorError::Json(_), Ok(value)) => Self::from_value(&value).or(Err(error)),
+            _ => Err(error),
+        })
     }
 
     /// For a value of our own, or one whose text had no repeated key.

@@ -7,6 +7,7 @@ mod confinement;
 mod decode;
 pub(crate) mod framing;
 pub(crate) mod http;
+pub(crate) mod inbox;
 mod launch;
 pub(crate) mod link;
 mod listing;
@@ -141,7 +142,7 @@ impl Host {
             DESCRIBE => {
                 let server = pool.listing(&clients())?;
                 let (known, catalog): (Option<Digest>, _) =
-                    (decode(args)?, Box::pin(renewing(|| server.catalog())).await?);
+                    (decode(args)?, Box::pin(renewing(&server, |on| server.catalog(on))).await?);
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
             WATCH => watch_changes(&pool, &context).await,

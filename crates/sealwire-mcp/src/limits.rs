@@ -1,4 +1,4 @@
-//! The gateway's limits, each with its reason. `docs/mcp.md` lists them.
+//! The gateway's limits, each with its reason. `docs/mcp-compatibility.md` lists them.
 
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ pub const FILE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a client's request over HTTP goes without a byte, before its response becomes a stream.
 pub const STREAM_AFTER: Duration = Duration::from_secs(5);
-/// Redirects of one request to a server, so that a loop ends.
+/// Redirects of one request, so that a loop ends.
 pub const REDIRECTS_MAX: usize = 5;
 /// Repeats of a request that is not a call, and failures in a row to resume a stream.
 pub const RETRIES_MAX: u32 = 3;
@@ -78,9 +78,8 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 pub const LOGIN_TIMEOUT: Duration = Duration::from_mins(10);
 /// One request to an authorization server, or for metadata or keys.
 pub const OAUTH_TIMEOUT: Duration = Duration::from_secs(30);
-/// One answer to such a request, and the redirects on the way to it.
+/// One answer to such a request.
 pub const OAUTH_BYTES_MAX: usize = 1 << 20;
-pub const OAUTH_REDIRECTS_MAX: usize = 5;
 /// Scopes that a server can have a sign-in ask for.
 pub const SCOPES_MAX: usize = 256;
 /// How long before its expiry an access token is renewed, or halfway if that is later.

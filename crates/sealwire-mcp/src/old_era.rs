@@ -3,6 +3,7 @@
 
 pub mod batch;
 pub mod client;
+mod output;
 pub mod server;
 pub mod sessions;
 mod sse;

@@ -39,7 +39,7 @@ impl Pinned {
 
     /// From a server's text.
     pub fn parse(kind: Kind, json: &str) -> Result<Self, String> {
-        Self::new(kind, Descriptor::parse(json).map_err(|error| error.to_string())?)
+        Self::new(kind, Descriptor::parse_leniently(json).map_err(|error| error.to_string())?)
     }
 
     pub fn own_name(&self) -> &str {
@@ -116,7 +116,10 @@ impl Schema {
                 let is_closed = (is_top || schemas.iter().any(names)) && !schemas.iter().any(opens);
                 fields.iter().try_for_each(|(key, field)| {
                     let mut inner = children(&schemas, |schema| schema["properties"].get(key));
-                    if inner.is_empty() && is_closed {
+                    let requires = |schema: &&Value| {
+                        schema["required"].as_array().is_some_and(|all| all.contains(&json!(key)))
+                    };
+                    if inner.is_empty() && is_closed && !schemas.iter().any(requires) {
                         return Err(format!("/{key} is not in the schema"));
                     } else if inner.is_empty() {
                         inner = children(&schemas, |schema| schema.get("additionalProperties"));

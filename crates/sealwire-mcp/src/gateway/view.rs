@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::offers::Reach;
 use super::unmatched::{self, Unmatched};
 use crate::config::Config;
-use crate::descriptor::{Descriptor, visible};
+use crate::descriptor::{Descriptor, strict, visible};
 use crate::files::{self, Stamp, stamp};
 use crate::host::server::expand;
 use crate::labels::Caution;
@@ -188,9 +188,7 @@ impl Entry {
             }
             _ => {}
         }
-        if self.pinned.kind == Kind::Tool {
-            fill_tool(&mut served);
-        }
+        strict::fit(self.pinned.kind, &mut served);
         served
     }
 
@@ -202,33 +200,6 @@ impl Entry {
 
 fn prefix<'a>(config: &Config, server: &'a str) -> Option<&'a str> {
     Some(server).filter(|_| config.unprefixed.as_deref() != Some(server))
-}
-
-/// The TypeScript client refuses a whole list, with every server's tools, if one tool has a null in
-/// place of an optional field or no object's schema.
-fn fill_tool(tool: &mut Value) {
-    let drop_nulls = |object: &mut Value, keys: &[&str]| {
-        if let Some(fields) = object.as_object_mut() {
-            fields.retain(|key, value| !value.is_null() || !keys.contains(&key.as_str()));
-        }
-    };
-    let optional =
-        ["title", "description", "outputSchema", "annotations", "icons", "execution", "_meta"];
-    drop_nulls(tool, &optional);
-    if tool["inputSchema"].is_null() {
-        tool["inputSchema"] = json!({});
-    }
-    if let Some(schema) = tool["inputSchema"].as_object_mut() {
-        schema.entry("type").or_insert("object".into());
-    }
-    let hints = ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
-    for (key, value) in tool.as_object_mut().into_iter().flatten() {
-        match key.as_str() {
-            "inputSchema" | "outputSchema" => drop_nulls(value, &["properties", "required"]),
-            "annotations" => drop_nulls(value, &hints),
-            _ => {}
-        }
-    }
 }
 
 impl View {

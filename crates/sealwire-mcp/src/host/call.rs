@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::link::Heard;
+use super::inbox::Heard;
 use super::pool::{Answered, Pool, Rooted};
 use super::server::{Connection, Event, Server};
 use super::{Host, roots};

@@ -7,11 +7,12 @@ use hyper::header::{
     ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER,
 };
 use parking_lot::Mutex;
-use reqwest::{Client, Method, Response, StatusCode, Url};
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder, Method, Response, StatusCode, Url};
 use tokio::time::sleep;
 
 use super::framing::{Events, Frame};
-use super::link::{Heard, Inbox, Source, too_large};
+use super::inbox::{Heard, Inbox, Source, too_large};
 use super::server::expand;
 use crate::limits::*;
 use crate::oauth::Bearer;
@@ -56,18 +57,12 @@ impl Endpoint {
     ) -> Result<Self, String> {
         let url = expand(settings.url.as_deref().unwrap_or_default())?;
         let url = url.parse().map_err(|error| format!("its `url` is invalid: {error}"))?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in &settings.headers {
-            let header = name.parse::<HeaderName>().ok().zip(expand(value)?.parse().ok());
-            headers.extend([header.ok_or_else(|| format!("its header {name:?} is invalid"))?]);
-        }
+        let mut headers = configured_headers(settings)?;
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         // `fetch` alone decides what is sent again, and where.
-        let client = Client::builder().redirect(reqwest::redirect::Policy::none());
-        let client =
-            client.retry(reqwest::retry::never()).no_proxy().connect_timeout(SERVER_TIMEOUT);
-        let client = client.user_agent(USER_AGENT).build().map_err(describe)?;
+        let client = client_builder().redirect(Policy::none()).connect_timeout(SERVER_TIMEOUT);
+        let client = client.build().map_err(describe)?;
         Ok(Self(Arc::new(Inner {
             client,
             url: Mutex::new(url),
@@ -265,6 +260,20 @@ impl Endpoint {
     }
 }
 
+/// A client that sends nothing twice by itself, and nothing through a proxy.
+pub fn client_builder() -> ClientBuilder {
+    Client::builder().user_agent(USER_AGENT).retry(reqwest::retry::never()).no_proxy()
+}
+
+/// A server's `headers` in `mcp.toml`.
+pub fn configured_headers(settings: &config::Server) -> Result<HeaderMap, String> {
+    let parse = |(name, value): (&String, &String)| {
+        let header = name.parse::<HeaderName>().ok().zip(expand(value)?.parse().ok());
+        header.ok_or_else(|| format!("its header {name:?} is invalid"))
+    };
+    settings.headers.iter().map(parse).collect()
+}
+
 /// The status in one of this module's errors. Unlike the rest of it, the model may read that.
 pub fn status_in(error: &str) -> Option<StatusCode> {
     error.split_once(ANSWERED)?.1.get(1..4)?.parse().ok()
@@ -319,8 +328,11 @@ async fn read_body(mut response: Response) -> Result<Frame, String> {
 }
 
 /// The innermost cause, without the URL, which may hold a secret.
-fn describe(error: reqwest::Error) -> String {
+pub fn root_cause(error: reqwest::Error) -> String {
     let error: &dyn std::error::Error = &error.without_url();
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    format!("the request to the server failed: {cause}")
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+fn describe(error: reqwest::Error) -> String {
+    format!("the request to the server failed: {}", root_cause(error))
 }

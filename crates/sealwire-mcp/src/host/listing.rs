@@ -8,16 +8,17 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OnceCell};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::link::Wire;
 use super::server::{Connection, patiently};
-use crate::Kind;
 use crate::descriptor::visible;
 use crate::hide::Hide;
 use crate::limits::{EMPTY_PAGES_MAX, PAGES_MAX, PROBE_TIMEOUT, RESPONSE_BYTES_MAX};
 use crate::names::List;
 use crate::rpc::{Fields, METHOD_NOT_FOUND, Object};
 use crate::schema::Pinned;
+use crate::{Kind, old_era};
 
 #[derive(Default)]
 pub struct Listing {
@@ -25,6 +26,8 @@ pub struct Listing {
     pub offered: Vec<String>,
     /// By the server's own name. One that is unreadable, or has two descriptors, is not here.
     pub pinned: HashMap<String, Pinned>,
+    /// Why it is empty, if the server did not give it.
+    pub failure: Option<String>,
 }
 
 /// Reads one list of one server, one request at a time.
@@ -50,18 +53,25 @@ impl Lister {
         let read = async || {
             let (known, listing) = &mut *self.last.lock().await;
             *self.next.lock() = Arc::default();
-            let reading = || read_pages(list, from, known);
-            let pages = match (list.kind == Kind::Tool, from.offers(list.feature)) {
-                (true, true) => patiently(reading()).await?,
-                // The official clients ask for tools whether or not the server has declared any.
-                (true, false) => optional(
-                    timeout(PROBE_TIMEOUT, reading()).await.unwrap_or(Ok(Vec::new())),
-                    from,
-                )?,
-                (false, true) => optional(patiently(reading()).await, from)?,
-                (false, false) => Vec::new(),
+            let is_offered = from.offers(list.feature);
+            let pages = match read_list(list, from, known).await {
+                Ok(pages) => pages,
+                Err(why) if list.kind == Kind::Tool && is_offered => {
+                    old_era::server::note_failed_list(&from.link, &why);
+                    return Err(why);
+                }
+                Err(why) if from.link.inbox.end().is_some() => return Err(why),
+                // A server is still of use without this list.
+                Err(why) => {
+                    if is_offered && listing.failure.is_none() {
+                        tracing::warn!("{}: {}", hide.server, visible(&why));
+                    }
+                    known.clear();
+                    *listing = Arc::new(Listing { failure: Some(why), ..Listing::default() });
+                    return Ok(listing.clone());
+                }
             };
-            if !items(&pages).eq(items(known)) {
+            if listing.failure.is_some() || !items(&pages).eq(items(known)) {
                 *listing = Arc::new(Listing::new(list.kind, &pages, hide));
             }
             *known = pages;
@@ -72,17 +82,41 @@ impl Lister {
     }
 }
 
-/// A server is still of use without this list, unless its connection has ended.
-fn optional(
-    pages: Result<Vec<Arc<Page>>, String>,
+/// Hand-written servers often say nothing to a method that they lack, so a list that a server may well
+/// lack is waited for only briefly, until it has been answered once.
+async fn read_list(
+    list: &List,
     from: &Connection,
+    known: &[Arc<Page>],
 ) -> Result<Vec<Arc<Page>>, String> {
-    match pages {
-        Err(why) if from.link.inbox.end().is_none() => {
-            tracing::debug!("{}", visible(&why));
-            Ok(Vec::new())
+    let reading = patiently(read_pages(list, from, known));
+    let unanswered = || Err(format!("it does not answer {}", list.method));
+    match (list.kind, from.offers(list.feature), known.is_empty()) {
+        // The official clients ask for tools whether or not the server has declared any.
+        (Kind::Tool, false, true) => {
+            timeout(PROBE_TIMEOUT, reading).await.unwrap_or_else(|_| unanswered())
         }
-        pages => pages,
+        (Kind::Template, true, true) if matches!(from.link.wire, Wire::Stdio(_)) => {
+            tokio::select! {
+                pages = reading => pages,
+                () = until_idle(from) => unanswered(),
+            }
+        }
+        (Kind::Tool, ..) | (_, true, _) => reading.await,
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Returns once a server has had no other request to work on for a while.
+async fn until_idle(server: &Connection) {
+    let mut was_idle = false;
+    loop {
+        sleep(PROBE_TIMEOUT / 2).await;
+        let is_idle = server.link.inbox.open_requests() <= 1;
+        if was_idle && is_idle {
+            return;
+        }
+        was_idle = is_idle;
     }
 }
 
@@ -165,6 +199,6 @@ impl Listing {
             offered.push(text.clone());
         }
         repeated.iter().for_each(|one| drop(pinned.remove(one.own_name())));
-        Self { offered, pinned }
+        Self { offered, pinned, failure: None }
     }
 }

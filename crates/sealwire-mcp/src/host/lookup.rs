@@ -17,13 +17,17 @@ pub async fn list(
     server: &Server,
     carried: &Carried<'_>,
 ) -> Result<(Arc<Connection>, Arc<Listing>), HandlerError> {
-    let listed = renewing(|| async {
-        let connection = server.connection().await?;
-        let mut listing = server.list(&connection, carried.kind).await?;
-        if carried.kind == Kind::Resource && !listing.pinned.contains_key(&carried.name) {
-            listing = Box::pin(linked(server, &connection, &carried.name)).await?;
+    let listed = renewing(server, |connection| async move {
+        let listing = server.list(&connection, carried.kind).await?;
+        if listing.pinned.contains_key(&carried.name) {
+            return Ok((connection, listing));
         }
-        Ok((connection, listing))
+        if carried.kind == Kind::Resource
+            && let Some(linked) = Box::pin(linked(server, &connection, &carried.name)).await?
+        {
+            return Ok((connection, linked));
+        }
+        listing.failure.clone().map_or(Ok((connection, listing)), Err)
     });
     listed.await.map_err(|why| match status_in(&why) {
         Some(status) => Stopped::because(format!("{ANSWERED} {status}")),
@@ -31,16 +35,19 @@ pub async fn list(
     })
 }
 
-/// A list of just `uri` if the server itself has pointed to it, and otherwise an empty one.
-async fn linked(server: &Server, on: &Connection, uri: &str) -> Result<Arc<Listing>, String> {
+/// A list of just `uri`, if the server itself has pointed to it.
+async fn linked(
+    server: &Server,
+    on: &Connection,
+    uri: &str,
+) -> Result<Option<Arc<Listing>>, String> {
     let mut is_linked = on.link.inbox.links.lock().get(uri).is_some();
     if !is_linked {
         let tools = server.list(on, Kind::Tool).await?;
         is_linked = tools.pinned.values().any(|tool| links::is_page_of(tool, uri));
     }
-    let mut listing = Listing::default();
-    if is_linked && !server.hide().descriptor(Kind::Resource, uri) {
-        listing.pinned.extend(links::pinned(uri).map(|pinned| (uri.into(), pinned)));
-    }
-    Ok(Arc::new(listing))
+    let is_readable = is_linked && !server.hide().descriptor(Kind::Resource, uri);
+    let pinned = links::pinned(uri).filter(|_| is_readable);
+    Ok(pinned
+        .map(|one| Listing { pinned: [(uri.into(), one)].into(), ..Listing::default() }.into()))
 }

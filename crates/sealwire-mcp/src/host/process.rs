@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::confinement::Starter;
-use super::link::Inbox;
+use super::inbox::Inbox;
 use crate::descriptor::visible;
 use crate::limits::EXIT_TIMEOUT;
 use crate::rpc::{self, Outlet, Owned};

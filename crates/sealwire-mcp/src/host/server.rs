@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::confinement::{Confinement, Starter};
+use super::http::status_in;
 use super::launch::{Launch, Shared};
 use super::link::{Exchange, Link};
 use super::listing::{Lister, Listing};
@@ -159,10 +160,7 @@ impl Server {
             _ => match old_era::server::shake_hands(&mut link, open).await {
                 Ok(discovered) => (true, discovered),
                 // It may only have been slow to start.
-                Err(why) => {
-                    let telling = |own: String| if Need::is_all_of(&own) { own } else { why };
-                    (false, discover(&link).await.map_err(telling)?)
-                }
+                Err(why) => (false, discover(&link).await.map_err(|own| likelier_cause(own, why))?),
             },
         };
         let changes = json!({"toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true});
@@ -205,8 +203,7 @@ impl Server {
     }
 
     /// All that it describes now.
-    pub async fn catalog(&self) -> Result<Catalog, String> {
-        let connection = self.connection().await?;
+    pub async fn catalog(&self, connection: Arc<Connection>) -> Result<Catalog, String> {
         let discovered = match connection.is_old {
             true => connection.discovered.clone(),
             false => patiently(discover(&connection.link)).await?,
@@ -295,6 +292,14 @@ async fn send(
 
 async fn ask(link: &Arc<Link>, method: &str, params: Object) -> Answer {
     send(link, method, params, &[], None).await.map_err(Fault::internal)?.answer().await
+}
+
+/// Of a server that starts in neither era. One of the old era refuses `server/discover` as a bad
+/// request, so any other refusal of it is the cause.
+fn likelier_cause(of_discovery: String, of_handshake: String) -> String {
+    let status = status_in(&of_discovery).map(|status| status.as_u16());
+    let is_cause = matches!(status, Some(401 | 403 | 410 | 429 | 502..=504));
+    if is_cause || Need::is_all_of(&of_discovery) { of_discovery } else { of_handshake }
 }
 
 async fn discover(link: &Arc<Link>) -> Result<Value, String> {

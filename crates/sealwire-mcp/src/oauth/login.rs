@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use hyper::header::HeaderName;
 use hyper::{HeaderMap, StatusCode};
 use oauth2::basic::BasicClient;
 use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, Scope};
@@ -18,10 +17,11 @@ use super::store::{Record, Session, Store};
 use super::target::{REMEDY, Target};
 use super::web::Web;
 use crate::descriptor::visible;
+use crate::host::http::configured_headers;
 use crate::host::server::expand;
 use crate::limits::LOGIN_TIMEOUT;
 use crate::names::segment;
-use crate::{Files, config};
+use crate::Files;
 
 const OFFLINE: &str = "offline_access";
 
@@ -58,7 +58,7 @@ impl Login {
             return Err("mcp.toml gives it an `Authorization` header; remove that first".into());
         }
         let web = target.web()?;
-        let headers = own_headers(server)?;
+        let headers = configured_headers(server)?;
         // A damaged record is replaced.
         let former = target.read().unwrap_or_default();
         // Some servers refuse only a call, or only one that needs more scopes.
@@ -161,14 +161,6 @@ impl Login {
         record.session = Some(session);
         target.store.lock().await?.write(&record)
     }
-}
-
-fn own_headers(server: &config::Server) -> Result<HeaderMap, String> {
-    let parse = |(name, value): (&String, &String)| {
-        let header = name.parse::<HeaderName>().ok().zip(expand(value)?.parse().ok());
-        header.ok_or_else(|| format!("its header {name:?} is invalid"))
-    };
-    server.headers.iter().map(parse).collect()
 }
 
 /// A client that was registered beforehand belongs to one issuer: `oauth.issuer`, or else the first

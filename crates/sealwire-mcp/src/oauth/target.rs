@@ -11,7 +11,7 @@ use super::settings::http_url;
 use super::store::{Record, Store};
 use super::web::{Web, cause};
 use crate::host::server::expand;
-use crate::limits::OAUTH_REDIRECTS_MAX;
+use crate::limits::REDIRECTS_MAX;
 use crate::{Files, config, headers, rpc};
 
 pub const REMEDY: &str =
@@ -53,7 +53,7 @@ impl Target {
         }});
         let message = json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": params});
         let mut url = self.url.clone();
-        for _ in 0..=OAUTH_REDIRECTS_MAX {
+        for _ in 0..=REDIRECTS_MAX {
             let request = web.request(Method::POST, url.as_str())?.headers(credentials.clone());
             let request = request.headers(headers::write("tools/list", &rpc::Object::new(), &[]));
             let request = request.header(ACCEPT, "application/json, text/event-stream");

@@ -1,7 +1,6 @@
 //! Requests to URLs that a server or an identity provider chose. They reach only public HTTPS
 //! addresses, and places that the user named.
 
-use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +16,8 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use crate::descriptor::visible;
-use crate::limits::{OAUTH_BYTES_MAX, OAUTH_REDIRECTS_MAX, OAUTH_TIMEOUT};
+use crate::host::http::{client_builder, root_cause};
+use crate::limits::{OAUTH_BYTES_MAX, OAUTH_TIMEOUT, REDIRECTS_MAX};
 
 /// IANA's special-purpose ranges that are not the public internet, or that tunnel to IPv4.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
@@ -49,13 +49,11 @@ impl Web {
         let guard = named.clone();
         let follow = Policy::custom(move |next| match guard.check(next.url()) {
             Err(refusal) => next.error(refusal),
-            Ok(()) if next.previous().len() > OAUTH_REDIRECTS_MAX => next.stop(),
+            Ok(()) if next.previous().len() > REDIRECTS_MAX => next.stop(),
             Ok(()) => next.follow(),
         });
         let client = |redirects| {
-            let client = Client::builder().redirect(redirects).referer(false).no_proxy();
-            let client = client.retry(reqwest::retry::never()).timeout(OAUTH_TIMEOUT);
-            let client = client.user_agent(concat!("sealwire/", env!("CARGO_PKG_VERSION")));
+            let client = client_builder().redirect(redirects).referer(false).timeout(OAUTH_TIMEOUT);
             client.dns_resolver(named.clone()).build().map_err(cause)
         };
         Ok(Self { reader: client(follow)?, poster: client(Policy::none())?, named })
@@ -109,9 +107,7 @@ pub async fn send(request: RequestBuilder) -> Result<(StatusCode, Bytes), String
 /// The innermost cause. Of the URL, which may hold a secret, it has only the origin.
 pub fn cause(error: reqwest::Error) -> String {
     let to = error.url().map(|url| format!(" to {}", origin(url))).unwrap_or_default();
-    let error: &dyn Error = &error.without_url();
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
-    format!("a request{to} failed: {}", innermost.unwrap_or(error))
+    format!("a request{to} failed: {}", root_cause(error))
 }
 
 pub fn origin(url: &Url) -> String {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{RESOURCE_NOT_FOUND, VERSIONS, can_ask};
+use super::{RESOURCE_NOT_FOUND, VERSIONS, can_ask, output};
 use crate::Gateway;
 use crate::front::Asked;
 use crate::gateway::Request;
@@ -177,7 +177,7 @@ impl Session {
             let Some(round) =
                 round.and_then(Result::ok).filter(|round| round.result_type == "input_required")
             else {
-                return Ok(result);
+                return Ok(output::for_old_client(method, result));
             };
             let mut responses = Object::new();
             for (key, question) in round.input_requests {

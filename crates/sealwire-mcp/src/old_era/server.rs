@@ -12,9 +12,11 @@ use super::{QUESTIONS, SESSION_HEADER, VERSIONS, sse};
 use crate::headers;
 use crate::host::framing::Events;
 use crate::host::http::{self, Delivery, Endpoint};
-use crate::host::link::{Link, Source, Wire};
-use crate::host::server::own_capabilities;
+use crate::host::inbox::Source;
+use crate::host::link::{Link, Wire};
+use crate::host::server::{Connection, Server, own_capabilities};
 use crate::limits::*;
+use crate::oauth::Need;
 use crate::rpc::{self, Answer, Fault, Object, Owned};
 
 pub const SESSION_ENDED: &str = "the server has ended its session";
@@ -170,22 +172,43 @@ pub fn note_session(endpoint: &Endpoint, response: &Response) {
 
 /// The specification says 404, and the SDKs' examples say 400.
 pub fn is_session_lost(endpoint: &Endpoint, status: StatusCode, fault: Option<&Fault>) -> bool {
-    let has_session =
-        endpoint.delivery() == Delivery::Stream || endpoint.headers().contains_key(SESSION_HEADER);
     let is_about_request = fault.is_some_and(|fault| {
         [rpc::METHOD_NOT_FOUND, rpc::INVALID_PARAMS].contains(&fault.code)
             && !fault.message.to_lowercase().contains("session")
     });
-    has_session && matches!(status.as_u16(), 400 | 404 | 410) && !is_about_request
+    has_session(endpoint) && matches!(status.as_u16(), 400 | 404 | 410) && !is_about_request
+}
+
+/// Some servers tell of a session that they have forgotten only in words, or with a 401. Only a list
+/// of tools is judged so, since a call's error may be about anything.
+pub fn note_failed_list(link: &Link, why: &str) {
+    let Wire::Http(endpoint) = &link.wire else { return };
+    let words = why.to_lowercase();
+    let may_be_lost = ["session", "initializ"].iter().any(|word| words.contains(word))
+        || Need::of(why) == Some(Need::SignIn)
+        || http::status_in(why) == Some(StatusCode::UNAUTHORIZED);
+    if may_be_lost && has_session(endpoint) {
+        link.inbox.retire(SESSION_ENDED);
+    }
+}
+
+fn has_session(endpoint: &Endpoint) -> bool {
+    endpoint.delivery() == Delivery::Stream || endpoint.headers().contains_key(SESSION_HEADER)
 }
 
 /// Does `work` once more if it found that the server's session had ended. It must send no call.
-pub async fn renewing<T, Work>(work: impl Fn() -> Work) -> Result<T, String>
+pub async fn renewing<T, Work>(
+    server: &Server,
+    work: impl Fn(Arc<Connection>) -> Work,
+) -> Result<T, String>
 where
     Work: Future<Output = Result<T, String>>,
 {
-    match work().await {
-        Err(why) if why.contains(SESSION_ENDED) => Box::pin(work()).await,
+    let first = server.connection().await?;
+    match work(first.clone()).await {
+        Err(_) if first.link.inbox.end().is_some_and(|why| why == SESSION_ENDED) => {
+            Box::pin(async { work(server.connection().await?).await }).await
+        }
         done => done,
     }
 }

@@ -7,7 +7,8 @@ use tokio::time::timeout;
 use super::server::SESSION_ENDED;
 use crate::host::framing::{Event, Events};
 use crate::host::http::{ANSWERED, Delivery, is_event_stream, is_within_origin};
-use crate::host::link::{Link, Source, Wire};
+use crate::host::inbox::Source;
+use crate::host::link::{Link, Wire};
 use crate::limits::{LIST_TIMEOUT, RESPONSE_BYTES_MAX};
 use crate::rpc::Owned;
 

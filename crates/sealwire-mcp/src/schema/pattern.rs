@@ -1,11 +1,9 @@
 //! Regular expressions as JavaScript reads them without the flag `u` (Annex B of ECMA-262).
 
-use serde_json::Value;
-
-use crate::rpc::Object;
+use serde_json::{Map, Value};
 
 /// Rewrites the patterns of one schema that do not compile as they are.
-pub fn translate_all(keywords: &mut Object, compiles: impl Fn(&str) -> bool) {
+pub fn translate_all(keywords: &mut Map<String, Value>, compiles: impl Fn(&str) -> bool) {
     let fit = |pattern: String| if compiles(&pattern) { pattern } else { translate(&pattern) };
     if let Some(Value::String(pattern)) = keywords.get_mut("pattern") {
         *pattern = fit(std::mem::take(pattern));
