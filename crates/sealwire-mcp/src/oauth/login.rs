@@ -16,12 +16,12 @@ use super::settings::{check_scopes, has_own_authorization};
 use super::store::{Record, Session, Store};
 use super::target::{REMEDY, Target};
 use super::web::Web;
+use crate::Files;
 use crate::descriptor::visible;
 use crate::host::http::configured_headers;
 use crate::host::server::expand;
 use crate::limits::LOGIN_TIMEOUT;
 use crate::names::segment;
-use crate::Files;
 
 const OFFLINE: &str = "offline_access";
 
