@@ -110,12 +110,10 @@ impl CachingReader {
 
     /// It must be given every new entry that charges a count, or it would answer with an old total.
     pub fn keep_newest(&self, number: u64, entry: Arc<Entry>) {
-        if let Event::Received(received) = entry.event() {
-            let mut totals = self.totals.lock();
-            for &(fact, total) in &received.judgement.counts {
-                totals.insert(fact, total, 1);
-            }
-        } else if let Event::Summary(_) = entry.event() {
+        for &(fact, total) in entry.charges() {
+            self.totals.lock().insert(fact, total, 1);
+        }
+        if let Event::Summary(_) = entry.event() {
             self.totals.lock().clear();
         }
         self.keep(number, entry);

@@ -223,6 +223,16 @@ impl Fact {
 }
 
 impl Entry {
+    /// The new totals of the counts that it charges.
+    #[inline]
+    pub fn charges(&self) -> &[(Fact, u64)] {
+        match self.event() {
+            Event::Received(received) => &received.judgement.counts,
+            Event::Revived { counts, .. } => counts,
+            _ => &[],
+        }
+    }
+
     /// Yields the rows that this entry adds to the index, as entry `number`.
     pub fn rows(&self, number: u64, mut add: impl FnMut(Row)) {
         if let Some(burst) = self.burst() {
@@ -230,6 +240,7 @@ impl Entry {
             tasks.for_each(|scopes| add(Row::Posting(Fact::task(&scopes[0].task.uuid))));
             burst.grants().for_each(|link| add(Row::Posting(Fact::grant(&link.digest()))));
         }
+        self.charges().iter().for_each(|&(count, total)| add(Row::Latest(count, total)));
         match self.event() {
             Event::Received(received) => received.rows(number, &mut add),
             Event::Set { name, .. } => add(Row::Latest(Fact::register(name), number)),
@@ -252,9 +263,6 @@ impl Entry {
                 for &(count, total) in totals {
                     add(Row::Latest(Fact::refunded(count), total));
                 }
-            }
-            Event::Revived { counts, .. } => {
-                counts.iter().for_each(|&(count, total)| add(Row::Latest(count, total)));
             }
             Event::Issued(issued) => {
                 for link in issued.links() {
@@ -308,7 +316,6 @@ impl Received {
             }
         }
         echoes(burst, &self.judgement.about, &mut add);
-        self.judgement.counts.iter().for_each(|&(fact, total)| add(Row::Latest(fact, total)));
         for (message, _) in self.accepted() {
             if let Some(Revoked { target, signer }) = message.revoked() {
                 revocation(&target, Some(signer), number, &mut add);
