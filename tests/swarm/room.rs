@@ -190,12 +190,13 @@ async fn with_no_descriptors_nothing_is_admitted_or_started_and_what_runs_ends()
 
 #[tokio::test]
 async fn an_endless_stream_leaves_the_reserve_to_endings() -> Outcome {
-    let w = world_with(|tools, runs| {
-        let runs = runs.clone();
+    let talk = Runs::default();
+    let w = world_with(|tools, _| {
+        let runs = talk.clone();
         tools.handle("talk", move |request: Request<()>| {
             let runs = runs.clone();
             async move {
-                runs.add();
+                runs.hold().await;
                 while request.emit(&Payload::bytes(vec![7; 4000])).await.is_ok() {}
                 Ok(())
             }
@@ -206,8 +207,10 @@ async fn an_endless_stream_leaves_the_reserve_to_endings() -> Outcome {
     w.tools.status().await?;
     let held = w.deliver(&w.task, "hold").await?;
     w.deliver(&w.task, "talk").await?;
+    talk.reach(1).await;
     w.swarm.disk(&w.tools).leave_free(0);
     becomes(&w.tools, State::OutOfRoom).await;
+    talk.release();
     let mut sizes = Vec::new();
     while sizes.len() < 20 || sizes[sizes.len() - 20] != sizes[sizes.len() - 1] {
         sizes.push(w.tools.status().await?.entries);

@@ -97,6 +97,7 @@ impl Engine {
         let line = demand.line.unwrap_or(Line::OwnCalls);
         let is_behind = self.parking.lines.contains_key(&line);
         if !is_behind && self.has_room_for(&demand) {
+            self.core.room.promised += demand.bytes as u64;
             return Some(input);
         }
         let awaits_trimming =

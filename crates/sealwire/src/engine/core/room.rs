@@ -26,6 +26,8 @@ pub struct Room {
     looked: Time,
     /// Bytes committed since.
     written: u64,
+    /// Bytes let in since the last commit or look. Those that wait for a seal are not in the log's buffer yet.
+    pub(in crate::engine) promised: u64,
     /// The size that the reserve should have.
     reserve: u64,
     /// The most of that which it has had. What it should have grows with the log, also on a full disk.
@@ -125,6 +127,7 @@ impl Core {
         self.room.lacks_descriptors = !backend.has_descriptors();
         self.room.looked = self.pace;
         let written = std::mem::take(&mut self.room.written);
+        self.room.promised = 0;
         self.room.may_retry = true;
         self.room.space = backend.space();
         if let Some(space) = self.room.space.clone() {
@@ -223,7 +226,8 @@ impl Core {
 
     #[inline]
     fn demand(&self, bytes: usize) -> u64 {
-        self.room.written + (self.log.buffered_bytes() + bytes) as u64
+        let uncommitted = self.room.promised.max(self.log.buffered_bytes() as u64);
+        self.room.written + uncommitted + bytes as u64
     }
 
     /// Commits, unless there is no room. The entries then stay buffered, and it returns false.
@@ -235,6 +239,7 @@ impl Core {
         match self.log.commit(&self.ledger) {
             Ok(()) => {
                 self.room.written += bytes;
+                self.room.promised = 0;
                 // Or a stream could use up the reserve before the next look.
                 if self.room.gone.take().is_some() || (bytes > 0 && self.log.drew_on_reserve()) {
                     self.look_at_room()?;
