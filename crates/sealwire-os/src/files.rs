@@ -68,3 +68,8 @@ pub fn birth(metadata: &Metadata) -> Option<u128> {
     let birth = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
     (cfg!(target_os = "linux") && birth.subsec_nanos() != 0).then_some(birth.as_nanos())
 }
+
+/// Whether anyone may run it.
+pub fn is_executable(file: &Metadata) -> bool {
+    file.mode() & 0o111 != 0
+}

@@ -98,7 +98,7 @@ pub async fn follow_retention(
     loop {
         tokio::time::sleep(RETENTION_INTERVAL).await;
         let Ok(config) = directory.config() else { continue };
- let limits = Some(log_limits(&config));
+        let limits = Some(log_limits(&config));
         let follow = async {
             if limits != followed {
                 followed = limits;

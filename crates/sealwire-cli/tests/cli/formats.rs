@@ -117,7 +117,11 @@ fn what_was_passed_around_still_verifies() {
 
 #[test]
 fn the_lock_file_still_approves_its_tool() {
-    let item = &copy().json("-d gateway mcp status --json")[0]["items"][0];
+    let world = copy();
+    let status = world.ok("-d gateway mcp status");
+    assert!(status.contains("server.sh is in the gateway's directory"), "{status}");
+    world.shell("mv gateway/server.sh .").ok();
+    let item = &world.json("-d gateway mcp status --json")[0]["items"][0];
     assert_eq!([&item["name"], &item["standing"]], ["notes.count", "approved"]);
     assert_eq!(item["differs_from_review"], false);
 }

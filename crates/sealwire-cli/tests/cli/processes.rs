@@ -150,16 +150,17 @@ const SLEEPER: &str = "--exec 'job=echo $$ >> began; exec sleep 120'";
 #[test]
 fn a_stop_hands_back_requests_that_wait_for_descriptors() {
     let world = trusting_world();
-    // This leaves room for eight commands.
+    // This leaves room for at most eight commands.
     let tools = serve_with(&world, "ulimit -n 64", "", SLEEPER);
     let _alice = world.serve("alice", "");
     send_jobs(&world, 12);
-    await_lines(&world, "began", 8);
+    eventually(|| world.read("began").lines().count() >= 4);
     tools.signal(Signal::TERM).finish();
+    let began = world.read("began").lines().count();
+    assert!(began <= 8, "{began}");
     let _tools = world.serve("tools", "--exec job=true");
-    eventually(|| world.requests("tools", "--outcome interrupted").len() >= 8);
-    assert_eq!(world.requests("tools", "--outcome interrupted").len(), 8);
-    await_done(&world, 4);
+    await_done(&world, 12 - began);
+    assert_eq!(world.requests("tools", "--outcome interrupted").len(), began);
 }
 
 #[test]

@@ -98,6 +98,13 @@ impl Launch {
             if Path::new(word).is_relative() || written.contains(WORKSPACE) {
                 project.check_script(&folder.join(word))?;
             }
+            let meant = if folder.join(word).exists() { &folder } else { directory }.join(word);
+            if meant.is_file() && is_within(&meant, directory) && word.contains(['.', '/']) {
+                return Err(format!(
+                    "{written} is in the gateway's directory, which servers cannot reach; move it \
+                     elsewhere, and give its whole path in mcp.toml"
+                ));
+            }
         }
         if is_within(&folder, directory) {
             return Err(

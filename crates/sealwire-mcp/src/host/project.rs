@@ -1,7 +1,8 @@
 //! Which project a server works in for one client, and so where it starts.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use sealwire_os::files::is_executable;
 
 use super::client::Client;
 
@@ -62,7 +63,7 @@ impl<'a> Project<'a> {
     pub fn check_script(&self, path: &Path) -> Result<(), String> {
         let Some(foreign) = self.foreign() else { return Ok(()) };
         let is_code = path.extension().is_some_and(|own| SCRIPTS.iter().any(|known| own == *known))
-            || path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
+            || path.metadata().is_ok_and(|file| is_executable(&file));
         if is_code && path.is_file() && (path.starts_with(foreign) || is_within(path, foreign)) {
             return Err(format!(
                 "it would run {}, and it was not imported from that project; to allow this, add {} \
