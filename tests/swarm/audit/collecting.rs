@@ -373,6 +373,8 @@ async fn a_long_log_is_taken_in_stretches_that_outlast_an_interruption() -> Outc
     let reborn = tools.reader().await?.scan(1).map(Result::unwrap);
     let mut reborn = reborn.filter(|(_, it)| matches!(it.event(), Event::Born { .. }));
     let first = reborn.next().unwrap().0 + 1;
+    // A call that still leaves on the session with the old log has an unknown outcome.
+    eventually(async || task.call::<Value>(tools, "notes.add", &1).await.is_ok()).await;
     grow_to(first + 1100).await;
 
     let (_node, collector) = f.collector("sealwire.audit.*").await?;
