@@ -2,7 +2,6 @@
 
 import asyncio
 import pickle
-import pickle
 from functools import partial
 
 import pytest
