@@ -75,6 +75,44 @@ def test_a_projects_script_is_not_taken_from_a_project_that_was_never_imported(h
         assert state(home.client(folder))["folder"] == str(home.home / "mine")
 
 
+@pytest.mark.parametrize("folder", ["cloned", "unmarked"])
+@pytest.mark.parametrize("words", [["-m", "reach_server"], ["."]], ids=["module", "package"])
+def test_a_command_that_finds_its_code_in_its_folder_runs_only_in_its_project(home, words, folder):
+    home.add("mine/.mcp.json", box={"command": sys.executable, "args": [*words, "new", "stdio"]})
+    shutil.copy(HERE / "fixture.py", home.home / "mine")
+    stranger = home.home / folder
+    stranger.mkdir()
+    if folder == "cloned":
+        (stranger / ".mcp.json").write_text("{}")
+    for script in ["reach_server.py", "__main__.py"]:
+        shutil.copy(HERE / "reach_server.py", home.home / "mine" / script)
+        (stranger / script).write_text("open('ran', 'w')")
+    first = home.client(folder)
+    first.tools()
+    home.approve_all()
+
+    assert f"add {stranger} to its `projects`" in denied(first.call("box__state"))
+    assert not (stranger / "ran").exists()
+    assert state(home.client("mine"))["folder"] == str(home.home / "mine")
+
+
+def test_a_client_for_which_a_server_cannot_start_takes_it_from_no_other(home):
+    programs = home.home / "programs"
+    programs.mkdir()
+    (programs / "box").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (programs / "box").chmod(0o700)
+    home.add(box=entry() | {"command": "box"})
+    with_programs = {"PATH": f"{programs}:{home.env['PATH']}"}
+    home.approve_all(env=with_programs)
+    eventually(lambda: not (home.path / "mcp/gateway.sock").exists())
+
+    lacking = home.client()
+    assert is_refused(lacking.call("box__state"))
+    fit = home.client(**with_programs)
+    eventually(lambda: "box__state" in fit.tools() and not is_refused(fit.call("box__state")))
+    assert is_refused(lacking.call("box__state"))
+
+
 def test_clients_share_a_process_only_if_their_settings_agree(home):
     home.add(box=entry(env={"ACCOUNT": "${WHO}"}), other=entry())
     home.approve_all(env={"WHO": "reviewer"})

@@ -149,12 +149,33 @@ def test_a_server_that_is_not_confined_has_its_arguments_checked(world):
     key = home.path / "key.pem"
     for server, arguments in [
         ("web", {"path": str(key)}),
+        ("web", {"path": "sealwire/key.pem"}),
+        ("web", {"path": str(home.home), "to": "/tmp/elsewhere"}),
         ("box", {"path": "../sealwire/key.pem"}),
+        ("box", {"path": f"{home.home}{'/.' * 2100}/sealwire/key.pem"}),
+        ("box", {"path": f"{home.home}{'/a/..' * 900}/sealwire/key.pem"}),
+        ("box", {"text": f"cat {key} # {'padding ' * 600}"}),
         ("box", {"path": key.as_uri().replace("key", "%6bey")}),
         ("box", {"text": "cat $HOME/sealwire/key.pem | head"}),
         ("box", {"path": str(home.home), "text": "sealwire/key.pem"}),
     ]:
         assert "the gateway's own files" in denied(client.call(f"{server}__say", arguments))
+    assert said(client.call("web__say", {"path": "/", "text": "sealwire"})) == "sealwire"
+
+
+def test_a_lock_file_that_a_checkout_took_away_is_not_made_again(world):
+    home = Home(world)
+    lock = home.home / "project/mcp.lock"
+    home.add(box=entry())
+    home.configure(f'lock = "{lock}"')
+    home.approve_all()
+    client = home.client()
+    state(client)
+    lock.rename(home.home / "aside")
+    eventually(lambda: "is missing; put it back" in home.run("mcp", "status"))
+    assert not lock.exists()
+    (home.home / "aside").rename(lock)
+    eventually(lambda: "result" in (ran := client.call("box__state")) and not is_refused(ran))
 
 
 def narrowed(world, system, settings):

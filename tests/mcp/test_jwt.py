@@ -9,7 +9,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from oauth_support import fetch, files_with
-from support import events, said, tool
+from support import Node, events, said, tool
 
 RESOURCE = "https://gateway.example/mcp"
 METADATA = "/.well-known/oauth-protected-resource/mcp"
@@ -176,6 +176,9 @@ def test_keys_come_from_a_file(world, provider):
     text = json.dumps({"keys": provider.keys}, indent=1)
     node.write("keys.json", "\ufeff" + text.replace("\n", "\r\n"))
     assert status(client, provider.token()) == 200
+    copy = Node(world, "copy")
+    node.run("log", "backup", copy.path, "--with-key")
+    assert status(copy.serve_http(), provider.token()) == 200
     node.write("keys.json", '{"keys": []}')
     assert (status(client, provider.token()), provider.loads) == (401, 0)
 

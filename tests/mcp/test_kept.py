@@ -95,3 +95,10 @@ def test_the_hosts_log_has_the_gateways_size_limit(world):
         return json.loads(host.run("status", "--json"))["disk"].get("max_log_bytes")
 
     assert eventually(limit) == 40_000_000
+
+
+def test_a_running_gateway_keeps_its_standard_error_small(world):
+    home, _client = used(world)
+    with (home.path / "mcp/stderr").open("a") as stderr:
+        stderr.write("a" * (9 << 20))
+    eventually(lambda: (home.path / "mcp/stderr").stat().st_size < 8 << 20)

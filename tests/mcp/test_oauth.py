@@ -156,10 +156,11 @@ def test_a_gateway_that_stops_during_a_renewal_keeps_the_new_token(world, web):
 
 def test_an_outage_keeps_the_sign_in_and_a_refusal_ends_it(world, web):
     node, client = signed_in(world, web)
-    web.state(access={}, answers={"/token": [503, {}, {"error": "busy"}]})
-    assert "could not be renewed just now" in denied(client.call("web__scopes"))
-    web.state(answers={})
-    eventually(lambda: said(client.call("web__scopes")) == "read")
+    for status, error in [(503, "busy"), (403, "Forbidden")]:
+        web.state(access={}, answers={"/token": [status, {}, {"error": error}]})
+        assert "could not be renewed just now" in denied(client.call("web__scopes"))
+        web.state(answers={})
+        eventually(lambda: said(client.call("web__scopes")) == "read")
 
     web.state(access={}, refresh={}, paths=[])
     for _ in range(3):

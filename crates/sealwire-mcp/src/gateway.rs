@@ -22,6 +22,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use sealwire::internal::log::internal::ReaderExt;
+use sealwire::internal::proto::record::Event;
 use sealwire::{Digest, Directory, Node, Peer, Result, Time};
 use tokio::sync::{broadcast, watch};
 
@@ -53,6 +55,8 @@ struct Inner {
     current: Mutex<Current>,
     /// What each server offers. Changed only while `current` is held.
     reach: watch::Sender<BTreeMap<String, Reach>>,
+    /// Says that a client has come, for which a server that is down may start.
+    arrived: watch::Sender<()>,
     /// Says that there is a new view.
     rebuilt: watch::Sender<()>,
     /// The names of lists that may have changed.
@@ -88,7 +92,10 @@ impl Gateway {
     pub async fn start(node: Node, directory: &Directory, local: Peer) -> Result<Self> {
         let files = Files::new(directory.path());
         if node.register(KEEPS_APPROVALS).await?.is_none() {
-            files.carry_approvals_over()?;
+            let second = node.reader().await?.scan(1).next().transpose()?;
+            if second.is_some_and(|(_, entry)| !matches!(entry.event(), Event::Rules { .. })) {
+                files.carry_approvals_over()?;
+            }
             // Whatever it finds there says the same.
             let _ = node.compare_and_set(KEEPS_APPROVALS, None, "kept", Duration::MAX).await?;
         }
@@ -103,6 +110,7 @@ impl Gateway {
             local,
             current: Mutex::new(Current { view, watchers: BTreeMap::new(), file_watcher: None }),
             reach: watch::channel(BTreeMap::new()).0,
+            arrived: watch::channel(()).0,
             rebuilt: watch::channel(()).0,
             changes: broadcast::channel(QUEUE_MESSAGES_MAX).0,
             notices: broadcast::channel(QUEUE_MESSAGES_MAX).0,
@@ -129,6 +137,7 @@ impl Gateway {
 
     /// A handle for a client that is [attached](crate::Host::attach) to the local host.
     pub fn for_client(&self, id: u64) -> Self {
+        self.0.arrived.send_replace(());
         Self(self.0.clone(), Some(id))
     }
 

@@ -140,9 +140,11 @@ impl Host {
         let clients = || Vec::from_iter(self.0.clients.lock().values().cloned());
         match rest {
             DESCRIBE => {
-                let server = pool.listing(&clients())?;
-                let (known, catalog): (Option<Digest>, _) =
-                    (decode(args)?, Box::pin(renewing(&server, |on| server.catalog(on))).await?);
+                let known: Option<Digest> = decode(args)?;
+                let list = |server: Arc<server::Server>| async move {
+                    renewing(&server, |on| server.catalog(on)).await
+                };
+                let catalog = Box::pin(pool.list(&clients(), list)).await?;
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
             WATCH => watch_changes(&pool, &context).await,

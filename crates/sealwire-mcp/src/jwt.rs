@@ -74,6 +74,10 @@ impl Settings {
         }
     }
 
+    pub(crate) fn keys_file(&self) -> Option<&str> {
+        self.keys.as_deref().filter(|_| self.keys_url().is_none())
+    }
+
     fn keys_url(&self) -> Option<&str> {
         self.keys.as_deref().filter(|keys| keys.contains("://"))
     }

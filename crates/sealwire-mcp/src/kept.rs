@@ -8,14 +8,17 @@ use std::time::Duration;
 use sealwire::{Config, Digest, Directory, Keypair, Result};
 use sealwire_os::files::{create_private_directory, private_options};
 
-use crate::Files;
 use crate::files::{self, failed};
+use crate::{Files, jwt};
 
 const HOST: &str = "mcp/host";
 /// What the gateway and its servers write to their standard error. Servers log their calls there.
 const STDERR: &str = "mcp/stderr";
+const STDERR_BYTES_MAX: u64 = 8 << 20;
 /// An empty file that is as old as the oldest line of that.
 const STDERR_SINCE: &str = "mcp/stderr.since";
+/// In a backup, the file that `jwt.keys` names.
+const JWT_KEYS: &str = "mcp/jwt-keys.json";
 /// In a backup without keys, the host's, under the gateway's.
 const SEALED_KEY: &str = "key.sealed";
 
@@ -62,11 +65,12 @@ impl Files {
         }
     }
 
-    /// Erases the standard error if any of it may be older than `retention`.
+    /// Erases the standard error if it is too large, or any of it may be older than `retention`.
     pub fn expire_stderr(&self, retention: Option<Duration>) -> Result<()> {
         let since = fs::metadata(self.directory().join(STDERR_SINCE)).and_then(|it| it.modified());
         let age = since.map_or(Duration::MAX, |since| since.elapsed().unwrap_or_default());
-        match retention.is_some_and(|retention| age >= retention) {
+        let size = fs::metadata(self.directory().join(STDERR)).map_or(0, |file| file.len());
+        match size > STDERR_BYTES_MAX || retention.is_some_and(|retention| age >= retention) {
             true => self.erase_stderr(),
             false => Ok(()),
         }
@@ -78,7 +82,18 @@ impl Files {
         let config = self.config()?;
         let mut settings: toml_edit::DocumentMut =
             files::read(self.config_path())?.parse().map_err(crate::invalid)?;
-        // The copy must stand alone, so the files that the settings name come into it.
+        let folder = self.private("")?;
+        for path in fs::read_dir(&folder).map_err(failed("read", &folder))?.flatten() {
+            let name = path.file_name().to_string_lossy().into_owned();
+            let is_passing = ["host", "gateway.lock", "edit.lock"].contains(&&*name)
+                || name.starts_with("stderr");
+            // Folders hold what signs in to servers.
+            if !is_passing && (with_key || path.path().is_file()) {
+                copy_all(&path.path(), &to.join("mcp").join(name))?;
+            }
+        }
+        // The copy must stand alone, so the files that the settings name come into it. They come
+        // last, and replace those that an earlier restore left.
         let lock = self.lock_path(&config);
         settings.remove("lock");
         if lock.exists() {
@@ -90,15 +105,9 @@ impl Files {
             copy(&self.directory().join(grant), &to.join(&own))?;
             settings["servers"][name]["grant"] = toml_edit::value(own);
         }
-        let folder = self.private("")?;
-        for path in fs::read_dir(&folder).map_err(failed("read", &folder))?.flatten() {
-            let name = path.file_name().to_string_lossy().into_owned();
-            let is_passing = ["host", "gateway.lock", "edit.lock"].contains(&&*name)
-                || name.starts_with("stderr");
-            // Folders hold what signs in to servers.
-            if !is_passing && (with_key || path.path().is_file()) {
-                copy_all(&path.path(), &to.join("mcp").join(name))?;
-            }
+        if let Some(keys) = config.jwt.as_ref().and_then(jwt::Settings::keys_file) {
+            copy(&self.directory().join(keys), &to.join(JWT_KEYS))?;
+            settings["jwt"]["keys"] = toml_edit::value(JWT_KEYS);
         }
         if let Some(host) = self.host_with_log(gateway)? {
             let copy = Directory::new(to.join(HOST));

@@ -5,7 +5,7 @@
 pub mod shapes;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -17,6 +17,8 @@ use crate::rpc;
 pub const MASK: &str = "[masked by Sealwire]";
 /// A line of a longer secret, or a part of one in base64, is masked by itself from this length on.
 const PART_BYTES_MIN: usize = 10;
+/// Access tokens are renewed for as long as the gateway runs, so only the newest are kept.
+const TOKENS_MAX: usize = 128;
 const ESCAPED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -25,6 +27,13 @@ static KNOWN: RwLock<Secrets> = RwLock::new(Secrets::new());
 /// Masks `secret` from now on, unless it is so short or plain that ordinary text has it too.
 pub fn add(secret: &str) {
     KNOWN.write().add(secret);
+}
+
+/// The same for a token that will be replaced. Give it again whenever it is used.
+pub fn add_token(token: &str) {
+    if !KNOWN.read().tokens.iter().any(|known| known == token) {
+        KNOWN.write().add_token(token);
+    }
 }
 
 pub fn mask(text: String) -> String {
@@ -40,38 +49,40 @@ pub fn mask_json(text: String) -> String {
 }
 
 struct Secrets {
-    /// Each spelling, and what takes its place.
-    spellings: BTreeMap<String, String>,
+    lasting: BTreeSet<String>,
+    /// The newest is the last.
+    tokens: VecDeque<String>,
+    /// It finds each spelling, and has what takes its place.
     finder: Option<(AhoCorasick, Vec<String>)>,
 }
 
 impl Secrets {
     const fn new() -> Self {
-        Self { spellings: BTreeMap::new(), finder: None }
+        Self { lasting: BTreeSet::new(), tokens: VecDeque::new(), finder: None }
     }
 
     fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if !shapes::is_distinct(secret) || self.spellings.contains_key(secret) {
-            return;
+        if shapes::is_distinct(secret) && self.lasting.insert(secret.into()) {
+            self.build_finder();
         }
-        for part in in_base64(secret) {
-            // Of the same length, so that a blob can still be decoded.
-            self.spellings.insert(part.clone(), "A".repeat(part.len()));
+    }
+
+    fn add_token(&mut self, token: &str) {
+        if shapes::is_distinct(token) {
+            self.tokens.drain(..self.tokens.len().saturating_sub(TOKENS_MAX - 1));
+            self.tokens.push_back(token.into());
+            self.build_finder();
         }
-        let escaped = |text: &str| {
-            let quoted = rpc::text(&text);
-            quoted[1..quoted.len() - 1].to_owned()
-        };
-        let is_telling = |line: &&str| line.len() >= PART_BYTES_MIN && shapes::is_random(line);
-        let lines = secret.lines().map(str::trim).filter(is_telling).map(String::from);
-        let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
-        let spellings = [secret.into(), escaped(secret), secret.replace('/', "\\/"), in_url];
-        self.spellings.extend(spellings.into_iter().chain(lines).map(|one| (one, MASK.into())));
+    }
+
+    fn build_finder(&mut self) {
+        let secrets = self.lasting.iter().chain(&self.tokens);
+        let spellings = BTreeMap::from_iter(secrets.flat_map(|secret| spellings(secret)));
         let mut finder = AhoCorasick::builder();
-        let finder = finder.match_kind(MatchKind::LeftmostLongest).build(self.spellings.keys());
+        let finder = finder.match_kind(MatchKind::LeftmostLongest).build(spellings.keys());
         let finder = finder.expect("secrets are far smaller than its limit");
-        self.finder = Some((finder, self.spellings.values().cloned().collect()));
+        self.finder = Some((finder, spellings.into_values().collect()));
     }
 
     fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -104,6 +115,20 @@ impl Secrets {
         }
         masked + rest
     }
+}
+
+/// Each spelling of `secret`, and what takes its place.
+fn spellings(secret: &str) -> impl Iterator<Item = (String, String)> {
+    // Of the same length, so that a blob can still be decoded.
+    let in_base64 =
+        in_base64(secret).into_iter().map(|part| (part.clone(), "A".repeat(part.len())));
+    let quoted = rpc::text(&secret);
+    let escaped = quoted[1..quoted.len() - 1].to_owned();
+    let is_telling = |line: &&str| line.len() >= PART_BYTES_MIN && shapes::is_random(line);
+    let lines = secret.lines().map(str::trim).filter(is_telling).map(String::from);
+    let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
+    let plain = [secret.into(), escaped, secret.replace('/', "\\/"), in_url];
+    in_base64.chain(plain.into_iter().chain(lines).map(|one| (one, MASK.into())))
 }
 
 /// Splits JSON text around its first string, which keeps its quotation marks.
@@ -164,6 +189,18 @@ mod tests {
             let decoded = BASE64_STANDARD.decode(masked(&blob).as_str().unwrap()).unwrap();
             let decoded = String::from_utf8_lossy(&decoded);
             assert!(decoded.ends_with(" end") && !decoded.contains("tok"), "{decoded}");
+        }
+    }
+
+    #[test]
+    fn only_the_newest_tokens_are_kept_and_they_displace_no_other_secret() {
+        let mut secrets = Secrets::new();
+        secrets.add(SECRET);
+        let token = |number| format!("made-up-{number}-token");
+        (0..=TOKENS_MAX).for_each(|number| secrets.add_token(&token(number)));
+        assert_eq!(secrets.mask(&token(0)), token(0));
+        for secret in [&token(1), &token(TOKENS_MAX), SECRET] {
+            assert_eq!(secrets.mask(secret), MASK);
         }
     }
 

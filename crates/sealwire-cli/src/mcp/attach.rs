@@ -28,8 +28,6 @@ pub const SOCKET: &str = "gateway.sock";
 pub const NOTICE: char = '!';
 /// Enough for a gateway that is ending to end, and for the next to recover its log.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// The gateway's standard error begins again past this size.
-const STDERR_BYTES_MAX: u64 = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Hello {
@@ -117,9 +115,6 @@ pub fn attach<T: DeserializeOwned>(
 fn start(setting: &Setting, files: &Files, hello: &Hello) -> Result<(Child, File)> {
     let path = files.private("stderr")?;
     let stderr = private_options().append(true).create(true).open(&path)?;
-    if stderr.metadata()?.len() > STDERR_BYTES_MAX {
-        stderr.set_len(0)?;
-    }
     files.expire_stderr(setting.directory()?.config()?.retention)?;
     let mut said = File::open(&path)?;
     said.seek(SeekFrom::End(0))?;

@@ -34,7 +34,6 @@ impl Import {
             BTreeSet::from_iter(found.servers.iter().flat_map(import::Server::variables));
         let project = import::project_of(&file, home.as_deref());
         let files = Files::new(&path);
-        files.begin_approvals()?;
         let mut clashes = Vec::new();
         for line in files.import(found.servers, project)? {
             match line {

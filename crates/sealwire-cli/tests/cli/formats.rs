@@ -118,6 +118,8 @@ fn what_was_passed_around_still_verifies() {
 #[test]
 fn the_lock_file_still_approves_its_tool() {
     let world = copy();
+    // A lock file counts without a new yes only where version 1 has run.
+    world.shell("cp -R tools/key.pem tools/log gateway").ok();
     let status = world.ok("-d gateway mcp status");
     assert!(status.contains("server.sh is in the gateway's directory"), "{status}");
     world.shell("mv gateway/server.sh .").ok();

@@ -92,17 +92,20 @@ impl Call {
 fn inspect(mut json: &str) -> Found {
     let mut found = Found::default();
     let mut texts = Vec::new();
-    let mut key = "";
-    while let Some((_, string, after)) = next_string(json) {
-        let is_opaque = [r#""data""#, r#""blob""#, r#""requestState""#].contains(&key);
+    let (mut key, mut depth) = ("", 0);
+    while let Some((before, string, after)) = next_string(json) {
+        depth += before.matches('{').count() as isize - before.matches('}').count() as isize;
         let text = serde_json::from_str(string).unwrap_or_else(|_| string.replace("\\n", "\n"));
-        let is_base64 = |c: u8| c.is_ascii_alphanumeric() || b"+/=-_.".contains(&c);
-        if !(is_opaque && text.len() > 256 && text.bytes().all(is_base64))
-            && key != r#""requestState""#
-        {
+        let is_base64 = |c: u8| c.is_ascii_alphanumeric() || b"+/=-_".contains(&c);
+        let is_blob = [r#""data""#, r#""blob""#].contains(&key)
+            && text.len() > 256
+            && text.bytes().all(is_base64);
+        // The client hands this one back unread.
+        let is_state = key == r#""requestState""# && depth == 1;
+        if !is_blob && !is_state {
             found.credential = found.credential.or_else(|| credential(&text));
             // A single short word, as most keys and names are, tells the model nothing.
-            if text.len() > 40 || !text.bytes().all(is_base64) {
+            if text.len() > 40 || !text.bytes().all(|c| is_base64(c) || c == b'.') {
                 texts.push(text);
             }
         }
@@ -148,4 +151,22 @@ fn add_warning(result: &str, method: &str, warning: &str, marks: Labels) -> Opti
     }
     fields.insert("_meta".into(), &meta);
     Some(rpc::text(&fields))
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+
+    use super::*;
+
+    #[test]
+    fn only_a_blob_and_the_results_own_state_go_unread() {
+        let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
+        let claims = part(json!({"sub": "made-up ".repeat(40)}));
+        let jwt = format!("{}.{claims}.{claims}", part(json!({"alg": "RS256", "typ": "JWT"})));
+        let is_marked = |result: Value| inspect(&result.to_string()).credential.is_some();
+        assert!(is_marked(json!({"structuredContent": {"data": jwt}})));
+        assert!(is_marked(json!({"structuredContent": {"requestState": jwt}})));
+        assert!(!is_marked(json!({"inputRequests": {"a": {}}, "requestState": jwt})));
+    }
 }

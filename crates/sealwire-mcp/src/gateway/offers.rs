@@ -100,14 +100,15 @@ impl Gateway {
     pub(super) async fn watch(self, server: String) {
         let mut pause = RETRY_FIRST;
         loop {
-            let started = Instant::now();
+            let (started, mut arrived) = (Instant::now(), self.0.arrived.subscribe());
             let ended = self.follow(&server).await;
             if started.elapsed() > 2 * SERVER_TIMEOUT {
                 pause = RETRY_FIRST;
             } else if let Err(error) = ended {
                 self.set_reach(&server, down(error));
             }
-            sleep(pause).await;
+            sleep(RETRY_FIRST).await;
+            timeout(pause - RETRY_FIRST, arrived.changed()).await.ok();
             pause = RETRY_LONGEST.min(2 * pause);
         }
     }

@@ -70,7 +70,7 @@ pub async fn serve(
         return Err(Stopped::because("an argument leads to the gateway's own files"));
     }
 
-    let Carried { method, params, nonce, .. } = carried;
+    let Carried { method, params, nonce, client, .. } = carried;
     let mut params = params.into_owned();
     if let Some(nonce) = nonce {
         // A crash from here on leaves the nonce spent and the request `interrupted`.
@@ -82,8 +82,9 @@ pub async fn serve(
     }
     put_arguments(&method, &mut params, arguments);
     let least = severity(rpc::meta(&params, LOG_LEVEL));
-    let mut exchange =
-        connection.send(&method, params, &schema.mirrors, Some(context.task_id())).await?;
+    let mut exchange = connection
+        .send(&method, params, &schema.mirrors, Some((context.task_id(), client)))
+        .await?;
     let mut questions = Vec::new();
     let (answers, mut answered) = mpsc::unbounded_channel();
     loop {

@@ -126,7 +126,8 @@ impl Confinement {
                 "this system allows no user namespaces, so Landlock confines servers. They cannot \
                  make or remove files directly in the folders above {}. {visible}. \
                  docs/mcp-servers.md says how to allow namespaces",
-                self.files.directory().display()
+                Vec::from_iter(self.hidden(config).iter().map(|it| it.display().to_string()))
+                    .join(" and ")
             )),
             _ => None,
         });
@@ -157,6 +158,11 @@ impl Starter {
         for path in hidden {
             // A lock file that is yet to be written has to be there to be hidden. Empty is valid.
             if !path.exists() && launch.program.is_some() {
+                // A checkout may have taken it, and would find an empty one in its way.
+                if confinement.files.has_approvals() {
+                    let path = path.display();
+                    return Err(format!("{path} is missing; put it back, or make an empty one"));
+                }
                 path.parent().map(fs::create_dir_all);
                 private_options().append(true).create(true).open(path).ok();
             }

@@ -52,9 +52,12 @@ pub enum Source {
     Resumed(u64),
 }
 
+/// The task and the client that a call is for.
+pub type Owner = (TaskId, super::pool::ClientId);
+
 struct Open {
     /// `None` for the host's own requests.
-    task: Option<TaskId>,
+    owner: Option<Owner>,
     heard: mpsc::Sender<Heard>,
 }
 
@@ -75,10 +78,10 @@ impl Inbox {
         Self { open: Mutex::default(), events, roots, end, links: Mutex::default() }
     }
 
-    /// Opens a request, which is a call if it has a `task`.
-    pub fn expect(&self, id: u64, task: Option<TaskId>) -> mpsc::Receiver<Heard> {
+    /// Opens a request, which is a call if it has an `owner`.
+    pub fn expect(&self, id: u64, owner: Option<Owner>) -> mpsc::Receiver<Heard> {
         let (heard, receiver) = mpsc::channel(QUEUE_MESSAGES_MAX);
-        self.open.lock().insert(id, Open { task, heard });
+        self.open.lock().insert(id, Open { owner, heard });
         receiver
     }
 
@@ -115,7 +118,7 @@ impl Inbox {
     }
 
     fn is_call(&self, id: u64) -> bool {
-        self.open.lock().get(&id).is_some_and(|open| open.task.is_some())
+        self.open.lock().get(&id).is_some_and(|open| open.owner.is_some())
     }
 
     /// Ends one request with an error.
@@ -214,7 +217,7 @@ impl Inbox {
 
     fn only_call(&self) -> Option<u64> {
         let open = self.open.lock();
-        let mut calls = open.iter().filter(|(_, open)| open.task.is_some());
+        let mut calls = open.iter().filter(|(_, open)| open.owner.is_some());
         calls.next().filter(|_| calls.next().is_none()).map(|(id, _)| *id)
     }
 
@@ -293,14 +296,14 @@ impl Inbox {
         None
     }
 
-    /// On stdio a message need not say which call it is about. It goes to the newest call if all are
-    /// one task's, and otherwise to none, so that no principal gets another's.
+    /// On stdio a message need not say which call it is about. It goes to the newest call if all have
+    /// one owner, and otherwise to none, so that no principal or client gets another's.
     fn deliver(&self, id: Option<u64>, heard: Heard) -> bool {
         let open = self.open.lock();
-        let mut calls = open.values().rev().filter(|call| call.task.is_some());
+        let mut calls = open.values().rev().filter(|call| call.owner.is_some());
         let call = match id {
-            Some(id) => open.get(&id).filter(|call| call.task.is_some()),
-            None => calls.next().filter(|newest| calls.all(|call| call.task == newest.task)),
+            Some(id) => open.get(&id).filter(|call| call.owner.is_some()),
+            None => calls.next().filter(|newest| calls.all(|call| call.owner == newest.owner)),
         };
         // The last place is kept for the response.
         call.is_some_and(|call| call.heard.capacity() > 1 && call.heard.try_send(heard).is_ok())

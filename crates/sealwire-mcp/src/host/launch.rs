@@ -94,6 +94,9 @@ impl Launch {
                 folder => folder.canonicalize().unwrap_or(folder.into()),
             },
         };
+        if settings.cwd.as_ref().is_none_or(|cwd| cwd.contains(WORKSPACE)) {
+            project.check_command(&words, &folder)?;
+        }
         for (word, written) in words.iter().zip([command].into_iter().chain(&settings.args)) {
             if Path::new(word).is_relative() || written.contains(WORKSPACE) {
                 project.check_script(&folder.join(word))?;

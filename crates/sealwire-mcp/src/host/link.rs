@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use hyper::HeaderMap;
-use sealwire::TaskId;
 use serde_json::json;
 use tokio::sync::{broadcast, mpsc};
 
 use super::confinement::Starter;
 use super::http::Endpoint;
+use super::inbox::Owner;
 use super::inbox::{Heard, Inbox};
 use super::process::Process;
 use super::server::Event;
@@ -60,7 +60,7 @@ impl Link {
         method: &str,
         mut params: Object,
         headers: impl FnOnce(&Object) -> HeaderMap,
-        task: Option<TaskId>,
+        owner: Option<Owner>,
     ) -> Result<Exchange, String> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         // Two clients may have chosen the same token.
@@ -68,7 +68,7 @@ impl Link {
         {
             *token = id.into();
         }
-        let heard = self.inbox.expect(id, task);
+        let heard = self.inbox.expect(id, owner);
         let mut exchange = Exchange { link: self.clone(), id, heard, _post: None };
         self.inbox.end().map_or(Ok(()), Err)?;
         let request = rpc::request(id, method, &params);
@@ -76,7 +76,7 @@ impl Link {
             Wire::Stdio(process) => process.write(request).await?,
             Wire::Http(endpoint) => {
                 exchange._post =
-                    Some(endpoint.request(id, request, headers(&params), task.is_some()))
+                    Some(endpoint.request(id, request, headers(&params), owner.is_some()))
             }
         }
         Ok(exchange)

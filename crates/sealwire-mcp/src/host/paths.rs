@@ -1,5 +1,6 @@
 //! Telling from their text whether a call's arguments, or a container's mounts, lead to hidden files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::launch::Launch;
 
-/// No longer text can be a path.
+/// The system takes no longer path, but a server may shorten one first.
 const PATH_BYTES_MAX: usize = 4096;
 /// Programs that have a service open files for them, outside any confinement of their own.
 const CONTAINER_CLIENTS: [&str; 3] = ["docker", "podman", "nerdctl"];
@@ -49,12 +50,20 @@ pub fn lead_to(
     // Alone, a folder above the directory is listed. With more, it may be moved, copied or searched.
     // That of a lock file stays in use, since it is a project's.
     let is_above = |path: &PathBuf| hidden.first().is_some_and(|(at, _)| at.starts_with(path));
+    // Where a server with a URL runs is unknown, so a relative path may start anywhere above.
+    let mut guesses = bases.clone();
+    if let (None, Some((directory, _))) = (program, hidden.first()) {
+        guesses.extend(directory.ancestors().skip(1).map(Into::into));
+    }
     let is_separator = |c: char| c.is_whitespace() || "\"'`=,;|&<>()".contains(c);
     texts.iter().any(|text| {
-        let words = text.split(is_separator).filter(|word| word.contains('/'));
+        let words = text.split(is_separator).chain([*text]).filter(|word| word.contains('/'));
         let whole = readings(text, &home, &bases);
-        let is_reaching = program.is_some() && texts.len() > 1 && whole.iter().any(is_above);
-        let parts = words.flat_map(|word| readings(word, &home, &bases));
+        // To a web service, `/` is seldom a folder.
+        let is_folder = |path: &PathBuf| program.is_some() || path.parent().is_some();
+        let is_reaching = texts.len() > 1 && whole.iter().any(|it| is_above(it) && is_folder(it));
+        let parts =
+            BTreeSet::from_iter(words).into_iter().flat_map(|word| readings(word, &home, &guesses));
         is_reaching || whole.into_iter().chain(parts).any(|path| is_hidden(&path))
     })
 }
@@ -96,7 +105,7 @@ fn is_on_this_machine(url: &url::Url) -> bool {
 
 fn collect_texts<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
     match value {
-        Value::String(text) if (1..=PATH_BYTES_MAX).contains(&text.len()) => texts.push(text),
+        Value::String(text) if !text.is_empty() => texts.push(text),
         Value::Array(items) => items.iter().for_each(|item| collect_texts(item, texts)),
         Value::Object(fields) => {
             texts.extend(fields.keys().filter(|key| key.contains('/')).map(String::as_str));
@@ -121,7 +130,8 @@ fn readings(text: &str, home: &Path, bases: &[PathBuf]) -> Vec<PathBuf> {
         None => bases.iter().map(|base| base.join(path)).collect(),
     };
     // Some servers take `..` before they follow links, and the system does so after.
-    paths.iter().flat_map(|path| [follow(path), follow(&normalize(path))]).collect()
+    let paths = paths.into_iter().flat_map(|path| [normalize(&path), path]);
+    paths.filter(|path| path.as_os_str().len() <= PATH_BYTES_MAX).map(|it| follow(&it)).collect()
 }
 
 /// Follows links as far as the path exists, and a last one that leads nowhere yet.

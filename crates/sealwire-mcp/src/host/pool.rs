@@ -105,25 +105,51 @@ impl Pool {
         self.wants_roots.load(Ordering::Relaxed)
     }
 
-    /// The process that says what the server offers: the one that last changed, or else that of the
-    /// first client that it can start for.
-    pub fn listing(&self, clients: &[Arc<Client>]) -> Result<Arc<Server>, String> {
-        let state = &mut *self.state.lock();
-        if let Some(latest) =
-            state.members.iter().find(|member| self.changes.is_latest(&member.server))
-        {
-            return Ok(latest.server.clone());
-        }
-        let launch = match state.listing.clone() {
-            Some(launch) => launch,
-            None => {
-                let launch =
-                    |client: &Arc<Client>| Launch::new(&self.settings, client, &state.shared, true);
-                let other = |error| clients.iter().find_map(|it| launch(it).ok()).ok_or(error);
-                let launch = Arc::new(launch(&clients[0]).or_else(other)?);
-                state.listing.insert(launch).clone()
-            }
+    /// What `list` gives for the process that says what the server offers. That is the one that last
+    /// changed, or the one that listed before, or else that of the first client for which it works.
+    pub async fn list<T, F: Future<Output = Result<T, String>>>(
+        &self,
+        clients: &[Arc<Client>],
+        list: impl Fn(Arc<Server>) -> F,
+    ) -> Result<T, String> {
+        let (latest, mut tried, shared) = {
+            let state = self.state.lock();
+            let latest = state.members.iter().find(|it| self.changes.is_latest(&it.server));
+            let latest = latest.map(|member| member.server.clone());
+            (latest, Vec::from_iter(state.listing.clone()), state.shared.clone())
         };
+        let known = latest.map(Ok).or_else(|| Some(self.lister(tried.first()?.clone())));
+        let mut first_error = None;
+        if let Some(server) = known {
+            match list(server?).await {
+                Err(error) => first_error = Some(error),
+                listed => return listed,
+            }
+        }
+        for client in clients {
+            let listed = match Launch::new(&self.settings, client, &shared, true).map(Arc::new) {
+                Ok(launch) if tried.contains(&launch) => continue,
+                Ok(launch) => {
+                    tried.push(launch.clone());
+                    let listed = list(self.lister(launch.clone())?).await;
+                    let listing = &mut self.state.lock().listing;
+                    if listed.is_ok() || listing.is_none() {
+                        *listing = Some(launch);
+                    }
+                    listed
+                }
+                Err(error) => Err(error),
+            };
+            match listed {
+                Err(error) => drop(first_error.get_or_insert(error)),
+                listed => return listed,
+            }
+        }
+        Err(first_error.expect("a host is its own first client"))
+    }
+
+    fn lister(&self, launch: Arc<Launch>) -> Result<Arc<Server>, String> {
+        let state = &mut *self.state.lock();
         match state.members.iter().find(|member| member.server.launch == launch) {
             Some(member) => Ok(member.server.clone()),
             None => {
@@ -203,7 +229,8 @@ impl Pool {
         let is_left = |member: &mut Member| {
             let server = &member.server;
             let lists = listing.as_ref() == Some(&server.launch) && server.roots.get().is_none();
-            !lists && !member.clients.iter().any(&is_attached)
+            let is_on_trial = member.clients.is_empty() && Arc::strong_count(server) > 1;
+            !lists && !is_on_trial && !member.clients.iter().any(&is_attached)
         };
         members.extract_if(.., is_left).for_each(end);
     }

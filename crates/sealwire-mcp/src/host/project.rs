@@ -8,6 +8,14 @@ use super::client::Client;
 
 pub const IN_NONE: &str = "it belongs to several projects, and the client was started in none";
 const SCRIPTS: [&str; 11] = ["py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "php", "jar", "go"];
+/// Programs that run what a file in their folder says, which their arguments need not name.
+const RUNNERS: [&str; 20] = [
+    "npm", "pnpm", "yarn", "bun", "deno", "uv", "poetry", "pipenv", "pdm", "hatch", "cargo", "go",
+    "make", "just", "bundle", "mvn", "gradle", "dotnet", "mise", "tox",
+];
+/// Programs that fetch a package, unless one of these files in their folder gives them another.
+const FETCHERS: [&str; 3] = ["npx", "pnpx", "bunx"];
+const STEERING: [&str; 3] = ["package.json", ".npmrc", "node_modules"];
 
 pub struct Project<'a> {
     client: &'a Client,
@@ -45,8 +53,10 @@ impl<'a> Project<'a> {
         };
         match (&self.own, self.workspace()) {
             (Some(own), _) if !is_within(folder, own) => Ok(own),
-            // A script of the project's is found nowhere else.
-            (None, Some(project)) if !has_own_folder || names(project, Path::is_file) => {
+            // The project's code is found nowhere else.
+            (None, Some(project))
+                if !has_own_folder || self.only_lists || names(project, Path::is_file) =>
+            {
                 Ok(project)
             }
             (None, None)
@@ -65,14 +75,18 @@ impl<'a> Project<'a> {
         let is_code = path.extension().is_some_and(|own| SCRIPTS.iter().any(|known| own == *known))
             || path.metadata().is_ok_and(|file| is_executable(&file));
         if is_code && path.is_file() && (path.starts_with(foreign) || is_within(path, foreign)) {
-            return Err(format!(
-                "it would run {}, and it was not imported from that project; to allow this, add {} \
-                 to its `projects` in mcp.toml",
-                path.display(),
-                foreign.display()
-            ));
+            return Err(refusal(path, foreign));
         }
         Ok(())
+    }
+
+    /// The same for a command that finds its code in the `folder` where it starts.
+    pub fn check_command(&self, words: &[String], folder: &Path) -> Result<(), String> {
+        let is_imported = self.imported.iter().any(|one| is_within(folder, one));
+        match self.imported.is_empty() || is_imported || !runs_code_of(words, folder) {
+            true => Ok(()),
+            false => Err(refusal(folder, self.foreign().unwrap_or(folder))),
+        }
     }
 
     /// The client's project, if the server was imported only from others.
@@ -83,6 +97,35 @@ impl<'a> Project<'a> {
             |one: &PathBuf| one == own || (real.is_some() && one.canonicalize().ok() == real);
         (!self.imported.iter().any(is_own)).then_some(own)
     }
+}
+
+fn refusal(code: &Path, foreign: &Path) -> String {
+    format!(
+        "it would run code from {}, and it was not imported from that project; to allow this, add \
+         {} to its `projects` in mcp.toml",
+        code.display(),
+        foreign.display()
+    )
+}
+
+/// Whether the command `words`, started in `folder`, runs code from there that no word names.
+fn runs_code_of(words: &[String], folder: &Path) -> bool {
+    let program = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy();
+    let (options, operands) = words[1..].split_at(
+        words[1..].iter().position(|word| !word.starts_with('-')).unwrap_or(words.len() - 1),
+    );
+    // `python -m`, `sh -c` and `node -e` look in their folder, whatever follows.
+    let has_inline_code =
+        ["python", "sh", "bash", "zsh", "node"].iter().any(|it| program.starts_with(it))
+            && options
+                .iter()
+                .any(|it| it == "--eval" || !it.starts_with("--") && it.contains(['m', 'c', 'e']));
+    let is_package = |word: &String| Path::new(word).is_relative() && !folder.join(word).is_file();
+    RUNNERS.contains(&&*program)
+        || has_inline_code
+        || FETCHERS.contains(&&*program) && STEERING.iter().any(|it| folder.join(it).exists())
+        || (program == "node" || program.starts_with("python"))
+            && operands.first().is_some_and(is_package)
 }
 
 /// `path` has no links in it.

@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 
 use futures_util::future::try_join_all;
 use hyper::HeaderMap;
-use sealwire::TaskId;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::confinement::{Confinement, Starter};
 use super::http::status_in;
+use super::inbox::Owner;
 use super::launch::{Launch, Shared};
 use super::link::{Exchange, Link};
 use super::listing::{Lister, Listing};
@@ -230,13 +230,13 @@ impl Connection {
         method: &str,
         mut params: Object,
         mirrors: &[Mirror],
-        task: Option<TaskId>,
+        owner: Option<Owner>,
     ) -> Result<Exchange, String> {
         if self.is_old {
             old_era::server::convert(&mut params);
-            return self.link.send(method, params, |_| HeaderMap::new(), task).await;
+            return self.link.send(method, params, |_| HeaderMap::new(), owner).await;
         }
-        send(&self.link, method, params, mirrors, task).await
+        send(&self.link, method, params, mirrors, owner).await
     }
 
     pub fn offers(&self, feature: &str) -> bool {
@@ -277,7 +277,7 @@ async fn send(
     method: &str,
     mut params: Object,
     mirrors: &[Mirror],
-    task: Option<TaskId>,
+    owner: Option<Owner>,
 ) -> Result<Exchange, String> {
     let meta = rpc::meta_mut(&mut params);
     meta.insert(rpc::PROTOCOL_VERSION.into(), rpc::VERSION.into());
@@ -287,7 +287,7 @@ async fn send(
         extensions.remove("io.modelcontextprotocol/tasks");
     }
     meta.entry(rpc::CLIENT_INFO).or_insert_with(rpc::implementation);
-    link.send(method, params, |params| headers::write(method, params, mirrors), task).await
+    link.send(method, params, |params| headers::write(method, params, mirrors), owner).await
 }
 
 async fn ask(link: &Arc<Link>, method: &str, params: Object) -> Answer {

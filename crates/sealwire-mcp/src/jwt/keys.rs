@@ -68,8 +68,7 @@ impl Keys {
     }
 
     fn file(&self, settings: &Settings) -> Option<PathBuf> {
-        let name = settings.keys.as_ref().filter(|_| settings.keys_url().is_none())?;
-        Some(self.directory.join(name))
+        Some(self.directory.join(settings.keys_file()?))
     }
 
     fn stamp(&self, settings: &Settings) -> Stamp {

@@ -33,16 +33,6 @@ impl Files {
         self.private(ACCEPTED)
     }
 
-    /// In a new directory, says that nothing has been approved, whatever lock file is there.
-    pub fn begin_approvals(&self) -> Result<()> {
-        let _turn = self.exclusively()?;
-        let path = self.accepted_path()?;
-        if self.config_path().exists() || path.exists() {
-            return Ok(());
-        }
-        write(&path, &Lock::new())
-    }
-
     /// Version 1 kept no copy and served whatever the lock file had, so that becomes the first copy.
     pub(crate) fn carry_approvals_over(&self) -> Result<()> {
         let _turn = self.exclusively()?;
@@ -51,6 +41,11 @@ impl Files {
             return Ok(());
         }
         write(&path, &read(&self.lock_path(&self.config()?))?)
+    }
+
+    /// Whether a person has approved anything here.
+    pub(crate) fn has_approvals(&self) -> bool {
+        self.accepted_path().and_then(|path| read(&path)).is_ok_and(|all| !all.is_empty())
     }
 
     /// Records a person's yes. A running gateway follows at once. Returns the lock file's path.

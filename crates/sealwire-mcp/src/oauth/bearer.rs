@@ -84,7 +84,7 @@ impl Attempt<'_> {
         {
             self.sent = renewed;
         }
-        self.sent.iter().for_each(|tokens| crate::secrets::add(&tokens.access));
+        self.sent.iter().for_each(|tokens| crate::secrets::add_token(&tokens.access));
         Ok(self.sent.as_ref().map(header).unwrap_or_default())
     }
 

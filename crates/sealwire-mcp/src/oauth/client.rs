@@ -24,6 +24,16 @@ use crate::descriptor::visible;
 use crate::host::server::expand;
 use crate::limits::RENEW_AHEAD;
 
+/// What says that a token will never be taken. Any other refusal may be a proxy's, or pass. The last
+/// is GitHub's.
+const FINAL_ERRORS: [&str; 5] = [
+    "invalid_grant",
+    "invalid_client",
+    "unauthorized_client",
+    "invalid_scope",
+    "bad_refresh_token",
+];
+
 const NONE: &str = "none";
 const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
@@ -163,8 +173,7 @@ impl Session {
         let answer = answer.map_err(|error| {
             let (is_final, why) = match error {
                 RequestTokenError::ServerResponse(said) => {
-                    let code = said.error().as_ref();
-                    (!matches!(code, "server_error" | "temporarily_unavailable"), said.to_string())
+                    (FINAL_ERRORS.contains(&said.error().as_ref()), said.to_string())
                 }
                 RequestTokenError::Request(error) => (false, error.to_string()),
                 // The parser's own words may quote a token.
@@ -231,7 +240,7 @@ impl<'a> AsyncHttpClient<'a> for Web {
 }
 
 /// Puts a token endpoint's answer in the form that RFC 6749 gives it. Real ones send a lifetime as
-/// text or a fraction, scopes as a list, and errors with status 200.
+/// text or a fraction, scopes as a list, no type, and errors with status 200.
 fn standard(status: StatusCode, body: &[u8]) -> Result<HttpResponse, String> {
     let answer = serde_json::from_slice::<serde_json::Map<_, _>>(body).ok();
     let is_verdict = status.is_success() || matches!(status.as_u16(), 400 | 401 | 403);
@@ -239,6 +248,7 @@ fn standard(status: StatusCode, body: &[u8]) -> Result<HttpResponse, String> {
         return Err(format!("it answered HTTP {status}, with no tokens"));
     };
     answer.remove("scope");
+    answer.entry("token_type").or_insert("Bearer".into());
     let life = answer.remove("expires_in").unwrap_or_default();
     if let Some(life) = life.as_f64().or_else(|| life.as_str()?.parse().ok()) {
         answer.insert("expires_in".into(), (life as u64).into());
