@@ -12,6 +12,7 @@ mod grants;
 mod guarantees;
 mod keys;
 mod load;
+mod members;
 mod monitoring;
 mod options;
 mod outbox;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sealwire::internal::options::{GrantOptions, RuleOptions};
 use sealwire::internal::text::parse_span;
-use sealwire::internal::{GrantBuilderExt, begin_grant};
+use sealwire::internal::{GrantBuilderExt, begin_grant, control};
 use sealwire::{Grant, GrantBuilder, Payload, TaskId, Time};
 
 use crate::call::variable;
@@ -24,6 +24,7 @@ Examples:
       --allow notes.read --at tools --uses 20 --where 'path under /srv/a' > step.grant
   sealwire -d alice grant --to worker --task pay --ttl 5m --allow pay.send --at bank \\
       --once '{\"to\": \"acme\", \"amount\": 120}'
+  sealwire -d tools grant --to worker --member 'text.*' --ttl 1d > member.grant
   sealwire -d alice grant --file step.toml --to worker")]
 pub struct Issue {
     /// The holder: an identity, or a peer's name
@@ -51,6 +52,12 @@ pub struct Issue {
     /// [default: in a task, an equal grant does]
     #[arg(long, value_name = "NAME", value_parser = input::Name::new())]
     key: Option<String>,
+    /// Make it a member grant, with which its holder serves these for this identity: `serve --for`
+    #[arg(long, value_name = "PATTERN", num_args = 1.., value_delimiter = ',', conflicts_with = "Rule")]
+    member: Vec<String>,
+    /// Let that member begin tasks in this identity's name too, with all its authority
+    #[arg(long, requires = "member")]
+    begin_tasks: bool,
     /// Read the grant from TOML. The options above win over it
     #[arg(long, value_name = "TOML", conflicts_with = "Rule")]
     file: Option<PathBuf>,
@@ -127,8 +134,8 @@ fn parse_budget(text: &str) -> Result<(String, u64)> {
 }
 
 impl Issue {
-    pub fn run(self, setting: &Setting) -> Result<()> {
-        let issuer = setting.directory()?.issuer()?;
+    pub async fn run(self, setting: &Setting) -> Result<()> {
+        let issuer = control::issuer(&setting.directory()?).await?;
         let payloads = match (&self.once, &self.once_each) {
             (Some(json), _) => Some(vec![input::json(json)?]),
             (None, lines) => {
@@ -161,6 +168,8 @@ impl Issue {
             principal: self.principal.or(file.principal),
             depth: self.depth.or(file.depth),
             key: self.key.or(file.key),
+            member: given(self.member).or(file.member),
+            begin_tasks: self.begin_tasks || file.begin_tasks,
             parent: self.from.as_deref().map(input::grant).transpose()?,
             ..file
         })

@@ -103,7 +103,7 @@ impl Command {
             Self::Status(command) => command.run(setting).await,
             Self::Call(command) => command.run(setting).await,
             Self::Discover(command) => command.run(setting).await,
-            Self::Grant(command) => command.run(setting),
+            Self::Grant(command) => command.run(setting).await,
             Self::Approve(command) => command.run(setting),
             Self::Remaining(command) => command.run(setting).await,
             Self::Revoke(command) => command.run(setting).await,

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sealwire::internal::{NodeBuilderExt, NodeOptions};
+use sealwire::internal::text::parse_span;
+use sealwire::internal::{DirectoryExt, NodeBuilderExt, NodeOptions};
 use sealwire::{Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
 
-use crate::{Setting, exit, output};
+use crate::{Setting, exit, input, output};
 
 /// Where a node listens if nothing says where.
 const ANY_LOCAL_PORT: &str = "127.0.0.1:0";
@@ -27,11 +28,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// status other than 0. Its stderr is shown here, and the caller of one that fails is told only what
 /// it wrote to the file $SEALWIRE_ERROR_FILE. Its environment has SEALWIRE_SENDER, SEALWIRE_TASK,
 /// SEALWIRE_CAPABILITY and more, and `sealwire call` in it uses the grants that the caller delegated.
+///
+/// A second `serve` in the same directory joins the first, and they share the work. To deploy, start
+/// the new one, wait for its line, and then stop the old.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   sealwire -d tools serve --exec 'text.upper=tr a-z A-Z' --exec 'notes.*=./notes.py'
-  sealwire -d worker serve --connect planner --exec work.build=./build.sh --idempotent work.build")]
+  sealwire -d worker serve --connect planner --exec work.build=./build.sh --idempotent work.build
+  sealwire -d worker serve --for tools --grant member.grant --exec 'text.*=./text.py' --grace 5m")]
 pub struct Serve {
     /// Serve a capability, or all under a pattern, with a command for `sh -c`
     #[arg(long, value_name = "CAPABILITY=COMMAND", value_parser = parse_exec)]
@@ -45,6 +50,19 @@ pub struct Serve {
     /// How many commands may run at once. One task gets half of them, and further requests wait
     #[arg(long, value_name = "N", default_value = "64")]
     jobs: NonZeroUsize,
+    /// How long running commands get to finish once it is asked to stop
+    #[arg(long, value_name = "SPAN", default_value = "10s", value_parser = parse_span)]
+    grace: Duration,
+    /// Serve as a member of this service, which needs no log or address here
+    #[arg(long = "for", value_name = "PEER", requires = "grant")]
+    #[arg(conflicts_with_all = ["listen", "connect", "pool", "max_log_size", "new_log"])]
+    service: Option<String>,
+    /// The member grant that the service has issued to this key
+    #[arg(long, value_name = "FILE", requires = "service")]
+    grant: Option<PathBuf>,
+    /// Serve beside the others that share this key and its log in PostgreSQL [default: as in sealwire.toml]
+    #[arg(long)]
+    pool: bool,
     /// The UDP address to listen on [default: that of sealwire.toml, or a free port on 127.0.0.1]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -85,10 +103,15 @@ impl Serve {
         let config = directory.config()?;
         let peers = self.connect.iter().map(|peer| config.peers.resolve(peer));
         let peers = peers.collect::<Result<Vec<_>, _>>()?;
-        let address = self.listen.or(config.listen).unwrap_or(ANY_LOCAL_PORT.into());
+        let member_of = self.service.zip(self.grant.as_deref().map(input::grant).transpose()?);
+        let is_remote = member_of.is_some();
+        // Replicas must reach each other, and the library sees to that.
+        let any = (!self.pool && !config.pool).then(|| ANY_LOCAL_PORT.into());
         let jobs = self.jobs.get();
         let options = NodeOptions {
-            listen: Some(address),
+            listen: self.listen.or(config.listen).or(any).filter(|_| !is_remote),
+            pool: self.pool,
+            member_of,
             monitor: self.monitor,
             handlers_at_once: Some(jobs),
             handlers_per_task: Some(jobs.div_ceil(2)),
@@ -99,6 +122,7 @@ impl Serve {
         };
         let mut node = directory.node().key(key).with_options(options);
         let has_commands = !self.exec.is_empty();
+        directory.prepare()?;
         let shell = Arc::new(exec::Shell::new(&directory)?);
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
@@ -124,25 +148,31 @@ impl Serve {
             }
         }
         // Nobody need be reading.
-        if let Some(address) = node.address() {
-            output::line(format_args!("listening on {address}")).ok();
-        }
+        output::line(match node.address() {
+            _ if is_remote => format!("serving for {}", node.aliases().name(&node.identity())),
+            Some(address) => format!("listening on {address}"),
+            None => "serving".into(),
+        })
+        .ok();
         let connecting: tokio::task::JoinSet<_> =
             peers.into_iter().map(|peer| connect(node.clone(), peer)).collect();
-        stop.asked().await;
+        let dismissal = tokio::select! {
+            () = stop.asked() => Ok(()),
+            cause = node.stopped() => Err(cause),
+        };
         drop(connecting);
         let shutdown = tokio::select! {
-            shutdown = node.shutdown() => shutdown,
+            shutdown = node.shutdown_within(self.grace) => shutdown,
             // Asked twice, it does not wait for handlers, whose requests end as `interrupted`.
             () = stop.asked() => Ok(()),
         };
         drop(node);
         tokio::select! {
             biased;
-            () = shell.guardian.finish() => {}
+            () = shell.finish() => {}
             () = stop.asked() => {}
         }
-        Ok(shutdown?)
+        Ok(dismissal.and(shutdown)?)
     }
 }
 

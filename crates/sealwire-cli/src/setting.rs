@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use sealwire::internal::DirectoryExt;
 use sealwire::internal::explain::Explainer;
 use sealwire::{Directory, PostgresUrl, Time, parse_key};
 
@@ -12,6 +13,8 @@ use crate::{exit, input};
 
 pub const KEY_VARIABLE: &str = "SEALWIRE_KEY";
 pub const POSTGRES_VARIABLE: &str = "SEALWIRE_POSTGRES";
+/// Leads the commands of a shell handler to the process that runs it.
+pub const SOCKET_VARIABLE: &str = "SEALWIRE_SOCKET";
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Node")]
@@ -33,6 +36,8 @@ impl Setting {
         let unnamed = || exit::usage("name the node's directory with `-d DIR` or SEALWIRE_DIR");
         let directory = Directory::new(self.dir.as_ref().ok_or_else(unnamed)?);
         let directory = postgres()?.into_iter().fold(directory, Directory::with_postgres);
+        let socket = std::env::var_os(SOCKET_VARIABLE);
+        let directory = socket.iter().fold(directory, |it, socket| it.through(socket.as_ref()));
         let key = match (&self.key_file, std::env::var_os(KEY_VARIABLE)) {
             (Some(path), _) => input::parse(path, parse_key)?,
             (None, Some(text)) if !text.is_empty() => {

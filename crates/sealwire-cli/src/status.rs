@@ -6,7 +6,9 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use sealwire::internal::control::{self, Seen, ShowStatus};
 use sealwire::internal::text::{printable, span};
-use sealwire::{Aliases, Backlog, DiskStatus, Head, PeerStatus, StandingGrant, State};
+use sealwire::{
+    Aliases, Backlog, DiskStatus, Head, MemberStatus, PeerStatus, StandingGrant, State,
+};
 use serde_json::json;
 
 use crate::{Setting, output};
@@ -52,6 +54,11 @@ impl Status {
             fields.into_iter().filter_map(|(name, it)| Some(format!("{name:10}{}", it?))),
         )?;
         output::lines(status.standing_grants.iter().map(|grant| standing(grant, &names)))?;
+        if status.members.len() > 1 {
+            output::line("")?;
+            let heading = ["MEMBER", "ROLE", "STATE", "PROCESS", "RUNNING", "HANDLED", "SERVES"];
+            output::table(heading, status.members.iter().map(|it| member(it, &names)))?;
+        }
         output::lines(status.peers.first().map(|_| ""))?;
         let heading = ["PEER", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
         output::table(heading, status.peers.iter().map(row))
@@ -87,6 +94,20 @@ fn standing(grant: &StandingGrant, names: &Aliases) -> String {
         grant.expires,
         if grant.needs_renewal { "; ask for a new one" } else { "" }
     )
+}
+
+fn member(member: &MemberStatus, names: &Aliases) -> [String; 7] {
+    let role = member.key.map(|key| format!("{} {}", member.role, names.name(&key)));
+    let patterns: Vec<_> = member.handlers.iter().map(|pattern| pattern.as_str()).collect();
+    [
+        member.id.to_string(),
+        role.unwrap_or(member.role.to_string()),
+        member.state.to_string(),
+        printable(&member.process),
+        member.running.to_string(),
+        member.handled.to_string(),
+        if patterns.is_empty() { "-".into() } else { patterns.join(", ") },
+    ]
 }
 
 fn row(peer: &PeerStatus) -> [String; 7] {

@@ -33,16 +33,16 @@ impl Reader {
     /// The whole parts that are not archived, from the oldest on.
     pub(crate) fn kept_parts(&self) -> Vec<Part> {
         let kept = self.first_kept();
-        let parts = self.0.journal.parts().into_iter().filter(|part| part.end > kept);
+        let parts = self.0.parts().into_iter().filter(|part| part.end > kept);
         parts.map(|part| Part { first: part.first.max(kept), ..part }).collect()
     }
 
     /// `None` unless all in `part` was logged before `before`.
     pub(crate) fn plan_archiving(&self, part: Part, before: Time) -> Result<Option<Archiving>> {
-        if self.0.with_index(|index| index.latest_time(part.end - 1))? >= before.0 {
+        if self.0.latest_time(part.end - 1)? >= before.0 {
             return Ok(None);
         }
-        let Summarized { digest, expires, records, .. } = summarize(&*self.0.journal, part)?;
+        let Summarized { digest, expires, records, .. } = summarize(self.0.scan(part.first), part)?;
         Ok(Some(Archiving { digest, summary_bytes: frame_bytes(&records), expires }))
     }
 }

@@ -1,6 +1,7 @@
 //! What a place must offer to hold a log.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,6 +25,14 @@ pub trait Backend: Send + Sync {
     /// For a standby, which asks again and again: whether opening would meet `ActiveElsewhere`.
     fn is_active_elsewhere(&self) -> Result<bool> {
         Ok(false)
+    }
+    /// Tells the other processes of a pool where the writer listens. Called only by the writer.
+    fn announce(&self, _address: SocketAddr) -> Result<()> {
+        Ok(())
+    }
+    /// What the present writer has announced.
+    fn announced(&self) -> Result<Option<SocketAddr>> {
+        Ok(None)
     }
     /// `None` if it cannot tell. It then learns of a full disk only when a write fails.
     fn space(&self) -> Option<Space> {

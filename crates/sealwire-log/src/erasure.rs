@@ -59,7 +59,7 @@ impl Reader {
         let filter = filter.within(Position::new(from, 0)..Position::new(self.size(), 0));
         let mut chosen = Chosen { end: from, ..Chosen::default() };
         let mut file_end = None;
-        let parts = self.0.journal.parts();
+        let parts = self.0.parts();
         for candidate in self.candidates(&filter)? {
             let (number, entry) = candidate?;
             if chosen.envelopes.len() >= BATCH_ENVELOPES

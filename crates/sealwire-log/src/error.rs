@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sealwire_proto::cbor::{Malformed, Reader, Wire};
 use sealwire_proto::history::HistoryError;
 
 pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
@@ -75,6 +76,9 @@ pub enum LogError {
     /// A lookup failed, and its own error came back through the ledger as text.
     #[error("{0}")]
     History(String),
+    /// The process that has the log has said so, or cannot be reached.
+    #[error("{cause}")]
+    Elsewhere { cause: String, is_out_of_room: bool },
     #[error("there is no log in {}", .0.display())]
     NoLog(PathBuf),
     #[error("{} already holds a journal; choose an empty directory", .0.display())]
@@ -111,6 +115,12 @@ impl LogError {
     /// same change can be tried again.
     pub fn is_out_of_room(&self) -> bool {
         matches!(self, Self::Full { .. } | Self::NoDescriptors | Self::AtLimit(_))
+            || matches!(self, Self::Elsewhere { is_out_of_room: true, .. })
+    }
+
+    /// For a member that gets no answer from the process that has the log.
+    pub fn elsewhere(cause: impl Into<String>) -> Self {
+        Self::Elsewhere { cause: cause.into(), is_out_of_room: false }
     }
 
     pub(crate) fn io(path: &Path, cause: io::Error) -> Self {
@@ -140,6 +150,17 @@ impl LogError {
 
     pub(crate) fn invalid(entry: u64, reason: impl fmt::Display) -> Self {
         Self::InvalidEntry { entry, reason: reason.to_string() }
+    }
+}
+
+/// For a member, which learns only its words and whether room was lacking.
+impl Wire for LogError {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.to_string(), self.is_out_of_room()).put(out);
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.read().map(|(cause, is_out_of_room)| Self::Elsewhere { cause, is_out_of_room })
     }
 }
 

@@ -28,6 +28,7 @@ mod index;
 pub mod internal;
 mod journal;
 mod log;
+pub mod lookup;
 #[warn(missing_docs)]
 mod memory;
 mod moving;
@@ -38,6 +39,7 @@ mod query;
 #[warn(missing_docs)]
 mod reader;
 mod shared;
+mod source;
 mod storage;
 mod summary;
 mod tail;

@@ -29,6 +29,7 @@ const CLOSING_TAIL_SHARE: u64 = 128;
 
 /// Dropping it without [`Log::close`] is safe, and leaves what a crash would.
 pub struct Log {
+    shared: Arc<Shared>,
     durable: CachingReader,
     /// Pushed, and not yet committed.
     buffered: Vec<Arc<Entry>>,
@@ -56,8 +57,9 @@ impl Log {
             }
             recovered => recovered,
         }?;
-        let durable = CachingReader::new(Reader(shared));
+        let durable = CachingReader::new(Reader(shared.clone()));
         let log = Self {
+            shared,
             durable,
             buffered: Vec::new(),
             tail,
@@ -171,7 +173,7 @@ impl Log {
     }
 
     fn write(&mut self, ledger: &Ledger) -> Result<()> {
-        let shared = &self.durable.reader.0;
+        let shared = &self.shared;
         let first = self.durable_size();
         let record = |entry: &Arc<Entry>| Record {
             encoding: entry.bytes().clone(),
@@ -303,7 +305,7 @@ impl Log {
     }
 
     fn shared(&self) -> &Shared {
-        &self.durable.reader.0
+        &self.shared
     }
 }
 

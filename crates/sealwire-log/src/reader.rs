@@ -10,14 +10,14 @@ use sealwire_proto::{Digest, Head};
 
 use crate::error::{LogError, Result};
 use crate::journal::Stored;
-use crate::shared::Shared;
+use crate::source::Source;
 use crate::tail::{decode, stored_bytes};
 use crate::tree::Tree;
 
 /// Sees each commit once it is durable, and does not hold up the writer. Once the log is closed it
 /// answers [`LogError::Closed`].
 #[derive(Clone)]
-pub struct Reader(pub(crate) Arc<Shared>);
+pub struct Reader(pub(crate) Arc<dyn Source>);
 
 impl Reader {
     /// How many entries are durable.
@@ -27,7 +27,7 @@ impl Reader {
 
     /// The last signed head that the log has kept. Its signature has not been checked.
     pub fn head(&self) -> Option<Head> {
-        self.0.journal.head()
+        self.0.head()
     }
 
     /// The entries before this one are archived: slow to find, and mostly summaries.
@@ -36,7 +36,7 @@ impl Reader {
     }
 
     pub(crate) fn entry(&self, number: u64) -> Result<Arc<Entry>, LogError> {
-        self.0.entry(number)
+        decode(number, self.0.record(number)?).map(Arc::new)
     }
 
     /// The entries from number `from` up to the present size, each with its number.
@@ -57,12 +57,7 @@ impl Reader {
         from: u64,
         limit: usize,
     ) -> Result<Vec<u64>, LogError> {
-        self.0.with_index(|index| {
-            let found = index.postings(fact.0.into(), from, limit)?;
-            // They may be of a commit that the writer is just about to show.
-            self.0.publish(index);
-            Ok(found)
-        })
+        self.0.postings(fact, from, limit)
     }
 
     /// The RFC 6962 root hash of the first `size` entries.
@@ -71,18 +66,18 @@ impl Reader {
     }
 
     pub(crate) fn tree(&self) -> Tree<impl Fn(u64) -> Result<[u8; 32]>> {
-        Tree::new(self.size(), |number| self.0.with_index(|index| index.hash(number)))
+        Tree::new(self.size(), |number| self.0.hash(number))
     }
 }
 
 impl History for Reader {
     fn entry(&self, number: u64) -> Result<Arc<Entry>, HistoryError> {
-        Ok(self.0.entry(number)?)
+        Ok(Self::entry(self, number)?)
     }
 
     #[inline]
     fn latest(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
-        Ok(self.0.with_index(|index| index.latest(fact.0.into()))?)
+        Ok(self.0.latest(fact)?)
     }
 
     fn postings(&self, fact: Fact) -> Result<Vec<u64>, HistoryError> {
@@ -103,7 +98,7 @@ pub(crate) struct CachingReader {
 
 impl CachingReader {
     pub fn new(reader: Reader) -> Self {
-        let tuning = reader.0.storage.tuning;
+        let tuning = reader.0.tuning();
         let entries = Mutex::new(Cache::new(tuning.cached_entry_bytes));
         Self { reader, entries, totals: Mutex::new(Cache::new(tuning.cached_totals)) }
     }

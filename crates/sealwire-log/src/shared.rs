@@ -196,7 +196,7 @@ impl Shared {
 
     fn archive(&self, part: Part) -> Result<()> {
         self.first_kept.fetch_max(part.end, Ordering::AcqRel);
-        let summarized = summarize(&*self.journal, part)?;
+        let summarized = summarize(self.journal.scan(part.first, None), part)?;
         if !summarized.is_changed {
             return Ok(());
         }

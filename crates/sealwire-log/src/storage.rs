@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use sealwire_proto::Head;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Mark};
 use crate::directory::LogDirectory;
 use crate::error::{LogError, Result};
-use crate::index::{HeldPages, Index};
+use crate::index::{HeldPages, Index, PageStore};
 use crate::journal::Journal;
 use crate::memory::MemoryDisk;
 use crate::tuning::{INDEX_OPEN_BYTES, Tuning, WRITE_SLACK_BYTES};
@@ -42,6 +42,12 @@ impl Storage {
 
     pub fn custom(backend: impl Backend + 'static) -> Self {
         Self { backend: Arc::new(backend), tuning: Tuning::DISK }
+    }
+
+    /// The same journal, with an index in memory that has no threads and is then lost.
+    pub fn without_index(self) -> Self {
+        let tuning = Tuning { uses_threads: false, ..self.tuning };
+        Self { backend: Arc::new(WithoutIndex(self.backend)), tuning }
     }
 
     /// For a custom backend that wraps another.
@@ -100,5 +106,25 @@ impl Storage {
             self.draw_on_reserve(INDEX_OPEN_BYTES, 0);
         }
         Index::open(Arc::new(HeldPages::new(self.backend.open_pages(empty)?)), self.tuning)
+    }
+}
+
+struct WithoutIndex(Arc<dyn Backend>);
+
+impl Backend for WithoutIndex {
+    fn open_journal(&self) -> Result<Arc<dyn Journal>> {
+        self.0.open_journal()
+    }
+
+    fn read_journal(&self) -> Result<Arc<dyn Journal>> {
+        self.0.read_journal()
+    }
+
+    fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
+        MemoryDisk::default().open_pages(empty)
+    }
+
+    fn mark(&self) -> Result<Option<Mark>> {
+        self.0.mark()
     }
 }

@@ -7,7 +7,7 @@ use sealwire_proto::record::{Event, Part};
 use sealwire_proto::{Digest, Identity, Time};
 
 use crate::error::Result;
-use crate::journal::{Journal, Record, Stored};
+use crate::journal::{Record, Scan, Stored};
 use crate::tail::decode;
 
 /// The digest of a part's summaries so far, with one more. It starts as all zeros.
@@ -26,7 +26,7 @@ pub(crate) struct Summarized {
 
 /// Requests, replies and what became of them are summarized. What the ledger needs stays as it is:
 /// births, trust, revocations, addresses and each peer's last head.
-pub(crate) fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized> {
+pub(crate) fn summarize(from_first: Scan, part: Part) -> Result<Summarized> {
     let mut records = Vec::new();
     let mut expires = Time::default();
     // What each entry is replaced by, unless it stays.
@@ -34,7 +34,7 @@ pub(crate) fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized>
     let mut controls = BTreeSet::new();
     let mut last_receipts = BTreeMap::<Identity, u64>::new();
     let mut is_changed = false;
-    for stored in journal.scan(part.first, None).take((part.end - part.first) as usize) {
+    for stored in from_first.take((part.end - part.first) as usize) {
         let Stored { entry: number, record, .. } = stored?;
         let entry = decode(number, record.clone())?;
         let stays = match entry.event() {
@@ -54,6 +54,7 @@ pub(crate) fn summarize(journal: &dyn Journal, part: Part) -> Result<Summarized>
             }
             Event::Claimed { .. } | Event::Finished { .. } | Event::Refunded { .. } => false,
             Event::Released { .. } | Event::Ended { .. } | Event::Unheard { .. } => false,
+            Event::Assigned { .. } | Event::Called { .. } => false,
             // The node has logged again what is still in force.
             Event::Issued(_) => false,
             Event::Garbled { .. } | Event::Erased { .. } => false,

@@ -159,7 +159,7 @@ impl Checker {
         progress: &mut dyn FnMut(u64, u64),
         observe: &mut dyn FnMut(u64, &Entry),
     ) -> Result<bool> {
-        let uses_threads = self.scratch.reader.0.storage.tuning.uses_threads;
+        let uses_threads = self.scratch.reader.0.tuning().uses_threads;
         let mut check = |groups: &mut dyn Iterator<Item = Vec<Result<Examined>>>| {
             for group in groups {
                 for examined in group {

@@ -56,6 +56,7 @@ impl View {
 /// An index that lasts as long as its readers.
 pub(crate) struct Scratch {
     pub reader: Reader,
+    shared: Arc<Shared>,
     pub tail: Tail,
 }
 
@@ -69,21 +70,22 @@ impl Scratch {
         };
         let (index, _) = scratch.open_index(true)?;
         let tail = Tail::after(&index)?;
-        Ok(Self { reader: Reader(Arc::new(Shared::new(scratch, journal, index))), tail })
+        let shared = Arc::new(Shared::new(scratch, journal, index));
+        Ok(Self { reader: Reader(shared.clone()), shared, tail })
     }
 
     pub fn add(&mut self, entry: &Entry, locator: Locator) -> Result<()> {
-        self.reader.0.replay(&mut self.tail, entry, locator, || None)
+        self.shared.replay(&mut self.tail, entry, locator, || None)
     }
 
     /// Says whether any entries were archived meanwhile.
     fn catch_up(&mut self, progress: &mut dyn FnMut(u64, u64)) -> Result<bool> {
-        let journal = self.reader.0.journal.clone();
+        let journal = self.shared.journal.clone();
         journal.refresh()?;
         let entries = match self.reader.size().checked_sub(1) {
             None => journal.scan(0, None),
             Some(last) => {
-                let locator = self.reader.0.with_index(|index| index.locator(last))?;
+                let locator = self.shared.with_index(|index| index.locator(last))?;
                 let mut entries = journal.scan(last, Some(locator));
                 let size = journal.size();
                 entries.next().ok_or(LogError::NoSuchEntry { entry: last, size })??;

@@ -28,7 +28,6 @@ use crate::files::private_options;
 use crate::process::{MARK_VARIABLE, shell};
 use killer::Killer;
 
-const LOCK: &str = "processes.lock";
 /// The first and the longest wait before something is looked at again.
 const RETRY_FIRST: Duration = Duration::from_millis(1);
 const RETRY_LONGEST: Duration = Duration::from_millis(100);
@@ -39,7 +38,8 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Added to each of those, since reading about a stuck process can get stuck too.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Starts the child processes of the node in one directory.
+/// Starts the child processes of one of the processes in a directory. Each of those takes the first
+/// place there that is free, and first ends what its last holder has left.
 pub struct Guardian {
     directory: PathBuf,
     lock: OnceCell<Lock>,
@@ -50,6 +50,10 @@ pub struct Guardian {
 }
 
 struct Lock {
+    /// How the names of its place's files begin.
+    place: String,
+    /// Unlike `file`, it is free as soon as this process has died.
+    _owner: crate::lock::Lock,
     file: File,
     /// How the marks begin of all who have held this file. Those of a copied directory differ.
     mark: String,
@@ -92,7 +96,12 @@ impl Guardian {
     /// Kills what is left of the node that ran here before, and waits for its end as
     /// [`Family::kill`] does.
     pub async fn take_over(&self) -> io::Result<()> {
-        self.lock.get_or_try_init(|| Lock::acquire(self.directory.join(LOCK))).await.map(drop)
+        self.lock.get_or_try_init(|| Lock::acquire(&self.directory)).await.map(drop)
+    }
+
+    /// A name for files of this process's own, once it has taken over.
+    pub fn place(&self) -> Option<&str> {
+        self.lock.get().map(|lock| &*lock.place)
     }
 
     /// Takes over, and runs `start`. While that fails for lack of descriptors, processes or memory,
@@ -160,8 +169,18 @@ impl Guardian {
 }
 
 impl Lock {
-    async fn acquire(path: PathBuf) -> io::Result<Self> {
-        let file = private_options().append(true).create(true).open(path)?;
+    async fn acquire(directory: &Path) -> io::Result<Self> {
+        let open = |name| private_options().append(true).create(true).open(directory.join(name));
+        let mut number = 0;
+        let (place, owner) = loop {
+            let place =
+                if number == 0 { "processes".into() } else { format!("processes-{number}") };
+            match crate::lock::Lock::try_acquire(open(format!("{place}.owner"))?)? {
+                Some(owner) => break (place, owner),
+                None => number += 1,
+            }
+        };
+        let file = open(format!("{place}.lock"))?;
         let mut pause = Pause::new();
         loop {
             match file.try_lock() {
@@ -180,7 +199,7 @@ impl Lock {
         };
         // The last watcher may have been killed too.
         killer.kill(&mark, BTreeSet::new(), KILL_TIMEOUT).await;
-        Ok(Self { file, mark, killer })
+        Ok(Self { place, _owner: owner, file, mark, killer })
     }
 }
 

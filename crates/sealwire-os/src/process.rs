@@ -17,3 +17,8 @@ pub fn shell(script: &str) -> Command {
 pub fn detach(command: &mut Command) {
     command.process_group(0).env_remove(MARK_VARIABLE);
 }
+
+/// This process as people look for it: `host:pid`.
+pub fn name() -> String {
+    format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+}

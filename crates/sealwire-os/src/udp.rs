@@ -1,7 +1,7 @@
 //! UDP sockets, with the options that must be set before they are bound.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
@@ -26,4 +26,13 @@ pub fn host() -> Vec<u8> {
     let network = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
     host.extend(network.as_os_str().as_encoded_bytes());
     host
+}
+
+/// This machine's address on its route to `host`. It sends nothing there.
+pub fn address_towards(host: &str, port: u16) -> io::Result<IpAddr> {
+    let addresses = (host, port).to_socket_addrs()?;
+    let to = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = UdpSocket::bind((if to.is_ipv6() { "::" } else { "0.0.0.0" }, 0))?;
+    socket.connect(to)?;
+    Ok(socket.local_addr()?.ip())
 }

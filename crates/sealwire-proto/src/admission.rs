@@ -131,7 +131,11 @@ impl Policy {
         roots
     }
 
-    /// The patterns that had a handler at the last start.
+    pub(crate) fn set_handlers(&mut self, handlers: &[Pattern]) {
+        self.handlers = handlers.iter().map(|pattern| (pattern.clone(), ())).collect();
+    }
+
+    /// The patterns that have a handler in some member, or wait for one.
     pub fn handlers(&self) -> Vec<Pattern> {
         self.handlers.patterns()
     }

@@ -2,6 +2,7 @@
 
 mod arrival;
 mod builder;
+mod some;
 
 use bytes::Bytes;
 use sha2::{Digest as _, Sha256};
@@ -148,15 +149,7 @@ impl Burst {
         reader.fields(6)?;
         let (route, first_sequence): (Route, u64) = (reader.read()?, reader.read()?);
         let grants = Bundle::take(reader, parsed)?;
-        let count = reader.array()?.min(BURST_ENVELOPES_MAX + 1);
-        let mut scopes = Vec::with_capacity(count);
-        for _ in 0..count {
-            reader.fields(3)?;
-            let task = reader.read()?;
-            let capability = reader.read()?;
-            let chain = reader.read::<Option<Digest>>()?.map(|chain| grants.get(&chain).cloned());
-            scopes.push(Scope { task, capability, chain: chain.transpose()? });
-        }
+        let scopes = take_scopes(reader, &grants)?;
         let envelopes: Vec<(u16, Envelope)> = reader.list(BURST_ENVELOPES_MAX)?;
         if envelopes.is_empty() || first_sequence.checked_add(envelopes.len() as u64).is_none() {
             return Err(Malformed("a burst is empty, or its numbers overflow"));
@@ -199,6 +192,19 @@ impl Burst {
             payloads,
         })
     }
+}
+
+fn take_scopes(reader: &mut Reader<'_>, grants: &Bundle) -> Result<Vec<Scope>, Malformed> {
+    let count = reader.array()?.min(BURST_ENVELOPES_MAX + 1);
+    let mut scopes = Vec::with_capacity(count);
+    for _ in 0..count {
+        reader.fields(3)?;
+        let task = reader.read()?;
+        let capability = reader.read()?;
+        let chain = reader.read::<Option<Digest>>()?.map(|chain| grants.get(&chain).cloned());
+        scopes.push(Scope { task, capability, chain: chain.transpose()? });
+    }
+    Ok(scopes)
 }
 
 /// Without the payloads, and checking no seal: for bytes from the log.

@@ -68,6 +68,11 @@ impl Pattern {
         }
     }
 
+    /// Whether it covers only capabilities of Sealwire's own.
+    pub fn is_built_in(&self) -> bool {
+        self.0.starts_with("sealwire.")
+    }
+
     /// Orders the patterns that cover one capability: the greatest is the most specific.
     #[inline]
     pub fn specificity(&self) -> usize {

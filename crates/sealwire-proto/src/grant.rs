@@ -8,13 +8,14 @@ mod token;
 
 use std::sync::Arc;
 
-pub use issue::{Draft, IssueError, RuleDraft, issue};
+pub use issue::{Draft, IssueError, RuleDraft, issue, issue_unsigned, sign};
 pub use token::{Grant, Record, decode_text, encode_text};
 
 use crate::cbor::Malformed;
 use crate::constraint::{Arguments, Constraint, Field};
 use crate::extension::Extensions;
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_MATCHERS_MAX, GRANT_RULES_MAX, NAME_BYTES_MAX};
+use crate::member::Membership;
 use crate::merkle::Tree;
 use crate::payload::PayloadRef;
 use crate::seal::Seal;
@@ -43,12 +44,13 @@ pub struct Terms {
     pub rules: Vec<Rule>,
     /// Last, so that grants issued together begin alike, and travel with that part only once.
     pub nonce: [u8; 16],
+    pub member: Option<Membership>,
     pub unknown: Extensions,
 }
 wire_extensible!(Terms {
     version, issuer, holder, parent, issued, not_before, expires, depth, task, principal,
     is_approval, rules, nonce
-} and {} where Terms::check);
+} and { 1 => member } where Terms::check);
 
 /// What a grant allows for the capabilities that one pattern matches.
 #[derive(Clone, Debug, PartialEq)]
@@ -278,6 +280,9 @@ impl Link {
         }
         if terms.is_approval {
             return Err((Code::BrokenChain, "is_approval"));
+        }
+        if terms.member.is_some() {
+            return Err((Code::BrokenChain, "member"));
         }
         if let Some(parent) = self.parent().map(|parent| parent.terms()) {
             let is_free = binds_task && terms.issuer == terms.holder;

@@ -6,6 +6,7 @@
 
 mod forgetting;
 mod inbox;
+mod members;
 mod outbox;
 mod recalls;
 mod snapshot;
@@ -22,6 +23,7 @@ use bytes::Bytes;
 pub use forgetting::{Saved, SavedPeer};
 use inbox::Inbox;
 pub use inbox::{OpenRequest, Progress};
+use members::Members;
 use outbox::Outbox;
 pub use outbox::{Call, Peer};
 use tellings::Tellings;
@@ -106,6 +108,7 @@ pub struct Ledger {
     durable: u64,
     rolled_back: Option<Head>,
     inbox: Inbox,
+    members: Members,
     outbox: Outbox,
     unended: Unended,
     tellings: Tellings,
@@ -140,6 +143,7 @@ impl Ledger {
             durable: 0,
             rolled_back: None,
             inbox: Inbox::default(),
+            members: Members::default(),
             outbox: Outbox::default(),
             unended: Unended::default(),
             tellings: Tellings::default(),
@@ -320,8 +324,15 @@ impl Ledger {
         match entry.event() {
             &Event::Born { log, with_key, .. } => self.begin(log, with_key, entry.time()),
             Event::Started { handlers } => {
-                self.policy.handlers = handlers.iter().map(|name| (name.clone(), ())).collect();
-                self.inbox.orphan_claims();
+                self.policy.set_handlers(handlers);
+                self.inbox.orphan(|progress| progress == Progress::Claimed);
+            }
+            Event::Serves { handlers } => self.policy.set_handlers(handlers),
+            Event::Joined(member) => self.join(member, entry.time()),
+            Event::Left { member } => self.leave(*member, entry.time()),
+            Event::Assigned { member, requests } => {
+                requests.iter().for_each(|&request| self.inbox.assign(request, member.id));
+                effects.push(Effect::Run(requests.clone()));
             }
             Event::Trusted { roots } => self.trust(roots, entry.time()),
             Event::Listed { roots, removed } => {
@@ -424,7 +435,7 @@ impl Ledger {
             Event::Forgotten(saved) => self.forget(saved),
             Event::Recalled(saved) => self.recall(saved),
             Event::Archived { part, .. } => self.close_archived(part.end),
-            Event::Erased { .. } | Event::Retained { .. } => {}
+            Event::Erased { .. } | Event::Retained { .. } | Event::Called { .. } => {}
             Event::Set { .. } | Event::Issued(_) | Event::Skipped(_) => {}
         }
         if self.policy.rules == 1 {
@@ -479,6 +490,7 @@ impl Ledger {
         self.log = log;
         self.rolled_back = None;
         self.inbox = Inbox::default();
+        self.members = Members::default();
         self.outbox.clear();
         self.unended = Unended::default();
         self.tellings.note_outbox_cleared();

@@ -26,6 +26,7 @@ mod identity;
 pub mod internal;
 pub mod ledger;
 pub mod limits;
+pub mod member;
 pub mod merkle;
 #[warn(missing_docs)]
 pub mod payload;

@@ -102,3 +102,11 @@ pub const REVOCATION_DIALLING: Duration = Duration::from_secs(60);
 
 /// Revoked targets that are held in memory. Older ones are looked up in the index.
 pub const RECENT_REVOCATIONS_MAX: usize = 1024;
+
+/// How long requests wait for another member after the last one that served them has gone. A remote
+/// one's are awaited until its grant ends.
+pub const OFFER_OUTLASTS_MEMBER: Duration = Duration::from_secs(60);
+
+/// The grants of one envelope. It may be the last of a burst that is nearly full, and the whole must
+/// still be accepted.
+pub const ATTACHED_BYTES_MAX: usize = BURST_BYTES_MAX / 2 - BURST_FILL_BYTES;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::cbor::{Malformed, Reader, Wire, take_slice};
+use crate::cbor::{Malformed, Reader, Wire, major, put_array, put_string, take_slice};
 use crate::limits::GRANT_SALTS_MAX;
 use crate::value::{self, ValueError, ValueRef};
 use crate::{Digest, wire_enum, wire_struct};
@@ -194,6 +194,11 @@ impl Slot {
         &open_slot(&self.bytes).expect("a new slot has a salt").0[0]
     }
 
+    /// Whether it has salts of delegated grants.
+    pub fn has_grant_salts(&self) -> bool {
+        open_slot(&self.bytes).is_some_and(|(salts, _)| salts.len() > 1)
+    }
+
     /// Without its head and its salts.
     pub fn payload(&self) -> PayloadRef<'_> {
         let (_, data) = open_slot(&self.bytes).expect("a new slot has a salt");
@@ -203,7 +208,9 @@ impl Slot {
 
 impl Wire for Slot {
     fn put(&self, out: &mut Vec<u8>) {
-        (self.kind, Bytes::copy_from_slice(&self.bytes)).put(out);
+        put_array(out, 2);
+        self.kind.put(out);
+        put_string(out, major::BYTES, &self.bytes);
     }
 
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
@@ -293,6 +300,12 @@ impl Section {
     pub(crate) fn slot_size(&self, index: usize) -> usize {
         let start = |index| self.starts.get(index).map_or(self.bytes.len(), |&at| at as usize);
         start(index + 1) - start(index)
+    }
+
+    /// A slot as it is laid out, erased or not.
+    pub(crate) fn whole_slot(&self, index: usize) -> &[u8] {
+        let start = self.starts.get(index).map_or(0, |&at| at as usize);
+        &self.bytes[start..][..self.slot_size(index)]
     }
 
     /// A payload that shares this section's bytes, which were checked when they arrived.

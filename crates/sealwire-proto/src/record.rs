@@ -1,5 +1,6 @@
 //! The entries of a log.
 
+mod copies;
 mod issued;
 mod summary;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use copies::Copies;
 pub use issued::{Issued, Outflow};
 pub use summary::{Part, Summary};
 
@@ -19,6 +21,7 @@ use crate::grant::bundle::LoneChain;
 use crate::history::Fact;
 use crate::ledger::Saved;
 use crate::limits::RULES;
+use crate::member::{Member, MemberId, Name};
 use crate::receipt::{Leaf, Receipt};
 use crate::revocation::{Recipient, Revoked, Target};
 use crate::{
@@ -43,7 +46,7 @@ pub enum Event {
         log: LogId,
         with_key: bool,
     },
-    /// The node starts. Every claim from before is orphaned.
+    /// The node starts to serve. Every claim that names no member is orphaned.
     Started {
         handlers: Vec<Pattern>,
     },
@@ -77,7 +80,7 @@ pub enum Event {
         receipt: Box<Receipt>,
         settles: Vec<u64>,
     },
-    /// These requests' handlers may run.
+    /// These requests' handlers may run. Only version 1 writes it.
     Claimed {
         requests: Vec<Position>,
     },
@@ -190,6 +193,26 @@ pub enum Event {
         request: Position,
         counts: Vec<(Fact, u64)>,
     },
+    /// A process becomes a member, or joins in another way. A holder ends the one before it.
+    Joined(Box<Member>),
+    /// This member has gone, and its claims are orphaned.
+    Left {
+        member: MemberId,
+    },
+    /// These requests' handlers may run in this member.
+    Assigned {
+        member: Name,
+        requests: Vec<Position>,
+    },
+    /// A remote member had these requests sent, or repeated their keys.
+    Called {
+        member: Name,
+        requests: Vec<Position>,
+    },
+    /// All that the node serves from here on.
+    Serves {
+        handlers: Vec<Pattern>,
+    },
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -229,6 +252,11 @@ wire_enum!(Event {
     34 => Forgotten(saved),
     35 => Recalled(saved),
     36 => Revived { request, counts },
+    37 => Joined(member),
+    38 => Left { member },
+    39 => Assigned { member, requests },
+    40 => Called { member, requests },
+    41 => Serves { handlers },
 });
 
 crate::words!(
@@ -415,13 +443,16 @@ impl Entry {
 pub struct Logged {
     position: Position,
     entry: Arc<Entry>,
+    /// Its place in `entry`, which differs from its position's in a member's [`Copies`].
+    index: u16,
 }
 
 impl Logged {
     /// `None` if `entry` has no envelope at that index.
     #[inline]
     pub fn new(position: Position, entry: Arc<Entry>) -> Option<Self> {
-        (position.index() < entry.burst()?.count()).then_some(Self { position, entry })
+        let index = position.index();
+        (index < entry.burst()?.count()).then_some(Self { position, entry, index: index as u16 })
     }
 
     #[inline]
@@ -435,7 +466,7 @@ impl Logged {
 
     #[inline]
     pub fn message(&self) -> Message<'_> {
-        let message = self.entry.burst().and_then(|burst| burst.message(self.position.index()));
+        let message = self.entry.burst().and_then(|burst| burst.message(self.index.into()));
         message.expect("the index was checked")
     }
 }

@@ -22,8 +22,17 @@ pub struct Seal {
 
 impl Seal {
     pub(crate) fn sign(key: &Keypair, statements: Statements, size: u32, root: Digest) -> Self {
-        let unsigned = Self { statements, signer: key.identity(), size, root, signature: [0; 64] };
+        let unsigned = Self::unsigned(key.identity(), statements, size, root);
         Self { signature: key.sign(&unsigned.message()), ..unsigned }
+    }
+
+    pub(crate) fn unsigned(
+        signer: Identity,
+        statements: Statements,
+        size: u32,
+        root: Digest,
+    ) -> Self {
+        Self { statements, signer, size, root, signature: [0; 64] }
     }
 
     pub(crate) fn message(&self) -> Vec<u8> {

@@ -201,3 +201,9 @@ pub fn given<'py, B, T: FromPyObjectOwned<'py>>(
     }
     Ok(apply(builder, value.extract().map_err(Into::into)?))
 }
+
+/// For a span that is used only much later.
+#[pyfunction]
+pub fn check_span(span: Option<Span>) {
+    _ = span;
+}

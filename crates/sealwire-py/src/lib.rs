@@ -27,6 +27,7 @@ mod _native {
     use crate::{
         audit::{Evidence, Source, gather, trace, verify},
         call::{CallHandle, Replies},
+        convert::check_span,
         grant::{ApprovalRequest, Draft, Grant, Issuer},
         inbox::{Inbox, Job},
         logging::next_records,

@@ -17,8 +17,8 @@ use crate::convert::{
 use crate::error::OrRaise;
 use crate::grant::{AnyGrant, Issuer};
 use crate::inbox::Inbox;
-use crate::operation::{Operation, to_the_end};
-use crate::process::{has_lost_threads, runtime};
+use crate::operation::{Latch, Operation, to_the_end};
+use crate::process::{check_threads, has_lost_threads};
 use crate::revocation::{Revocation, revoke};
 use crate::task::Task;
 
@@ -52,6 +52,12 @@ impl Builder {
                     None => Ok(builder),
                 };
             }
+            if name == "member_of" {
+                return Ok(match value.extract::<Option<(PeerText, AnyGrant)>>()? {
+                    Some((service, grant)) => builder.member_of(service, &grant.0),
+                    None => builder,
+                });
+            }
             let mut options = builder.options();
             set_option(&mut options, name, value)?;
             Ok(builder.with_options(options))
@@ -76,7 +82,7 @@ impl Builder {
     }
 
     fn issuer(&self, py: Python<'_>) -> PyResult<Issuer> {
-        runtime()?;
+        check_threads()?;
         py.detach(|| self.builder.issuer()).map(Issuer).or_raise()
     }
 
@@ -117,6 +123,7 @@ fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -
         "listen" => options.listen = value.extract::<Option<_>>()?.or(options.listen.take()),
         "monitor" => options.monitor = value.extract()?,
         "postgres" => options.postgres = value.extract()?,
+        "pool" => options.pool = value.extract::<Option<bool>>()? == Some(true),
         "trust" => {
             for (root, Many(patterns)) in items::<PeerText, Many<String>>(value)? {
                 options.add_trust(root.to_text(), patterns);
@@ -217,7 +224,7 @@ impl Node {
     }
 
     fn connected_peers(&self) -> PyResult<Vec<String>> {
-        runtime()?;
+        check_threads()?;
         Ok(texts(self.0.connected_peers().iter().map(|peer| peer.identity)))
     }
 
@@ -312,6 +319,20 @@ impl Node {
     fn status(&self) -> Operation {
         let node = self.0.clone();
         Operation::new(async move { crate::audit::structured(&node.status().await?) })
+    }
+
+    /// Fails with the cause if the node stops by itself.
+    fn stopped(&self, unless: &Latch) -> Operation {
+        let (stopped, reached) = (self.0.stopped(), unless.wait());
+        Operation::unit(async move {
+            tokio::select! {
+                cause = stopped => match cause {
+                    sealwire::Error::Stopped => Ok(()),
+                    cause => Err(cause),
+                },
+                _ = reached => Ok(()),
+            }
+        })
     }
 
     fn shutdown(&self, grace: Option<Span>) -> Operation {

@@ -203,7 +203,15 @@ impl Latch {
     }
 
     fn reached(&self) -> Operation {
+        let reached = self.wait();
+        Operation::new(async move { Ok(reached.await) })
+    }
+}
+
+impl Latch {
+    /// Whether it was set, and not dropped.
+    pub fn wait(&self) -> impl Future<Output = bool> + Send + use<> {
         let mut is_set = self.0.subscribe();
-        Operation::new(async move { Ok(is_set.wait_for(|is_set| *is_set).await.is_ok()) })
+        async move { is_set.wait_for(|is_set| *is_set).await.is_ok() }
     }
 }

@@ -13,16 +13,21 @@ static HAS_LOST_THREADS: AtomicBool = AtomicBool::new(false);
 
 /// Whatever opens a log asks for this first, since sled has threads of its own.
 pub fn runtime() -> PyResult<&'static Runtime> {
-    if has_lost_threads() {
-        return Err(PyRuntimeError::new_err(
-            "this process was forked from one that had used a node, whose threads it lacks; fork \
-             first, or start workers with `multiprocessing.get_context(\"spawn\")`",
-        ));
-    }
+    check_threads()?;
     Ok(RUNTIME.get_or_init(|| {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.thread_name("sealwire").enable_all().build().expect("threads can be started")
     }))
+}
+
+pub fn check_threads() -> PyResult<()> {
+    if has_lost_threads() {
+        return Err(PyRuntimeError::new_err(
+            "this process was forked from one that had run a node, whose threads it lacks; fork \
+             first, or start workers with `multiprocessing.get_context(\"spawn\")`",
+        ));
+    }
+    Ok(())
 }
 
 /// In such a process, a lock may be held by a thread that is not there.

@@ -97,6 +97,7 @@ impl<'py> IntoPyObject<'py> for Rows {
         let mut tasks = Shared::new(py);
         let mut capabilities = Shared::new(py);
         let mut digests = Shared::new(py);
+        let mut members = Shared::new(py);
         let rows = PyList::empty(py);
         for row in self.0 {
             let fields = [
@@ -127,6 +128,8 @@ impl<'py> IntoPyObject<'py> for Rows {
                 row.payload_bytes.into_bound_py_any(py)?,
                 words.text(row.stopped_by.map(|cause| cause.as_str()))?,
                 row.safe_to_retry.into_bound_py_any(py)?,
+                members.text(row.member)?,
+                identities.text(row.member_key)?,
             ];
             rows.append(PyTuple::new(py, fields)?)?;
         }

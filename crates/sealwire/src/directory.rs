@@ -8,6 +8,7 @@ mod git;
 pub(crate) mod kept;
 mod location;
 pub(crate) mod lock;
+pub(crate) mod roll;
 pub(crate) mod socket;
 pub(crate) mod stamp;
 
@@ -40,6 +41,8 @@ pub struct Directory {
     /// A key that is kept elsewhere.
     pub(crate) given_key: Option<Keypair>,
     pub(crate) given_postgres: Option<PostgresUrl>,
+    /// The socket of the member whose handler runs this command.
+    pub(crate) given_socket: Option<String>,
 }
 
 /// Reads an unencrypted Ed25519 key, as `openssl genpkey -algorithm ed25519` or
@@ -79,7 +82,7 @@ pub fn parse_key(text: &str) -> Result<Keypair> {
 impl Directory {
     /// Touches nothing yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), given_key: None, given_postgres: None }
+        Self { path: path.into(), given_key: None, given_postgres: None, given_socket: None }
     }
 
     /// Uses a key from elsewhere, such as a secret store, and writes none.
@@ -135,7 +138,8 @@ impl Directory {
             Some(storage) => storage.clone(),
             None => self.storage_of(Some(key.identity()))?,
         };
-        let (mut log, ledger) = Log::open(storage)?;
+        // An index would start threads, after which this process could not fork.
+        let (mut log, ledger) = Log::open(storage.without_index())?;
         let ledger = match ledger {
             Some(ledger) => ledger,
             None => begin_log(&mut log, key.identity(), true, Clock::system().now())?,

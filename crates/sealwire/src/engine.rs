@@ -1,7 +1,7 @@
 //! The one place where a node decides, commits and acts. It takes [`Input`]s and feeds channels, so
 //! a simulation can drive it with no thread or socket.
 //!
-//! It is a [`Core`] and five parts. Each part owns its state, is lent the core, and never sees
+//! It is a [`Core`] and six parts. Each part owns its state, is lent the core, and never sees
 //! another part. What concerns another comes out as an event, which `routing` carries over.
 //!
 //! | Part | Owns |
@@ -10,6 +10,7 @@
 //! | `inbound` | the sessions on which peers send, their receipts, and strangers' budgets |
 //! | `scheduler` | admitted requests, from their queue to their ending |
 //! | `waiters` | callers that wait for news of what they sent |
+//! | `members` | the links of members in other processes, and those who are expected back |
 //! | `witnesses` | which of this node's heads its witnesses hold |
 //!
 //! A turn handles all waiting inputs, commits once, and only then lets their effects out. Between
@@ -22,11 +23,14 @@ mod discovery;
 mod inbound;
 mod input;
 mod job;
+pub mod link;
+mod members;
 mod outbound;
 mod outgoing;
 mod output;
 mod parking;
 pub mod plan;
+pub mod proxy;
 mod query;
 pub mod queue;
 mod routing;
@@ -49,7 +53,7 @@ use sealwire_proto::ledger::{Effect, Ledger, News};
 use sealwire_proto::limits::RULES;
 use sealwire_proto::record::Event;
 use sealwire_proto::session::Answer;
-use sealwire_proto::{Position, Time};
+use sealwire_proto::{LogId, Position, Time};
 
 pub use self::core::is_witness_register;
 use self::core::{Core, Deferred};
@@ -57,7 +61,9 @@ pub use command::{Command, Settings};
 use inbound::Inbound;
 pub use inbound::Witnessing;
 pub use input::{Call, Input};
-pub use job::{Emitted, HandlerOptions, Job, Signal, Step};
+pub use job::{Emitted, HandlerOptions, Job, Signal, Step, units_of};
+use members::Members;
+pub use members::check_form;
 use outbound::{Outbound, has_reply_credit};
 pub use outgoing::{Listener, Report, Waiter, buffer_cost};
 use outgoing::{Outgoing, Then};
@@ -89,6 +95,7 @@ pub struct Engine {
     inbound: Inbound,
     scheduler: Scheduler,
     waiters: Waiters,
+    members: Members,
     witnesses: Witnesses,
     parking: Parking,
     /// Those of this turn.
@@ -108,7 +115,8 @@ impl Engine {
         let mut engine = Self {
             outbound: Outbound::new(),
             inbound: Inbound::new(setup.clock.now()),
-            scheduler: Scheduler::new(setup.dispatchers.len()),
+            scheduler: Scheduler::new(&setup),
+            members: Members::new(),
             waiters: Waiters::default(),
             witnesses: Witnesses::new(&setup.witnesses),
             core: Core::new(setup, log, ledger),
@@ -117,6 +125,9 @@ impl Engine {
             woken: 0,
         };
         engine.resume(settings)?;
+        if let Some(address) = engine.core.setup.announced {
+            engine.core.setup.storage.backend().announce(address)?;
+        }
         Ok(engine)
     }
 
@@ -130,9 +141,13 @@ impl Engine {
             core.record(Event::Rules { version: RULES });
         }
         inbound.resume_passing_on(core);
-        let serves = core.setup.service.is_some();
-        if let Some(service) = &core.setup.service {
-            core.record(Event::Started { handlers: service.handlers.patterns() });
+        self.members.note_durable(self.core.log.durable_size());
+        let serves = self.core.setup.serves;
+        let own = self.core.setup.service.id;
+        if serves {
+            self.take_up_members();
+        } else if self.core.ledger.member(own).is_some() {
+            self.core.record(Event::Left { member: own });
         }
         if let Some(Settings { peers, trust, listing, .. }) = settings {
             self.set_addresses(&peers);
@@ -144,13 +159,8 @@ impl Engine {
         }
         self.dial_witnesses();
         self.sweep()?;
-        if serves && !self.core.is_halted() {
-            self.scheduler.schedule_from(&mut self.core, 0);
-            self.outbound.send_revocations(&mut self.core, None)?;
-            self.route()?;
-            for peer in self.wanted_peers() {
-                self.outbound.want(&mut self.core, peer);
-            }
+        if serves {
+            self.begin_serving()?;
         }
         self.core.require_commit();
         self.flush()?;
@@ -158,8 +168,45 @@ impl Engine {
         warnings::warn_if_due(&mut self.core)
     }
 
+    fn begin_serving(&mut self) -> Result {
+        if self.core.is_halted() {
+            return Ok(());
+        }
+        self.scheduler.schedule_from(&mut self.core, 0);
+        self.look_for_all()?;
+        self.check_member_grants()?;
+        self.outbound.send_revocations(&mut self.core, None)?;
+        self.route()?;
+        for peer in self.wanted_peers() {
+            self.outbound.want(&mut self.core, peer);
+        }
+        Ok(())
+    }
+
+    /// Has a node that only called serve from now on, for the members that have handlers.
+    fn serve_for_members(&mut self) -> Result {
+        if std::mem::replace(&mut self.core.setup.serves, true) {
+            return Ok(());
+        }
+        self.take_up_members();
+        self.set_roots(self.core.ledger.listed_roots().to_vec())?;
+        self.dial_witnesses();
+        self.inbound.recheck_all();
+        self.begin_serving()
+    }
+
+    /// Whether it is shutting down, with no other process to take its requests.
+    fn is_winding_down(&self) -> bool {
+        let setup = &self.core.setup;
+        setup.is_draining || (setup.is_retiring && !self.scheduler.has_other_takers())
+    }
+
+    pub fn log_id(&self) -> LogId {
+        self.core.ledger.log()
+    }
+
     fn is_serving(&self) -> bool {
-        self.core.setup.service.is_some()
+        self.core.setup.serves
             && !self.core.is_halted()
             && self.witnesses.awaited().next().is_none()
     }
@@ -176,13 +223,12 @@ impl Engine {
         }
         self.scheduler.review(&mut self.core);
         for input in inputs {
-            if let Some(input) = self.park_unless_room(input) {
-                self.handle(input)?;
-                self.route()?;
-            }
+            self.take(input)?;
         }
+        // After the inputs, among which a member may have come back.
+        self.look_for_members()?;
         // A node that only calls leaves its witnesses alone until it takes something back.
-        if self.core.setup.service.is_none() {
+        if !self.core.setup.serves {
             for witness in self.witnesses.uninformed(&self.core) {
                 self.outbound.pin(&mut self.core, witness);
             }
@@ -198,7 +244,7 @@ impl Engine {
         warnings::warn_if_due(&mut self.core)?;
         // One at a time, so that after an error the rest are dropped only once it can be asked for.
         while let Some((query, responder)) = self.queries.pop() {
-            drop(responder.send(self.answer(*query)?));
+            responder.send(self.answer(*query)?);
         }
         Ok(())
     }
@@ -218,6 +264,7 @@ impl Engine {
         let wake = wake.min(self.witnesses.next_wake(core));
         let step = look.min(core.next_commit()).min(core.warnings.next_round());
         let step = step.min(self.scheduler.next_review()).min(self.inbound.next_endings(core));
+        let step = step.min(self.members.next_look());
         until(wake, reading.wall).into_iter().chain(until(step, pace)).min()
     }
 
@@ -242,6 +289,13 @@ impl Engine {
         self.unpark()
     }
 
+    #[inline]
+    fn take(&mut self, input: Input) -> Result {
+        let Some(input) = self.park_unless_room(input) else { return Ok(()) };
+        self.handle(input)?;
+        self.route()
+    }
+
     fn handle(&mut self, input: Input) -> Result {
         match input {
             Input::Call(call, waiter) => self.call(call, waiter)?,
@@ -254,6 +308,8 @@ impl Engine {
                 self.queries.push((query, responder));
             }
             Input::Wake => {}
+            Input::Link(link, event) => self.hear_link(link, event)?,
+            Input::Resume(carried) => self.resume_own(*carried)?,
             Input::Hello(greeting) => self.greet(*greeting)?,
             Input::Arrival(arrived) => self.receive(arrived)?,
             Input::Goodbye(session) => self.inbound.end_session(session),
@@ -297,6 +353,7 @@ impl Engine {
             self.route()?;
             self.answer_joined()?;
             self.core.refund()?;
+            self.waiters.record_callers(&mut self.core);
             if !self.core.needs_commit() {
                 self.update_gates();
                 self.inbound.answer_askers(&self.core);
@@ -308,6 +365,8 @@ impl Engine {
                 return self.wait_for_room();
             }
             self.waiters.tell_logged(&mut self.core);
+            self.members.note_durable(self.core.log.durable_size());
+            self.scheduler.settle(&self.core);
             while let Some(effect) = self.core.ledger.poll_effect() {
                 self.act(effect)?;
                 self.route()?;
@@ -354,27 +413,29 @@ impl Engine {
         let Self { core, inbound, waiters, .. } = self;
         match deferred {
             Deferred::Removed(responder, _) if core.log.has_unfinished_removals() => {
-                drop(responder.send(Output::Invalid(UNFINISHED_REMOVAL.into())));
+                responder.send(Output::Invalid(UNFINISHED_REMOVAL.into()));
             }
             Deferred::Respond(responder, output)
             | Deferred::RespondAnyway(responder, output)
             | Deferred::RespondUnlessFull(responder, output)
-            | Deferred::Removed(responder, output) => drop(responder.send(output)),
+            | Deferred::Removed(responder, output) => responder.send(output),
             Deferred::Head { from, size, responder } => {
-                drop(responder.send(core.head_near(from, size)?.into()));
+                responder.send(core.head_near(from, size)?.into());
             }
             Deferred::Archive { part, digest, responder } => match self.archive(part, digest)? {
                 Some(entry) => self.core.defer(Deferred::Archived(responder, entry)),
-                None => drop(responder.send(false.into())),
+                None => responder.send(false.into()),
             },
             Deferred::Archived(responder, entry) if core.log.is_unfinished(entry) => {
-                drop(responder.send(Output::Invalid(UNFINISHED_REMOVAL.into())));
+                responder.send(Output::Invalid(UNFINISHED_REMOVAL.into()));
             }
-            Deferred::Archived(responder, _) => drop(responder.send(true.into())),
+            Deferred::Archived(responder, _) => responder.send(true.into()),
             Deferred::Watch { request, after, waiter } => {
                 waiters.watch(core, request, after, waiter)?
             }
             Deferred::Join { first, waiter } => waiters.join(core, first, waiter)?,
+            Deferred::Tell(outlet, down) => outlet.push(down),
+            Deferred::Release(signal, units) => signal.release(units),
             Deferred::Accept(then) => then.finish(Report::Accepted),
             Deferred::Say(session, answer) => inbound.say(session, answer, Vec::new()),
             Deferred::RolledBack(answers) => drop(answers.send((Answer::RolledBack, Vec::new()))),
@@ -385,7 +446,7 @@ impl Engine {
     /// Load is never a refusal: a full node stops reading requests, and goes on reading the rest.
     fn update_gates(&mut self) {
         let has_room = self.is_serving()
-            && !self.core.setup.is_draining
+            && !self.is_winding_down()
             && !self.core.room.is_short()
             && !self.scheduler.load().reaches(NODE_BACKLOG);
         self.inbound.update_gates(&self.core, |peer| {
@@ -419,17 +480,20 @@ impl Engine {
         let is_present = |peer: &_| wanted.contains(peer) || self.inbound.has_sessions_of(*peer);
         self.outbound.forget(&mut self.core, is_present);
         self.scheduler.sweep(&mut self.core);
+        self.sweep_members()?;
         self.route()?;
         self.outbound.sweep_tellings(&mut self.core);
         self.inbound.sweep(&mut self.core);
         Ok(())
     }
 
-    /// Stops the handlers that have begun, whose requests are `interrupted` at the next start, and
-    /// closes the log.
+    /// Stops this process's handlers that have begun, whose requests are `interrupted` at the next
+    /// start, and closes the log. Other members' handlers run on.
     pub fn close(mut self) -> Result {
-        self.scheduler.hand_back_all(&mut self.core);
-        self.scheduler.abandon();
+        self.scheduler.hand_back_own(&mut self.core);
+        self.scheduler.record_finished(&mut self.core);
+        self.route()?;
+        self.scheduler.abandon(&self.core.setup);
         warnings::warn(&mut self.core)?;
         self.inbound.summarize_strangers(&mut self.core);
         for witness in self.witnesses.uninformed(&self.core) {
@@ -440,6 +504,7 @@ impl Engine {
         }
         // What was held for a receipt leaves at the next start.
         self.seal_all()?;
+        self.waiters.record_callers(&mut self.core);
         let mut core = self.core;
         core.refund()?;
         // Endings that are lost now are lost for good.

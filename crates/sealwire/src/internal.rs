@@ -49,6 +49,9 @@ pub trait NodeBuilderExt {
     /// Keeps the log somewhere other than the node's directory.
     fn storage(self, storage: log::Storage) -> Self;
 
+    /// For a program with state of its own, which fails to start beside another node.
+    fn alone(self) -> Self;
+
     /// Its directory, with the key and the database that it was given. `None` for a node in memory.
     fn directory(&self) -> Result<Option<Directory>>;
 }
@@ -64,6 +67,11 @@ impl NodeBuilderExt for NodeBuilder {
 
     fn storage(self, storage: log::Storage) -> Self {
         self.with_storage(storage)
+    }
+
+    fn alone(mut self) -> Self {
+        self.options.is_alone = true;
+        self
     }
 
     fn directory(&self) -> Result<Option<Directory>> {

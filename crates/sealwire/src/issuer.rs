@@ -7,12 +7,13 @@ pub(crate) mod options;
 pub(crate) mod spool;
 pub(crate) mod standing;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
-use sealwire_proto::grant::{Draft, Grant, issue};
+use sealwire_proto::grant::{Chain, Draft, Grant, issue, issue_unsigned};
 use sealwire_proto::internal::GrantExt;
-use sealwire_proto::{Identity, Keypair, Time};
+use sealwire_proto::limits::SEAL_GRANTS_MAX;
+use sealwire_proto::{Digest, Identity, Keypair, Time};
 
 pub use builder::GrantBuilder;
 use counts::{Namer, Naming};
@@ -28,8 +29,21 @@ use crate::{Aliases, Peer, Result, ToPeer};
 #[derive(Clone)]
 pub struct Issuer(Arc<Inner>);
 
+/// Has a service sign grants for a member that lacks its key. It blocks.
+pub(crate) type Notary = Box<dyn Fn(Vec<Chain>) -> Result<Vec<Chain>> + Send + Sync>;
+
+pub(crate) enum Signer {
+    Key(Keypair),
+    /// The secret comes with the member's first welcome.
+    Service {
+        identity: Identity,
+        count_secret: Arc<OnceLock<Digest>>,
+        notary: Notary,
+    },
+}
+
 struct Inner {
-    key: Keypair,
+    signer: Signer,
     clock: Clock,
     aliases: RwLock<Aliases>,
     spool: Option<Arc<Spool>>,
@@ -48,8 +62,17 @@ impl Issuer {
         clock: Clock,
         spool: Option<Arc<Spool>>,
     ) -> Self {
+        Self::with_signer(Signer::Key(key), aliases, clock, spool)
+    }
+
+    pub(crate) fn with_signer(
+        signer: Signer,
+        aliases: Aliases,
+        clock: Clock,
+        spool: Option<Arc<Spool>>,
+    ) -> Self {
         Self(Arc::new(Inner {
-            key,
+            signer,
             clock,
             aliases: aliases.into(),
             spool,
@@ -59,7 +82,10 @@ impl Issuer {
 
     /// Whose signature its grants bear.
     pub fn identity(&self) -> Identity {
-        self.0.key.identity()
+        match &self.0.signer {
+            Signer::Key(key) => key.identity(),
+            Signer::Service { identity, .. } => *identity,
+        }
     }
 
     /// The time by this identity's clock.
@@ -69,6 +95,10 @@ impl Issuer {
 
     pub(crate) fn aliases(&self) -> &RwLock<Aliases> {
         &self.0.aliases
+    }
+
+    pub(crate) fn count_secret(&self) -> Digest {
+        self.0.signer.count_secret()
     }
 
     pub(crate) fn standing(&self) -> &Standing {
@@ -111,7 +141,7 @@ impl Issuer {
     }
 
     fn sign(&self, drafts: impl IntoIterator<Item = (Draft, Naming)>) -> Result<Vec<Grant>> {
-        let mut namer = Namer::new(&self.0.key);
+        let mut namer = Namer::new(&self.0.signer);
         let mut is_under_standing = false;
         let named = drafts.into_iter().map(|(mut draft, naming)| {
             namer.name(&mut draft, naming);
@@ -120,8 +150,7 @@ impl Issuer {
             }
             draft
         });
-        let signed = issue(&self.0.key, named, self.now(), &mut rand::random);
-        let kept = signed.map_err(Into::into).and_then(|mut grants| {
+        let kept = self.0.signer.sign(named, self.now()).and_then(|mut grants| {
             if let Some(spool) = &self.0.spool {
                 spool.add(&mut grants)?;
             }
@@ -134,6 +163,32 @@ impl Issuer {
             self.warn_of_standing();
         }
         kept
+    }
+}
+
+impl Signer {
+    fn sign(&self, drafts: impl Iterator<Item = Draft>, now: Time) -> Result<Vec<Grant>> {
+        let (identity, notary) = match self {
+            Self::Key(key) => return Ok(issue(key, drafts, now, &mut rand::random)?),
+            Self::Service { identity, notary, .. } => (*identity, notary),
+        };
+        let mut grants = Vec::new();
+        for unsigned in
+            issue_unsigned(identity, drafts, now, &mut rand::random)?.chunks(SEAL_GRANTS_MAX)
+        {
+            let signed = notary(unsigned.iter().map(|grant| grant.chain().clone()).collect())?;
+            let with_salts =
+                |(chain, grant): (_, &Grant)| Grant::new(chain, grant.salts().to_vec());
+            grants.extend(signed.into_iter().zip(unsigned).map(with_salts));
+        }
+        Ok(grants)
+    }
+
+    fn count_secret(&self) -> Digest {
+        match self {
+            Self::Key(key) => counts::count_secret(key),
+            Self::Service { count_secret, .. } => count_secret.get().copied().unwrap_or_default(),
+        }
     }
 }
 

@@ -54,7 +54,9 @@ pub use model::refusal::Refusal;
 pub use model::register::Swap;
 pub use model::revocation::Revocation;
 pub use model::standing::StandingGrant;
-pub use model::status::{Backlog, DiskStatus, PeerStatus, State, Status};
+pub use model::status::{
+    Backlog, DiskStatus, MemberState, MemberStatus, PeerStatus, State, Status,
+};
 pub use model::text::{hours, minutes, seconds};
 pub use node::builder::NodeBuilder;
 pub use node::call;
@@ -70,6 +72,8 @@ pub use node::{ConnectedPeer, Node};
 pub use sealwire_proto::admission::Remaining;
 #[doc(inline)]
 pub use sealwire_proto::grant::{Approvers, Grant, IssueError};
+#[doc(inline)]
+pub use sealwire_proto::member::{MemberId, Role};
 #[doc(inline)]
 pub use sealwire_proto::payload::{FromPayload, PayloadType, ToPayload};
 #[doc(inline)]

@@ -2,8 +2,10 @@
 
 mod dialling;
 pub mod frame;
+pub mod members;
 mod outages;
 mod outdated;
+pub mod pipe;
 mod rebuffs;
 mod receiving;
 mod resolver;
@@ -16,7 +18,7 @@ mod warnings;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -24,7 +26,7 @@ use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, Incoming, Side, VarInt};
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::{Identity, Keypair, Verifier};
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
@@ -35,6 +37,7 @@ use crate::model::limits::{
     STREAM_WINDOW_BYTES, VERIFIED_UNUSED,
 };
 pub use dialling::dial;
+use members::Joining;
 use outages::Outages;
 use rebuffs::Rebuffs;
 use socket::{Fabric, Sockets};
@@ -55,7 +58,10 @@ pub struct Network {
     identity: Identity,
     sockets: Sockets,
     queue: Arc<Queue>,
-    verifier: Arc<Verifier>,
+    pub verifier: Arc<Verifier>,
+    joining: UnboundedSender<Joining>,
+    /// Rises whenever a peer connects or goes.
+    changes: AtomicU64,
     connections: Mutex<Connections>,
     connected: Notify,
     /// Apart, so that strangers' costly frames cannot keep a known peer from connecting again.
@@ -105,12 +111,19 @@ impl Connections {
 }
 
 impl Network {
-    pub fn new(key: &Keypair, fabric: Fabric, queue: Arc<Queue>) -> Arc<Self> {
+    pub fn new(
+        key: &Keypair,
+        fabric: Fabric,
+        queue: Arc<Queue>,
+        joining: UnboundedSender<Joining>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             identity: key.identity(),
             sockets: Sockets::new(key, fabric),
             queue,
             verifier: Arc::default(),
+            joining,
+            changes: AtomicU64::new(0),
             connections: Mutex::default(),
             connected: Notify::new(),
             strangers: Throttle::new(),
@@ -158,6 +171,10 @@ impl Network {
         self.connection(peer).is_some()
     }
 
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Relaxed)
+    }
+
     /// In order of identity.
     pub fn connected_peers(&self) -> Vec<(Identity, SocketAddr, Duration)> {
         let connections = self.connections.lock();
@@ -169,9 +186,11 @@ impl Network {
         peers
     }
 
-    /// Waits for the last answers to arrive, once the engine has closed.
-    pub async fn say_farewell(&self) {
-        drop(timeout(FAREWELL, self.answering.closed()).await);
+    /// Waits for the last answers to arrive, once the engine has closed. An heir waits for the port,
+    /// and can answer in its place.
+    pub async fn say_farewell(&self, has_heir: bool) {
+        let patience = if has_heir { FAREWELL / 25 } else { FAREWELL };
+        drop(timeout(patience, self.answering.closed()).await);
         // Only long enough for the closing packets to leave: QUIC would linger for three round trips.
         let endpoints = self.sockets.close();
         let idle = futures_util::future::join_all(endpoints.iter().map(Endpoint::wait_idle));
@@ -214,6 +233,9 @@ impl Network {
             return;
         }
         self.connections.lock().add_stranger(&connection);
+        if tls::speaks(&connection, tls::MEMBER_ALPN) {
+            return drop(self.joining.send(Joining::new(self.clone(), peer, connection)));
+        }
         self.adopt(peer, connection);
     }
 
@@ -255,6 +277,7 @@ impl Network {
         }
         connections.by_peer.insert(peer, (connection, Instant::now()));
         drop(connections);
+        self.changes.fetch_add(1, Ordering::Relaxed);
         self.connected.notify_waiters();
         self.queue.push(Input::Connected(peer));
     }
@@ -265,6 +288,7 @@ impl Network {
         connections.strangers.remove(connection.stable_id());
         if connections.by_peer.get(peer).is_some_and(|(current, _)| !is_other(current)) {
             connections.by_peer.remove(peer);
+            self.changes.fetch_add(1, Ordering::Relaxed);
         }
     }
 

@@ -8,6 +8,7 @@ pub mod checked_path;
 pub mod explain;
 pub(crate) mod handler;
 mod log;
+pub(crate) mod membership;
 pub(crate) mod register;
 pub(crate) mod request;
 pub(crate) mod revocation;
@@ -18,6 +19,7 @@ pub(crate) mod task;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -25,22 +27,25 @@ use parking_lot::Mutex;
 use sealwire_proto::grant::Grant;
 use sealwire_proto::{Identity, Position};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::engine::queue::Queue;
 use crate::engine::{self, Command, Query};
 use crate::model::limits::{SHUTDOWN_GRACE, SHUTDOWN_LINGER};
 use crate::model::runtime::blocking;
-use crate::net::Network;
 use crate::{
     Aliases, CallHandle, Config, Directory, Error, GrantBuilder, Issuer, NodeBuilder, Peer, Result,
-    Task, TaskBuilder, ToPeer,
+    Role, Task, TaskBuilder, ToPeer,
 };
+use membership::Place;
 
 /// How often a wait for something rare looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const POLL_INTERVAL_MAX: Duration = Duration::from_millis(250);
 
-/// One identity with its log and its connections. It both calls and serves.
+/// One identity with its log and its connections. It both calls and serves. Any number of processes
+/// can be the same node, as its members.
 ///
 /// Clones are handles to the same node, which stops when the last of them and of its tasks is
 /// dropped. That loses nothing, but [`shutdown`](Self::shutdown) also lets running handlers finish.
@@ -60,11 +65,15 @@ pub(crate) struct Core {
     pub spooling: tokio::sync::Mutex<()>,
     issuer: Issuer,
     queue: Arc<Queue>,
-    pub(crate) network: Arc<Network>,
-    address: Option<SocketAddr>,
-    engine: Mutex<Option<JoinHandle<engine::Result>>>,
-    /// What it holds until its log is closed, such as its directory's lock. The last is dropped first.
-    resources: Mutex<Vec<Box<dyn Send>>>,
+    place: Mutex<Place>,
+    /// It runs the engine, or the proxy that stands in for one.
+    thread: Mutex<Option<JoinHandle<engine::Result>>>,
+    has_stopped: watch::Sender<bool>,
+    /// Told when another member has changed the settings.
+    configured: Arc<Notify>,
+    is_retiring: AtomicBool,
+    /// What it holds until it stops.
+    resources: Mutex<Option<Vec<Box<dyn Send>>>>,
     pub monitor_address: Mutex<Option<SocketAddr>>,
 }
 
@@ -76,20 +85,12 @@ impl Drop for Owner {
         if let Err(error) = self.0.close_log() {
             tracing::error!(%error, "the log did not close cleanly, and is recovered at the next start");
         }
-        self.0.network.close();
+        self.0.place.lock().network.iter().for_each(|network| network.close());
     }
 }
 
 impl Core {
-    pub fn new(
-        builder: NodeBuilder,
-        file: Config,
-        issuer: Issuer,
-        queue: Arc<Queue>,
-        network: Arc<Network>,
-        address: Option<SocketAddr>,
-        engine: JoinHandle<engine::Result>,
-    ) -> Self {
+    pub fn new(builder: NodeBuilder, file: Config, issuer: Issuer, queue: Arc<Queue>) -> Self {
         Self {
             builder,
             file: file.into(),
@@ -97,10 +98,12 @@ impl Core {
             spooling: Default::default(),
             issuer,
             queue,
-            network,
-            address,
-            engine: Mutex::new(Some(engine)),
-            resources: Mutex::default(),
+            place: Mutex::default(),
+            thread: Mutex::default(),
+            has_stopped: watch::Sender::new(false),
+            configured: Arc::default(),
+            is_retiring: AtomicBool::new(false),
+            resources: Mutex::new(Some(Vec::new())),
             monitor_address: Mutex::default(),
         }
     }
@@ -109,12 +112,14 @@ impl Core {
     fn close_log(&self) -> Result<()> {
         self.queue.close();
         self.builder.spool.wake();
-        let mut engine = self.engine.lock();
+        self.configured.notify_one();
+        let mut engine = self.thread.lock();
         // The engine itself may drop the last handle, inside a command.
         let engine =
             engine.take().filter(|engine| engine.thread().id() != std::thread::current().id());
         let closed = engine.map_or(Ok(Ok(())), JoinHandle::join);
-        self.resources.lock().drain(..).rev().for_each(drop);
+        let resources = self.resources.lock().take();
+        drop(resources);
         self.monitor_address.lock().take();
         match closed.map_err(|_| Error::Stopped)? {
             // It was standing by, and so has nothing to close.
@@ -142,9 +147,9 @@ impl Node {
         Directory::new(directory).node()
     }
 
-    pub(crate) fn new(core: Core) -> Self {
-        let core = Arc::new(core);
-        Self { _owner: Some(Arc::new(Owner(core.clone()))), core }
+    /// A handle that keeps the node running. There must be no other.
+    fn into_owner(self) -> Self {
+        Self { _owner: Some(Arc::new(Owner(self.core.clone()))), ..self }
     }
 
     /// A handle that does not keep the node running.
@@ -152,9 +157,11 @@ impl Node {
         Self { core: self.core.clone(), _owner: None }
     }
 
-    /// Drops `resource` once the log is closed, and before any that was given earlier.
+    /// Drops `resource` once the node has stopped.
     pub(crate) fn hold(&self, resource: impl Send + 'static) {
-        self.core.resources.lock().push(Box::new(resource));
+        if let Some(resources) = &mut *self.core.resources.lock() {
+            resources.push(Box::new(resource));
+        }
     }
 
     pub(crate) fn queue(&self) -> &Queue {
@@ -166,9 +173,9 @@ impl Node {
         self.core.issuer.identity()
     }
 
-    /// Where it listens, if it does.
+    /// Where it listens, if it does. Among members, the one that has the log listens for all.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.core.address
+        self.core.place.lock().address
     }
 
     /// Where it answers HTTP for metrics, health and readiness, if it does.
@@ -178,6 +185,9 @@ impl Node {
 
     /// How a node on this machine reaches it.
     pub fn peer(&self) -> Peer {
+        if let Some(service) = self.core.place.lock().service.clone() {
+            return service;
+        }
         let reachable = self.address().map(|address| match address.ip().is_unspecified() {
             true => SocketAddr::new(std::net::Ipv4Addr::LOCALHOST.into(), address.port()),
             false => address,
@@ -248,10 +258,20 @@ impl Node {
 
     /// All who are connected now. Being connected grants nothing.
     pub fn connected_peers(&self) -> Vec<ConnectedPeer> {
-        let peers = self.core.network.connected_peers().into_iter();
+        let place = self.core.place.lock();
+        let Some(network) = &place.network else { return place.connected.clone() };
+        let peers = network.connected_peers().into_iter();
         peers
             .map(|(identity, address, round_trip)| ConnectedPeer { identity, address, round_trip })
             .collect()
+    }
+
+    pub(crate) fn is_connected(&self, peer: &Identity) -> bool {
+        let place = self.core.place.lock();
+        match &place.network {
+            Some(network) => network.is_connected(peer),
+            None => place.connected.iter().any(|connected| connected.identity == *peer),
+        }
     }
 
     /// Returns when `holds` no longer does, or after `timeout`.
@@ -262,13 +282,14 @@ impl Node {
     ) -> Result<()> {
         let start = Instant::now();
         while holds().await? && start.elapsed() < timeout {
-            sleep(POLL_INTERVAL.max(start.elapsed() / 8)).await;
+            sleep((start.elapsed() / 8).clamp(POLL_INTERVAL, POLL_INTERVAL_MAX)).await;
         }
         Ok(())
     }
 
     /// Stops taking requests, gives running handlers ten seconds and connected peers two more to
-    /// receipt what was sent, and closes the log. Whatever is left goes on at the next start.
+    /// receipt what was sent, and closes the log. Whatever is left goes on at the next start, or
+    /// at once in another member.
     pub async fn shutdown(&self) -> Result<()> {
         self.shutdown_within(SHUTDOWN_GRACE).await
     }
@@ -276,9 +297,15 @@ impl Node {
     /// Like [`shutdown`](Self::shutdown), but running handlers get `grace`.
     pub async fn shutdown_within(&self, grace: Duration) -> Result<()> {
         let drained = async {
-            self.queue().command::<()>(Command::Drain).await?;
-            self.wait_while(grace, || self.queue().query(Query::HasHandlers)).await?;
-            if !self.core.builder.is_command {
+            let start = Instant::now();
+            self.core.is_retiring.store(true, Ordering::Relaxed);
+            // Until its own work is done, it goes on judging for the other members.
+            for step in [Command::Retire, Command::Drain] {
+                self.queue().command::<()>(step).await?;
+                let left = grace.saturating_sub(start.elapsed());
+                self.wait_while(left, || self.queue().query(Query::HasHandlers)).await?;
+            }
+            if !self.core.builder.is_command && self.role() != Some(Role::Remote) {
                 // On a full disk they stay in their file.
                 drop(timeout(SHUTDOWN_GRACE, self.log_issued_or_warn()).await);
             }
@@ -292,8 +319,21 @@ impl Node {
     pub(crate) async fn stop(&self) -> Result<()> {
         let core = self.core.clone();
         let closed = blocking(move || core.close_log()).await;
-        self.core.network.say_farewell().await;
+        if let Some(network) = self.network() {
+            let directory = self.core.builder.directory.as_ref();
+            network.say_farewell(directory.is_some_and(Directory::has_members)).await;
+        }
         closed
+    }
+
+    /// Waits until it has stopped, and says why. A member under a grant stops by itself once that
+    /// is revoked or has expired.
+    pub fn stopped(&self) -> impl Future<Output = Error> + Send + use<> {
+        let (mut has_stopped, queue) = (self.core.has_stopped.subscribe(), self.core.queue.clone());
+        async move {
+            drop(has_stopped.wait_for(|has_stopped| *has_stopped).await);
+            queue.why_stopped()
+        }
     }
 }
 

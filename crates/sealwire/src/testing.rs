@@ -35,11 +35,12 @@ use parking_lot::Mutex;
 pub use sealwire_log::{Fault, MemoryDisk};
 use sealwire_log::{Log, Storage};
 use sealwire_proto::{Identity, Keypair, Time};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::directory::birth::begin_log;
 use crate::engine::Input;
 use crate::model::clock::{Clock, Reading};
-use crate::{Node, NodeBuilder, Result};
+use crate::{Error, Grant, Node, NodeBuilder, Result};
 
 /// Nodes that share a network and a clock. The clock stands still until the test moves it, so
 /// time-outs and deadlines pass only then.
@@ -82,7 +83,24 @@ impl Swarm {
         let mut disks = self.disks.lock();
         disks.insert(key.identity(), disk);
         let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), disks.len() as u16);
-        let mut builder = NodeBuilder::new(None, storage).key(key).listen(address);
+        self.builder(storage, key).listen(address)
+    }
+
+    /// A process that serves as `service` under a member grant, which `key` holds. It blocks while
+    /// the service signs its grants, so the test needs `#[tokio::test(flavor = "multi_thread")]`.
+    pub fn member(&self, key: Keypair, service: &Node, grant: &Grant) -> NodeBuilder {
+        let member = self.builder(Storage::memory(MemoryDisk::default()), key);
+        let runtime = Handle::try_current().map(|runtime| runtime.runtime_flavor());
+        member.member_of(service, grant).set(|_| match runtime {
+            Ok(RuntimeFlavor::CurrentThread) => Err(Error::Invalid(
+                "a member and its service in one process need a runtime with several threads".into(),
+            )),
+            _ => Ok(()),
+        })
+    }
+
+    fn builder(&self, storage: Storage, key: Keypair) -> NodeBuilder {
+        let mut builder = NodeBuilder::new(None, storage).key(key);
         builder.clock = Clock::Fake(self.clock.clone(), Some(std::time::Instant::now()));
         builder.fabric = self.wire.fabric();
         builder.queues = Some(self.queues.clone());
@@ -153,6 +171,6 @@ impl Swarm {
 
     /// Drops all packets to and from the node, or lets them through again.
     pub fn isolate(&self, node: &Node, is_isolated: bool) {
-        self.wire.isolate(node.identity(), is_isolated);
+        self.wire.isolate(self.key(node).identity(), is_isolated);
     }
 }

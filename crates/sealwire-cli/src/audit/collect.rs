@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sealwire::audit::{Collection, Collector};
+use sealwire::internal::NodeBuilderExt;
 use sealwire::internal::text::parse_span;
 use sealwire::{Node, Peer};
 use tokio::task::JoinSet;
@@ -59,7 +60,7 @@ impl Collect {
         }
         let grant = self.under.as_deref().map(input::grant).transpose()?;
         let collection = Collection::create(&self.into).await?;
-        let node = directory.node().key(key).start().await?;
+        let node = directory.node().key(key).alone().start().await?;
         let mut stop = Stop::watch()?;
         let mut collector = Collector::new(&node, collection.clone()).interval(self.interval);
         if let Some(grant) = &grant {

@@ -1,6 +1,7 @@
 //! `sealwire mcp host`
 
 use anyhow::Result;
+use sealwire::internal::NodeBuilderExt;
 
 use crate::serve::Stop;
 use crate::{Setting, exit, output};
@@ -32,7 +33,7 @@ impl Host {
         }
         host.notices().await.iter().for_each(output::note);
         let mut stop = Stop::watch()?;
-        let node = host.install(directory.node().listen(address)).start().await?;
+        let node = host.install(directory.node().alone().listen(address)).start().await?;
         node.address().map(|address| output::line(format_args!("listening on {address}")).ok());
         stop.asked().await;
         host.stop().await;

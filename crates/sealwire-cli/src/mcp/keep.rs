@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use sealwire::internal::NodeBuilderExt;
 use sealwire_mcp::{Client, Files, Gateway, Host, Role, front};
 use sealwire_os::local_socket::{Listener, Stream, WriteHalf};
 use sealwire_os::lock::Lock;
@@ -50,9 +51,10 @@ async fn keep(setting: &Setting, host: Host, http: Option<Http>) -> Result<()> {
     let files = super::files(setting)?;
     let mut stop = Stop::watch()?;
     let Some(_only_one) = become_only_one(&files, http.is_some()).await? else { return Ok(()) };
-    let node = directory.node().start().await?;
+    let node = directory.node().alone().start().await?;
     let local = files.host(&directory)?;
-    let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
+    let local =
+        host.install(local.node().alone().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
     let gateway = Gateway::start(node.clone(), &directory, local.peer()).await?;
 
     let folder = files.private("")?;

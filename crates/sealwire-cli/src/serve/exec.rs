@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
 use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
@@ -20,7 +20,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::coop::unconstrained;
 
 use super::{operator, reply};
-use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
+use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE, SOCKET_VARIABLE};
 
 /// How much of a failed command's message its caller is told.
 const MESSAGE_BYTES_MAX: u64 = 4096;
@@ -43,6 +43,8 @@ const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 pub struct Shell {
     pub guardian: Arc<Guardian>,
     directory: PathBuf,
+    /// On which its commands reach this process, whichever member has the log.
+    socket: std::sync::Mutex<Option<(control::Server, PathBuf)>>,
     /// Then `PGPASSWORD` is the node's own secret, and opens its log.
     has_database: bool,
     /// A permit for each command that the limit on descriptors has room for.
@@ -59,6 +61,7 @@ impl Shell {
         Ok(Self {
             guardian: Guardian::new(&path),
             directory: path,
+            socket: Default::default(),
             has_database: directory.postgres()?.is_some(),
             room: Semaphore::new((commands as usize).clamp(1, Semaphore::MAX_PERMITS)),
             turn: Mutex::default(),
@@ -145,6 +148,7 @@ impl Shell {
             .env_remove(KEY_VARIABLE)
             .env_remove(POSTGRES_VARIABLE)
             .env("SEALWIRE_DIR", &self.directory)
+            .env(SOCKET_VARIABLE, self.socket(request)?)
             .env("SEALWIRE_ERROR_FILE", &error_file);
         if self.has_database {
             shell.env_remove("PGPASSWORD");
@@ -157,6 +161,28 @@ impl Shell {
         }
         shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok((self.guardian.spawn(&mut shell)?, error_file))
+    }
+
+    /// The guardian must have taken over.
+    fn socket(&self, request: &Request<Payload>) -> io::Result<PathBuf> {
+        let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, path)) = &*socket {
+            return Ok(path.clone());
+        }
+        let name = format!("{}.sock", self.guardian.place().unwrap_or_default());
+        let server =
+            control::Server::start(&Directory::new(&self.directory), &name, request.node());
+        let server = server.map_err(|error| match error {
+            sealwire::Error::Io { cause, .. } => cause,
+            error => io::Error::other(error),
+        })?;
+        Ok(socket.insert((server, self.directory.join(name))).1.clone())
+    }
+
+    /// Removes its socket, and ends all that its commands have left running.
+    pub async fn finish(&self) {
+        self.socket.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.guardian.finish().await;
     }
 
     fn error_file(&self) -> io::Result<TempPath> {

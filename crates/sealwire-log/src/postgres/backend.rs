@@ -1,5 +1,6 @@
 //! One identity's log, among any number in a database.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -24,6 +25,14 @@ const MARK: &str = concat!(
     "UPDATE sealwire.logs SET move = $3 WHERE log = $1 AND fence = $2 RETURNING ",
     durable!()
 );
+const ANNOUNCE: &str = concat!(
+    "UPDATE sealwire.leases SET client = split_part(client, ' ', 1) || ' ' || $3
+    WHERE log = $1 AND writer = $2 RETURNING ",
+    unsynced!()
+);
+const ANNOUNCED: &str = "
+    SELECT split_part(client, ' ', 2) FROM sealwire.leases JOIN sealwire.logs USING (log)
+    WHERE identity = $1 AND writer IS NOT NULL";
 /// Whole entries only, so that an interruption leaves the last one as it was.
 const CLEAR: &str = concat!(
     "WITH fence AS (
@@ -88,6 +97,21 @@ impl Backend for Postgres {
 
     fn is_active_elsewhere(&self) -> Result<bool> {
         Ok(!matches!(self.watch.look(&self.place.side, &self.place.identity)?, LeaseState::Free(_)))
+    }
+
+    fn announce(&self, mut address: SocketAddr) -> Result<()> {
+        let Fence { log, writer } = self.fence()?;
+        let side = &self.place.side;
+        if address.ip().is_unspecified() {
+            address.set_ip(side.database().own_address()?);
+        }
+        let rows = side.query(ANNOUNCE, parameters![log, writer, address.to_string()])?;
+        if rows.is_empty() { Err(LogError::ActiveElsewhere) } else { Ok(()) }
+    }
+
+    fn announced(&self) -> Result<Option<SocketAddr>> {
+        let row = self.place.find(ANNOUNCED)?;
+        Ok(row.and_then(|row| row.get::<_, Option<String>>(0)?.parse().ok()))
     }
 
     fn mark(&self) -> Result<Option<Mark>> {

@@ -3,9 +3,9 @@
 use std::error::Error as _;
 use std::fmt;
 use std::io::ErrorKind;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use sealwire_os::spares;
@@ -73,6 +73,17 @@ impl Host {
 }
 
 impl Database {
+    /// This machine's address on its way to the database, where the others of a pool can reach it too.
+    pub(super) fn own_address(&self) -> Result<IpAddr, LogError> {
+        let host = &self.hosts[self.last_host.load(Ordering::Relaxed) % self.hosts.len()];
+        if host.is_socket() {
+            return Ok(Ipv4Addr::LOCALHOST.into());
+        }
+        let name = host.address.map_or(host.name.clone(), |address| address.to_string());
+        sealwire_os::udp::address_towards(&name, host.port)
+            .map_err(|error| self.failure(format!("there is no route to it: {error}"), true))
+    }
+
     /// Whose log the URL names with `identity=`, for a reader that has no key.
     pub fn identity(&self) -> Option<Identity> {
         self.identity

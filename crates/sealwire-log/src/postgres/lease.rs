@@ -14,7 +14,8 @@ use crate::error::{LogError, Result};
 
 const BEATS_PER_LEASE: u32 = 4;
 
-/// The column `client` says whether the writer has a connection whose end would show its death.
+/// The column `client` says whether the writer has a connection whose end would show its death. In a
+/// pool, a space and the writer's address follow.
 const ATTACHED: &str = "attached";
 pub(super) const DETACHED: &str = "detached";
 
@@ -33,7 +34,8 @@ const TAKE: &str = concat!(
 );
 /// A slow disk must not cost the lease.
 const BEAT: &str = concat!(
-    "UPDATE sealwire.leases SET beat = beat + 1, client = $3 WHERE log = $1 AND writer = $2 RETURNING ",
+    "UPDATE sealwire.leases SET beat = beat + 1, client = $3 || coalesce(substring(client FROM ' .*'), '')
+    WHERE log = $1 AND writer = $2 RETURNING ",
     unsynced!()
 );
 const RELEASE: &str = concat!(

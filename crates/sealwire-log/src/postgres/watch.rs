@@ -24,7 +24,8 @@ const LOOK_GAP_MAX: Duration = Duration::from_secs(1);
 /// count tells.
 const LOOK: &str = "
     SELECT beat, writer IS NULL, milliseconds,
-        CASE WHEN writer IS NULL OR client = $2 THEN false ELSE pg_try_advisory_xact_lock(writer) END
+        CASE WHEN writer IS NULL OR split_part(client, ' ', 1) = $2 THEN false
+            ELSE pg_try_advisory_xact_lock(writer) END
     FROM sealwire.leases JOIN sealwire.logs USING (log) WHERE identity = $1";
 
 /// What a look at a lease showed.

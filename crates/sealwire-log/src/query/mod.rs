@@ -121,7 +121,7 @@ impl Reader {
         let (mut low, mut high) = (0, end);
         while low < high {
             let middle = low.midpoint(high);
-            if self.0.with_index(|index| index.latest_time(middle))? < time.0 {
+            if self.0.latest_time(middle)? < time.0 {
                 low = middle + 1;
             } else {
                 high = middle;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{History, HistoryError, Story};
+use sealwire_proto::member::MemberId;
 use sealwire_proto::record::{Entry, Event, Logged, Loss};
 use sealwire_proto::{
     Capability, Code, Digest, Identity, Outcome, Position, StopCause, Time, Verdict, words,
@@ -110,6 +111,12 @@ pub struct Row {
     /// Whether it ended with no effect, as when it was dropped before its handler began.
     #[serde(default)]
     pub safe_to_retry: bool,
+    /// The member that was last given a received request, or the remote one that had one sent.
+    #[serde(default)]
+    pub member: Option<MemberId>,
+    /// That member's own key, if it is remote.
+    #[serde(default)]
+    pub member_key: Option<Identity>,
 }
 
 impl Row {
@@ -144,6 +151,8 @@ impl Row {
             about,
             receipt: story.receipt,
             loss: story.loss,
+            member: story.member.map(|member| member.id),
+            member_key: story.member.and_then(|member| member.key),
             stopped_by: story.ending.and_then(|ending| ending.stopped_by),
             safe_to_retry: story.ending.is_some_and(|ending| ending.safe_to_retry),
             payload_bytes: message.payload_ref().map(|payload| payload.data.len()),
@@ -205,6 +214,8 @@ impl Row {
             payload_bytes: None,
             stopped_by: None,
             safe_to_retry: false,
+            member: None,
+            member_key: None,
         }
     }
 }

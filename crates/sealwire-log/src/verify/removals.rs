@@ -67,7 +67,7 @@ impl Removals {
     pub fn excuse_mixed_parts(&mut self, journal: &dyn Journal) -> Result<()> {
         for (part, announced) in std::mem::take(&mut self.forged) {
             let is_within = part.first < part.end && part.end <= journal.size();
-            if !is_within || summarize(journal, part)?.digest != announced {
+            if !is_within || summarize(journal.scan(part.first, None), part)?.digest != announced {
                 self.forged.push((part, announced));
             }
         }

@@ -13,7 +13,7 @@ use crate::seal::{Seal, Statements};
 use crate::{Keypair, Time, merkle};
 
 /// An envelope that has no number or seal yet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Unsealed {
     pub scope: Scope,
     pub kind: Kind,

@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::shedding::check_shedding;
-use super::{Approvers, Body, Budget, CountName, Grant, Link, Rule, SealedTree, Terms};
+use super::{Approvers, Body, Budget, Chain, CountName, Grant, Link, Rule, SealedTree, Terms};
 use crate::cbor::Wire;
 use crate::constraint::{Arguments, Condition, Constraint, Field};
 use crate::extension::Extensions;
 use crate::limits::{CHAIN_LINKS_MAX, GRANT_BYTES_MAX, GRANT_SALTS_MAX, SEAL_GRANTS_MAX};
+use crate::member::Membership;
 use crate::merkle::{Tree, leaf_hash};
 use crate::payload::{PayloadRef, Salt};
 use crate::seal::{Seal, Statements};
@@ -46,6 +47,7 @@ pub struct Draft {
     /// By default none for a grant to someone else, and all that is left for one's own task.
     pub depth: Option<u8>,
     pub is_approval: bool,
+    pub member: Option<Membership>,
     pub rules: Vec<RuleDraft>,
 }
 
@@ -77,6 +79,7 @@ impl Draft {
             ttl: None,
             depth: None,
             is_approval: false,
+            member: None,
             rules: Vec::new(),
         }
     }
@@ -110,7 +113,37 @@ pub fn issue(
     now: Time,
     random: &mut impl FnMut() -> [u8; 16],
 ) -> Result<Vec<Grant>, IssueError> {
-    let issuer = key.identity();
+    let seal = |size, root| Seal::sign(key, Statements::Grants, size, root);
+    issue_with(key.identity(), drafts, now, random, seal)
+}
+
+/// Like [`issue`], for a member that lacks its service's key. They hold nowhere until [`sign`].
+pub fn issue_unsigned(
+    issuer: Identity,
+    drafts: impl IntoIterator<Item = Draft>,
+    now: Time,
+    random: &mut impl FnMut() -> [u8; 16],
+) -> Result<Vec<Grant>, IssueError> {
+    let seal = |size, root| Seal::unsigned(issuer, Statements::Grants, size, root);
+    issue_with(issuer, drafts, now, random, seal)
+}
+
+/// The same chains, with `key`'s seal on their last links.
+pub fn sign(key: &Keypair, chains: &[Chain]) -> Vec<Chain> {
+    let sign_together = |chains: &[Chain]| {
+        let links = chains.iter().map(|link| (link.body.clone(), link.parent.clone())).collect();
+        seal_links(links, |size, root| Seal::sign(key, Statements::Grants, size, root))
+    };
+    chains.chunks(SEAL_GRANTS_MAX).flat_map(sign_together).collect()
+}
+
+fn issue_with(
+    issuer: Identity,
+    drafts: impl IntoIterator<Item = Draft>,
+    now: Time,
+    random: &mut impl FnMut() -> [u8; 16],
+    seal: impl Fn(u32, Digest) -> Seal,
+) -> Result<Vec<Grant>, IssueError> {
     let mut drafts = drafts.into_iter().peekable();
     let mut grants = Vec::new();
     while drafts.peek().is_some() {
@@ -120,7 +153,7 @@ pub fn issue(
         for grant in unsealed {
             burst.push(grant?);
         }
-        grants.extend(Grant::seal(key, burst));
+        grants.extend(Grant::seal(burst, &seal));
     }
     Ok(grants)
 }
@@ -132,21 +165,30 @@ impl Grant {
     /// Signs `terms` as they are, with none of [`issue`]'s checks, as a hostile issuer could.
     #[cfg(any(test, feature = "forgery"))]
     pub fn forge(key: &Keypair, terms: Terms, parent: Option<Grant>) -> Self {
-        Self::seal(key, vec![Unsealed(Body::of(terms), parent, Vec::new())]).remove(0)
+        let seal = |size, root| Seal::sign(key, Statements::Grants, size, root);
+        Self::seal(vec![Unsealed(Body::of(terms), parent, Vec::new())], seal).remove(0)
     }
 
-    fn seal(key: &Keypair, unsealed: Vec<Unsealed>) -> Vec<Self> {
-        let leaves: Vec<_> = (0..).zip(unsealed.iter().map(|grant| grant.0.digest)).collect();
-        let tree = Tree::new(leaves.len() as u32, &leaves, &[]).expect("every leaf is given");
-        let seal = Seal::sign(key, Statements::Grants, tree.size(), tree.root());
-        let sealed = Arc::new(SealedTree { seal, tree });
-        let link = |(leaf, Unsealed(body, parent, salts))| {
-            let parent = parent.map(|parent| parent.chain().clone());
-            let chain = Link::new(Arc::new(body), sealed.clone(), leaf, parent);
-            Self::new(chain.expect("the length was checked"), salts)
+    fn seal(unsealed: Vec<Unsealed>, seal: impl Fn(u32, Digest) -> Seal) -> Vec<Self> {
+        let split = |Unsealed(body, parent, salts)| {
+            ((Arc::new(body), parent.map(|parent| parent.chain().clone())), salts)
         };
-        (0..).zip(unsealed).map(link).collect()
+        let (links, salts): (_, Vec<_>) = unsealed.into_iter().map(split).unzip();
+        seal_links(links, seal).zip(salts).map(|(chain, salts)| Self::new(chain, salts)).collect()
     }
+}
+
+/// Puts bodies, each with its parent, under one seal.
+fn seal_links<S: Fn(u32, Digest) -> Seal>(
+    links: Vec<(Arc<Body>, Option<Chain>)>,
+    seal: S,
+) -> impl Iterator<Item = Chain> + use<S> {
+    let leaves: Vec<_> = (0..).zip(links.iter().map(|(body, _)| body.digest)).collect();
+    let tree = Tree::new(leaves.len() as u32, &leaves, &[]).expect("every leaf is given");
+    let sealed = Arc::new(SealedTree { seal: seal(tree.size(), tree.root()), tree });
+    (0..).zip(links).map(move |(leaf, (body, parent))| {
+        Link::new(body, sealed.clone(), leaf, parent).expect("the length was checked")
+    })
 }
 
 impl Body {
@@ -164,6 +206,9 @@ impl Draft {
         now: Time,
         random: &mut impl FnMut() -> [u8; 16],
     ) -> Result<Unsealed, IssueError> {
+        if self.member.is_some() {
+            self.complete_member(issuer)?;
+        }
         let parent = self.parent.take();
         if let Some(parent) = &parent {
             check_parent(parent, issuer, now)?;
@@ -223,6 +268,7 @@ impl Draft {
             principal: self.principal,
             is_approval: self.is_approval,
             rules,
+            member: self.member,
             unknown: Extensions::NONE,
         });
         if let Err(malformed) = body.terms.check() {
@@ -239,6 +285,32 @@ impl Draft {
             return fail(problem, "split its rules over several grants");
         }
         Ok(Unsealed(body, parent, salts))
+    }
+
+    /// A member grant is patterns and a time, and holds only at its issuer.
+    fn complete_member(&mut self, issuer: Identity) -> Result<(), IssueError> {
+        let is_limited = |rule: &RuleDraft| {
+            rule.is_counted()
+                || rule.audience.is_some_and(|audience| audience != issuer)
+                || rule.arguments.is_some()
+                || rule.payload.is_some()
+                || rule.approvers.is_some()
+        };
+        let is_bound = self.parent.is_some() || self.task.is_some() || self.depth > Some(0);
+        if is_bound || self.rules.iter().any(is_limited) {
+            let problem = "a member grant has only patterns and a ttl";
+            return fail(problem, "put other limits in the callers' grants");
+        }
+        if self.holder == issuer {
+            let problem = "a process with the service's own key needs no member grant";
+            return fail(problem, "name the worker's key");
+        }
+        if let Some(rule) = self.rules.iter().find(|rule| rule.pattern.is_built_in()) {
+            let problem = format!("only the service itself serves {}", rule.pattern);
+            return fail(problem, "leave it out");
+        }
+        self.rules.iter_mut().for_each(|rule| rule.audience = Some(issuer));
+        Ok(())
     }
 
     /// The task, and whether this link is the first to name it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Fact, History, HistoryError, Row};
 use crate::burst::Message;
 use crate::envelope::Kind;
+use crate::member::Name;
 use crate::record::{Entry, Event, Logged, Loss};
 use crate::{Ending, Outcome, Position, Verdict};
 
@@ -23,6 +24,8 @@ pub struct Story {
     /// The reply that has an ending.
     pub last_reply: Option<Position>,
     pub loss: Option<Loss>,
+    /// The last that was given a received request, or the remote one that had one sent.
+    pub member: Option<Name>,
 }
 
 /// One thing that an entry says about earlier envelopes.
@@ -31,6 +34,9 @@ enum Note<'a> {
     BurstLost(Loss),
     CallLost,
     Claim,
+    Assigned(Name),
+    Released,
+    Called(Name),
     Reply(usize, Option<Ending>),
     End(Ending),
 }
@@ -51,6 +57,13 @@ fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
             }
         }
         Event::Claimed { requests } => requests.iter().for_each(|&at| note(at, Note::Claim)),
+        Event::Assigned { member, requests } => {
+            requests.iter().for_each(|&at| note(at, Note::Assigned(*member)));
+        }
+        Event::Released { requests } => requests.iter().for_each(|&at| note(at, Note::Released)),
+        Event::Called { member, requests } => {
+            requests.iter().for_each(|&at| note(at, Note::Called(*member)));
+        }
         Event::Finished { requests } => {
             requests.iter().for_each(|&(at, ending)| note(at, Note::End(ending)));
         }
@@ -138,6 +151,9 @@ impl Story {
             Note::Receipt(verdicts) => Self::set_verdicts(stories, verdicts, Some(entry)),
             Note::BurstLost(loss) => stories.iter_mut().for_each(|story| story.loss = Some(loss)),
             Note::CallLost => story.loss = Some(Loss::Unknown),
+            Note::Assigned(member) => story.member = Some(member),
+            Note::Released => story.member = None,
+            Note::Called(member) => story.member = story.member.or(Some(member)),
             Note::Claim | Note::Reply(_, None) => {}
             Note::Reply(index, ending) => {
                 story.ending = ending;

@@ -7,19 +7,40 @@ use super::Ledger;
 use crate::admission::is_charged;
 use crate::burst::Message;
 use crate::envelope::Kind;
+use crate::member::MemberId;
 use crate::record::{Entry, Logged, Received, Sent};
 use crate::{Ending, Position, wire_enum, wire_struct};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Queued,
+    /// By version 1, which had no members.
     Claimed,
-    /// Claimed before the node last started, so its handler may have had effects.
+    /// Its claim has outlived its member, so its handler may have had effects.
     Orphaned,
     /// It repeats the idempotency key of this request, whose replies and ending it will get.
     Joined(Position),
+    /// `was_orphaned`: an earlier run may have had effects.
+    Assigned {
+        member: MemberId,
+        was_orphaned: bool,
+    },
 }
-wire_enum!(Progress { 0 => Queued, 1 => Claimed, 2 => Orphaned, 3 => Joined(first) });
+wire_enum!(Progress {
+    0 => Queued,
+    1 => Claimed,
+    2 => Orphaned,
+    3 => Joined(first),
+    4 => Assigned { member, was_orphaned },
+});
+
+impl Progress {
+    /// The member that has its claim.
+    #[inline]
+    pub fn member(self) -> Option<MemberId> {
+        if let Self::Assigned { member, .. } = self { Some(member) } else { None }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct OpenRequest {
@@ -98,8 +119,20 @@ impl Inbox {
         self.change(request, |open| open.progress = Progress::Claimed);
     }
 
+    pub fn assign(&mut self, request: Position, member: MemberId) {
+        self.change(request, |open| {
+            let was_orphaned = open.progress != Progress::Queued;
+            open.progress = Progress::Assigned { member, was_orphaned };
+        });
+    }
+
     pub fn release(&mut self, request: Position) {
-        self.change(request, |open| open.progress = Progress::Queued);
+        self.change(request, |open| {
+            open.progress = match open.progress {
+                Progress::Assigned { was_orphaned: true, .. } => Progress::Orphaned,
+                _ => Progress::Queued,
+            };
+        });
     }
 
     pub fn control(&mut self, request: Position, control: &Logged) {
@@ -138,10 +171,10 @@ impl Inbox {
         }
     }
 
-    pub fn orphan_claims(&mut self) {
+    pub fn orphan(&mut self, is_orphaned: impl Fn(Progress) -> bool) {
         let requests =
             self.bursts.values_mut().flat_map(|burst| burst.requests.iter_mut().flatten());
-        for request in requests.filter(|request| request.progress == Progress::Claimed) {
+        for request in requests.filter(|request| is_orphaned(request.progress)) {
             request.progress = Progress::Orphaned;
         }
     }

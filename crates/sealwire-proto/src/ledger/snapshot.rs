@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::{Ledger, OpenRequest, SavedPeer, Telling};
+use super::{Ledger, Members, OpenRequest, SavedPeer, Telling};
 use crate::admission::EarlierKeys;
 use crate::cbor::Wire;
 use crate::clock::Clock;
@@ -32,6 +32,7 @@ struct Snapshot {
     counts_since: Time,
     inbox: Vec<(u64, Vec<Option<OpenRequest>>)>,
     peers: Vec<SavedPeer>,
+    members: Members,
 }
 wire_struct!(Snapshot {
     version,
@@ -53,7 +54,8 @@ wire_struct!(Snapshot {
     clock,
     counts_since,
     inbox,
-    peers
+    peers,
+    members
 });
 
 impl Ledger {
@@ -80,6 +82,7 @@ impl Ledger {
             counts_since: self.policy.counts_since,
             inbox: self.inbox.bursts(),
             peers: self.save_peers(|_| true),
+            members: self.members.clone(),
         };
         snapshot.encode()
     }
@@ -90,6 +93,7 @@ impl Ledger {
         let snapshot = Snapshot::decode(snapshot).map_err(|malformed| unusable(malformed.0))?;
         let mut ledger = Self::blank(snapshot.identity, snapshot.log);
         ledger.size = snapshot.size;
+        ledger.members = snapshot.members;
         ledger.durable = snapshot.size;
         ledger.rolled_back = snapshot.rolled_back;
         ledger.listed_roots = snapshot.listed_roots;
@@ -103,7 +107,7 @@ impl Ledger {
         }
         let policy = &mut ledger.policy;
         policy.set_roots(&snapshot.roots);
-        policy.handlers = snapshot.handlers.into_iter().map(|pattern| (pattern, ())).collect();
+        policy.set_handlers(&snapshot.handlers);
         policy.revocations = snapshot.revocations;
         policy.clock = snapshot.clock;
         policy.counts_since = snapshot.counts_since;

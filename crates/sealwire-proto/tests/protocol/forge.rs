@@ -93,6 +93,7 @@ pub fn link(
     change: impl FnOnce(&mut Terms),
 ) -> Grant {
     let mut terms = Terms {
+        member: None,
         version: Version,
         nonce: [0x6e; 16],
         issuer: issuer.id(),

@@ -29,7 +29,7 @@ from ._options import Rule
 from ._pending import Pending
 from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
-from ._status import Backlog, DiskStatus, PeerStatus, StandingGrant, Status
+from ._status import Backlog, DiskStatus, MemberStatus, PeerStatus, StandingGrant, Status
 from ._task import Task
 
 __all__ = [
@@ -51,6 +51,7 @@ __all__ = [
     "IoError",
     "IssueError",
     "LogError",
+    "MemberStatus",
     "Node",
     "PayloadError",
     "PeerStatus",

@@ -48,6 +48,8 @@ class Node:
     Its key, `sealwire.toml` and log are in `directory`, and are made on first use. `listen`,
     `trust` and `peers` add to that file, and win over it.
 
+    Any number of processes can run a `Node` on one directory, and are then one service.
+
     Add handlers, and then run it with `serve`, `async with` or `with`. It can issue grants and
     approvals without running. Any thread and any event loop may use it.
     """
@@ -72,7 +74,7 @@ class Node:
 
     @property
     def identity(self) -> str:
-        """Its public key, as `did:key:z6Mk…`."""
+        """Its public key, as `did:key:z6Mk…`. With `member_of`, the service's once it has run."""
         return self._issuer.identity()
 
     @property
@@ -154,17 +156,22 @@ class Node:
         node: _native.Node = await perform(self._builder.start())
         return node
 
-    def serve(self) -> Pending[None]:
-        """Start it unless it runs, and serve until `close`, Ctrl-C or SIGTERM. Then close it."""
+    def serve(self, grace: Span | None = None) -> Pending[None]:
+        """Start it unless it runs, and serve until `close`, Ctrl-C or SIGTERM. Then close it.
+
+        Running handlers get `grace` (ten seconds) to finish. It raises if the node stops by itself,
+        as a member does whose grant is revoked.
+        """
 
         async def serve() -> None:
+            _native.check_span(grace)
             run = self._run or (await self._start())._run
             assert run is not None
             with _process.set_on_sigterm(run.ending):
                 try:
-                    await perform(run.ending.reached())
+                    await perform(run.node.stopped(run.ending))
                 finally:
-                    await self._close(run, run.node.shutdown(None))
+                    await self._close(run, run.node.shutdown(grace))
 
         return Pending("Node.serve", serve())
 

@@ -98,6 +98,10 @@ class NodeTerms(Terms, total=False):
     """Binds it to a task of this identity's. With none, it is standing authority."""
     principal: str | None
     """The user for whom the task is done."""
+    member: Patterns | None
+    """Makes it a member grant: what its holder may serve for this identity. See `member_of`."""
+    begin_tasks: bool
+    """Lets that member begin tasks in this identity's name too, with all its authority."""
 
 
 class TaskTerms(Rules, total=False):
@@ -130,6 +134,11 @@ class Settings(TypedDict, total=False):
     """`host:port`, on TCP, at which it answers `/metrics`, `/healthz` and `/readyz`."""
     postgres: str | None
     """The URL of a database for the log. While another node has it there, a start stands by."""
+    pool: bool
+    """With `postgres`: it serves and calls beside that node, in place of standing by."""
+    member_of: tuple[Peer, AnyGrant] | None
+    """A service's address, and a member grant from it. The node then runs as that service, with no
+    log or address of its own."""
     trust: Mapping[Any, Patterns] | None
     """Each root, as a peer, with the patterns that it may grant."""
     peers: Mapping[str, Peer] | None

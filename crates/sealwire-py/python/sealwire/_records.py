@@ -48,6 +48,10 @@ class Row(NamedTuple):
     """Why it was `cancelled`: `cancel`, `revocation`, `deadline` or `expiry`."""
     safe_to_retry: bool = False
     """Whether it ended with no effect, as when it was dropped before its handler began."""
+    member: str | None = None
+    """The member that was last given a received request, or the remote one that had one sent."""
+    member_key: str | None = None
+    """That member's own key, if it is remote."""
 
 
 class Ending(NamedTuple):

@@ -55,6 +55,27 @@ class PeerStatus(NamedTuple):
     """For a witness that has answered, the size of the last head of this node's that it holds."""
 
 
+class MemberStatus(NamedTuple):
+    """One process of a service."""
+
+    id: str
+    """By which the log's rows name it."""
+    role: str
+    """`holder`, which has the log, or `local`, `replica` or `remote`."""
+    state: str
+    """`serving`, `calling`, `draining` or `away`."""
+    process: str
+    """Its host and process id, by its own word."""
+    key: str | None
+    """The own key of a remote one."""
+    expires: datetime | None
+    """When a remote one's member grant ends."""
+    handlers: list[str]
+    running: int
+    handled: int
+    """The requests that have ended in it since the log last changed hands."""
+
+
 class StandingGrant(NamedTuple):
     """A standing grant that this node holds, and has opened a task or issued a grant under."""
 
@@ -92,6 +113,8 @@ class Status(NamedTuple):
     """`None` for a log in PostgreSQL."""
     standing_grants: list[StandingGrant]
     """Those that it works under, the first to expire first. One that was renewed is left out."""
+    members: list[MemberStatus]
+    """The processes that serve or call as this node."""
 
 
 def read_status(fields: dict[str, Any]) -> Status:
@@ -103,4 +126,7 @@ def read_status(fields: dict[str, Any]) -> Status:
         StandingGrant(**grant | {"expires": datetime.fromisoformat(grant["expires"])})
         for grant in fields["standing_grants"]
     ]
+    for member in fields["members"]:
+        member["expires"] = member["expires"] and datetime.fromisoformat(member["expires"])
+    fields["members"] = [MemberStatus(**member) for member in fields["members"]]
     return Status(**fields)

@@ -9,6 +9,7 @@ mod audit;
 mod auditor;
 mod call;
 mod host;
+mod issuing;
 mod log;
 mod revoke;
 mod server;
@@ -27,9 +28,10 @@ pub use audit::{FollowNews, Page, Sign};
 pub use auditor::remote_log;
 pub use call::{COMMAND_TIMEOUT, Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
 pub use host::Host;
+pub use issuing::issuer;
 pub use log::{Archive, Erase, MoveLog, Recover, Rerun};
 pub use revoke::{Revocations, Revoke};
-pub(super) use server::Server;
+pub use server::Server;
 pub use settings::{ChangePeers, ChangeTrust, Connections, Roots};
 pub use status::{Seen, ShowStatus};
 
@@ -108,7 +110,13 @@ pub async fn run<C: Command, E: From<Failure>>(
         if let Some(client) = Client::connect(directory, C::NAME).await? {
             return client.run(command, each).await;
         }
-        if let Some(host) = Host::try_take(directory).map_err(Failure::from)? {
+        if directory.given_socket.is_some() {
+            let gone = "the process whose handler started this command has stopped";
+            return Err(Failure::from(Error::Invalid(gone.into())).into());
+        }
+        // A member is about to take the log, and the whole service would wait for this command.
+        let defers = start.elapsed() < QUIET_WAIT && directory.has_members();
+        if !defers && let Some(host) = Host::try_take(directory).map_err(Failure::from)? {
             return run_here(host, command, each).await;
         }
         if start.elapsed() > QUIET_WAIT && !has_warned {

@@ -2,6 +2,7 @@
 //! which waits for its turn, or reads a long log, is not taken for dead.
 
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::engine::Query;
 use crate::model::meters::Meters;
-use crate::model::runtime::bind;
+use crate::model::runtime::{bind, blocking, resolve};
 use crate::{Error, Node, Result, State};
 
 /// An engine that takes longer to answer is stalled.
@@ -28,6 +29,8 @@ const CONNECTION_TERM: Duration = Duration::from_secs(10);
 const CONNECTIONS_MAX: usize = 64;
 /// Accepting fails while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// How often a member looks whether the port has become its own.
+const PORT_INTERVAL: Duration = Duration::from_millis(100);
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -52,23 +55,53 @@ impl Drop for Monitor {
 
 impl Monitor {
     pub async fn start(address: &str, meters: Arc<Meters>) -> Result<Self> {
-        let listen = |address| {
-            let listener = std::net::TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            Ok((listener.local_addr()?, TcpListener::from_std(listener)?))
-        };
-        let failed = Error::io(format!("answer monitoring on {address}"));
-        let (address, listener) = bind(address, listen).await.map_err(failed)?;
+        let named = address.to_owned();
+        let bound = blocking(move || Ok(bind(&named, std::net::TcpListener::bind))).await?;
+        bound.and_then(|listener| Self::on(listener, meters)).map_err(cannot_answer(address))
+    }
+
+    fn on(listener: std::net::TcpListener, meters: Arc<Meters>) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
         let watched = Arc::new(Watched { meters, node: OnceLock::new() });
         let accepting = tokio::spawn(accept(listener, watched.clone())).abort_handle();
         Ok(Self { address, watched, accepting })
     }
 
     /// Until this is called, the node is starting.
-    pub fn watching(self, node: &Node) -> Self {
+    pub fn watch(self, node: &Node) {
         self.watched.node.get_or_init(|| node.borrowed());
-        self
+        *node.core.monitor_address.lock() = Some(self.address);
+        node.hold(self);
     }
+}
+
+fn cannot_answer(address: &str) -> impl FnOnce(io::Error) -> Error {
+    Error::io(format!("answer monitoring on {address}"))
+}
+
+/// For a member that may share the address with others. If it is taken, it waits until this process
+/// has the log, and so the counts.
+pub async fn start_when_free(node: &Node, address: String, meters: Arc<Meters>) -> Result<()> {
+    let named = address.clone();
+    let resolved = blocking(move || Ok(resolve(&named))).await?.map_err(cannot_answer(&address))?;
+    let start = move || Monitor::on(std::net::TcpListener::bind(resolved)?, meters.clone());
+    match start() {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+        started => return started.map(|it| it.watch(node)).map_err(cannot_answer(&address)),
+    }
+    let node = node.borrowed();
+    tokio::spawn(async move {
+        while node.queue().is_open() {
+            sleep(PORT_INTERVAL).await;
+            if node.has_log()
+                && let Ok(monitor) = start()
+            {
+                return monitor.watch(&node);
+            }
+        }
+    });
+    Ok(())
 }
 
 async fn accept(listener: TcpListener, watched: Arc<Watched>) {
@@ -104,6 +137,12 @@ impl Watched {
             (code, TEXT, format!("{state}\n"))
         };
         let (code, media, body) = match request.uri().path() {
+            // The service's figures come from one process, so that sums over all are right.
+            "/metrics" if is_read && self.node.get().is_some_and(|node| !node.has_log()) => {
+                let state = self.ask(|node| node.queue().query::<State>(Query::State)).await;
+                let state = state.unwrap_or_else(|state| state);
+                (StatusCode::OK, OPEN_METRICS, self.meters.exposition(state, None))
+            }
             "/metrics" if is_read => {
                 let status = self.ask(Node::status).await;
                 let state = status.as_ref().map_or_else(|state| *state, |status| status.state);

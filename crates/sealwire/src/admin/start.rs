@@ -1,46 +1,64 @@
 //! Assembling a node: its built-in handlers, its control socket, its monitor and its upkeep.
 
+use futures_util::FutureExt;
+
 use super::control::Server;
-use super::monitor::Monitor;
+use super::monitor::{self, Monitor};
+use crate::directory::socket::SOCKET;
 use crate::node::built_in;
+use crate::node::membership::Upkeep;
 use crate::{Node, NodeBuilder, Result, audit};
 
 impl NodeBuilder {
     /// Opens the log and starts serving. On first use it makes the directory, the key and the log.
-    /// It waits for a command that is using the directory, and fails if another node is.
+    /// It waits for a command that is using the directory. If another node runs there, this one
+    /// joins it as a member, and takes the log when that stops.
     ///
-    /// If another node has the log in PostgreSQL, this one stands by, and returns when it takes over.
+    /// If a node elsewhere has the log in PostgreSQL, this one stands by, and returns when it takes
+    /// over. In a [`pool`](Self::pool) it joins that node.
     pub async fn start(self) -> Result<Node> {
         start_or_give_up(self, std::future::pending()).await
     }
 }
 
-/// Like [`NodeBuilder::start`], but a standby fails as `Stopped` once `give_up` completes.
+/// Like [`NodeBuilder::start`], but one that is waiting fails as `Stopped` once `give_up` completes.
 pub async fn start_or_give_up(
     builder: NodeBuilder,
     give_up: impl Future<Output = ()>,
 ) -> Result<Node> {
     let handlers = built_in::handlers().into_iter().chain(audit::handlers());
     let prepared = builder.prepare(handlers).await?;
-    let monitor = match &prepared.monitor {
-        Some(address) => Some(Monitor::start(address, prepared.meters.clone()).await?),
+    let (wanted, meters) = (prepared.monitor.clone(), prepared.meters.clone());
+    let monitor = match &wanted {
+        Some(_) if prepared.is_joining() => None,
+        Some(address) => match Monitor::start(address, meters.clone()).await {
+            Err(_) if prepared.is_pooled => None,
+            started => Some(started?),
+        },
         None => None,
     };
-    let node = builder.launch(prepared, give_up).await?;
-    let builder = &node.core.builder;
-    // A command's node is served by the command, which waits for what it has accepted.
-    if let Some(directory) = builder.directory.as_ref().filter(|_| !builder.is_command) {
-        node.hold(Server::start(directory, &node)?);
+    let node = builder.launch(prepared, begin_duties, give_up).await?;
+    match (monitor, wanted) {
+        (Some(monitor), _) => monitor.watch(&node),
+        (None, Some(address)) => monitor::start_when_free(&node, address, meters).await?,
+        (None, None) => {}
     }
-    if let Some(monitor) = monitor {
-        *node.core.monitor_address.lock() = Some(monitor.address);
-        node.hold(monitor.watching(&node));
-    }
-    if builder.options.serves() {
+    if node.core.builder.options.serves() {
         let address = node.address().map(tracing::field::display);
         tracing::info!(identity = %node.identity(), address, "serving");
     }
-    audit::start_retention(&node).await;
-    audit::start_trimming(&node);
     Ok(node)
+}
+
+fn begin_duties(node: &Node) -> Result<(Box<dyn Send>, Upkeep)> {
+    let builder = &node.core.builder;
+    // A command's node is served by the command, which waits for what it has accepted.
+    let directory = builder.directory.as_ref().filter(|_| !builder.is_command);
+    let server = directory.map(|directory| Server::start(directory, SOCKET, node)).transpose()?;
+    let node = node.borrowed();
+    let upkeep = async move {
+        audit::start_retention(&node).await;
+        audit::start_trimming(&node);
+    };
+    Ok((Box::new(server), upkeep.boxed()))
 }

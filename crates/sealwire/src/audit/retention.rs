@@ -14,13 +14,14 @@ use crate::{Directory, Node, Result, hours, minutes, seconds};
 use tokio::sync::oneshot;
 
 /// Erases what is due before it returns, since the program may be about to end. Then it goes on in
-/// the background for as long as the node runs.
+/// the background for as long as this process has the log.
 pub(crate) async fn start_retention(node: &Node) {
     let node = node.borrowed();
     let mut age = node.file().await.retention;
     let mut due = erase_or_warn(&node, age).await;
+    let term = node.term();
     tokio::spawn(async move {
-        loop {
+        while node.term() == term {
             // The alarm is dropped when the settings change, and when the log closes or fails.
             match node.queue().command::<oneshot::Receiver<()>>(Command::SetAlarm(due)).await {
                 Ok(_) if node.file().await.retention != age => {}

@@ -254,7 +254,7 @@ fn is_news(reader: &Reader, entry: &Entry) -> bool {
     };
     let was_business = |number: u64| reader.entry(number).map_or(true, |it| is_business(&it));
     match entry.event() {
-        Event::Claimed { .. } | Event::Released { .. } => false,
+        Event::Claimed { .. } | Event::Assigned { .. } | Event::Released { .. } => false,
         Event::Linked { .. } | Event::Addressed { .. } => false,
         Event::Receipted { settles, .. } => settles.iter().copied().any(was_business),
         Event::Abandoned { bursts, calls, .. } => bursts

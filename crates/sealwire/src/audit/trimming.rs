@@ -28,7 +28,7 @@ const OPEN_WORK: &str = "the rest is held by work that is open or undelivered, w
 const ONLY_SUMMARIES: &str = "the rest is what the log keeps for good, to refuse repeats and prove \
     its heads; raise the setting";
 
-/// Goes on for as long as the node runs.
+/// Goes on for as long as this process has the log.
 pub(crate) fn start_trimming(node: &Node) {
     let trimmer = Trimmer {
         node: node.borrowed(),
@@ -52,7 +52,8 @@ struct Trimmer {
 
 impl Trimmer {
     async fn run(mut self) {
-        loop {
+        let term = self.node.term();
+        while self.node.term() == term {
             match self.alarm().await {
                 // It is dropped when the log closes or fails.
                 Ok(alarm) => {

@@ -8,11 +8,13 @@ use std::time::UNIX_EPOCH;
 
 use sealwire_log::internal::{Archiving, ReaderExt};
 use sealwire_log::{Direction, Erasure, Filter, RETENTION_SCAN_ENTRIES, Reader, Remnant, Remnants};
+use sealwire_os::lock::Lock;
 use sealwire_proto::record::Part;
 use sealwire_proto::{Code, Identity, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::directory::archives::{Archive, Archives, make_archive_directory};
+use crate::directory::lock::{ARCHIVING, try_lock};
 use crate::engine::{Command, Query};
 use crate::model::runtime::blocking;
 use crate::{ApprovalRequest, Directory, Error, Node, Result};
@@ -123,6 +125,7 @@ impl Node {
         before: Time,
         expired_by: Time,
     ) -> Result<Option<(Part, Option<PathBuf>)>> {
+        let _turn = self.archiving_turn().await;
         let reader = self.reader().await?;
         let needed: u64 = self.queue().query(Query::FirstNeeded).await?;
         let Some(&part) = reader.kept_parts().first().filter(|part| part.end <= needed) else {
@@ -145,6 +148,8 @@ impl Node {
         };
         let refused = match logged.await {
             Ok(true) => return Ok(Some((part, archive.map(|archive| archive.path)))),
+            // A replica elsewhere has archived it, perhaps to this very file.
+            Ok(false) if self.has_archived(part).await => return Ok(None),
             Ok(false) => Ok(None),
             Err(Error::Log(error)) if error.is_out_of_room() && !self.has_archived(part).await => {
                 Err(error.into())
@@ -154,6 +159,18 @@ impl Node {
         };
         archive.map_or(Ok(()), Archive::discard)?;
         refused
+    }
+
+    /// Two members would write the same file. A disk that is too full for the lock's own file must
+    /// still be freed.
+    async fn archiving_turn(&self) -> Option<Lock> {
+        let directory = self.core.builder.directory.as_ref()?;
+        loop {
+            match try_lock(directory, ARCHIVING).ok()? {
+                Some(lock) => return Some(lock),
+                None => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
     }
 
     /// True also if the log cannot say.

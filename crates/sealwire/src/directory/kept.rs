@@ -96,6 +96,10 @@ impl Directory {
         })
     }
 
+    pub(crate) fn has_spooled(&self) -> bool {
+        [SPOOL, SPOOL_TAKEN].iter().any(|name| self.path.join(name).exists())
+    }
+
     /// Sets what is spooled aside and reads it, unless an earlier round has not been settled.
     pub(crate) fn spooled(&self) -> Result<Option<Vec<Batch>>> {
         let spool = self.path.join(SPOOL);

@@ -7,11 +7,14 @@ use sealwire_os::files::private_options;
 use sealwire_os::lock::Lock;
 use sealwire_os::user;
 
-use crate::model::runtime::blocking;
 use crate::{Directory, Error, Result};
 
 const TURN: &str = "turn.lock";
 const NODE: &str = "node.lock";
+/// Held by the member that moves issued grants to the log.
+pub const SPOOLING: &str = "issued.lock";
+/// Held by the member that is archiving.
+pub const ARCHIVING: &str = "archiving.lock";
 
 /// A node's hold on its directory. The fields are released in their order.
 pub struct DirectoryLock {
@@ -20,30 +23,19 @@ pub struct DirectoryLock {
 }
 
 impl DirectoryLock {
-    pub async fn acquire(directory: &Directory) -> Result<Self> {
-        let directory = directory.clone();
-        blocking(move || {
-            directory.create()?;
-            let node = try_lock(&directory, NODE)?.ok_or_else(|| {
-                Error::Invalid(format!(
-                    "another node is running in {}; stop it, or use another directory",
-                    directory.path().display()
-                ))
-            })?;
-            let turn = match try_lock(&directory, TURN)? {
-                Some(turn) => turn,
-                None => {
-                    tracing::info!(
-                        "waiting for a command to finish with {}",
-                        directory.path().display()
-                    );
-                    let turn = open(&directory, TURN).and_then(Lock::acquire);
-                    turn.map_err(cannot_use(&directory))?
-                }
-            };
-            Ok(Self { _node: node, _turn: turn })
-        })
-        .await
+    /// `None` while another node has it. It blocks until a command is done.
+    pub fn acquire(directory: &Directory) -> Result<Option<Self>> {
+        directory.create()?;
+        let Some(node) = try_lock(directory, NODE)? else { return Ok(None) };
+        let turn = match try_lock(directory, TURN)? {
+            Some(turn) => turn,
+            None => {
+                let path = directory.path().display();
+                tracing::info!("waiting for a command to finish with {path}");
+                open(directory, TURN).and_then(Lock::acquire).map_err(cannot_use(directory))?
+            }
+        };
+        Ok(Some(Self { _node: node, _turn: turn }))
     }
 }
 
@@ -74,7 +66,8 @@ fn check_usable(directory: &Directory) -> Result<()> {
     Err(Error::Invalid(problem))
 }
 
-fn try_lock(directory: &Directory, name: &str) -> Result<Option<Lock>> {
+/// `None` while another process has it.
+pub fn try_lock(directory: &Directory, name: &str) -> Result<Option<Lock>> {
     let file = open(directory, name).map_err(cannot_use(directory))?;
     Lock::try_acquire(file).map_err(cannot_use(directory))
 }

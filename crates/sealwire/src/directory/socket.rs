@@ -14,11 +14,20 @@ use crate::{ErrorKind, Failure};
 use frame::{Answer, Declined, Greeting};
 
 pub const SOCKET: &str = "control.sock";
+/// What a member names in place of a command.
+pub const JOIN: &str = "join";
 /// How long [`ask_running`] waits for a node to accept.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A connection whose other end will run one command. Nothing has been done yet.
 pub struct Client(Stream);
+
+impl Directory {
+    /// Whether a node runs here, or was killed here.
+    pub(crate) fn has_socket(&self) -> bool {
+        self.path.join(SOCKET).exists()
+    }
+}
 
 impl Client {
     /// `None` if no node is there to run the command of this name.
@@ -28,13 +37,19 @@ impl Client {
             identity: directory.given_key.as_ref().map(|key| key.identity()),
         };
         let greet = async {
-            let mut stream = local_socket::connect(directory.path(), SOCKET).await?;
+            let socket = directory.given_socket.as_deref().unwrap_or(SOCKET);
+            let mut stream = local_socket::connect(directory.path(), socket).await?;
             frame::write(&mut stream, &greeting).await?;
             let accepted: Result<bool, Declined> = frame::read(&mut stream).await?;
             let accepted = accepted.map_err(Failure::from);
             io::Result::Ok(accepted.map(|is_accepted| is_accepted.then_some(Self(stream))))
         };
         greet.await.unwrap_or(Ok(None))
+    }
+
+    /// For [`JOIN`], after which the socket carries a link.
+    pub fn into_stream(self) -> Stream {
+        self.0
     }
 
     /// Gives `each` the command's items as they come.

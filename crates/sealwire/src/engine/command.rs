@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::grant::sign;
 use sealwire_proto::record::{Event, Issued, Part};
 use sealwire_proto::{Digest, Head, Identity, Pattern, Position, Time, wire_enum, wire_struct};
 
@@ -30,6 +32,13 @@ pub enum Command {
     Connect(Peer),
     /// Gives what the log then says of trust.
     Configure(Settings),
+    /// Starts no more of this process's handlers. It reads no more requests, unless another member
+    /// takes them.
+    Retire,
+    /// Has a node that only calls serve from now on.
+    Serve,
+    /// Gives these chains with this node's seal on their last links, and logs them as issued.
+    Sign(Vec<LoneChain>),
     /// Starts no more handlers and reads no more requests. What is queued runs at the next start.
     Drain,
     Recover {
@@ -104,10 +113,25 @@ wire_enum!(Command {
     15 => SetAlarm(time),
     16 => Witness { peer, session, offered },
     20 => TellEndings { session, entry },
+    21 => Retire,
+    22 => Serve,
+    23 => Sign(chains),
     30 => AwaitExcess { obstacle, is_lazy },
 });
 
 impl Command {
+    /// Whether a member may say it again, when it cannot tell whether it was done.
+    pub(super) fn may_repeat(&self) -> bool {
+        !matches!(
+            self,
+            Self::Recover { .. }
+                | Self::Rerun(_)
+                | Self::CompareAndSet { .. }
+                | Self::Erase(_)
+                | Self::Archive { .. }
+        )
+    }
+
     /// Whether it is taken while a commit has no room. The others would only add to that commit,
     /// and their senders can come again. What takes authority away holds at once.
     fn waits_for_room(&self) -> bool {
@@ -118,6 +142,7 @@ impl Command {
                 | Self::CompareAndSet { .. }
                 | Self::LogIssued(_)
                 | Self::KeepIssued(_)
+                | Self::Sign(_)
                 | Self::Erase(_)
                 | Self::Retain(_)
                 | Self::Archive { .. }
@@ -146,11 +171,13 @@ impl Engine {
     pub(super) fn execute(&mut self, command: Command, responder: Responder) -> Result {
         let Self { core, outbound, inbound, .. } = self;
         if let Some(error) = core.room.gone().filter(|_| !command.waits_for_room()) {
-            drop(responder.send(Output::NoRoom(error.clone())));
+            responder.send(Output::NoRoom(error.clone()));
             return Ok(());
         }
         let respond = match command {
-            Command::Read | Command::Drain | Command::SetAlarm(_) => Deferred::RespondAnyway,
+            Command::Read | Command::Retire | Command::Drain | Command::SetAlarm(_) => {
+                Deferred::RespondAnyway
+            }
             Command::Sync | Command::Tell { .. } => Deferred::RespondUnlessFull,
             Command::Erase(_) => Deferred::Removed,
             _ => Deferred::Respond,
@@ -158,7 +185,7 @@ impl Engine {
         let mut output = Output::Done(());
         match command {
             Command::Sync => {}
-            Command::Read => output = core.log.reader().into(),
+            Command::Read => output = Some(core.log.reader()).into(),
             // A head covers only what is durable, and archiving needs all effects to have been had.
             Command::Head { from, size } => {
                 core.defer(Deferred::Head { from, size, responder });
@@ -172,7 +199,7 @@ impl Engine {
             }
             Command::Archive { part, digest, summary_bytes } => {
                 if let Err(error) = core.setup.storage.check_room(summary_bytes) {
-                    drop(responder.send(Output::NoRoom(error)));
+                    responder.send(Output::NoRoom(error));
                     return Ok(());
                 }
                 core.defer(Deferred::Archive { part, digest, responder });
@@ -189,12 +216,32 @@ impl Engine {
                 self.core.drop_alarm();
                 self.set_roots(trust)?;
                 self.look_at_room()?;
+                self.members.tell_configured();
                 output = self.logged_trust().into();
+            }
+            Command::Retire => {
+                core.setup.is_retiring = true;
+                inbound.recheck_all();
+                self.scheduler.retire_member(core, core.setup.service.id);
+            }
+            Command::Serve => self.serve_for_members()?,
+            Command::Sign(chains) => {
+                let chains = Vec::from_iter(chains.into_iter().map(|chain| chain.0));
+                let signed = sign(&core.setup.key, &chains);
+                let own = core.ledger.identity();
+                let handed = signed.iter().filter(|chain| chain.terms().holder != own);
+                let issued =
+                    Issued::split(handed.map(|chain| (chain.terms().holder, chain.clone())));
+                if !issued.is_empty() {
+                    let batch = |issued| Batch { issued, addresses: Vec::new() };
+                    outbound.log_issued(core, issued.into_iter().map(batch).collect())?;
+                }
+                output = Vec::from_iter(signed.into_iter().map(LoneChain)).into();
             }
             Command::Drain => {
                 core.setup.is_draining = true;
                 inbound.recheck_all();
-                self.scheduler.hand_back_all(core);
+                self.scheduler.hand_back_own(core);
             }
             Command::Recover { keeps_grants } => self.recover(keeps_grants)?,
             Command::Rerun(request) => {
@@ -257,6 +304,7 @@ impl Engine {
     }
 
     pub(super) fn set_roots(&mut self, mut roots: Vec<(Identity, Pattern)>) -> Result {
+        roots.extend(self.roots_in_code());
         roots.sort_unstable();
         roots.dedup();
         if roots == self.core.ledger.policy().roots() {

@@ -27,6 +27,8 @@ use room::Room;
 pub use upkeep::OWN_ROLLBACK;
 use upkeep::Upkeep;
 
+use super::job::Signal;
+use super::link::{Down, Outlet};
 use super::outgoing::{Then, Waiter};
 use super::output::{Output, Responder};
 use super::session::{Permit, SessionId};
@@ -100,6 +102,9 @@ pub enum Deferred {
     /// A cancel or a renewal had nothing left to act on.
     Accept(Then),
     Say(SessionId, Answer),
+    Tell(Arc<Outlet>, Down),
+    /// See [`Signal::release`].
+    Release(Arc<Signal>, u32),
     /// Tells a session that was never opened why.
     RolledBack(UnboundedSender<(Answer, Vec<Permit>)>),
 }
@@ -200,6 +205,16 @@ impl Core {
         self.deferred.push(deferred);
     }
 
+    /// Gives a handler back the room of a part that needs no more of it.
+    #[inline]
+    pub fn release(&mut self, signal: Arc<Signal>, units: u32) {
+        if signal.is_mirrored() {
+            self.defer(Deferred::Release(signal, units));
+        } else {
+            signal.release(units);
+        }
+    }
+
     pub fn has_deferred(&self) -> bool {
         !self.deferred.is_empty()
     }
@@ -213,6 +228,7 @@ impl Core {
         let is_impatient = |deferred: &mut Deferred| match deferred {
             Deferred::RespondAnyway(..)
             | Deferred::RespondUnlessFull(..)
+            | Deferred::Tell(..)
             | Deferred::Head { .. } => true,
             Deferred::Watch { waiter, .. } | Deferred::Join { waiter, .. } => {
                 waiter.until <= self.now

@@ -12,6 +12,8 @@ use sealwire_proto::{Identity, Position, wire_enum};
 
 use super::command::Command;
 use super::job::{Emitted, Signal};
+use super::link::{LinkEvent, Up};
+use super::members::Carried;
 use super::outgoing::Waiter;
 use super::output::Responder;
 use super::query::Query;
@@ -26,6 +28,10 @@ pub enum Input {
     Query(Box<Query>, Responder),
     /// Only starts a turn.
     Wake,
+    /// Of a member in another process.
+    Link(SessionId, LinkEvent),
+    /// The first that a member gives the engine that it has started.
+    Resume(Box<Carried>),
     Hello(Box<Greeting>),
     Arrival(Arrived),
     Goodbye(SessionId),
@@ -65,11 +71,14 @@ wire_enum!(Call {
 });
 
 impl Input {
-    /// Whether it brings an envelope to send.
-    pub fn is_outgoing(&self) -> bool {
-        matches!(
-            self,
-            Self::Call(Call::Submit { .. }, _) | Self::Emit(Emitted { slot: Some(_), .. }, _)
-        )
+    /// How many envelopes it brings to send.
+    pub fn outgoing(&self) -> usize {
+        match self {
+            Self::Call(Call::Submit { .. }, _) | Self::Emit(Emitted { slot: Some(_), .. }, _) => 1,
+            Self::Link(_, LinkEvent::Said(all, _)) => {
+                all.iter().filter(|up| matches!(up, Up::Call { .. } | Up::Emit(_))).count()
+            }
+            _ => 0,
+        }
     }
 }

@@ -6,18 +6,29 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::Logged;
-use sealwire_proto::{Ending, Position, wire_enum, wire_struct};
+use sealwire_proto::{Ending, Position, TaskId, wire_enum, wire_struct};
 use tokio::sync::{Notify, Semaphore};
 
+use super::link::{Down, Outlet};
 use crate::issuer::counts::Places;
 use crate::model::limits::EMIT_AHEAD_UNITS;
 
 /// How a handler was declared.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HandlerOptions {
     pub idempotent: bool,
     pub serial: bool,
     pub inline: bool,
+}
+
+impl HandlerOptions {
+    /// Which of `count` dispatchers starts it. A task keeps to one, and inline handlers have the last.
+    #[inline]
+    pub fn dispatcher(self, task: &TaskId, count: usize) -> usize {
+        let (high, low) = task.uuid.as_u64_pair();
+        let last = count - 1;
+        if self.inline || last == 0 { last } else { (high ^ low) as usize % last }
+    }
 }
 
 /// A request whose claim is durable.
@@ -50,6 +61,17 @@ pub struct Signal {
     pub room: Semaphore,
     /// Of the grants that this run has issued in its caller's task.
     pub places: OnceLock<Arc<Places>>,
+    mirror: Option<Box<Mirror>>,
+}
+
+/// The handler is in another process, and has a signal of its own there.
+#[derive(Debug)]
+struct Mirror {
+    request: Position,
+    outlet: Arc<Outlet>,
+    /// From then on, only its member can say that it has not begun.
+    is_sent: AtomicBool,
+    is_recalled: AtomicBool,
 }
 
 impl Signal {
@@ -63,6 +85,65 @@ impl Signal {
             renewal: Mutex::new(renewal),
             room: Semaphore::new(EMIT_AHEAD_UNITS as usize),
             places: OnceLock::new(),
+            mirror: None,
+        }
+    }
+
+    /// For a run in the member at the other end of `outlet`.
+    pub fn mirrored(request: Position, outlet: Arc<Outlet>, renewal: Option<Logged>) -> Self {
+        let (is_sent, is_recalled) = Default::default();
+        let mirror = Box::new(Mirror { request, outlet, is_sent, is_recalled });
+        Self { mirror: Some(mirror), ..Self::new(renewal) }
+    }
+
+    /// The same, for one that has begun there, or may have.
+    pub fn begun_at(request: Position, outlet: Arc<Outlet>) -> Self {
+        let signal = Self::mirrored(request, outlet, None);
+        signal.mark_sent();
+        signal.begin(|| ());
+        signal
+    }
+
+    /// Whether it is mirrored, and was not sent before.
+    pub fn mark_sent(&self) -> bool {
+        self.mirror.as_ref().is_some_and(|mirror| !mirror.is_sent.swap(true, Ordering::Relaxed))
+    }
+
+    #[inline]
+    fn sent(&self) -> Option<&Mirror> {
+        self.mirror.as_deref().filter(|mirror| mirror.is_sent.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn is_mirrored(&self) -> bool {
+        self.mirror.is_some()
+    }
+
+    /// Asks its member to hand it back.
+    pub fn recall(&self) {
+        if let Some(mirror) = self.sent().filter(|_| self.is_unbegun())
+            && !mirror.is_recalled.swap(true, Ordering::Relaxed)
+        {
+            mirror.outlet.push(Down::Recall(mirror.request));
+        }
+    }
+
+    pub fn is_recalled(&self) -> bool {
+        self.sent().is_some_and(|mirror| mirror.is_recalled.load(Ordering::Relaxed))
+    }
+
+    pub fn renew(&self, renewal: Logged) {
+        if let Some(Mirror { request, outlet, .. }) = self.sent() {
+            outlet.push(Down::Renewed { request: *request, renewal: renewal.clone() });
+        }
+        *self.renewal.lock() = Some(renewal);
+    }
+
+    /// Gives back the room of a part. A member then drops its copy, so the part must be durable.
+    pub fn release(&self, units: u32) {
+        self.room.add_permits(units as usize);
+        if let Some(mirror) = self.sent() {
+            mirror.outlet.push(Down::Released(mirror.request));
         }
     }
 
@@ -80,9 +161,9 @@ impl Signal {
         before.is_some()
     }
 
-    /// Takes the claim back, unless the handler has begun.
+    /// Takes the claim back, unless the handler has begun or may have.
     pub fn withdraw(&self) -> bool {
-        let is_withdrawn = self.leave_claim(WITHDRAWN).is_some();
+        let is_withdrawn = self.sent().is_none() && self.leave_claim(WITHDRAWN).is_some();
         if is_withdrawn {
             self.stop();
         }
@@ -118,7 +199,11 @@ impl Signal {
     pub fn stop(&self) -> bool {
         let was_stopped = self.stopped.swap(true, Ordering::SeqCst);
         self.changed.notify_waiters();
-        self.room.close();
+        if self.mirror.is_none() {
+            self.room.close();
+        } else if let Some(mirror) = self.sent().filter(|_| !was_stopped) {
+            mirror.outlet.push(Down::Stop(mirror.request));
+        }
         !was_stopped
     }
 
@@ -149,3 +234,9 @@ pub enum Step {
     End(Ending),
 }
 wire_enum!(Step { 0 => Part(units), 1 => End(ending) });
+
+/// What a part takes of its handler's room.
+pub fn units_of(slot: &Slot) -> u32 {
+    const UNIT_BYTES: usize = 16 << 10;
+    slot.size().div_ceil(UNIT_BYTES).min(EMIT_AHEAD_UNITS as usize) as u32
+}

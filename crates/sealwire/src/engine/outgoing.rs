@@ -6,11 +6,12 @@ use std::sync::atomic::AtomicUsize;
 use sealwire_log::LogError;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::record::Logged;
-use sealwire_proto::{Ending, Identity, Position, Time, Verdict};
+use sealwire_proto::{Ending, Identity, Position, Time, Verdict, wire_enum};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::job::Signal;
+use super::link::Caller;
 
 /// An envelope on its way to a number.
 pub struct Outgoing {
@@ -71,6 +72,32 @@ pub enum Listener {
     Once(oneshot::Sender<Report>),
     /// With the bytes that its reader has not taken yet.
     Stream(UnboundedSender<Report>, Arc<AtomicUsize>),
+    Member(Box<Caller>),
+}
+
+impl Listener {
+    /// For a stream, the bytes that its reader has not taken yet.
+    pub fn buffered(&self) -> Option<&AtomicUsize> {
+        match self {
+            Self::Once(_) => None,
+            Self::Stream(_, buffered) => Some(buffered),
+            Self::Member(caller) => caller.buffered.as_ref(),
+        }
+    }
+
+    #[inline]
+    pub fn is_stream(&self) -> bool {
+        self.buffered().is_some()
+    }
+
+    /// Tells a stream something that more follows.
+    pub fn pass(&self, report: Report) {
+        match self {
+            Self::Once(_) => {}
+            Self::Stream(sender, _) => drop(sender.send(report)),
+            Self::Member(caller) => caller.tell(report, false),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -78,7 +105,10 @@ pub enum Report {
     Logged(Position),
     Accepted,
     /// With the envelope, unless this node's own log refused it.
-    Refused(Verdict, Option<Logged>),
+    Refused {
+        verdict: Verdict,
+        request: Option<Logged>,
+    },
     Reply(Logged),
     /// Of a request that wants no reply.
     Ended(Ending),
@@ -86,11 +116,27 @@ pub enum Report {
     Behind,
     /// With the last thing that went wrong in reaching the peer.
     Undelivered(Option<String>),
-    Unknown(Position, Option<String>),
+    Unknown {
+        position: Position,
+        cause: Option<String>,
+    },
     Invalid(String),
-    /// It was not logged, for lack of disk.
+    /// It was not logged for lack of disk, or a member cannot tell whether it was.
     NoRoom(LogError),
 }
+
+wire_enum!(Report {
+    0 => Logged(position),
+    1 => Accepted,
+    2 => Refused { verdict, request },
+    3 => Reply(reply),
+    4 => Ended(ending),
+    5 => Behind,
+    6 => Undelivered(cause),
+    7 => Unknown { position, cause },
+    8 => Invalid(problem),
+    9 => NoRoom(error),
+});
 
 impl Waiter {
     pub fn new(listener: Listener, until: Time) -> Self {
@@ -114,6 +160,7 @@ impl Waiter {
         match self.listener {
             Listener::Once(sender) => drop(sender.send(report)),
             Listener::Stream(sender, _) => drop(sender.send(report)),
+            Listener::Member(caller) => caller.tell(report, true),
         }
     }
 
@@ -121,6 +168,7 @@ impl Waiter {
         match &self.listener {
             Listener::Once(sender) => sender.is_closed(),
             Listener::Stream(sender, _) => sender.is_closed(),
+            Listener::Member(caller) => caller.is_gone(),
         }
     }
 }

@@ -140,7 +140,7 @@ impl Engine {
         for deferred in self.core.take_impatient() {
             match deferred {
                 Deferred::RespondUnlessFull(responder, _) => {
-                    drop(responder.send(Output::NoRoom(error.clone())));
+                    responder.send(Output::NoRoom(error.clone()));
                 }
                 Deferred::Watch { waiter, .. } | Deferred::Join { waiter, .. } => {
                     waiter.finish(Report::NoRoom(error.clone()));
@@ -162,9 +162,8 @@ impl Engine {
                 if matches!(&input, Input::Call(_, waiter) if waiter.until <= self.core.now || waiter.is_gone())
                 {
                     self.refuse(input);
-                } else if let Some(input) = self.park_unless_room(input) {
-                    self.handle(input)?;
-                    self.route()?;
+                } else {
+                    self.take(input)?;
                 }
             }
         }

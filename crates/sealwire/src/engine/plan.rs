@@ -163,6 +163,10 @@ impl Plan {
     pub fn note_handed_over(&mut self, chain: &Chain) {
         self.note_match(chain);
         let terms = chain.terms();
+        // It holds only here, and its members hear on their links.
+        if terms.member.is_some() {
+            return;
+        }
         let until = chain.expires() + CLOCK_TOLERANCE;
         let standing = self.signers_link(chain);
         for rule in &terms.rules {

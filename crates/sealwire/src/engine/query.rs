@@ -2,10 +2,12 @@
 //! is durable, except receipts and endings that wait to share the next commit.
 
 use sealwire_log::Log;
+use sealwire_log::lookup::Lookup;
 use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::Burst;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::member::Member;
 use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, wire_enum};
 
@@ -13,15 +15,16 @@ use super::discovery::covered_patterns;
 use super::output::Output;
 use super::{Engine, Result};
 use crate::model::config::LoggedTrust;
-use crate::{Peer, Revocation, State, Status};
+use crate::{MemberStatus, Peer, Revocation, State, Status};
 
 pub enum Query {
     State,
     Status,
     IsRolledBack,
-    /// Whether any handler is running.
+    /// Whether any handler is running in this process.
     HasHandlers,
     /// Whether a peer that can be reached has yet to receipt something, to take a head or to hear an ending.
+    /// A member that takes the log sees to all but the head, and must not be kept waiting.
     AwaitsPeers,
     /// Whether a session to this peer is open.
     Session(Identity),
@@ -43,6 +46,12 @@ pub enum Query {
     HasAuthority(Box<Burst>),
     /// The first entry that cannot be archived.
     FirstNeeded,
+    /// For a member's reader.
+    Look(Lookup),
+    /// Those that the code of any member's program trusts.
+    RootsInCode,
+    /// Whether it takes requests at all, for this process or for a member.
+    Serves,
 }
 wire_enum!(Query {
     0 => State,
@@ -63,6 +72,9 @@ wire_enum!(Query {
     17 => FirstNeeded,
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
+    42 => Look(lookup),
+    43 => RootsInCode,
+    44 => Serves,
 });
 
 impl Engine {
@@ -78,8 +90,9 @@ impl Engine {
             Query::AwaitsPeers => {
                 let session_of = |peer: &Identity| self.outbound.session_state(peer);
                 (self.witnesses.is_awaiting(core, session_of)
-                    || self.inbound.has_untold_endings()
-                    || self.outbound.awaits_receipts(core))
+                    || (!self.members.has_heir()
+                        && (self.inbound.has_untold_endings()
+                            || self.outbound.awaits_receipts(core))))
                 .into()
             }
             Query::Session(peer) => self.outbound.session_state(&peer).into(),
@@ -114,6 +127,12 @@ impl Engine {
                 let check = |message| policy.check_claim(message, core.now, &core.log);
                 burst.messages().any(|message| matches!(check(message), Ok(Ok(())))).into()
             }
+            // The reader's mistake is no failure of the log.
+            Query::Look(lookup) => {
+                lookup.answer(&core.log.reader()).map_or_else(Into::into, Into::into)
+            }
+            Query::Serves => core.setup.serves.into(),
+            Query::RootsInCode => self.roots_in_code().into(),
             Query::FirstNeeded => Log::first_needed(ledger, core.now).into(),
         })
     }
@@ -123,14 +142,14 @@ impl Engine {
     }
 
     fn state(&self) -> State {
-        match self.core.setup.service {
+        match self.core.setup.serves {
             _ if self.core.is_spent => State::Starting,
             _ if self.core.is_halted() => State::RolledBack,
-            _ if self.core.setup.is_draining => State::Draining,
+            _ if self.is_winding_down() => State::Draining,
             _ if self.core.room.is_short() => State::OutOfRoom,
-            Some(_) if !self.is_serving() => State::AwaitingWitnesses,
-            Some(_) => State::Serving,
-            None => State::Calling,
+            true if !self.is_serving() => State::AwaitingWitnesses,
+            true => State::Serving,
+            false => State::Calling,
         }
     }
 
@@ -143,6 +162,9 @@ impl Engine {
             status.peer(peer).trouble = self.outbound.last_error(&peer);
         }
         status.backlog.running += self.scheduler.outlived() as u64;
+        let is_known = |member: &&Member| core.setup.serves || self.members.is_linked(member.id);
+        status.members = core.ledger.members().filter(is_known).map(MemberStatus::of).collect();
+        status.members.iter_mut().for_each(|member| self.scheduler.describe(member));
         status.disk = core.room.disk();
         status.shortage = core.room.shortage().map(|cause| cause.to_string());
         self.witnesses.describe(&mut status);

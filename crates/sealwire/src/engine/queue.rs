@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use sealwire_log::LogError;
-use tokio::sync::oneshot;
+use sealwire_proto::grant::Chain;
+use sealwire_proto::grant::bundle::LoneChain;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::Notify;
 
 use super::output::{FromOutput, Output, Responder};
 use super::{Command, Input, Query};
@@ -18,6 +21,8 @@ use crate::model::limits::{BURST_WORTHWHILE, WAVE_GAP, WAVE_MAX};
 pub struct Queue {
     state: Mutex<State>,
     filled: Condvar,
+    /// For a proxy, which cannot block.
+    ready: Notify,
 }
 
 #[derive(Default)]
@@ -27,6 +32,8 @@ struct State {
     /// Whether there is no engine to take inputs. One that is starting counts as there.
     is_refusing: bool,
     failure: Option<LogError>,
+    /// Whether a proxy takes the inputs, and no engine.
+    is_proxied: bool,
 }
 
 impl Queue {
@@ -37,8 +44,13 @@ impl Queue {
         if !state.is_closed && !state.is_refusing {
             state.inputs.push(input);
             if state.inputs.len() == 1 {
+                let is_proxied = state.is_proxied;
                 drop(state);
-                self.filled.notify_one();
+                if is_proxied {
+                    self.ready.notify_one();
+                } else {
+                    self.filled.notify_one();
+                }
             }
         }
     }
@@ -52,8 +64,26 @@ impl Queue {
         self.ask(|responder| Input::Query(Box::new(query), responder)).await
     }
 
+    /// See [`Command::Sign`].
+    pub async fn sign(&self, chains: Vec<Chain>) -> Result<Vec<Chain>, Error> {
+        let sign = Command::Sign(chains.into_iter().map(LoneChain).collect());
+        let signed: Vec<LoneChain> = self.command(sign).await?;
+        Ok(signed.into_iter().map(|chain| chain.0).collect())
+    }
+
+    /// For code that cannot wait in any other way. The engine and a proxy each have a thread of
+    /// their own, so it may be called on any other.
+    pub fn block_on<T>(asking: impl Future<Output = T>) -> T {
+        let wait = || pollster::block_on(tokio::task::coop::unconstrained(asking));
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            // The worker's other tasks move to another thread.
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+            _ => wait(),
+        }
+    }
+
     async fn ask<T: FromOutput>(&self, input: impl FnOnce(Responder) -> Input) -> Result<T, Error> {
-        let (responder, output) = oneshot::channel();
+        let (responder, output) = Responder::new();
         self.push(input(responder));
         match output.await.map_err(|_| self.why_stopped())? {
             Output::Invalid(reason) => Err(Error::Invalid(reason)),
@@ -78,6 +108,37 @@ impl Queue {
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.filled.notify_one();
+        self.ready.notify_one();
+    }
+
+    /// Closes it, so that all who ask learn `failure`.
+    pub fn close_for(&self, failure: LogError) {
+        self.fail(failure);
+        self.close();
+    }
+
+    /// Waits for the inputs of a member that does not have the log, and swaps them in. False once
+    /// the queue is closed. It is safe to cancel.
+    pub async fn take_for_proxy(&self, inputs: &mut Vec<Input>) -> bool {
+        loop {
+            {
+                let mut state = self.state.lock();
+                state.is_proxied = true;
+                if !state.inputs.is_empty() || state.is_closed {
+                    std::mem::swap(inputs, &mut state.inputs);
+                    return !state.is_closed;
+                }
+            }
+            self.ready.notified().await;
+        }
+    }
+
+    /// Has an engine take over from a proxy, beginning with what that had kept.
+    pub fn give_to_engine(&self, mut kept: Vec<Input>) {
+        let mut state = self.state.lock();
+        state.is_proxied = false;
+        kept.append(&mut state.inputs);
+        state.inputs = kept;
     }
 
     /// Returns when there is an input, or after `timeout`. It lets other threads have the core.
@@ -92,7 +153,7 @@ impl Queue {
     /// first of `woken` has, this takes the others for as long as they keep coming, so that they share
     /// a signature and a sync. Returns how many have not come.
     pub(super) fn take_wave(&self, inputs: &mut Vec<Input>, woken: usize) -> usize {
-        let count = |inputs: &[Input]| inputs.iter().filter(|it| it.is_outgoing()).count();
+        let count = |inputs: &[Input]| inputs.iter().map(Input::outgoing).sum::<usize>();
         let start = Instant::now();
         let mut came = count(inputs);
         while (1..woken.min(BURST_WORTHWHILE)).contains(&came) && start.elapsed() < WAVE_MAX {
@@ -120,11 +181,11 @@ impl Queue {
         !state.is_closed
     }
 
-    pub(super) fn accept_again(&self) {
+    pub fn accept_again(&self) {
         self.state.lock().is_refusing = false;
     }
 
-    pub(super) fn forget_failure(&self) {
+    pub fn forget_failure(&self) {
         self.state.lock().failure = None;
     }
 
@@ -139,12 +200,14 @@ impl Queue {
 }
 
 /// Closes the queue even if the engine panics, so that no caller waits for ever.
-pub(super) struct Closing(pub Arc<Queue>);
+pub struct Closing(pub Option<Arc<Queue>>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
-        self.0.close();
-        let refused = std::mem::take(&mut self.0.state.lock().inputs);
-        drop(refused);
+        if let Some(queue) = &self.0 {
+            queue.close();
+            let refused = std::mem::take(&mut queue.state.lock().inputs);
+            drop(refused);
+        }
     }
 }

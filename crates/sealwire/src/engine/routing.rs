@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sealwire_log::Log;
+use sealwire_proto::history::History;
 use sealwire_proto::record::{Event, Part};
 use sealwire_proto::revocation::Target;
 use sealwire_proto::session::Answer;
@@ -75,7 +76,7 @@ impl Engine {
                 waiter.finish(Report::Undelivered(self.outbound.last_error(&peer)));
             }
             WaiterEvent::TimedOut(peer, position, waiter) => {
-                waiter.finish(Report::Unknown(position, self.outbound.last_error(&peer)));
+                waiter.finish(Report::Unknown { position, cause: self.outbound.last_error(&peer) });
             }
         }
         Ok(())
@@ -90,7 +91,7 @@ impl Engine {
 
     /// Admits, runs and sends nothing more.
     pub(super) fn halt(&mut self) {
-        self.scheduler.abandon();
+        self.scheduler.abandon(&self.core.setup);
         self.outbound.end_sessions();
         self.inbound.end_sessions();
     }
@@ -105,6 +106,9 @@ impl Engine {
     pub(super) fn enforce_revocations(&mut self, targets: &[Target]) -> Result {
         self.inbound.recheck_all();
         self.outbound.abandon_revoked(&mut self.core, targets)?;
+        if targets.iter().any(|target| !matches!(target, Target::Task(_))) {
+            self.check_member_grants()?;
+        }
         self.scheduler.stop_unauthorized(&mut self.core)
     }
 
@@ -169,7 +173,10 @@ impl Engine {
     /// when all entries have had their effects, since those may read it.
     /// Gives the entry that says so.
     pub(super) fn archive(&mut self, part: Part, digest: Digest) -> Result<Option<u64>> {
-        if part.end > Log::first_needed(&self.core.ledger, self.core.now) {
+        // Another member may have archived it meanwhile.
+        if part.first < self.core.log.archived()?
+            || part.end > Log::first_needed(&self.core.ledger, self.core.now)
+        {
             return Ok(None);
         }
         self.outbound.abandon_before(&mut self.core, part.end)?;
@@ -181,7 +188,7 @@ impl Engine {
         for peer in core.setup.witnesses.clone() {
             outbound.set_offers(peer.identity(), witnesses.offers_to(&peer.identity()));
             outbound.set_address(core, peer.identity(), peer.addresses());
-            if core.setup.service.is_some() {
+            if core.setup.serves {
                 outbound.pin(core, peer.identity());
                 witnesses.begin_wait(core.now);
             }

@@ -2,13 +2,17 @@
 //!
 //! A request is `Queued`, or `Joined` to the one whose key it repeats. It is `Running` from its claim
 //! on, though its handler begins only once the claim is durable, and until then the claim can be taken
-//! back. It leaves when it is given its ending. Its slot is free once its handler's code has returned.
+//! back. Its slot is in one of the service's members, which `placing` chooses. It leaves when it is given its ending. Its slot is free once its handler's code has returned.
 
 mod backlog;
 mod claims;
 mod ending;
+mod handover;
 mod joined;
+mod placing;
 mod rerun;
+mod roster;
+mod turns;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,18 +21,24 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use sealwire_proto::endings::Place;
 use sealwire_proto::ledger::Progress;
-use sealwire_proto::record::Logged;
+use sealwire_proto::member::MemberId;
+use sealwire_proto::record::{Copies, Logged};
 use sealwire_proto::{Ending, Identity, Outcome, Position, StopCause, TaskId, Time};
 
+use super::Setup;
 use super::core::Core;
 use super::job::{HandlerOptions, Job, Signal};
+use super::link::Down;
 use super::outgoing::Outgoing;
 use super::output::Responder;
 use super::warnings::Warning;
-use crate::model::limits::{Load, TASK_BACKLOG};
+use crate::model::limits::{LINK_FRAME_BYTES, Load, TASK_BACKLOG};
 use backlog::Backlog;
+pub use handover::Holding;
 pub use rerun::may_run_again;
-use window::Window;
+use roster::{OWN, Roster};
+pub use roster::{Slots, Standing};
+use turns::Turns;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -38,12 +48,16 @@ pub struct Scheduler {
     ready: VecDeque<TaskId>,
     /// Tasks that wait for more slots than those kept for others.
     crowded: BTreeSet<TaskId>,
-    /// One for each dispatcher.
-    windows: Vec<Window>,
+    /// Tasks whose last claim must begin before another member gets the next.
+    ordered: BTreeSet<TaskId>,
+    roster: Roster,
+    /// Of the claims of all members, while there are several and any has some.
+    next_review: Option<Time>,
     /// Queued requests that a handler somewhere is waiting for, and that may borrow a slot.
     callbacks: VecDeque<Position>,
-    running: usize,
     borrowed: usize,
+    /// Requests that members keep until they hear that the log no longer has them as theirs.
+    unsettled: Vec<(MemberId, Position)>,
     /// Handlers whose code still runs, though their requests have ended.
     outlived: Vec<(Position, TaskId, Run)>,
     /// Requests that repeat a key, by the request that they joined.
@@ -76,6 +90,8 @@ pub enum SchedulerEvent {
 struct Active {
     request: Logged,
     options: HandlerOptions,
+    /// Those who serve it, unless nobody does.
+    pool: Option<usize>,
     state: State,
     /// Whether its handler may have run before, so that no ending can free its key.
     may_have_run: bool,
@@ -94,10 +110,13 @@ enum State {
 
 struct Run {
     signal: Arc<Signal>,
+    /// Its member's place in the roster.
+    worker: usize,
     seat: Seat,
     /// Whether its task's other serial handlers wait for it.
     has_turn: bool,
-    stopped_by: Option<StopCause>,
+    /// Why it was told to stop, and when.
+    stopped: Option<(StopCause, Time)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,7 +131,10 @@ struct TaskLoad {
     queue: VecDeque<Position>,
     is_ready: bool,
     running: usize,
+    /// Those of them that are in this process.
+    running_here: usize,
     runs_serial: bool,
+    turns: Turns,
     backlog: Backlog,
     /// Reruns and outlived handlers, which are in no backlog.
     others: usize,
@@ -120,12 +142,15 @@ struct TaskLoad {
 }
 
 impl Active {
-    /// A task keeps to one, and inline handlers have the last.
     #[inline]
-    fn dispatcher(&self, count: usize) -> usize {
-        let (high, low) = self.request.message().scope.task.uuid.as_u64_pair();
-        let last = count - 1;
-        if self.options.inline { last } else { (high ^ low) as usize % last }
+    fn task(&self) -> TaskId {
+        self.request.message().scope.task
+    }
+
+    /// Whether it must end as `interrupted`, since its handler is not to run twice.
+    #[inline]
+    fn cannot_run_again(&self) -> bool {
+        self.may_have_run && !self.options.idempotent && self.rerun.is_none()
     }
 
     fn take_run(&mut self) -> Option<Run> {
@@ -146,13 +171,15 @@ impl Active {
 }
 
 impl Scheduler {
-    pub fn new(dispatchers: usize) -> Self {
-        Self { windows: (0..dispatchers).map(|_| Window::default()).collect(), ..Self::default() }
+    pub fn new(setup: &Setup) -> Self {
+        Self { roster: Roster::new(setup), ..Self::default() }
     }
 
-    /// Whether a request has a handler that has yet to end it.
+    /// Whether a request has a handler in this process that has yet to end it.
     pub fn has_handlers(&self) -> bool {
-        self.running + self.borrowed > self.outlived.len()
+        let own = &self.roster[OWN];
+        let outlived = self.outlived.iter().filter(|(.., run)| run.worker == OWN).count();
+        own.running + own.borrowed > outlived
     }
 
     pub fn outlived(&self) -> usize {
@@ -179,11 +206,13 @@ impl Scheduler {
         self.events.pop_front()
     }
 
-    /// Stops all handlers and forgets them, as a crash would.
-    pub fn abandon(&mut self) {
-        let abandoned = std::mem::replace(self, Self::new(self.windows.len()));
+    /// Stops this process's handlers and forgets all, as a crash would.
+    pub fn abandon(&mut self, setup: &Setup) {
+        let abandoned = std::mem::replace(self, Self::new(setup));
         for active in abandoned.active.into_values() {
-            if let State::Running(run) = active.state {
+            if let State::Running(run) = active.state
+                && run.worker == OWN
+            {
                 run.signal.withdraw();
                 run.signal.stop();
             }
@@ -205,17 +234,22 @@ impl Scheduler {
 
     /// Takes up the open requests of entries from `first_entry` on.
     pub fn schedule_from(&mut self, core: &mut Core, first_entry: u64) {
-        let Some(service) = &core.setup.service else { return };
+        if !core.setup.serves {
+            return;
+        }
+        self.review_routes(core);
+        let mut held = Vec::new();
         let mut cancelled = Vec::new();
         let mut interrupted = Vec::new();
         let mut first_deadline = Time::NEVER;
         for (position, message, open) in core.ledger.open_requests(first_entry) {
             let task = message.scope.task;
             let sender = message.burst.route.sender;
-            let options = service.handlers.get(&message.scope.capability).copied();
+            let route = self.roster.route(&message.scope.capability);
             let mut active = Active {
                 request: core.ledger.logged_request(position).expect("it is open"),
-                options: options.unwrap_or_default(),
+                options: route.map(|(_, options)| options).unwrap_or_default(),
+                pool: route.map(|(pool, _)| pool),
                 state: State::Queued,
                 may_have_run: open.progress != Progress::Queued,
                 parts: 0,
@@ -223,17 +257,21 @@ impl Scheduler {
                 rerun: None,
             };
             let load = self.tasks.entry(task).or_default();
-            match (open.progress, options) {
+            match (open.progress, route) {
                 (Progress::Joined(first), _) => {
                     self.joined.entry(first).or_default().push(position);
                     active.state = State::Joined;
                 }
-                _ if open.is_cancelled => cancelled.push(position),
-                // It waits for a start that has its handler.
-                (_, None) => core.warnings.note(Warning::NoHandler, position, 1),
-                (_, Some(options)) if active.may_have_run && !options.idempotent => {
-                    interrupted.push(position);
+                (Progress::Assigned { member, was_orphaned }, _) => {
+                    active.may_have_run = was_orphaned;
+                    held.push((position, member));
+                    cancelled.extend(open.is_cancelled.then_some(position));
                 }
+                _ if open.is_cancelled => cancelled.push(position),
+                // It waits for a process that has its handler.
+                (_, None) if core.setup.is_retiring => {}
+                (_, None) => core.warnings.note(Warning::NoHandler, position, 1),
+                _ if active.cannot_run_again() => interrupted.push(position),
                 _ => {
                     load.queue.push_back(position);
                     if active.may_borrow() {
@@ -256,11 +294,14 @@ impl Scheduler {
             self.active.insert(position, active);
         }
         core.sweep_at(first_deadline);
-        for request in interrupted {
-            core.warnings.note(Warning::Interrupted, request, 1);
-            self.end(core, request, Outcome::Interrupted.into(), None);
-        }
+        held.into_iter().for_each(|(request, member)| self.seat_held(core, request, member));
+        interrupted.into_iter().for_each(|request| self.interrupt(core, request));
         self.stop_all(core, cancelled, StopCause::Cancel);
+    }
+
+    fn interrupt(&mut self, core: &mut Core, request: Position) {
+        core.warnings.note(Warning::Interrupted, request, 1);
+        self.end(core, request, Outcome::Interrupted.into(), None);
     }
 
     /// Gives back all that a request held, except a slot in which its handler's code still runs.
@@ -271,6 +312,12 @@ impl Scheduler {
         let sender = message.burst.route.sender;
         if let Some(run) = active.take_run() {
             run.signal.withdraw();
+            let worker = &mut self.roster[run.worker];
+            (worker.handled, worker.is_sluggish) = (worker.handled + 1, false);
+            if run.worker != OWN {
+                self.unseat_linked(request, &run);
+                self.unsettled.push((self.roster[run.worker].name.id, request));
+            }
             if run.signal.outlives_request() {
                 self.load_of(&task).others += 1;
                 self.outlived.push((request, task, run));
@@ -299,21 +346,29 @@ impl Scheduler {
     }
 
     fn end_run(&mut self, request: Position, task: TaskId, run: &Run) {
-        if run.stopped_by.is_some() {
+        if run.stopped.is_some() {
             self.events.push_back(SchedulerEvent::Stopped(request));
         }
         self.free_slot(task, run);
     }
 
     fn free_slot(&mut self, task: TaskId, run: &Run) {
-        let load = self.load_of(&task);
+        let load = self.tasks.get_mut(&task).expect("a task is kept while it has anything");
         load.runs_serial &= !run.has_turn;
-        if run.seat == Seat::Own {
-            load.running -= 1;
-            self.running -= 1;
-        } else {
+        let worker = &mut self.roster[run.worker];
+        if run.seat == Seat::Borrowed {
+            worker.borrowed -= 1;
             self.borrowed -= 1;
+            return;
         }
+        load.running -= 1;
+        worker.running -= 1;
+        if run.worker == OWN {
+            load.running_here -= 1;
+        } else {
+            worker.leave_task(task);
+        }
+        self.roster.has_freed = true;
     }
 
     fn free_outlived(&mut self) {
@@ -330,20 +385,40 @@ impl Scheduler {
         }
     }
 
-    /// Hands requests with durable claims to their dispatchers.
+    /// Hands requests with durable claims to their dispatchers, or sends them to their members.
     pub fn run(&self, core: &Core, requests: &[Position]) {
         let dispatchers = &core.setup.dispatchers;
-        let mut batches: Vec<Vec<Job>> = dispatchers.iter().map(|_| Vec::new()).collect();
+        let mut batches: Vec<Vec<Job>> = Vec::new();
+        let mut linked = Vec::new();
         for active in requests.iter().filter_map(|request| self.active.get(request)) {
-            if let State::Running(run) = &active.state {
+            let State::Running(run) = &active.state else { continue };
+            if run.worker == OWN {
+                batches.resize_with(dispatchers.len(), Vec::new);
                 let job = Job { request: active.request.clone(), signal: run.signal.clone() };
-                batches[active.dispatcher(dispatchers.len())].push(job);
+                batches[active.options.dispatcher(&active.task(), dispatchers.len())].push(job);
+            } else if run.signal.mark_sent() {
+                linked.push((&active.request, run));
             }
         }
         for (dispatcher, batch) in
             dispatchers.iter().zip(batches).filter(|(_, batch)| !batch.is_empty())
         {
             drop(dispatcher.send(batch));
+        }
+        let mut bytes = 0;
+        let go_together = |(request, run): &(&Logged, &Run), (_, next): &(&Logged, &Run)| {
+            bytes += request.message().size();
+            let goes_on = run.worker == next.worker && bytes < LINK_FRAME_BYTES;
+            bytes *= usize::from(goes_on);
+            goes_on
+        };
+        for jobs in linked.chunk_by(go_together) {
+            let renewal = |(request, run): &(&Logged, &Run)| {
+                Some((request.position(), run.signal.renewal.lock().clone()?))
+            };
+            let requests = Copies(jobs.iter().map(|(request, _)| (*request).clone()).collect());
+            let renewals = jobs.iter().filter_map(renewal).collect();
+            self.roster[jobs[0].1.worker].outlet.push(Down::Jobs { requests, renewals });
         }
     }
 }

@@ -3,6 +3,7 @@
 //! `SEALWIRE_SEEDS=0..100000 cargo test --release -p sealwire simulation` runs more seeds, and a
 //! range of one replays a failure.
 
+mod crew;
 mod grants;
 mod holding;
 mod member;
@@ -66,6 +67,8 @@ struct Faults {
     /// Of disk or descriptors.
     shortages: bool,
     clock_steps: bool,
+    /// Other processes serve and call as each node, and are killed, paused, cut off and stopped.
+    crews: bool,
     /// Lost disks and jumps of a year, after which some promises are weaker.
     disasters: bool,
 }
@@ -81,6 +84,7 @@ impl World {
             shortages: draw(0.5),
             clock_steps: draw(0.3),
             disasters: draw(0.15),
+            crews: draw(0.5),
         };
         let authorities = MIXES[random.random_range(0..MIXES.len())];
         // A revocation needs room to branch and meet again.
@@ -133,6 +137,9 @@ impl World {
     fn step(&mut self) {
         let member = self.pick(self.members.len());
         let faults = self.faults;
+        if faults.crews && self.pick(3) > 0 {
+            self.step_hand(member);
+        }
         match self.pick(240) {
             0..18 => self.submit(),
             18..20 => self.cancel(),
@@ -205,9 +212,15 @@ impl World {
     /// Lets a member take all that is waiting for it, or start again.
     fn turn(&mut self, index: usize) {
         let root = self.members[0].identity();
+        let prefers_heir = self.pick(4) > 0;
         let member = &mut self.members[index];
         if member.process.is_none() {
-            member.start(root);
+            let is_able = |hand: &crew::Hand| hand.member.grant.is_none() && !hand.is_paused;
+            let heir = member.hands.iter().position(is_able).filter(|_| prefers_heir);
+            if heir.is_some_and(|heir| !member.hands[heir].handlers.handling.is_empty()) {
+                self.model.count("member took the log with work");
+            }
+            member.start_as(root, heir);
         } else if !member.turn() && self.random.random_bool(0.5) {
             self.crash(index);
         }
@@ -227,7 +240,9 @@ impl World {
             }
         }
         self.watch_revocations();
-        self.start_handlers(index);
+        if let Some(process) = &self.members[index].process {
+            self.start_handlers(index, process.handlers.service.id);
+        }
         self.collect_reports();
     }
 
@@ -251,6 +266,7 @@ impl World {
                 self.members[member].close_if_draining();
                 self.turn(member);
                 self.log_issued(member);
+                is_busy |= self.settle_hands(member);
                 while self.advance_handler(member) || self.advance_revocation(member) {
                     is_busy = true;
                 }

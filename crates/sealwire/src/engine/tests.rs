@@ -14,7 +14,6 @@ use sealwire_proto::payload::{Slot, ToPayload};
 use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Keypair, Position, TaskId, Time};
 use tokio::sync::mpsc::unbounded_channel;
-use tokio::sync::oneshot;
 
 use super::outbound::OutboundEvent;
 use super::output::Output;
@@ -41,7 +40,20 @@ pub fn setup() -> (Setup, Arc<Mutex<Reading>>) {
         storage,
         clock: Clock::Fake(reading.clone(), None),
         meters: Arc::default(),
-        service: None,
+        service: Service {
+            id: sealwire_proto::member::MemberId([1; 8]),
+            handlers: Vec::new(),
+            handlers_at_once: 1,
+            handlers_per_task: 1,
+            roots: Vec::new(),
+        },
+        serves: false,
+        resumes: false,
+        is_pooled: false,
+        announced: None,
+        roll: Arc::new(None),
+        configured: Arc::default(),
+        is_retiring: false,
         sessions: unbounded_channel().0,
         forwards: unbounded_channel().0,
         spool: Arc::new(Spool::new(None)),
@@ -120,12 +132,12 @@ fn a_query_forces_no_commit_and_a_command_does() {
     let mut engine = Engine::start(setup, log, ledger.unwrap(), None).unwrap();
     engine.core.record(Event::Finished { requests: Vec::new() });
 
-    let (responder, mut output) = oneshot::channel();
+    let (responder, mut output) = Responder::new();
     engine.turn([Input::Query(Box::new(Query::State), responder)]).unwrap();
     assert!(matches!(output.try_recv(), Ok(Output::State(_))));
     assert!(engine.core.log.durable_size() < engine.core.log.size());
 
-    engine.turn([Input::Command(Box::new(Command::Sync), oneshot::channel().0)]).unwrap();
+    engine.turn([Input::Command(Box::new(Command::Sync), Responder::new().0)]).unwrap();
     assert_eq!(engine.core.log.durable_size(), engine.core.log.size());
 }
 

@@ -2,21 +2,17 @@
 //! restart would.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use sealwire_log::{Log, LogError};
+use sealwire_proto::member::MemberId;
 
-use super::queue::{Closing, Queue};
+use super::queue::Queue;
 use super::{Engine, Input, Result, Setup};
 use crate::model::limits::LINGER;
 use crate::model::limits::REOPEN_INTERVAL;
 
-pub fn spawn(engine: Engine, queue: Arc<Queue>) -> std::io::Result<JoinHandle<Result>> {
-    let thread = std::thread::Builder::new().name("sealwire-engine".into());
-    thread.spawn(move || run(engine, &Closing(queue).0))
-}
-
-fn run(mut engine: Engine, queue: &Arc<Queue>) -> Result {
+/// Returns once the queue is closed, or a node in a pool has lost its log to another.
+pub fn run(mut engine: Engine, queue: &Arc<Queue>) -> Result {
     let mut inputs = Vec::new();
     wake_on_loss(&engine, queue);
     loop {
@@ -38,11 +34,12 @@ fn run(mut engine: Engine, queue: &Arc<Queue>) -> Result {
             queue.fail(error.clone());
         }
         drop(unread);
-        let setup = engine.core.setup.clone();
+        let mut setup = engine.core.setup.clone();
         let peers = engine.outbound.peers_to_keep();
-        engine.scheduler.abandon();
+        engine.scheduler.abandon(&setup);
+        setup.resumes = false;
         drop(engine);
-        engine = reopen(&setup, queue, turn.err())?;
+        engine = reopen(&mut setup, queue, turn.err())?;
         engine.outbound.keep_peers(&mut engine.core, peers);
         wake_on_loss(&engine, queue);
     }
@@ -54,14 +51,17 @@ fn wake_on_loss(engine: &Engine, queue: &Arc<Queue>) {
     engine.core.log.on_loss(move || queue.push(Input::Wake));
 }
 
-fn reopen(setup: &Setup, queue: &Queue, mut failure: Option<LogError>) -> Result<Engine> {
+fn reopen(setup: &mut Setup, queue: &Queue, mut failure: Option<LogError>) -> Result<Engine> {
     loop {
         if let Some(error) = failure.clone() {
             queue.fail(error.clone());
-            if !queue.take(&mut Vec::new(), Some(REOPEN_INTERVAL)) {
+            let gives_way = setup.is_pooled && matches!(error, LogError::ActiveElsewhere);
+            if gives_way || !queue.take(&mut Vec::new(), Some(REOPEN_INTERVAL)) {
                 return Err(error);
             }
         }
+        // The handlers that it had have stopped, so their claims are another member's.
+        setup.service.id = MemberId(rand::random());
         let opened = Log::open(setup.storage.clone());
         match opened.and_then(|(log, ledger)| {
             // A start opens sessions and runs handlers, and each of them reports only once.
@@ -88,14 +88,14 @@ mod tests {
 
     #[test]
     fn what_is_said_to_a_writer_that_is_starting_again_reaches_it() {
-        let (setup, reading) = setup();
+        let (mut setup, reading) = setup();
         let queue = Queue::default();
         let mut taken = Vec::new();
         queue.fail(LogError::Closed);
         std::thread::scope(|scope| {
             // The start reads the clock first, and so waits here.
             let held = reading.lock();
-            scope.spawn(|| drop(reopen(&setup, &queue, Some(LogError::Closed)).unwrap()));
+            scope.spawn(|| drop(reopen(&mut setup, &queue, Some(LogError::Closed)).unwrap()));
             let start = Instant::now();
             while queue.is_refusing() {
                 assert!(start.elapsed() < 60 * REOPEN_INTERVAL, "every command would be dropped");
@@ -111,7 +111,8 @@ mod tests {
     #[tokio::test]
     async fn a_shutdown_outlasts_a_failure_of_the_log() {
         let queue = Arc::new(Queue::default());
-        let thread = spawn(reopen(&setup().0, &queue, None).unwrap(), queue.clone()).unwrap();
+        let (engine, its_queue) = (reopen(&mut setup().0, &queue, None).unwrap(), queue.clone());
+        let thread = std::thread::spawn(move || run(engine, &its_queue));
         queue.command::<()>(Command::Drain).await.unwrap();
         queue.push(Input::FailLog);
         let state = loop {

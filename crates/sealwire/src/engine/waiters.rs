@@ -1,22 +1,25 @@
 //! Callers that wait for news of a sent envelope.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use sealwire_log::LogError;
 use sealwire_proto::history::{History, replies_after};
 use sealwire_proto::ledger::{Fate, News};
-use sealwire_proto::record::{Logged, Loss};
+use sealwire_proto::member::Name;
+use sealwire_proto::record::{Event, Logged, Loss};
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 use smallvec::SmallVec;
 
 use super::Result;
 use super::core::Core;
+use super::link::{Down, Outlet};
 use super::outgoing::{Listener, Outgoing, Report, Then, Waiter, buffer_cost};
 use super::warnings::Warning;
-use crate::model::limits::{DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
+use crate::model::limits::{CATCH_UP_REPLIES, DEADLINE_SPREAD, STREAM_BUFFER_BYTES};
 
 #[derive(Default)]
 pub struct Waiters {
@@ -24,6 +27,10 @@ pub struct Waiters {
     awaited: Awaited,
     /// Those who are told their position as soon as it is durable.
     unlogged: Vec<(Position, Identity, Waiter)>,
+    /// The same for members, who would otherwise have to say their calls again.
+    unplaced: Vec<(Arc<Outlet>, Down)>,
+    /// Those that the log does not attribute yet.
+    remote_calls: BTreeMap<Name, Vec<Position>>,
     events: VecDeque<WaiterEvent>,
 }
 
@@ -82,19 +89,18 @@ impl Waiters {
 impl Waiter {
     /// Passes on a reply, and returns the waiter if it waits for more.
     fn pass_on(self, reply: &Logged) -> Option<Self> {
-        match &self.listener {
+        match self.listener.buffered() {
             _ if reply.message().envelope.kind.is_last_reply() => {
                 self.finish(Report::Reply(reply.clone()))
             }
-            Listener::Once(_) => return Some(self),
-            Listener::Stream(_, buffered)
-                if buffered.load(Ordering::Relaxed) > STREAM_BUFFER_BYTES =>
-            {
+            None => return Some(self),
+            Some(buffered) if buffered.load(Ordering::Relaxed) > STREAM_BUFFER_BYTES => {
                 self.finish(Report::Behind);
             }
-            Listener::Stream(sender, buffered) => {
+            Some(buffered) => {
                 buffered.fetch_add(buffer_cost(reply), Ordering::Relaxed);
-                return sender.send(Report::Reply(reply.clone())).is_ok().then_some(self);
+                self.listener.pass(Report::Reply(reply.clone()));
+                return (!self.is_gone()).then_some(self);
             }
         }
         None
@@ -104,10 +110,30 @@ impl Waiter {
 impl Waiters {
     #[inline]
     pub fn add(&mut self, core: &mut Core, position: Position, peer: Identity, waiter: Waiter) {
-        if waiter.wants_only_logged || matches!(waiter.listener, Listener::Stream(..)) {
+        if let Listener::Member(caller) = &waiter.listener {
+            self.note_caller(&waiter, position);
+            self.unplaced.push(caller.placing(position));
+        }
+        if waiter.wants_only_logged || waiter.listener.is_stream() {
             self.unlogged.push((position, peer, waiter));
         } else {
             self.await_news(core, position, peer, waiter);
+        }
+    }
+
+    fn note_caller(&mut self, waiter: &Waiter, position: Position) {
+        if let Listener::Member(caller) = &waiter.listener
+            && caller.member.key.is_some()
+        {
+            self.remote_calls.entry(caller.member).or_default().push(position);
+        }
+    }
+
+    /// It shares a commit with those calls, so that their member can ask about them after any crash.
+    #[inline]
+    pub fn record_callers(&mut self, core: &mut Core) {
+        while let Some((member, requests)) = self.remote_calls.pop_first() {
+            core.record(Event::Called { member, requests });
         }
     }
 
@@ -130,13 +156,13 @@ impl Waiters {
     }
 
     pub fn tell_logged(&mut self, core: &mut Core) {
+        self.unplaced.drain(..).for_each(|(outlet, placed)| outlet.push_later(placed));
         for (position, peer, waiter) in std::mem::take(&mut self.unlogged) {
-            match &waiter.listener {
-                Listener::Once(_) => waiter.finish(Report::Logged(position)),
-                Listener::Stream(sender, _) => {
-                    drop(sender.send(Report::Logged(position)));
-                    self.await_news(core, position, peer, waiter);
-                }
+            if waiter.listener.is_stream() {
+                waiter.listener.pass(Report::Logged(position));
+                self.await_news(core, position, peer, waiter);
+            } else {
+                waiter.finish(Report::Logged(position));
             }
         }
     }
@@ -202,22 +228,23 @@ impl Waiters {
             News::Verdict(verdict)
                 if verdict.code == Code::Erased && verdict.field() != Some("key") =>
             {
-                Report::Unknown(
+                Report::Unknown {
                     position,
-                    Some("it has archived what it knew of this request".into()),
-                )
+                    cause: Some("it has archived what it knew of this request".into()),
+                }
             }
-            News::Verdict(verdict) => {
-                Report::Refused(verdict.clone(), Some(core.log.logged(position)?))
-            }
+            News::Verdict(verdict) => Report::Refused {
+                verdict: verdict.clone(),
+                request: Some(core.log.logged(position)?),
+            },
             News::Lost(Loss::Undelivered) => Report::Undelivered(None),
             News::Lost(Loss::Unknown) => {
                 let why = "its log was replaced, or it stayed away for long past the deadline";
-                Report::Unknown(position, Some(why.into()))
+                Report::Unknown { position, cause: Some(why.into()) }
             }
         };
         // The earlier envelope came to nothing, so the key is free for the one that joined it.
-        let is_free = matches!(report, Report::Refused(..) | Report::Undelivered(_));
+        let is_free = matches!(report, Report::Refused { .. } | Report::Undelivered(_));
         let fallback = waiter.fallback.take();
         if let Some(joined) =
             fallback.filter(|joined| is_free && joined.1.unsealed.deadline > core.now)
@@ -234,12 +261,13 @@ impl Waiters {
 
     /// Has a repeated key wait for, or get, what the first envelope gets.
     pub fn join(&mut self, core: &mut Core, first: Position, waiter: Waiter) -> Result {
+        self.note_caller(&waiter, first);
         if waiter.wants_only_logged {
             waiter.finish(Report::Logged(first));
             return Ok(());
         }
-        if let Listener::Stream(sender, _) = &waiter.listener {
-            drop(sender.send(Report::Logged(first)));
+        if waiter.listener.is_stream() {
+            waiter.listener.pass(Report::Logged(first));
             let request = core.log.logged(first)?;
             let call = core.ledger.call(&request.message().digest());
             // Earlier parts may be many, so the reader takes them from the log itself.
@@ -257,7 +285,7 @@ impl Waiters {
         &mut self,
         core: &mut Core,
         position: Position,
-        after: Position,
+        mut after: Position,
         mut waiter: Waiter,
     ) -> Result {
         let Some(request) = core.sent_request(position)? else {
@@ -267,8 +295,11 @@ impl Waiters {
         let message = request.message();
         let peer = request.message().burst.route.receiver;
         core.recall_peer(&peer);
-        if matches!(waiter.listener, Listener::Stream(..)) {
-            for reply in replies_after(&core.log, position, after, usize::MAX)? {
+        while waiter.listener.is_stream() {
+            let replies = replies_after(&core.log, position, after, CATCH_UP_REPLIES)?;
+            let Some(last) = replies.last() else { break };
+            after = last.position();
+            for reply in replies {
                 let Some(waiting) = waiter.pass_on(&reply) else { return Ok(()) };
                 waiter = waiting;
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use sealwire_proto::constraint::{Arguments, Condition};
 use sealwire_proto::grant::{Approvers, Budget, Draft, Grant, Rule, RuleDraft};
 use sealwire_proto::internal::GrantExt;
+use sealwire_proto::member::Membership;
 use sealwire_proto::payload::ToPayload;
 use sealwire_proto::{Identity, Pattern, TaskId, Time, check_name};
 
@@ -28,6 +29,7 @@ pub struct GrantBuilder {
     /// The parent is a `*` that nobody asked for, which is not to be handed on by an oversight.
     pub(crate) needs_pattern: bool,
     pub(crate) naming: Naming,
+    allows_calls: bool,
     patterns: Vec<Pattern>,
     limits: Result<Box<Limits>>,
 }
@@ -56,6 +58,7 @@ impl GrantBuilder {
             parents: None,
             needs_pattern: false,
             naming: Naming::default(),
+            allows_calls: false,
             patterns: Vec::new(),
             limits: Ok(Box::default()),
         }
@@ -93,12 +96,29 @@ impl GrantBuilder {
     }
 
     /// Allows a capability, `notes.*` or `*`. With no pattern, a child allows what its parent does.
-    pub fn allow(mut self, pattern: &str) -> Self {
+    pub fn allow(self, pattern: &str) -> Self {
+        Self { allows_calls: true, ..self }.add_pattern(pattern)
+    }
+
+    fn add_pattern(mut self, pattern: &str) -> Self {
         match pattern.trim().parse::<Pattern>() {
             Ok(pattern) => self.patterns.push(pattern),
             Err(error) => return self.fail(error),
         }
         self
+    }
+
+    /// Makes it a member grant, under which its holder may serve `pattern` as a member of this
+    /// service. See [`NodeBuilder::member_of`](crate::NodeBuilder::member_of). It allows no call.
+    pub fn member(self, pattern: &str) -> Self {
+        self.set(|draft| _ = draft.member.get_or_insert(Membership { begins_tasks: false }))
+            .add_pattern(pattern)
+    }
+
+    /// Lets a [member](Self::member) also begin tasks in this identity's name, with all the authority
+    /// that it has at its peers. Otherwise it acts only with what its requests have delegated.
+    pub fn begin_tasks(self) -> Self {
+        self.set(|draft| draft.member = Some(Membership { begins_tasks: true }))
     }
 
     pub(crate) fn has_patterns(&self) -> bool {
@@ -294,8 +314,14 @@ impl GrantBuilder {
     }
 
     pub(super) fn into_draft(self) -> Result<(Draft, Naming)> {
-        let Self { draft, naming, .. } = self.and();
+        let Self { draft, naming, allows_calls, .. } = self.and();
         let mut draft = *draft?;
+        if draft.member.is_some() && (allows_calls || draft.rules.is_empty()) {
+            return Err(invalid(
+                "a member grant names what its holder may serve with `member`, and has no `allow`; \
+                 for calls, issue another grant",
+            ));
+        }
         // The child carries its parent, which another identity may have issued in this process.
         draft.parent.iter().try_for_each(sync_record)?;
         // A task's name does not say whose it is, and only its originator can bind it.

@@ -21,6 +21,13 @@ use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::{Digest, Keypair, TaskId};
 use smallvec::SmallVec;
 
+use super::Signer;
+
+/// Remote members are given it, so that their grants go on with the same counts.
+pub fn count_secret(key: &Keypair) -> Digest {
+    Digest::of(&[b"sealwire count\0", key.seed()])
+}
+
 /// How many equal rules have been issued since a task was opened.
 #[derive(Debug, Default)]
 pub struct Places {
@@ -71,15 +78,15 @@ pub struct Naming {
 
 /// Names the counts of grants that are issued together.
 pub struct Namer<'a> {
-    key: &'a Keypair,
+    signer: &'a Signer,
     /// For those that open their task anew.
     fresh: Option<Arc<Places>>,
     taken: Vec<(Arc<Places>, CountName)>,
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(key: &'a Keypair) -> Self {
-        Self { key, fresh: None, taken: Vec::new() }
+    pub(super) fn new(signer: &'a Signer) -> Self {
+        Self { signer, fresh: None, taken: Vec::new() }
     }
 
     pub fn name(&mut self, draft: &mut Draft, mut naming: Naming) {
@@ -141,7 +148,7 @@ impl<'a> Namer<'a> {
     }
 
     fn hash(&self, parts: &[&[u8]]) -> CountName {
-        let digest = Digest::of(&[b"sealwire count\0", self.key.seed(), &Digest::of(parts).0]);
+        let digest = Digest::of(&[&self.signer.count_secret().0, &Digest::of(parts).0]);
         digest.0.as_chunks().0[0]
     }
 }

@@ -53,6 +53,8 @@ impl GrantBuilderExt for GrantBuilder {
             principal,
             depth,
             key,
+            member,
+            begin_tasks,
             parent,
             rule,
             rules,
@@ -77,6 +79,13 @@ impl GrantBuilderExt for GrantBuilder {
         }
         if let Some(key) = key {
             self = self.key(key);
+        }
+        if member.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::Invalid("`member` is empty; fill it in, or leave it out".into()));
+        }
+        self = member.iter().flatten().fold(self, |grant, pattern| grant.member(pattern));
+        if *begin_tasks {
+            self = self.begin_tasks();
         }
         self.rules(rule, rules.as_deref())
     }

@@ -10,12 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use sealwire_os::lock::Lock;
 use sealwire_proto::grant::{Chain, Record};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::record::Issued;
 use tokio::sync::Notify;
 
 pub use crate::directory::kept::Batch;
+use crate::directory::lock::{SPOOLING, try_lock};
 use crate::{Directory, Error, Grant, Identity, Peer, Result};
 
 pub struct Spool {
@@ -30,6 +32,12 @@ pub struct Spool {
     appended: AtomicU64,
     synced: Mutex<u64>,
     changed: Notify,
+}
+
+pub enum Turn {
+    Needless,
+    Ours(#[expect(dead_code, reason = "it is only held")] Option<Lock>),
+    Theirs,
 }
 
 /// One of the appends to a spool's file, counted from 1.
@@ -119,6 +127,23 @@ impl Spool {
                 .extend(audiences.chain([*holder]).filter_map(|peer| noted.remove_entry(&peer)));
         }
         addresses
+    }
+
+    /// Only one process of a directory may [peek](Self::peek) and [settle](Self::settle) at a time.
+    pub fn take_turn(&self) -> Turn {
+        match &self.directory {
+            None => Turn::Ours(None),
+            Some(directory) if !directory.has_spooled() => Turn::Needless,
+            Some(directory) => match try_lock(directory, SPOOLING) {
+                Ok(Some(lock)) => Turn::Ours(Some(lock)),
+                _ => Turn::Theirs,
+            },
+        }
+    }
+
+    /// All that waits, for a process that does not have the turn. It blocks.
+    pub fn copy(&self) -> Result<Vec<Batch>> {
+        self.directory.as_ref().map_or(Ok(Vec::new()), Directory::all_spooled)
     }
 
     /// The oldest batches, or `None` if nothing waits. They come again until [`Self::settle`]. It blocks.

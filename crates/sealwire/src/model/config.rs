@@ -18,12 +18,13 @@ use crate::model::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
 pub(crate) use removals::{Listing, LoggedTrust};
 
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 12] = [
     "archive_to",
     "listen",
     "max_log_size",
     "monitor",
     "peers",
+    "pool",
     "postgres",
     "retention",
     "trust",
@@ -54,6 +55,8 @@ pub struct Config {
     pub monitor: Option<String>,
     /// The database that holds the log. With none, it is in the directory.
     pub postgres: Option<PostgresUrl>,
+    /// See [`NodeBuilder::pool`](crate::NodeBuilder::pool).
+    pub pool: bool,
     /// The `[peers]` section.
     pub peers: Aliases,
     /// Each root, with a pattern that it may grant.
@@ -107,6 +110,11 @@ impl Config {
         }
         let keys: BTreeMap<String, IgnoredAny> = toml::from_str(text).map_err(unfit)?;
         check_keys(keys.keys(), &SETTINGS)?;
+        // A peer may be named so, but its value is then text.
+        let sections: toml::Table = toml::from_str(text).map_err(unfit)?;
+        if sections.values().any(|section| section.get("pool").is_some_and(toml::Value::is_bool)) {
+            return Err(ParseError("\"pool\" belongs above the first [section]".into()));
+        }
         let options: NodeOptions = toml::from_str(text).map_err(unfit)?;
         let is_misplaced =
             |name: &&str| options.peers.contains_key(*name) || options.trust.contains_key(*name);
@@ -151,6 +159,9 @@ impl Config {
         if self.postgres != old.postgres {
             document["postgres"] =
                 self.postgres.as_ref().map_or(Item::None, |url| value(&url.text));
+        }
+        if self.pool != old.pool {
+            document["pool"] = self.pool.then_some(true).map_or(Item::None, value);
         }
         if self.retention != old.retention {
             let spelt = |age: Duration| match age.as_secs() {

@@ -107,6 +107,8 @@ pub const NODE_BACKLOG: Load = Load { count: 262_144, bytes: 1 << 30 };
 pub const EMIT_AHEAD_UNITS: u32 = 64;
 /// What is held in memory for a stream's reader. One that falls further behind reads the log.
 pub const STREAM_BUFFER_BYTES: usize = 1 << 20;
+/// Replies read from the log at a time for such a reader.
+pub const CATCH_UP_REPLIES: usize = 64;
 /// How long a stopped handler that awaits `cancelled()` has to tidy up.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
 
@@ -224,3 +226,29 @@ pub const ROOM_INTERVAL: Duration = Duration::from_millis(100);
 pub const IDLE_ROOM_INTERVAL: Duration = Duration::from_secs(30);
 /// The least time between two events for a shortage that comes and goes.
 pub const SHORTAGE_EVENT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// How often each end of a member's link says something.
+pub const LINK_BEAT: Duration = Duration::from_millis(500);
+/// A member that is silent for this long gets no new work.
+pub const MEMBER_QUIET: Duration = Duration::from_millis(1500);
+/// One on the network that is silent for this long is taken for dead.
+pub const MEMBER_LEASE: Duration = Duration::from_secs(3);
+/// How long one on the network has to come back after its link has closed, or its log has changed
+/// hands. It may first have to notice that, which takes it a lease.
+pub const MEMBER_RETURN: Duration = Duration::from_secs(6);
+/// Both of those for a member in the same directory. Its lock shows its death at once, so this only
+/// ends a pause.
+pub const LOCAL_MEMBER_LEASE: Duration = Duration::from_secs(30);
+/// How long a member has to end a request after it was told to stop.
+pub const MEMBER_STOP: Duration = Duration::from_secs(10);
+/// How long a member's commands and queries wait while no process has the log.
+pub const HOLDER_WAIT: Duration = Duration::from_secs(30);
+/// The most entries that are searched for calls which a returning member may have had sent.
+pub const UNSURE_ENTRIES_MAX: u64 = 100_000;
+/// A remote member's calls that wait, and what it may leave unread.
+pub const REMOTE_CALLS: Load = Load { count: 65_536, bytes: 256 << 20 };
+pub const REMOTE_UNREAD_MAX: usize = 1 << 20;
+/// The handlers of one member.
+pub const MEMBER_HANDLERS_MAX: usize = 4096;
+/// A frame on a link ends with the message that takes it past this size.
+pub const LINK_FRAME_BYTES: usize = 1 << 20;

@@ -16,7 +16,7 @@ use sealwire_proto::record::{Entry, Event, Received};
 use sealwire_proto::{Code, Identity, Outcome};
 
 use crate::model::status::clock_reading;
-use crate::{State, Status};
+use crate::{MemberState, Role, State, Status};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -191,6 +191,15 @@ fn register_status(status: &Status, registry: &mut Registry) {
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
+    let members = Family::<[(&'static str, &'static str); 2], Gauge>::default();
+    for &role in Role::ALL {
+        for &state in MemberState::ALL {
+            let alike = status.members.iter().filter(|it| (it.role, it.state) == (role, state));
+            let labels = [("role", role.as_str()), ("state", state.as_str())];
+            members.get_or_create(&labels).set(alike.count() as i64);
+        }
+    }
+    registry.register("members", "The processes that serve or call as this node", members);
     if let Some(disk) = disk {
         for (name, help, value) in [
             ("log_bytes", "What the log takes of its disk", disk.log_bytes),

@@ -1,12 +1,12 @@
 //! What every part asks of the async runtime: blocking work, and a port.
 
 use std::io;
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
-/// A node that has just stopped in this process keeps its port while QUIC drains.
+/// A node that has just stopped keeps its port while QUIC drains.
 const PORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn blocking<T: Send + 'static>(
@@ -15,18 +15,24 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopped)?
 }
 
-pub async fn bind<T>(address: &str, listen: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
-    let resolved = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
-    let address = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let start = tokio::time::Instant::now();
+/// It blocks.
+pub fn bind<T>(address: &str, listen: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+    let address = resolve(address)?;
+    let start = Instant::now();
     loop {
         match listen(address) {
             Err(error)
                 if error.kind() == io::ErrorKind::AddrInUse && start.elapsed() < PORT_TIMEOUT =>
             {
-                tokio::time::sleep(PORT_TIMEOUT / 50).await;
+                std::thread::sleep(PORT_TIMEOUT / 200);
             }
             listening => return listening,
         }
     }
+}
+
+/// Where `address` would be bound. It blocks.
+pub fn resolve(address: &str) -> io::Result<SocketAddr> {
+    let resolved = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    resolved.ok_or(io::ErrorKind::AddrNotAvailable.into())
 }

@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use sealwire_log::{Log, Space};
 use sealwire_proto::Time;
 use sealwire_proto::ledger::{Ledger, Progress, Telling};
+use sealwire_proto::member::{Member, MemberId, Role};
 use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::{Digest, Identity, LogId, words};
+use sealwire_proto::{Digest, Identity, LogId, Pattern, words};
 use serde::{Deserialize, Serialize};
 
 use crate::{Aliases, StandingGrant};
@@ -79,6 +80,63 @@ pub struct Status {
     pub standing_grants: Vec<StandingGrant>,
     /// Those that have a name or a connection, or that this node has dealt with and not forgotten.
     pub peers: Vec<PeerStatus>,
+    /// The processes that serve or call as this node. A node that is stopped lists none.
+    pub members: Vec<MemberStatus>,
+}
+
+words!(
+    /// What one member of a service is doing.
+    #[non_exhaustive]
+    MemberState, "a member's state" {
+    /// It takes requests.
+    0 => Serving "serving",
+    /// It has no handlers.
+    1 => Calling "calling",
+    /// It finishes what it has, and takes no more.
+    2 => Draining "draining",
+    /// It has not been heard from lately, and keeps its requests for now.
+    3 => Away "away",
+});
+
+/// One process of a service.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MemberStatus {
+    /// By which the log's rows name it.
+    pub id: MemberId,
+    /// How it reaches the log.
+    pub role: Role,
+    /// What it is doing.
+    pub state: MemberState,
+    /// Its host and process id, by its own word.
+    pub process: String,
+    /// The own key of a remote one.
+    pub key: Option<Identity>,
+    /// When a remote one's member grant ends.
+    pub expires: Option<Time>,
+    /// What it serves, besides Sealwire's own capabilities.
+    pub handlers: Vec<Pattern>,
+    /// The requests that it has now.
+    pub running: u64,
+    /// Those that have ended in it since the log last changed hands.
+    pub handled: u64,
+}
+
+impl MemberStatus {
+    pub(crate) fn of(member: &Member) -> Self {
+        let patterns = member.handlers.iter().map(|offer| offer.pattern.clone());
+        Self {
+            id: member.id,
+            role: member.role,
+            state: MemberState::Calling,
+            process: member.process.clone(),
+            key: member.name().key,
+            expires: member.grant.as_ref().map(|_| member.expires()),
+            handlers: patterns.filter(|pattern| !pattern.is_built_in()).collect(),
+            running: 0,
+            handled: 0,
+        }
+    }
 }
 
 /// The disk that holds a node's log.
@@ -203,7 +261,9 @@ impl Status {
         for (_, message, open) in ledger.open_requests(0) {
             let sender = message.burst.route.sender;
             match open.progress {
-                Progress::Claimed | Progress::Orphaned => add(sender, |it| &mut it.running, 1),
+                Progress::Claimed | Progress::Assigned { .. } | Progress::Orphaned => {
+                    add(sender, |it| &mut it.running, 1)
+                }
                 Progress::Queued | Progress::Joined(_) => add(sender, |it| &mut it.queued, 1),
             }
         }
@@ -229,6 +289,7 @@ impl Status {
             backlog,
             standing_grants: Vec::new(),
             peers: peers.into_values().collect(),
+            members: Vec::new(),
         }
     }
 

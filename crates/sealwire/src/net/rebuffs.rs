@@ -95,7 +95,7 @@ mod tests {
 
     /// Turns away all of the node's peers, as a flood of strangers would.
     fn turn_away(node: &Node) {
-        for (connection, _) in node.core.network.connections.lock().by_peer.values() {
+        for (connection, _) in node.network().unwrap().connections.lock().by_peer.values() {
             close_with(connection, TURNED_AWAY, "too many strangers");
         }
     }
@@ -135,6 +135,9 @@ mod tests {
         let task = worker.new_task().open().unwrap();
         let refused = task.call::<()>(&planner, "job", &()).await.unwrap_err();
         assert_eq!(refused.code(), Some(Code::UntrustedRoot));
-        assert_eq!(worker.core.network.rebuffs.pause(&planner.identity(), Instant::now()), None);
+        assert_eq!(
+            worker.network().unwrap().rebuffs.pause(&planner.identity(), Instant::now()),
+            None
+        );
     }
 }

@@ -16,6 +16,7 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 use sealwire_proto::{Identity, Keypair, Verifier};
 
 const ALPN: &[u8] = b"sealwire/2";
+pub const MEMBER_ALPN: &[u8] = b"sealwire-member/2";
 /// Agreed only to learn for certain who has not upgraded, and to tell it so.
 const OUTDATED_ALPN: &[u8] = b"sealwire/1";
 
@@ -53,7 +54,7 @@ impl Tls {
             .expect(SUPPORTED)
             .with_client_cert_verifier(Arc::new(KeyCheck::default()))
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.key.clone())));
-        config.alpn_protocols = self.protocols.clone();
+        config.alpn_protocols = [&self.protocols[..], &[MEMBER_ALPN.to_vec()]].concat();
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Arc::new(config.try_into().expect(SUPPORTED))
@@ -82,8 +83,12 @@ pub fn peer_identity(connection: &quinn::Connection) -> Option<Identity> {
 
 /// Whether the other end is Sealwire 1.
 pub fn is_outdated(connection: &quinn::Connection) -> bool {
+    speaks(connection, OUTDATED_ALPN)
+}
+
+pub fn speaks(connection: &quinn::Connection, protocol: &[u8]) -> bool {
     let data = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
-    data.is_some_and(|data| data.protocol.as_deref() == Some(OUTDATED_ALPN))
+    data.is_some_and(|data| data.protocol.as_deref() == Some(protocol))
 }
 
 fn identity(spki: &CertificateDer<'_>) -> Result<Identity, Error> {

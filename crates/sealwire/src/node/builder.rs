@@ -1,37 +1,28 @@
 //! Setting a node up, and starting it.
 
+mod launching;
 mod opening;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use sealwire_log::Storage;
-use sealwire_proto::capability::PatternMap;
 use sealwire_proto::payload::{FromPayload, ToPayload};
 use sealwire_proto::{Identity, Keypair, Pattern};
-use tokio::sync::mpsc::unbounded_channel;
 
 use crate::directory::archives::make_archive_directory;
 use crate::directory::lock::DirectoryLock;
 use crate::engine::queue::Queue;
-use crate::engine::{Engine, Service, Settings, Setup, Witnessing, thread};
 use crate::issuer::spool::Spool;
 use crate::model::clock::Clock;
 use crate::model::config::{Listing, LoggedTrust};
 use crate::model::meters::Meters;
 use crate::model::options::node::NodeOptions;
-use crate::model::runtime::{bind, blocking};
-use crate::net::Network;
+use crate::model::runtime::blocking;
 use crate::net::socket::{Fabric, udp};
-use crate::node::Core;
-use crate::node::revocation::record::{keep_logging_issued, keep_passing_on};
-use crate::node::status::keep_watching_standing;
 use crate::{
-    Config, Directory, Error, Handler, HandlerError, Issuer, Node, Request, Result, ToPeer,
+    Config, Directory, Error, Grant, Handler, HandlerError, Issuer, Request, Result, ToPeer,
 };
-
-/// Enough that a handler which does block seldom shares one with another task.
-const DISPATCHERS: usize = 64;
 
 /// A node that has not started. What is set here adds to `sealwire.toml`, and wins over it. A mistake
 /// in any step is reported by [`start`](Self::start).
@@ -67,11 +58,28 @@ pub(crate) struct Recovery {
 
 /// A start that has its directory, and has not yet opened the log.
 pub(crate) struct Prepared {
-    lock: Option<DirectoryLock>,
+    turn: Turn,
     handlers: Vec<(Pattern, Handler)>,
     pub meters: Arc<Meters>,
     /// Where the node is to answer monitoring.
     pub monitor: Option<String>,
+    pub is_pooled: bool,
+    is_remote: bool,
+}
+
+impl Prepared {
+    /// Whether another node runs in its directory.
+    pub fn is_joining(&self) -> bool {
+        matches!(self.turn, Turn::Theirs) && !self.is_remote
+    }
+}
+
+/// How a node stands with its directory.
+pub(crate) enum Turn {
+    /// With the lock, unless it needs none.
+    Ours(Option<DirectoryLock>),
+    /// Another node runs there.
+    Theirs,
 }
 
 impl Directory {
@@ -107,7 +115,7 @@ impl NodeBuilder {
         }
     }
 
-    fn set(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {
+    pub(crate) fn set(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {
         if let Err(error) = change(&mut self) {
             self.mistake.get_or_insert(error.to_string());
         }
@@ -226,10 +234,27 @@ impl NodeBuilder {
     }
 
     /// Keeps the log in the PostgreSQL database at this URL. It needs the Cargo feature `postgres`.
-    /// While another node with this identity is active there, [`start`](Self::start) stands by.
+    /// While another node with this identity is active there, [`start`](Self::start) stands by, unless
+    /// they are a [`pool`](Self::pool).
     pub fn postgres(self, url: impl AsRef<str>) -> Self {
         let options = NodeOptions { postgres: Some(url.as_ref().into()), ..self.options.clone() };
         self.set_options(options)
+    }
+
+    /// Makes the processes that share this key and a log in PostgreSQL one service, in place of one
+    /// that is active and others that stand by. All of them serve and call. They reach the one that
+    /// has the log where it [listens](Self::listen).
+    pub fn pool(mut self) -> Self {
+        self.options.pool = true;
+        self
+    }
+
+    /// Serves and calls as `service`, under a [member grant](crate::GrantBuilder::member) from it. This
+    /// node's own key only proves who holds that grant. It needs no log and no address, and once it
+    /// has started its identity is the service's.
+    pub fn member_of(mut self, service: impl ToPeer, grant: &Grant) -> Self {
+        self.options.member_of = Some((service.to_text(), grant.clone()));
+        self
     }
 
     /// The directory is told of the database at once, since it is what finds the log.
@@ -261,7 +286,7 @@ impl NodeBuilder {
             return Ok(());
         }
         let own = self.directory.as_ref();
-        if config.postgres.is_some() || own.is_some_and(|own| own.given_postgres.is_some()) {
+        if self.is_in_postgres(config) {
             return Err(Error::Invalid(
                 "max_log_size bounds a log in files, and this one is in PostgreSQL; leave the \
                  setting out, and run `sealwire log archive` on a schedule"
@@ -304,16 +329,32 @@ impl NodeBuilder {
             handlers.push((pattern, handler));
         }
         handlers.extend(self.handlers.iter().cloned());
-        if let Some(directory) = &self.directory {
+        let is_remote = self.options.member_of.is_some();
+        if let Some(directory) = self.directory.as_ref().filter(|_| !is_remote) {
             directory.prepare()?;
         }
-        let lock = self.lock_directory().await?;
+        let builder = self.clone();
+        let turn =
+            if is_remote { Turn::Theirs } else { blocking(move || builder.take_turn()).await? };
         let file = self.overlay(self.read_file()?)?;
         self.check_size_limit(&file)?;
+        if file.pool && !is_remote && !self.is_in_postgres(&file) {
+            return Err(Error::Invalid(
+                "a pool shares a log in PostgreSQL, and this one is in files; give `postgres` too. \
+                 Processes in one directory need no pool"
+                    .into(),
+            ));
+        }
+        let is_pooled = file.pool && !is_remote;
         // The file's address is for the node that serves.
         let monitor =
             file.monitor.filter(|_| self.options.serves() || self.options.monitor.is_some());
-        Ok(Prepared { lock, handlers, meters: Arc::default(), monitor })
+        Ok(Prepared { turn, handlers, meters: Arc::default(), monitor, is_pooled, is_remote })
+    }
+
+    pub(crate) fn is_in_postgres(&self, config: &Config) -> bool {
+        let own = self.directory.as_ref();
+        config.postgres.is_some() || own.is_some_and(|own| own.given_postgres.is_some())
     }
 
     fn check_unhandled(&self, pattern: &Pattern) -> Result<()> {
@@ -321,106 +362,6 @@ impl NodeBuilder {
             return Err(Error::Invalid(format!("{pattern} has two handlers")));
         }
         Ok(())
-    }
-
-    /// Opens the log, and starts the engine and the network. A standby fails as `Stopped` once
-    /// `give_up` completes.
-    pub(crate) async fn launch(
-        mut self,
-        prepared: Prepared,
-        give_up: impl Future<Output = ()>,
-    ) -> Result<Node> {
-        let Prepared { mut lock, handlers, meters, .. } = prepared;
-        let (key, log, ledger) = self.open_log(&mut lock, give_up).await?;
-        // The settings may have changed while it stood by.
-        let mut file = self.read_file()?;
-        let written = file.clone();
-        let mut listing = None;
-        if self.options.serves() {
-            let logged = LoggedTrust::of(&ledger);
-            logged.correct_and_warn(&mut file);
-            listing = Some(self.listing(&file, &logged, Vec::new())?);
-        }
-        let config = self.overlay(file.clone())?;
-        let witnesses = config.resolve_witnesses()?;
-        if witnesses.iter().any(|witness| witness.identity() == key.identity()) {
-            return Err(Error::Invalid("a node cannot be its own witness; name another".into()));
-        }
-
-        let queue = Arc::new(Queue::default());
-        self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
-        let network = Network::new(&key, self.fabric.clone(), queue.clone());
-        let address = match config.listen.as_ref().filter(|_| self.options.serves()) {
-            Some(address) => Some(
-                bind(address, |address| network.listen(address))
-                    .await
-                    .map_err(Error::io(format!("listen on {address}")))?,
-            ),
-            None => None,
-        };
-        let (sessions, session_requests) = unbounded_channel();
-        let (forwards, asked_to_forward) = unbounded_channel();
-        let (dispatchers, jobs): (_, Vec<_>) =
-            (0..=DISPATCHERS).map(|_| unbounded_channel()).unzip();
-        let service = self.options.serves().then(|| Service {
-            handlers: handlers
-                .iter()
-                .map(|(pattern, handler)| (pattern.clone(), handler.options))
-                .collect(),
-            handlers_at_once: self.options.handlers_at_once(),
-            handlers_per_task: self.options.handlers_per_task(),
-        });
-        let storage = self.storage.clone();
-        let clock = self.clock.clone();
-        let setup = Setup {
-            key: key.clone(),
-            storage,
-            clock: clock.clone(),
-            meters,
-            service,
-            sessions,
-            forwards,
-            spool: self.spool.clone(),
-            is_draining: false,
-            max_log_bytes: config.max_log_size,
-            stamp: self.stamp()?,
-            witnesses,
-            witnessing: Witnessing::default(),
-            dispatchers,
-        };
-        let starting = config.clone();
-        let engine_queue = queue.clone();
-        let directory = self.directory.clone().filter(|_| self.options.serves());
-        let engine = blocking(move || {
-            let engine =
-                Engine::start(setup, log, ledger, Some(Settings::new(&starting, listing)))?;
-            let logged = engine.logged_trust();
-            if let Some(directory) = directory.filter(|_| !engine.is_stuck()) {
-                directory.note_applied_roots(&logged.listed)?;
-                if !logged.is_known_to(&written) {
-                    directory.correct_config(&logged);
-                }
-            }
-            let thread = thread::spawn(engine, engine_queue);
-            Ok((thread.map_err(Error::io("start the engine's thread"))?, logged))
-        });
-        let (engine, logged) = engine.await.inspect_err(|_| network.close())?;
-        if self.options.serves() {
-            logged.correct(&mut file);
-        }
-
-        let handlers: Arc<PatternMap<Handler>> = Arc::new(handlers.into_iter().collect());
-        let issuer = Issuer::with(key, config.peers, clock, Some(self.spool.clone()));
-        tokio::spawn(network.clone().open_sessions(session_requests));
-        let node = Node::new(Core::new(self, file, issuer, queue, network, address, engine));
-        crate::node::handler::start_dispatchers(&node, &handlers, jobs);
-        node.hold(lock);
-        tokio::spawn(keep_passing_on(node.borrowed(), asked_to_forward));
-        if !node.core.builder.is_command {
-            tokio::spawn(keep_logging_issued(node.borrowed()));
-            tokio::spawn(keep_watching_standing(node.issuer().clone(), node.core.queue.clone()));
-        }
-        Ok(node)
     }
 
     /// The node's identity and its power to grant, before it starts. On first use it makes the
@@ -447,7 +388,7 @@ impl NodeBuilder {
         Ok(self.options.check()?)
     }
 
-    fn read_file(&self) -> Result<Config> {
+    pub(crate) fn read_file(&self) -> Result<Config> {
         self.directory.as_ref().map_or_else(|| Ok(self.file.clone()), Directory::config)
     }
 }

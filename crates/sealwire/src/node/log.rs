@@ -1,13 +1,15 @@
 //! What an operator asks of a running node's log.
 
 use futures_util::{Stream, StreamExt, stream};
-use sealwire_log::{Direction, Filter, Reader, Row};
+use sealwire_log::lookup::reader_through;
+use sealwire_log::{Direction, Filter, LogError, Reader, Row};
 use sealwire_proto::{Ending, Head, Outcome, Position};
 
 use super::Node;
-use crate::Result;
+use crate::engine::queue::Queue;
 use crate::engine::{Command, Query, may_run_again};
 use crate::model::runtime::blocking;
+use crate::{Error, Result};
 
 /// Each that waits keeps its burst in memory.
 const RERUNS_AT_ONCE: usize = 64;
@@ -15,7 +17,17 @@ const RERUNS_AT_ONCE: usize = 64;
 impl Node {
     /// Reads what is durable from any thread, without holding the node up. Its methods block.
     pub async fn reader(&self) -> Result<Reader> {
-        self.queue().command(Command::Read).await
+        if let Some(reader) = self.queue().command(Command::Read).await? {
+            return Ok(reader);
+        }
+        let queue = self.core.queue.clone();
+        let ask = move |lookup| {
+            Queue::block_on(queue.query(Query::Look(lookup))).map_err(|error| match error {
+                Error::Log(error) => error,
+                _ => LogError::Closed,
+            })
+        };
+        blocking(move || Ok(reader_through(ask)?)).await
     }
 
     /// The logged envelopes that meet `filter`, oldest first. For more than fit in memory, use

@@ -10,14 +10,11 @@ use sealwire_proto::payload::ToPayload;
 use sealwire_proto::record::Logged;
 use sealwire_proto::{Capability, Identity, Position, TaskId, Time};
 
-use crate::engine::{Emitted, Input, Signal, Step};
+use crate::engine::{Emitted, Input, Signal, Step, units_of};
 use crate::issuer::counts::{Places, request_name};
-use crate::model::limits::EMIT_AHEAD_UNITS;
 use crate::node::call::salted;
 use crate::node::task::Cause;
 use crate::{Error, Node, Result, Task, TaskBuilder};
-
-const EMIT_UNIT_BYTES: usize = 16 << 10;
 
 /// The arguments, which are the very value that the grant was checked against, and their
 /// [`Context`], whose methods can be called on the request itself.
@@ -143,7 +140,7 @@ impl Context {
         let part = part.to_payload();
         async move {
             let slot = salted(&part?, rand::random(), Vec::new()).await?;
-            let units = slot.size().div_ceil(EMIT_UNIT_BYTES).min(EMIT_AHEAD_UNITS as usize) as u32;
+            let units = units_of(&slot);
             self.signal.room.acquire_many(units).await.map_err(|_| Error::Cancelled)?.forget();
             let emitted =
                 Emitted { request: self.position(), slot: Some(slot), step: Step::Part(units) };

@@ -169,8 +169,7 @@ impl Revoke {
             let revocation = report.ok_or(Error::Stopped)?;
             let waited = start.elapsed();
             let is_awaited = |peer: &Identity| {
-                waited < timeout
-                    || (waited < CONNECTED_WAIT_MIN && node.core.network.is_connected(peer))
+                waited < timeout || (waited < CONNECTED_WAIT_MIN && node.is_connected(peer))
             };
             if !revocation.pending.iter().any(is_awaited) {
                 // Or a command that reads the directory next could find a receipt missing.

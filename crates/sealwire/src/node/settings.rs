@@ -35,12 +35,13 @@ impl Node {
         heir: Option<Identity>,
     ) -> Result<()> {
         let builder = self.core.builder.clone();
+        let in_members: Vec<(Identity, Pattern)> = self.queue().query(Query::RootsInCode).await?;
         let change = move |config: &mut Config| {
             let is_meant = |(of, pattern): &(Identity, Pattern)| {
                 *of == root && (patterns.is_empty() || patterns.contains(pattern))
             };
             let in_code = builder.overlay(Config { trust: Vec::new(), ..config.clone() })?.trust;
-            if in_code.iter().any(is_meant) {
+            if in_code.iter().chain(&in_members).any(is_meant) {
                 return Err(Error::Invalid(format!(
                     "{root} is trusted by this program's own code, and would be again at its next start; \
                      change the code, or revoke the identity"
@@ -168,6 +169,27 @@ impl Node {
             Ok(())
         })
         .await
+    }
+
+    /// Runs for as long as the node does. The member that changed the settings has logged them.
+    pub(super) async fn keep_reading_settings(self) {
+        let Some(directory) = self.core.builder.directory.clone() else { return };
+        while self.queue().is_open() {
+            self.core.configured.notified().await;
+            let mut file = self.core.file.lock().await;
+            let directory = directory.clone();
+            let read = async {
+                let mut read = blocking(move || directory.config()).await?;
+                self.logged_trust().await?.correct(&mut read);
+                *self.issuer().aliases().write() = self.core.builder.overlay(read.clone())?.peers;
+                Ok::<_, Error>(read)
+            };
+            match read.await {
+                Ok(read) => *file = read,
+                Err(_) if !self.queue().is_open() => {}
+                Err(error) => tracing::warn!(%error, "the changed settings could not be read"),
+            }
+        }
     }
 
     /// What `sealwire.toml` says, or would for a node in memory.

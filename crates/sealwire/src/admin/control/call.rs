@@ -222,8 +222,7 @@ impl Command for Call {
 /// A running node's own warning is not seen by whoever ran the command. Dropping the set ends this.
 fn pass_on_outage(node: &Node, peer: Identity, output: &Output<CallNews>) -> JoinSet<Result<()>> {
     let mut passing_on = JoinSet::new();
-    if !node.core.builder.is_command {
-        let network = node.core.network.clone();
+    if let Some(network) = node.network().filter(|_| !node.core.builder.is_command) {
         let output = Output(output.0.clone());
         passing_on.spawn(async move {
             output.send(CallNews::Unreached(network.next_outage(peer).await)).await

@@ -8,6 +8,7 @@ use super::server::Server;
 use crate::audit::is_erasure_due;
 use crate::audit::requests::{LogRequest, Snapshot};
 use crate::directory::lock::try_turn;
+use crate::directory::socket::SOCKET;
 use crate::model::runtime::blocking;
 use crate::node::builder::Recovery;
 use crate::{Directory, Error, Node, Result};
@@ -73,7 +74,7 @@ impl Host {
         builder.recovery = recovery;
         let node = builder.start().await?;
         // Or a revocation would have to wait for the very call that it is meant to stop.
-        let server = Server::start(&self.directory, &node)?;
+        let server = Server::start(&self.directory, SOCKET, &node)?;
         self.opened = Opened::Node(node.clone(), Some(server));
         Ok(node)
     }

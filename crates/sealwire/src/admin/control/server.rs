@@ -12,8 +12,10 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use super::{Command, Failure, Host, channel};
 use crate::audit::requests::{RelatedTasks, ShowTask};
-use crate::directory::socket::SOCKET;
+use crate::directory::socket::JOIN;
 use crate::directory::socket::frame::{self, Answer, Declined, Greeting};
+use crate::net::pipe::Pipe;
+use crate::node::membership::hosting::host;
 use crate::{Directory, Error, Node, Result};
 
 /// Accepting fails while the process has no descriptor to spare.
@@ -45,6 +47,8 @@ async fn dispatch(name: &str, stream: &mut Stream, host: Host) -> io::Result<()>
         super::Connections,
         super::Discover,
         super::Left,
+        super::issuing::Notarize,
+        super::issuing::ShowService,
         super::Query,
         super::MoveLog,
         super::Recover,
@@ -72,16 +76,16 @@ impl Drop for Socket {
 }
 
 impl Server {
-    /// The caller holds the turn, so a socket that is there was left by a crash.
-    pub fn start(directory: &Directory, node: &Node) -> Result<Self> {
+    /// The socket `name` is the caller's alone, so one that is there was left by a crash.
+    pub fn start(directory: &Directory, name: &str, node: &Node) -> Result<Self> {
         let start = || {
-            let socket = Socket(std::path::absolute(directory.path().join(SOCKET))?);
-            let listener = Listener::bind(directory.path(), SOCKET)?;
+            let socket = Socket(std::path::absolute(directory.path().join(name))?);
+            let listener = Listener::bind(directory.path(), name)?;
             let (stop, stopped) = oneshot::channel();
             let accepting = accept(listener, node.borrowed(), directory.clone(), stopped);
             Ok(Self { socket, stop, accepting: tokio::spawn(accepting) })
         };
-        start().map_err(Error::io(format!("make {}", directory.path().join(SOCKET).display())))
+        start().map_err(Error::io(format!("make {}", directory.path().join(name).display())))
     }
 
     /// Takes no more commands, and waits for those that have begun.
@@ -122,6 +126,15 @@ async fn answer(mut stream: Stream, node: Node, directory: Directory) -> io::Res
         let why =
             format!("the node that runs here is {own}, and the key that was given is {given}");
         return decline(&mut stream, why).await;
+    }
+    if command == JOIN {
+        let is_there = node.queue().is_open() && !node.queue().is_refusing();
+        let is_accepted = is_there && node.has_log() && !node.core.builder.is_command;
+        frame::write(&mut stream, &Ok::<_, Declined>(is_accepted)).await?;
+        if is_accepted {
+            host(node, Pipe::new(stream), None).await;
+        }
+        return Ok(());
     }
     dispatch(&command, &mut stream, Host::of(node, directory)).await
 }

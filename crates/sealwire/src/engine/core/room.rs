@@ -141,11 +141,11 @@ impl Core {
 
     /// Fails if the disk is short.
     fn fill_reserve(&mut self, space: &Space) -> Result {
-        let wanted = match self.setup.service {
+        let wanted = match self.setup.serves {
             // It runs nothing, and may use what a serving node has left, as to archive.
-            None => 0,
-            Some(_) if self.log.has_old_part() => ARCHIVING_RESERVE_BYTES,
-            Some(_) => RESERVE_BYTES,
+            false => 0,
+            true if self.log.has_old_part() => ARCHIVING_RESERVE_BYTES,
+            true => RESERVE_BYTES,
         };
         let share = self.setup.max_log_bytes.map_or(u64::MAX, |limit| limit / LOG_PART_SHARE);
         let reserve = wanted.min(space.capacity / RESERVE_SHARE).min(share);
@@ -174,7 +174,7 @@ impl Core {
         let low = LOW_DISK_BYTES.min(space.capacity / LOW_DISK_SHARE);
         let was_low = self.room.is_low;
         self.room.is_low = space.free < if was_low { low + low / 4 } else { low };
-        if self.room.is_low && !was_low && self.setup.service.is_some() {
+        if self.room.is_low && !was_low && self.setup.serves {
             tracing::warn!(
                 free_bytes = space.free,
                 path = %space.path.display(),
@@ -188,7 +188,7 @@ impl Core {
         let is_news = room.warned.is_none_or(|at| self.pace.since(at) >= SHORTAGE_EVENT_INTERVAL);
         match room.shortage() {
             // Whoever only calls is told by the call.
-            Some(_) if self.setup.service.is_none() && room.gone.is_none() => {}
+            Some(_) if !self.setup.serves && room.gone.is_none() => {}
             Some(cause) if is_news && !room.owes_relief => {
                 tracing::error!(%cause, "out of room; no request is admitted, and none is lost");
                 room.warned = Some(self.pace);

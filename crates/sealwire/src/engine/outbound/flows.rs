@@ -251,10 +251,10 @@ impl Flows {
         for control in self.controls.values_mut().flatten() {
             match std::mem::replace(&mut control.then, Then::Nothing) {
                 Then::Wait(waiter) if waiter.until <= now => {
-                    waiter.finish(Report::Unknown(
-                        control.about.unwrap_or_default(),
-                        last_error.clone(),
-                    ));
+                    waiter.finish(Report::Unknown {
+                        position: control.about.unwrap_or_default(),
+                        cause: last_error.clone(),
+                    });
                 }
                 Then::Wait(waiter) => {
                     next = next.min(waiter.until);

@@ -111,7 +111,7 @@ impl Outbound {
                 // It never ran or has ended, so there is nothing to stop or renew.
                 core.defer(Deferred::Accept(control.then));
             } else if story.verdict.is_none() || story.loss.is_some() {
-                control.finish(Report::Unknown(position, None));
+                control.finish(Report::Unknown { position, cause: None });
             } else {
                 self.offer(core, peer, control)?;
             }

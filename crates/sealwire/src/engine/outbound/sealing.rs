@@ -198,7 +198,7 @@ impl Outbound {
             match then {
                 Then::Nothing => {}
                 Then::Wait(waiter) => waiters.push((Position::new(number, index), waiter)),
-                Then::Release(signal, units) => signal.room.add_permits(units as usize),
+                Then::Release(signal, units) => core.release(signal, units),
             }
         }
         if !waiters.is_empty() {

@@ -92,7 +92,7 @@ impl Outbound {
         // Its receiver may be one that the revocation never reached.
         if let Err(verdict) = core.ledger.policy().check_revocations(chain, &core.log)? {
             return self
-                .withhold(core, peer, outgoing, Report::Refused(verdict, None))
+                .withhold(core, peer, outgoing, Report::Refused { verdict, request: None })
                 .map(|()| None);
         }
         if unsealed.extras.is_none() {
@@ -100,7 +100,8 @@ impl Outbound {
         }
         for chain in unsealed.attached.iter().filter(|chain| !chain.terms().is_approval) {
             if let Err(verdict) = core.ledger.policy().check_revocations(chain, &core.log)? {
-                let refused = Report::Refused(verdict.in_field("grants"), None);
+                let refused =
+                    Report::Refused { verdict: verdict.in_field("grants"), request: None };
                 return self.withhold(core, peer, outgoing, refused).map(|()| None);
             }
         }
@@ -143,7 +144,7 @@ impl Outbound {
         if position.entry() < core.log.archived()? {
             self.get(peer).gathering.keys.remove(&key);
             let erased = Verdict::from(Code::Erased).in_field("key");
-            outgoing.finish(Report::Refused(erased, None));
+            outgoing.finish(Report::Refused { verdict: erased, request: None });
             return Ok(None);
         }
         let first = core.log.logged(position)?;
@@ -155,7 +156,7 @@ impl Outbound {
         let message = first.message();
         let unsealed = &outgoing.unsealed;
         if let Err(verdict) = check_own_rules(&peer, unsealed) {
-            outgoing.finish(Report::Refused(verdict, None));
+            outgoing.finish(Report::Refused { verdict, request: None });
             return Ok(None);
         }
         let code = match message.repeated_by(&unsealed.scope, unsealed.slot.payload()) {
@@ -163,7 +164,10 @@ impl Outbound {
             code => code,
         };
         if code != Code::Retry {
-            outgoing.finish(Report::Refused(Verdict::from(code).in_field("key"), None));
+            outgoing.finish(Report::Refused {
+                verdict: Verdict::from(code).in_field("key"),
+                request: None,
+            });
         } else if may_leave
             && !message.envelope.wants_reply()
             && awaits_ending(core, &peer, &story)?

@@ -1,134 +1,128 @@
 //! Giving queued requests their slots, and taking back those whose handlers have not begun.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use sealwire_proto::history::History;
-use sealwire_proto::record::Event;
+use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Code, Position, StopCause, TaskId, Time};
 
+use super::placing::Wait;
+use super::roster::OWN;
 use super::window::Window;
 use super::{Active, Run, Scheduler, Seat, State};
+use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::job::Signal;
-use crate::engine::{Result, Service};
-use crate::model::limits::kept_for_idle_tasks;
-
-/// Why a task starts nothing more for now.
-enum Wait {
-    /// It has nothing queued, or waits for a handler of its own.
-    Own,
-    /// The slots that are left are kept for other tasks.
-    Crowded,
-    Window(usize),
-}
-
-#[derive(Clone, Copy)]
-struct Slots {
-    at_once: usize,
-    per_task: usize,
-    /// From this many running handlers on, only a task that has none gets another.
-    crowded_from: usize,
-}
-
-impl Slots {
-    fn of(service: &Service) -> Self {
-        let at_once = service.handlers_at_once;
-        let per_task = service.handlers_per_task;
-        Self { at_once, per_task, crowded_from: at_once - kept_for_idle_tasks(at_once, per_task) }
-    }
-}
+use crate::model::limits::CLAIMS_PERIOD;
 
 impl Scheduler {
     /// Claims what is about to start, in the commit that admitted it if it has only just come.
     pub fn claim(&mut self, core: &mut Core) -> Result {
-        let Some(slots) = core.setup.service.as_ref().map(Slots::of) else { return Ok(()) };
         self.free_outlived();
-        let mut requests = Vec::new();
-        while !core.setup.is_draining && self.running < slots.at_once {
-            let Some(task) = self.next_ready(slots) else { break };
-            // A fair share, so that tasks take turns when slots are short.
-            let share = ((slots.at_once - self.running) / (self.ready.len() + 1)).max(1);
+        self.review_routes(core);
+        if core.setup.is_draining {
+            return Ok(());
+        }
+        self.wake_waiting();
+        let mut claimants = Vec::new();
+        while let Some((task, has_waited)) = self.next_ready() {
             let mut wait = None;
-            for _ in 0..share {
-                match self.next_in_task(&task, slots) {
-                    Ok(request) => self.try_claim(core, request, Seat::Own, &mut requests)?,
+            let mut keeps_place = has_waited;
+            for _ in 0..self.share() {
+                match self.place_next(task, core.pace) {
+                    Ok((request, place)) => {
+                        keeps_place = false;
+                        self.try_claim(core, request, place, Seat::Own, &mut claimants)?;
+                    }
                     Err(reason) => {
                         wait = Some(reason);
                         break;
                     }
                 }
             }
-            self.end_turn(task, wait);
+            self.end_turn(task, wait, keeps_place);
         }
-        self.claim_callbacks(core, &mut requests)?;
-        if !requests.is_empty() {
-            core.record(Event::Claimed { requests });
+        self.claim_callbacks(core, &mut claimants)?;
+        for place in claimants {
+            let worker = &mut self.roster[place];
+            let requests = std::mem::take(&mut worker.claimed);
+            core.record(Event::Assigned { member: worker.name, requests });
+            if !self.roster.is_alone() {
+                self.next_review = Some(self.next_review.unwrap_or(core.pace + CLAIMS_PERIOD));
+            }
         }
         Ok(())
     }
 
-    fn next_ready(&mut self, slots: Slots) -> Option<TaskId> {
-        for window in &mut self.windows {
-            if !window.parked.is_empty() && window.has_room() {
-                return window.parked.pop_front();
-            }
+    /// A fair share, so that tasks take turns when slots are short.
+    fn share(&self) -> usize {
+        let own = &self.roster[OWN];
+        if self.roster.is_alone() {
+            return ((own.slots.at_once - own.running) / (self.ready.len() + 1)).max(1);
         }
-        if self.running < slots.crowded_from {
-            for task in std::mem::take(&mut self.crowded) {
-                self.make_ready(task);
-            }
-        }
-        self.ready.pop_front()
+        let has_rivals =
+            !self.ready.is_empty() || self.roster.pools.iter().any(|pool| !pool.waiting.is_empty());
+        if has_rivals { 1 } else { usize::MAX }
     }
 
-    fn end_turn(&mut self, task: TaskId, wait: Option<Wait>) {
+    fn wake_waiting(&mut self) {
+        let own = &self.roster[OWN];
+        let has_room = match self.roster.is_alone() {
+            true => own.running < own.slots.crowded_from,
+            false => std::mem::take(&mut self.roster.has_freed),
+        };
+        let crowded = if has_room { std::mem::take(&mut self.crowded) } else { BTreeSet::new() };
+        for task in crowded.into_iter().chain(std::mem::take(&mut self.ordered)) {
+            self.make_ready(task);
+        }
+        self.roster.pools.iter_mut().for_each(|pool| pool.is_full = false);
+    }
+
+    /// With whether it was first in a pool's line.
+    fn next_ready(&mut self) -> Option<(TaskId, bool)> {
+        let is_alone = self.roster.is_alone();
+        let own = &mut self.roster[OWN];
+        if is_alone && own.running >= own.slots.at_once {
+            return None;
+        }
+        for window in &mut own.windows {
+            if !window.parked.is_empty() && window.has_room() {
+                return window.parked.pop_front().map(|task| (task, false));
+            }
+        }
+        let mut open = self.roster.pools.iter_mut().filter(|pool| !pool.is_full);
+        let waiting = open.find_map(|pool| pool.waiting.pop_front()).map(|task| (task, true));
+        waiting.or_else(|| self.ready.pop_front().map(|task| (task, false)))
+    }
+
+    fn end_turn(&mut self, task: TaskId, wait: Option<Wait>, keeps_place: bool) {
         let Some(load) = self.tasks.get_mut(&task) else { return };
-        load.is_ready = matches!(wait, Some(Wait::Window(_)));
+        load.is_ready = matches!(wait, Some(Wait::Window(_) | Wait::Pool(_)));
         match wait {
             None => self.make_ready(task),
             Some(Wait::Own) => {}
             Some(Wait::Crowded) => drop(self.crowded.insert(task)),
-            Some(Wait::Window(dispatcher)) => self.windows[dispatcher].parked.push_back(task),
-        }
-    }
-
-    fn next_in_task(&mut self, task: &TaskId, slots: Slots) -> std::result::Result<Position, Wait> {
-        let load = self.tasks.get_mut(task).filter(|load| load.running < slots.per_task);
-        let load = load.ok_or(Wait::Own)?;
-        loop {
-            let request = *load.queue.front().ok_or(Wait::Own)?;
-            let active = self.active.get(&request).filter(|it| matches!(it.state, State::Queued));
-            match active {
-                Some(active) if active.options.serial && load.runs_serial => return Err(Wait::Own),
-                Some(_) if load.running > 0 && self.running >= slots.crowded_from => {
-                    return Err(Wait::Crowded);
-                }
-                Some(active) => {
-                    let dispatcher = active.dispatcher(self.windows.len());
-                    if !self.windows[dispatcher].has_room() {
-                        return Err(Wait::Window(dispatcher));
-                    }
-                    load.queue.pop_front();
-                    return Ok(request);
-                }
-                None => load.queue.pop_front(),
-            };
+            Some(Wait::Order) => drop(self.ordered.insert(task)),
+            Some(Wait::Window(window)) => self.roster[OWN].windows[window].parked.push_back(task),
+            Some(Wait::Pool(pool)) => {
+                let pool = &mut self.roster.pools[pool];
+                pool.is_full = true;
+                pool.waiting.insert(if keeps_place { 0 } else { pool.waiting.len() }, task);
+            }
         }
     }
 
     /// A handler that waits for an onward call lends its slot to a request that may be part of the
     /// answer (A calls B, which calls A). Without that, a full node would wait for itself.
-    fn claim_callbacks(&mut self, core: &mut Core, claimed: &mut Vec<Position>) -> Result {
+    fn claim_callbacks(&mut self, core: &mut Core, claimants: &mut Vec<usize>) -> Result {
         let active = &self.active;
         let is_queued = |request: &Position| {
             active.get(request).is_some_and(|a| matches!(a.state, State::Queued))
         };
         self.callbacks.retain(is_queued);
-        if core.setup.is_draining
-            || self.callbacks.is_empty()
-            || core.ledger.onward_calls() <= self.borrowed
-        {
+        if self.callbacks.is_empty() || core.ledger.onward_calls() <= self.borrowed {
             return Ok(());
         }
         // How many requests of each task are waited for, and whether a serial handler is waiting.
@@ -151,9 +145,12 @@ impl Scheduler {
             let runs_serial = self.tasks.get(&message.scope.task).is_some_and(|l| l.runs_serial);
             let must_wait =
                 active.options.serial && runs_serial && !(*is_serial && answers_us.is_some());
-            if !must_wait && self.borrowed < core.ledger.onward_calls() {
+            if !must_wait
+                && self.borrowed < core.ledger.onward_calls()
+                && let Some(place) = active.pool.and_then(|pool| self.least_busy(pool))
+            {
                 *count -= 1;
-                self.try_claim(core, request, Seat::Borrowed, claimed)?;
+                self.try_claim(core, request, place, Seat::Borrowed, claimants)?;
             }
         }
         Ok(())
@@ -164,11 +161,12 @@ impl Scheduler {
         &mut self,
         core: &mut Core,
         request: Position,
+        place: usize,
         seat: Seat,
-        claimed: &mut Vec<Position>,
+        claimants: &mut Vec<usize>,
     ) -> Result {
         let Some((message, open)) = core.ledger.open_request(request) else {
-            return self.claim_rerun(core, request);
+            return self.claim_rerun(core, request, place);
         };
         let policy = core.ledger.policy();
         if open.is_cancelled {
@@ -187,81 +185,166 @@ impl Scheduler {
             return Ok(());
         }
         let renewal = open.renewal.map(|renewal| core.log.logged(renewal)).transpose()?;
-        let signal = Arc::new(Signal::new(renewal));
-        let dispatchers = self.windows.len();
-        if let Some(active) = self.seat(request, signal.clone(), seat) {
-            let dispatcher = active.dispatcher(dispatchers);
-            if seat == Seat::Own {
-                self.windows[dispatcher].add(request, signal);
-            }
-            claimed.push(request);
+        let signal = self.new_signal(request, place, renewal);
+        let Some(active) = self.seat(request, place, signal.clone(), seat) else { return Ok(()) };
+        let (task, options) = (active.task(), active.options);
+        let worker = &mut self.roster[place];
+        if worker.claimed.is_empty() {
+            claimants.push(place);
+        }
+        worker.claimed.push(request);
+        if seat == Seat::Own {
+            let window = options.dispatcher(&task, worker.windows.len());
+            worker.windows[window].add(request, signal);
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn new_signal(
+        &self,
+        request: Position,
+        place: usize,
+        renewal: Option<Logged>,
+    ) -> Arc<Signal> {
+        Arc::new(match place {
+            OWN => Signal::new(renewal),
+            _ => Signal::mirrored(request, self.roster[place].outlet.clone(), renewal),
+        })
     }
 
     /// Gives a queued request its slot.
     pub(super) fn seat(
         &mut self,
         request: Position,
+        place: usize,
         signal: Arc<Signal>,
         seat: Seat,
     ) -> Option<&Active> {
         let active = self.active.get_mut(&request)?;
-        let load = self.tasks.get_mut(&active.request.message().scope.task)?;
+        let task = active.task();
+        let load = self.tasks.get_mut(&task)?;
+        let worker = &mut self.roster[place];
         // One that runs beside the holder of its task's turn must not end that turn.
         let has_turn = active.options.serial && !load.runs_serial;
         load.runs_serial |= has_turn;
-        if seat == Seat::Own {
-            self.running += 1;
-            load.running += 1;
-        } else {
+        if seat == Seat::Borrowed {
+            worker.borrowed += 1;
             self.borrowed += 1;
+        } else {
+            worker.running += 1;
+            load.running += 1;
+            load.turns.lead = Some((place, signal.clone()));
+            if place == OWN {
+                load.running_here += 1;
+            } else {
+                worker.enter_task(task);
+            }
         }
-        active.state = State::Running(Run { signal, seat, has_turn, stopped_by: None });
+        if place != OWN {
+            worker.held.insert(request);
+        }
+        active.state = State::Running(Run { signal, worker: place, seat, has_turn, stopped: None });
         Some(active)
     }
 
     pub fn next_review(&self) -> Time {
-        self.windows.iter().map(Window::next_review).min().unwrap_or(Time::NEVER)
+        let own = self.roster[OWN].windows.iter().map(Window::next_review);
+        own.chain(self.next_review).min().unwrap_or(Time::NEVER)
     }
 
     /// Takes back the claims that are further from their start than they seemed.
     pub fn review(&mut self, core: &mut Core) {
-        let surplus = self.windows.iter_mut().flat_map(|window| window.review(core.pace)).collect();
+        if self.next_review.take_if(|due| *due <= core.pace).is_some() {
+            let places = Vec::from_iter(self.roster.iter().map(|(place, _)| place));
+            places.into_iter().for_each(|place| self.review_worker(core, place));
+            let mut windows = self.roster.iter().flat_map(|(_, worker)| &worker.windows);
+            self.next_review = windows.any(Window::is_busy).then(|| core.pace + CLAIMS_PERIOD);
+        } else {
+            self.review_worker(core, OWN);
+        }
+    }
+
+    fn review_worker(&mut self, core: &mut Core, place: usize) {
+        let mut surplus = Vec::new();
+        for index in 0..self.roster[place].windows.len() {
+            let window = &self.roster[place].windows[index];
+            if !window.is_due(core.pace) {
+                continue;
+            }
+            let gives_up_all = window.late().is_some_and(|late| self.has_readier(late, place));
+            let worker = &mut self.roster[place];
+            worker.is_sluggish |= gives_up_all;
+            surplus.extend(worker.windows[index].review(core.pace, gives_up_all));
+        }
         self.hand_back(core, surplus);
     }
 
-    /// Takes back every claim whose handler has not begun, so that it runs at the next start.
-    pub fn hand_back_all(&mut self, core: &mut Core) {
-        let mut requests: Vec<_> = self.active.keys().copied().collect();
+    /// Takes back every claim of this process whose handler has not begun.
+    pub fn hand_back_own(&mut self, core: &mut Core) {
+        let is_own =
+            |active: &Active| matches!(&active.state, State::Running(run) if run.worker == OWN);
+        let own = self.active.iter().filter(|(_, active)| is_own(active));
+        let mut requests = Vec::from_iter(own.map(|(request, _)| *request));
         requests.sort_unstable_by(|a, b| b.cmp(a));
         self.hand_back(core, requests);
     }
 
-    /// Newest first, so that none begins ahead of an older one that was taken back.
-    fn hand_back(&mut self, core: &mut Core, claims: Vec<Position>) {
-        let mut requests = Vec::new();
+    /// Newest first, so that none begins ahead of an older one that was taken back. Those that have
+    /// left for another process are asked for.
+    pub(super) fn hand_back(&mut self, core: &mut Core, mut claims: Vec<Position>) {
+        claims.retain(|request| match self.active.get(request) {
+            Some(Active { state: State::Running(run), rerun: None, .. }) => {
+                run.signal.recall();
+                run.signal.withdraw()
+            }
+            _ => false,
+        });
+        self.release(core, claims);
+    }
+
+    /// Queues again requests whose handlers never began.
+    pub(super) fn release(&mut self, core: &mut Core, claims: Vec<Position>) {
+        let mut released = Vec::new();
         for request in claims {
-            let Some(active) = self.active.get_mut(&request) else { continue };
-            let is_withdrawn = |run: &Run| active.rerun.is_none() && run.signal.withdraw();
-            if !matches!(&active.state, State::Running(run) if is_withdrawn(run)) {
-                continue;
+            if let Some(run) = self.unseat(request) {
+                released.push((request, run));
             }
-            let Some(run) = active.take_run() else { continue };
-            // The log must go on showing that an earlier run may have had effects.
-            if !active.may_have_run {
-                requests.push(request);
-            }
-            if active.may_borrow() {
-                self.callbacks.push_front(request);
-            }
-            let task = active.request.message().scope.task;
-            self.free_slot(task, &run);
-            self.load_of(&task).queue.push_front(request);
-            self.make_ready(task);
         }
+        let is_claim = |request: &Position| core.ledger.open_request(*request).is_some();
+        let requests = Vec::from_iter(released.iter().map(|it| it.0).filter(is_claim));
         if !requests.is_empty() {
             core.record(Event::Released { requests });
+        }
+        let mut tasks = BTreeSet::new();
+        for (request, run) in released {
+            tasks.extend(self.active.get(&request).map(|active| (active.task(), run.worker)));
+            match run.stopped {
+                Some((cause, _)) => self.stop(core, request, cause),
+                None => self.enqueue(core, request),
+            }
+        }
+        tasks.into_iter().for_each(|(task, place)| self.find_lead(task, place));
+    }
+
+    /// Takes a running request's slot, and leaves it in no queue.
+    pub(super) fn unseat(&mut self, request: Position) -> Option<Run> {
+        let active = self.active.get_mut(&request)?;
+        let (task, run) = (active.task(), active.take_run()?);
+        self.unseat_linked(request, &run);
+        self.end_run(request, task, &run);
+        self.make_ready(task);
+        Some(run)
+    }
+
+    /// Older claims of a task may stay with the member from which newer ones were taken back.
+    fn find_lead(&mut self, task: TaskId, place: usize) {
+        let of_task =
+            |request: &Position| self.active.get(request).is_some_and(|it| it.task() == task);
+        let unbegun = self.roster[place].windows.iter().flat_map(Window::unbegun);
+        let lead = unbegun.filter(|(request, _)| of_task(request)).last().cloned();
+        if let (Some((_, signal)), Some(load)) = (lead, self.tasks.get_mut(&task)) {
+            load.turns.lead = Some((place, signal));
         }
     }
 }

@@ -12,12 +12,14 @@ use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Ending, Outcome, Payload, Position, StopCause, Time};
 
-use super::{Active, Scheduler, SchedulerEvent, State};
+use super::roster::OWN;
+use super::{Active, Run, Scheduler, SchedulerEvent, State};
 use crate::engine::Result;
 use crate::engine::core::{Core, Deferred};
 use crate::engine::job::{Emitted, Signal, Step};
 use crate::engine::outgoing::{Outgoing, Then};
 use crate::engine::warnings::Warning;
+use crate::model::limits::MEMBER_STOP;
 
 pub(super) fn slot(payload: &Payload) -> Slot {
     Slot::new(payload.view(), &rand::random(), &[])
@@ -36,7 +38,7 @@ impl Scheduler {
         let units = match step {
             Step::End(mut ending) => {
                 if let (Outcome::Cancelled, State::Running(run)) = (ending.outcome, &active.state) {
-                    ending.stopped_by = run.stopped_by;
+                    ending.stopped_by = run.stopped.map(|(cause, _)| cause);
                     Warning::note_stop(core, request, ending);
                 }
                 return self.end(core, request, ending, slot);
@@ -51,7 +53,7 @@ impl Scheduler {
                 let part = active.parts - 1;
                 self.reply(core, &request, part, None, slot, Then::Release(signal, units));
             }
-            None => signal.room.add_permits(units as usize),
+            None => core.release(signal, units),
         }
     }
 
@@ -132,7 +134,10 @@ impl Scheduler {
             let ending = match &mut active.state {
                 State::Running(run) if !run.signal.withdraw() => {
                     if run.signal.stop() {
-                        run.stopped_by = Some(cause);
+                        run.stopped = Some((cause, core.now));
+                        if run.worker != OWN {
+                            core.sweep_at(core.now + MEMBER_STOP);
+                        }
                         signalled.insert(request);
                     }
                     continue;
@@ -164,7 +169,7 @@ impl Scheduler {
             return self.stop(core, request, StopCause::Cancel);
         }
         if let Some(Active { state: State::Running(run), .. }) = self.active.get(&request) {
-            *run.signal.renewal.lock() = Some(control);
+            run.signal.renew(control);
         }
     }
 
@@ -183,15 +188,27 @@ impl Scheduler {
 
     pub fn sweep(&mut self, core: &mut Core) {
         let mut overdue = Vec::new();
+        let mut unanswered = Vec::new();
         let mut next = Time::NEVER;
-        for (request, active) in self.active.iter().filter(|(_, it)| it.rerun.is_none()) {
+        for (request, active) in &self.active {
+            if let State::Running(Run { stopped: Some((_, since)), worker, .. }) = active.state
+                && worker != OWN
+            {
+                match since + MEMBER_STOP {
+                    due if due <= core.now => unanswered.push(*request),
+                    due => next = next.min(due),
+                }
+            }
             match active.request.message().envelope.deadline {
+                _ if active.rerun.is_some() => {}
                 deadline if deadline <= core.now => overdue.push(*request),
                 deadline => next = next.min(deadline),
             }
         }
         core.sweep_at(next);
         self.peers.retain(|_, backlog| backlog.load().count > 0);
+        unanswered.sort_unstable();
+        unanswered.into_iter().for_each(|request| self.interrupt(core, request));
         self.stop_all(core, overdue, StopCause::Deadline);
     }
 }

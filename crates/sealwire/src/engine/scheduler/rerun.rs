@@ -3,15 +3,12 @@
 //! It waits for a slot like any other. Its deadline and its grant's expiry have mostly passed by then,
 //! so only trust and revocation are checked, and for a dropped one its key and its counts.
 
-use std::sync::Arc;
-
 use sealwire_proto::record::{Event, Logged};
 use sealwire_proto::{Code, Ending, Outcome, Position, StopCause};
 
 use super::{Active, Scheduler, Seat, State};
 use crate::engine::Result;
 use crate::engine::core::Core;
-use crate::engine::job::Signal;
 use crate::engine::output::{Output, Responder};
 
 /// Whether an operator may have a request that ended so run again. Its sender's cancel stands.
@@ -25,7 +22,7 @@ pub fn may_run_again(ending: Ending) -> bool {
 
 fn refuse(operator: Responder, request: Position, why: &str) {
     let reason = format!("the request at position {request} cannot run again: {why}");
-    drop(operator.send(Output::Invalid(reason)));
+    operator.send(Output::Invalid(reason));
 }
 
 /// The entry that lets `request` run again, or why there is none.
@@ -69,17 +66,17 @@ impl Scheduler {
         });
         let Some(request) = request else {
             let reason = format!("no request was admitted at position {position}");
-            drop(operator.send(Output::Invalid(reason)));
+            operator.send(Output::Invalid(reason));
             return Ok(());
         };
         let scope = request.message().scope;
-        let service = core.setup.service.as_ref().filter(|_| is_serving);
-        let options = service.and_then(|service| service.handlers.get(&scope.capability)).copied();
+        self.review_routes(core);
+        let route = self.roster.route(&scope.capability).filter(|_| is_serving);
         let why = if self.active.contains_key(&position) {
             "it is queued or running".into()
         } else if let Err(why) = decide(core, &request)? {
             why
-        } else if let Some(options) = options {
+        } else if let Some((pool, options)) = route {
             let task = scope.task;
             let load = self.tasks.entry(task).or_default();
             load.others += 1;
@@ -88,6 +85,7 @@ impl Scheduler {
             let active = Active {
                 request,
                 options,
+                pool: Some(pool),
                 state: State::Queued,
                 may_have_run: true,
                 parts: 0,
@@ -104,7 +102,12 @@ impl Scheduler {
     }
 
     /// Much may have changed while it was queued, so it is decided again.
-    pub(super) fn claim_rerun(&mut self, core: &mut Core, position: Position) -> Result {
+    pub(super) fn claim_rerun(
+        &mut self,
+        core: &mut Core,
+        position: Position,
+        place: usize,
+    ) -> Result {
         if self.active.get(&position).is_none_or(|active| active.rerun.is_none()) {
             return Ok(());
         }
@@ -117,7 +120,7 @@ impl Scheduler {
         match decided {
             Ok(event) => {
                 core.record(event);
-                self.seat(position, Arc::new(Signal::new(None)), Seat::Own);
+                self.seat(position, place, self.new_signal(position, place, None), Seat::Own);
             }
             Err(why) => self.refuse_rerun(position, &why),
         }

@@ -68,20 +68,39 @@ impl Window {
         if is_idle { Time::NEVER } else { self.reviewed + CLAIMS_PERIOD }
     }
 
-    /// Once in each period, sets the size anew. Returns the claims to take back, newest first.
-    pub fn review(&mut self, now: Time) -> Vec<Position> {
-        if now < self.reviewed + CLAIMS_PERIOD {
-            return Vec::new();
-        }
+    /// Whether a review could change anything.
+    pub fn is_busy(&self) -> bool {
+        self.size > CLAIMS_AHEAD_MIN || !self.claims.is_empty()
+    }
+
+    #[inline]
+    pub fn is_due(&self, now: Time) -> bool {
+        now >= self.reviewed + CLAIMS_PERIOD
+    }
+
+    /// Oldest first.
+    pub fn unbegun(&self) -> impl Iterator<Item = &(Position, Arc<Signal>)> {
+        self.claims.iter().filter(|(_, signal)| signal.is_unbegun())
+    }
+
+    /// A claim that was there at the last review, and has not begun.
+    pub fn late(&self) -> Option<Position> {
+        let mut old = self.claims.iter().take(self.old);
+        old.find(|(_, signal)| signal.is_unbegun()).map(|(request, _)| *request)
+    }
+
+    /// Sets the size anew, when that [is due](Self::is_due). Returns the claims to take back, newest first.
+    pub fn review(&mut self, now: Time, gives_up_all: bool) -> Vec<Position> {
         self.reviewed = now;
-        let is_late = self.claims.iter().take(self.old).any(|(_, signal)| signal.is_unbegun());
+        let is_late = self.late().is_some();
         let before = self.claims.len();
         self.claims.retain(|(_, signal)| signal.is_unbegun());
         let begun = std::mem::take(&mut self.begun) + before - self.claims.len();
         // What was claimed just now has had no time to show how fast it goes.
         let shown = if is_late { begun } else { begun + self.claims.len() };
         self.size = self.size.min(shown).max(CLAIMS_AHEAD_MIN);
-        let surplus = self.claims.split_off(self.size.min(self.claims.len()));
+        let kept = if gives_up_all { 0 } else { self.size.min(self.claims.len()) };
+        let surplus = self.claims.split_off(kept);
         self.old = self.claims.len();
         surplus.into_iter().rev().map(|(request, _)| request).collect()
     }
@@ -118,9 +137,9 @@ mod tests {
             begin(&claimed);
         }
         let claimed = fill(&mut window);
-        assert_eq!(window.review(period(1)), [], "they have only just been claimed");
+        assert_eq!(window.review(period(1), false), [], "they have only just been claimed");
         begin(&claimed[..3]);
-        let taken_back = window.review(period(2));
+        let taken_back = window.review(period(2), false);
         assert_eq!(taken_back, Vec::from_iter((20..=1024).rev().map(Position)));
 
         begin(&claimed[3..11]);

@@ -7,16 +7,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sealwire_log::{Log, LogError, MemoryDisk, Storage};
 use sealwire_proto::grant::Chain;
+use sealwire_proto::member::{MemberId, Role};
 use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Keypair, Time};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::crew::{Hand, Living};
 use super::work::Handling;
 use super::{DISK_BYTES, START};
 use crate::Config;
 use crate::directory::birth::begin_log;
 use crate::engine::Input;
-use crate::engine::output::Output;
+use crate::engine::output::{Output, Responder};
 use crate::engine::plan::Plan;
 use crate::engine::{Command, HandlerOptions, Job, SessionRequest};
 use crate::engine::{Engine, Service, Settings, Setup};
@@ -44,14 +46,24 @@ pub struct Member {
     /// Counts its starts, so that what belonged to an earlier process can tell.
     pub life: u32,
     pub process: Option<Process>,
+    pub hands: Vec<Hand>,
+    pub living: Arc<Living>,
+    processes_started: u64,
+}
+
+/// One process's handlers, whether or not it has the log.
+pub struct Handlers {
+    pub service: Service,
+    pub dispatcher: UnboundedSender<Vec<Job>>,
+    pub jobs: UnboundedReceiver<Vec<Job>>,
+    pub handling: Vec<Handling>,
 }
 
 pub struct Process {
     pub engine: Engine,
     inputs: Vec<Input>,
     pub sessions: UnboundedReceiver<SessionRequest>,
-    pub jobs: UnboundedReceiver<Vec<Job>>,
-    pub handling: Vec<Handling>,
+    pub handlers: Handlers,
     pub forwards: UnboundedReceiver<Revoked>,
     /// Spooled grants that are on their way to the log.
     pub logging: Vec<(oneshot::Receiver<Output>, Vec<Digest>)>,
@@ -84,6 +96,9 @@ impl Member {
             has_failed_to_close: false,
             life: 0,
             process: None,
+            hands: Vec::new(),
+            living: Arc::default(),
+            processes_started: 0,
         }
     }
 
@@ -104,15 +119,65 @@ impl Member {
         self.clock.lock().wall = to;
     }
 
-    /// A disk fault may strike the start too, which then leaves no process.
+    pub fn clock(&self) -> Clock {
+        Clock::Fake(self.clock.clone(), None)
+    }
+
+    pub fn new_handlers(&mut self, handlers_at_once: usize) -> Handlers {
+        self.processes_started += 1;
+        let service = Service {
+            id: MemberId(self.processes_started.to_be_bytes()),
+            handlers: HANDLERS.iter().map(|(name, it)| (name.parse().unwrap(), *it)).collect(),
+            handlers_at_once,
+            handlers_per_task: 2,
+            roots: Vec::new(),
+        };
+        let (dispatcher, jobs) = unbounded_channel();
+        Handlers { service, dispatcher, jobs, handling: Vec::new() }
+    }
+
+    /// Those of its processes that are not paused.
+    pub fn running(&self) -> Vec<MemberId> {
+        let hands = self.hands.iter().filter(|hand| !hand.is_paused).map(|hand| &hand.handlers);
+        self.process.iter().map(|it| &it.handlers).chain(hands).map(|it| it.service.id).collect()
+    }
+
+    pub fn handlers(&mut self, id: MemberId) -> Option<&mut Handlers> {
+        let hands = self.hands.iter_mut().map(|hand| &mut hand.handlers);
+        self.process
+            .iter_mut()
+            .map(|it| &mut it.handlers)
+            .chain(hands)
+            .find(|it| it.service.id == id)
+    }
+
+    /// `None` for the process that has the log.
+    pub fn role(&self, id: MemberId) -> Option<Role> {
+        self.hands.iter().find(|hand| hand.member.id == id).map(|hand| hand.member.role)
+    }
+
+    /// Gives an input to one of its processes.
+    pub fn push_at(&mut self, id: MemberId, input: Input) {
+        if let Some(hand) = self.hands.iter_mut().find(|hand| hand.member.id == id) {
+            hand.proxy.take_input(input);
+        } else if self.handlers(id).is_some() {
+            self.push(input);
+        }
+    }
+
     pub fn start(&mut self, root: Identity) {
+        self.start_as(root, None);
+    }
+
+    /// A new process opens the log, or else the hand `heir`. A disk fault may strike the start too,
+    /// which then leaves the log closed.
+    pub fn start_as(&mut self, root: Identity, heir: Option<usize>) {
         self.life += 1;
         let (sessions, session_requests) = unbounded_channel();
-        let (dispatcher, jobs) = unbounded_channel();
         let (forward, forwards) = unbounded_channel();
-        let handlers =
-            HANDLERS.iter().map(|(name, options)| (name.parse().unwrap(), *options)).collect();
-        let setup = Setup {
+        let new = self.new_handlers(self.handlers_at_once);
+        let own = heir.map_or(&new, |heir| &self.hands[heir].handlers);
+        let mut setup = Setup {
             is_draining: false,
             key: self.key.clone(),
             storage: Storage::memory(self.disk.clone()),
@@ -122,16 +187,23 @@ impl Member {
             witnesses: Vec::new(),
             max_log_bytes: None,
             witnessing: Default::default(),
-            service: Some(Service {
-                handlers,
-                handlers_at_once: self.handlers_at_once,
-                handlers_per_task: 2,
-            }),
+            service: own.service.clone(),
+            serves: true,
+            resumes: false,
+            is_retiring: false,
+            is_pooled: false,
+            announced: None,
+            roll: self.living.clone(),
+            configured: Arc::default(),
             sessions,
             forwards: forward,
             spool: Arc::new(Spool::new(None)),
-            dispatchers: vec![dispatcher],
+            dispatchers: vec![own.dispatcher.clone()],
         };
+        if let Some(heir) = heir {
+            self.hands[heir].lose_link();
+            self.hands[heir].proxy.prepare(&mut setup);
+        }
         let Ok((mut log, ledger)) = Log::open(setup.storage.clone()).inspect_err(assert_injected)
         else {
             return;
@@ -140,19 +212,23 @@ impl Member {
         let Ok(ledger) = ledger.map_or_else(begin, Ok) else { return };
         self.has_had_log = true;
         let config = Config { trust: vec![(root, "*".parse().unwrap())], ..Config::default() };
-        self.process = Engine::start(setup, log, ledger, Some(Settings::new(&config, None)))
-            .ok()
-            .map(|engine| Process {
-                engine,
-                inputs: Vec::new(),
-                sessions: session_requests,
-                jobs,
-                handling: Vec::new(),
-                forwards,
-                logging: Vec::new(),
-                searches: VecDeque::new(),
-                plans: VecDeque::new(),
-            });
+        let settings = Some(Settings::new(&config, None));
+        let Ok(engine) = Engine::start(setup, log, ledger, settings) else { return };
+        let (handlers, inputs) = match heir.map(|heir| self.hands.remove(heir)) {
+            Some(hand) => (hand.handlers, hand.proxy.into_inputs(engine.log_id())),
+            None => (new, Vec::new()),
+        };
+        self.living.0.lock().remove(&handlers.service.id);
+        self.process = Some(Process {
+            engine,
+            inputs,
+            sessions: session_requests,
+            handlers,
+            forwards,
+            logging: Vec::new(),
+            searches: VecDeque::new(),
+            plans: VecDeque::new(),
+        });
     }
 
     pub fn kill(&mut self) {
@@ -160,11 +236,11 @@ impl Member {
     }
 
     pub fn drain(&mut self) {
-        self.command(Command::Drain);
+        self.command(Command::Retire);
     }
 
     pub fn close_if_draining(&mut self) {
-        if let Some(process) = self.process.take_if(|it| it.engine.core.setup.is_draining) {
+        if let Some(process) = self.process.take_if(|it| it.engine.core.setup.is_retiring) {
             self.has_failed_to_close |=
                 process.engine.close().inspect_err(assert_injected).is_err();
         }
@@ -179,7 +255,11 @@ impl Member {
 
     pub fn has_pending_step(&self) -> bool {
         let engine = self.process.as_ref().map(|process| &process.engine);
-        engine.is_some_and(|it| it.inbound.has_untold_endings() || it.is_waiting_for_room())
+        engine.is_some_and(|it| {
+            it.inbound.has_untold_endings()
+                || it.is_waiting_for_room()
+                || it.members.next_look() != Time::NEVER
+        })
     }
 
     pub fn lose_disk(&mut self) {
@@ -200,7 +280,7 @@ impl Member {
 
     /// Its receiver has the answer after the turn, unless the log has failed.
     pub fn command(&mut self, command: Command) -> oneshot::Receiver<Output> {
-        let (responder, output) = oneshot::channel();
+        let (responder, output) = Responder::new();
         self.push(Input::Command(Box::new(command), responder));
         output
     }
@@ -209,7 +289,7 @@ impl Member {
         self.process.as_ref().is_none_or(|process| {
             !process.inputs.is_empty()
                 || !process.sessions.is_empty()
-                || process.engine.core.setup.is_draining
+                || process.engine.core.setup.is_retiring
         })
     }
 

@@ -39,6 +39,11 @@ pub const WORTH_REACHING: &[&str] = &[
     "undelivered",
     "ran again",
     "held",
+    "ran in another process",
+    "member ended with work",
+    "member came back with work",
+    "member took the log with work",
+    "call that may have been logged",
     "stopped by cancel",
     "stopped by revocation",
     "stopped by deadline",
@@ -166,12 +171,17 @@ impl Model {
         request: &Logged,
         order: &Order,
         beside: impl Iterator<Item = &'a Logged>,
+        is_elsewhere: bool,
     ) {
         let message = request.message();
         let receiver = message.burst.route.receiver;
         let capability = message.scope.capability.as_str();
         let is_revoked = self.reach.must_refuse(receiver, message.scope.chain.as_ref().unwrap());
-        assert!(!is_revoked, "it ran after its revocation was receipted");
+        // A claim may be on its way to another process, with its stop right behind it.
+        assert!(!is_revoked || is_elsewhere, "it ran after its revocation was receipted");
+        if is_elsewhere {
+            self.count("ran in another process");
+        }
         let mut beside = beside.map(|other| other.message().scope);
         let overlaps = capability == "serial"
             && beside.any(|other| other.without_chain() == message.scope.without_chain());
@@ -236,14 +246,14 @@ impl Model {
                 }
                 ending.inspect(|ending| self.count(ending.outcome.as_str()));
             }
-            Report::Refused(_, request) => {
+            Report::Refused { request, .. } => {
                 self.nothing_ran.extend(request.map(|logged| (logged.message().digest(), false)))
             }
             Report::Undelivered(_) => {
                 self.nothing_ran.extend(sent());
                 self.count("undelivered");
             }
-            Report::Unknown(..) => self.count("unknown"),
+            Report::Unknown { .. } => self.count("unknown"),
             Report::Ended(_) => self.count("ending told to its caller"),
             Report::NoRoom(_) => self.count("refused for lack of room"),
             Report::Accepted => {}

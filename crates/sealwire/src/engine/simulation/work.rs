@@ -6,7 +6,9 @@ use sealwire_proto::burst::{Message, Unsealed};
 use sealwire_proto::envelope::{Kind, Scope};
 use sealwire_proto::grant::{Grant, Link};
 use sealwire_proto::internal::{GrantExt, PayloadExt};
+use sealwire_proto::member::{MemberId, Role};
 use sealwire_proto::payload::Slot;
+use sealwire_proto::record::Logged;
 use sealwire_proto::{Code, Digest, Ending, Outcome, Payload, Position, Time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::error::TryRecvError;
@@ -14,7 +16,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::World;
 use super::grants::{APPROVERS, Authority, BANK, Issue, issuer};
-use super::member::{HANDLERS, key};
+use super::member::{HANDLERS, Member, key};
 use crate::ApprovalRequest;
 use crate::engine::{self, Emitted, Input, Job, Listener, Report, Step, Waiter};
 use crate::model::limits::LARGE_PAYLOAD_BYTES;
@@ -67,7 +69,7 @@ pub struct Call {
 
 pub struct Caller {
     pub call: Call,
-    from: usize,
+    from: (usize, MemberId),
     pub position: Option<Position>,
     pub parts_heard: u64,
     reports: UnboundedReceiver<Report>,
@@ -91,7 +93,7 @@ struct Unapproved {
 
 impl Unapproved {
     fn of(call: &Call, report: &Report) -> Option<Self> {
-        let Report::Refused(verdict, Some(sent)) = report else { return None };
+        let Report::Refused { verdict, request: Some(sent) } = report else { return None };
         (verdict.refusal() == Some(Code::ApprovalRequired)).then(|| Self {
             call: call.clone(),
             refused: sent.message().digest(),
@@ -116,6 +118,21 @@ impl Work {
 
 fn slot(value: &impl Serialize) -> Slot {
     Slot::new(Payload::value(value).unwrap().view(), &rand::random(), &[])
+}
+
+/// Otherwise its process was given up for dead, and does not know that yet.
+fn has_claim(member: &Member, at: MemberId, job: &Job) -> bool {
+    let scheduler = member.process.as_ref().map(|process| &process.engine.scheduler);
+    scheduler.is_some_and(|it| it.signal(at, job.request.position()).is_some())
+}
+
+/// The requests whose handlers have begun in any of a member's processes, and that still have their claims.
+fn rightful_runs(member: &Member) -> Vec<&Logged> {
+    let own = member.process.iter().map(|process| &process.handlers);
+    let all = own.chain(member.hands.iter().map(|hand| &hand.handlers));
+    let runs = all.flat_map(|it| it.handling.iter().map(|run| (it.service.id, run)));
+    let runs = runs.filter(|(at, run)| run.has_begun && has_claim(member, *at, &run.job));
+    runs.map(|(_, run)| &run.job.request).collect()
 }
 
 impl World {
@@ -188,8 +205,8 @@ impl World {
     }
 
     /// Returns the id of its order.
-    fn call_back(&mut self, from: usize, cause: &Job) -> usize {
-        let to = self.index(&cause.request.message().burst.route.sender);
+    fn call_back(&mut self, from: usize, cause: (MemberId, &Job)) -> usize {
+        let to = self.index(&cause.1.request.message().burst.route.sender);
         let grant = self.pick_grant(from, Authority::Plain);
         let call = self.call(Authority::Plain, grant, to);
         let id = call.order.id;
@@ -229,8 +246,12 @@ impl World {
         HANDLERS[self.pick(if is_in_callback { 2 } else { HANDLERS.len() })].0
     }
 
-    fn send(&mut self, call: Call, cause: Option<&Job>) {
+    fn send(&mut self, call: Call, cause: Option<(MemberId, &Job)>) {
         let from = self.index(&call.grant.holder());
+        let mut able = self.members[from].running();
+        able.retain(|id| self.members[from].role(*id) != Some(Role::Remote));
+        let any = able.get(self.pick(able.len().max(1))).copied().unwrap_or(MemberId([0; 8]));
+        let (at, cause) = (cause.map_or(any, |(at, _)| at), cause.map(|(_, job)| job));
         let peer = self.members[call.to].identity();
         self.model.note_use(call.grant.holder(), peer, call.grant.chain(), false);
         let scope = Scope {
@@ -260,16 +281,19 @@ impl World {
         let waiter = Waiter { wants_ending: !call.wants_reply && self.pick(2) == 0, ..waiter };
         let cause = cause.map(|cause| cause.request.position());
         let submit = engine::Call::Submit { peer: peer.into(), unsealed, cause };
-        self.members[from].push(Input::Call(submit, waiter));
+        self.members[from].push_at(at, Input::Call(submit, waiter));
+        let from = (from, at);
         self.work.callers.push(Caller { call, from, position: None, parts_heard: 0, reports });
     }
 
     pub(super) fn cancel(&mut self) {
         if self.work.has_waiters() {
             let caller = self.pick(self.work.callers.len());
-            if let Caller { from, position: Some(position), .. } = self.work.callers[caller] {
+            if let Caller { from: (from, at), position: Some(position), .. } =
+                self.work.callers[caller]
+            {
                 let (waiter, _) = Waiter::once(Time::NEVER);
-                self.members[from].push(Input::Call(engine::Call::Cancel(position), waiter));
+                self.members[from].push_at(at, Input::Call(engine::Call::Cancel(position), waiter));
             }
         }
     }
@@ -285,49 +309,49 @@ impl World {
                     Ok(Report::Behind) => {
                         let position = caller.position.unwrap();
                         let (sender, reports) = unbounded_channel();
-                        let until = members[caller.from].wall() + Duration::from_secs(600);
+                        let until = members[caller.from.0].wall() + Duration::from_secs(600);
                         let waiter =
                             Waiter::new(Listener::Stream(sender, Default::default()), until);
                         caller.reports = reports;
                         let watch = engine::Call::Watch { request: position, after: position };
-                        members[caller.from].push(Input::Call(watch, waiter));
+                        members[caller.from.0].push_at(caller.from.1, Input::Call(watch, waiter));
                     }
                     Ok(report) => {
                         work.unapproved.extend(Unapproved::of(&caller.call, &report));
-                        model.note_report(caller, &members[caller.from], report);
+                        model.note_report(caller, &members[caller.from.0], report);
                     }
                 }
             }
         });
     }
 
-    pub(super) fn start_handlers(&mut self, index: usize) {
+    pub(super) fn start_handlers(&mut self, index: usize, at: MemberId) {
         let member = &mut self.members[index];
-        let wall = member.wall();
-        let Some(process) = &mut member.process else { return };
-        while let Ok(jobs) = process.jobs.try_recv() {
+        // A claim takes time to reach another process.
+        let wall = member.role(at).is_none().then(|| member.wall());
+        let Some(handlers) = member.handlers(at) else { return };
+        while let Ok(jobs) = handlers.jobs.try_recv() {
             for job in jobs {
                 let order = Order::of(job.request.message());
-                self.model.note_claim(&job.request, &order, wall);
+                self.model.note_claim(&job.request, &order, wall.unwrap_or_default());
                 let handling =
                     Handling { job, order, has_begun: false, parts_emitted: 0, callback: None };
-                process.handling.push(handling);
+                handlers.handling.push(handling);
             }
         }
         // The rest wait, as behind a busy event loop.
         if self.pick(3) > 0 {
-            self.begin_handlers(index);
+            self.begin_handlers(index, at);
         }
     }
 
-    fn begin_handlers(&mut self, index: usize) {
+    fn begin_handlers(&mut self, index: usize, at: MemberId) {
         let member = &mut self.members[index];
-        let Some(process) = &mut member.process else { return };
+        let is_elsewhere = member.role(at).is_some();
+        let Some(handlers) = member.handlers(at) else { return };
         let mut must_wake = false;
-        let (begun, waiting): (_, Vec<_>) =
-            std::mem::take(&mut process.handling).into_iter().partition(|it| it.has_begun);
-        process.handling = begun;
-        for Handling { job, order, .. } in waiting {
+        for mut handling in Vec::from_iter(handlers.handling.extract_if(.., |it| !it.has_begun)) {
+            let Handling { job, order, .. } = &handling;
             if !job.signal.begin(|| must_wake = true) {
                 self.model.count("claim taken back");
                 continue;
@@ -336,37 +360,42 @@ impl World {
                 self.model.count("grant left with a call");
                 self.delegations.held.push(grant);
             }
-            let beside = process.handling.iter().map(|other| &other.job.request);
-            self.model.note_run(&job.request, &order, beside);
-            let handling =
-                Handling { job, order, has_begun: true, parts_emitted: 0, callback: None };
-            process.handling.push(handling);
+            let rightful = rightful_runs(member);
+            let is_rightful = has_claim(member, at, job);
+            let beside = rightful.into_iter().filter(|_| is_rightful);
+            self.model.note_run(&job.request, order, beside, is_elsewhere);
+            handling.has_begun = true;
+            member.handlers(at).unwrap().handling.push(handling);
         }
         if must_wake {
-            member.push(Input::Wake);
+            member.push_at(at, Input::Wake);
         }
     }
 
     /// Takes one of a member's handlers a step further. False if none can move.
     pub(super) fn advance_handler(&mut self, member: usize) -> bool {
-        self.begin_handlers(member);
-        let Some(process) = &self.members[member].process else { return false };
-        let can_move = |handling: &Handling| {
-            let is_awaited = |caller: &Caller| Some(caller.call.order.id) == handling.callback;
-            handling.job.signal.is_stopped() || !self.work.callers.iter().any(is_awaited)
-        };
-        let movable: Vec<_> =
-            (0..process.handling.len()).filter(|at| can_move(&process.handling[*at])).collect();
+        let mut movable = Vec::new();
+        for at in self.members[member].running() {
+            self.begin_handlers(member, at);
+            let can_move = |(_, handling): &(usize, &Handling)| {
+                let is_awaited = |caller: &Caller| Some(caller.call.order.id) == handling.callback;
+                handling.job.signal.is_stopped() || !self.work.callers.iter().any(is_awaited)
+            };
+            let all = self.members[member].handlers(at).unwrap().handling.iter().enumerate();
+            movable.extend(all.filter(can_move).map(|(place, _)| (at, place)));
+        }
         if movable.is_empty() {
             return false;
         }
-        let chosen = movable[self.pick(movable.len())];
-        let mut handling = self.members[member].process.as_mut().unwrap().handling.remove(chosen);
+        let (at, chosen) = movable[self.pick(movable.len())];
+        let mut handling = self.members[member].handlers(at).unwrap().handling.remove(chosen);
+        // Nothing was delegated for it to call back with.
+        handling.order.calls_back &= self.members[member].role(at) != Some(Role::Remote);
         let request = handling.job.request.position();
         let signal = handling.job.signal.clone();
         let emitted = |slot, step| Input::Emit(Emitted { request, slot, step }, signal.clone());
         if signal.is_stopped() {
-            self.members[member].push(emitted(None, Step::End(Outcome::Cancelled.into())));
+            self.members[member].push_at(at, emitted(None, Step::End(Outcome::Cancelled.into())));
             return true;
         }
         let has_acted = handling.parts_emitted > 0 || handling.callback.is_some();
@@ -375,21 +404,23 @@ impl World {
             if ending.safe_to_retry {
                 self.model.note_no_effect(&handling.job.request);
             }
-            self.members[member].push(emitted(Some(slot(&"it went wrong")), Step::End(ending)));
+            self.members[member]
+                .push_at(at, emitted(Some(slot(&"it went wrong")), Step::End(ending)));
             return true;
         }
         let chain = handling.job.request.message().scope.chain.as_ref().unwrap();
         let answer = Some(slot(&Answer::new(&handling.order, chain, handling.parts_emitted)));
         if handling.order.calls_back && handling.callback.is_none() {
-            handling.callback = Some(self.call_back(member, &handling.job));
+            handling.callback = Some(self.call_back(member, (at, &handling.job)));
         } else if handling.parts_emitted < handling.order.parts {
             handling.parts_emitted += 1;
-            self.members[member].push(emitted(answer, Step::Part(0)));
+            self.members[member].push_at(at, emitted(answer, Step::Part(0)));
         } else {
-            self.members[member].push(emitted(answer, Step::End(Ending::from(Outcome::Done))));
+            self.members[member]
+                .push_at(at, emitted(answer, Step::End(Ending::from(Outcome::Done))));
             return true;
         }
-        self.members[member].process.as_mut().unwrap().handling.push(handling);
+        self.members[member].handlers(at).unwrap().handling.push(handling);
         true
     }
 }

@@ -26,6 +26,8 @@ pub struct LoggedTrust {
     removals: BTreeMap<Trust, Time>,
 }
 
+sealwire_proto::wire_struct!(LoggedTrust { roots, listed, removals });
+
 /// What a `Listed` entry would say of a settings file.
 #[derive(Clone, Debug)]
 pub struct Listing {

@@ -28,6 +28,9 @@ pub struct GrantOptions {
     pub principal: Option<String>,
     pub depth: Option<u8>,
     pub key: Option<String>,
+    #[serde(deserialize_with = "optional_list::<_, form::Text>")]
+    pub member: Option<Vec<String>>,
+    pub begin_tasks: bool,
     #[serde(deserialize_with = "optional::<_, form::Signed>")]
     pub parent: Option<Grant>,
     /// The rule whose keys stand among the grant's own. Readers fill it in a second pass, since

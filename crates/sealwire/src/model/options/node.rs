@@ -11,7 +11,7 @@ use crate::model::limits::{HANDLERS_AT_ONCE, MAX_LOG_BYTES_MIN, task_share};
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
 use crate::model::text::parse_size;
-use crate::{Aliases, Config, Peer};
+use crate::{Aliases, Config, Grant, Peer};
 
 /// Each is described at the `NodeBuilder` method of its name. It has no `Debug`, since `postgres` may
 /// hold a password.
@@ -22,6 +22,7 @@ pub struct NodeOptions {
     pub listen: Option<String>,
     pub monitor: Option<String>,
     pub postgres: Option<String>,
+    pub pool: bool,
     /// Each name, with `ID` or `ID@host:port`.
     pub peers: BTreeMap<String, String>,
     /// Each root as it was named, since its alias may be in `sealwire.toml`, with its patterns.
@@ -36,6 +37,10 @@ pub struct NodeOptions {
     pub handlers_per_task: Option<usize>,
     pub new_log_if_missing: bool,
     pub without_serving: bool,
+    /// The service as it was named, and the member grant.
+    pub member_of: Option<(String, Grant)>,
+    /// It neither joins the node that runs in its directory, nor stands by for it.
+    pub is_alone: bool,
 }
 
 impl NodeOptions {
@@ -74,6 +79,12 @@ impl NodeOptions {
         for pattern in self.trust.values().flatten() {
             parse_pattern(pattern)?;
         }
+        let is_services = self.listen.is_some() || self.postgres.is_some() || self.pool;
+        if self.member_of.is_some() && (is_services || !self.witnesses.is_empty()) {
+            let why = "it has no address or log of its own; leave out `listen`, `postgres`, `pool` \
+                and `witnesses`";
+            return Err(mistake("a member under a grant", why));
+        }
         let unnamed = Self { trust: BTreeMap::new(), witnesses: Vec::new(), ..self.clone() };
         unnamed.apply(Config::default())?;
         Ok(())
@@ -97,6 +108,7 @@ impl NodeOptions {
         if let Some(url) = &self.postgres {
             config.postgres = Some(url.parse()?);
         }
+        config.pool |= self.pool;
         self.apply_size_limit(&mut config)?;
         for (name, peer) in self.aliases()?.iter() {
             config.peers.insert(name, peer.clone())?;

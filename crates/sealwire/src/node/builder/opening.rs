@@ -1,26 +1,28 @@
-//! Finding a node's key and log, and standing by while another node has that log.
+//! Finding a node's key and log, and opening that.
 
-use std::time::Duration;
-
-use sealwire_log::{Log, LogError, Storage};
+use sealwire_log::{Log, Storage};
 use sealwire_proto::ledger::Ledger;
 use sealwire_proto::{Identity, Keypair};
 
-use super::{NodeBuilder, Recovery};
+use super::{NodeBuilder, Recovery, Turn};
 use crate::directory::birth::{begin_log, recover_log};
 use crate::directory::lock::DirectoryLock;
 use crate::directory::stamp::{Provenance, Stamp};
-use crate::model::runtime::blocking;
 use crate::{Error, Result};
 
-/// How often a standby looks at the active node's lease.
-const STANDBY_INTERVAL: Duration = Duration::from_millis(100);
-
 impl NodeBuilder {
-    pub(super) async fn lock_directory(&self) -> Result<Option<DirectoryLock>> {
-        match self.directory.as_ref().filter(|_| !self.is_command) {
-            Some(directory) => DirectoryLock::acquire(directory).await.map(Some),
-            None => Ok(None),
+    /// It blocks while a command is using the directory.
+    pub(crate) fn take_turn(&self) -> Result<Turn> {
+        let Some(directory) = self.directory.as_ref().filter(|_| !self.is_command) else {
+            return Ok(Turn::Ours(None));
+        };
+        match DirectoryLock::acquire(directory)? {
+            Some(lock) => Ok(Turn::Ours(Some(lock))),
+            None if self.options.is_alone => Err(Error::Invalid(format!(
+                "another node is running in {}; stop it, or use another directory",
+                directory.path().display()
+            ))),
+            None => Ok(Turn::Theirs),
         }
     }
 
@@ -35,41 +37,7 @@ impl NodeBuilder {
         }
     }
 
-    /// Settles `self.storage`, and opens it. A node that serves waits for its turn, or for `give_up`.
-    pub(super) async fn open_log(
-        &mut self,
-        lock: &mut Option<DirectoryLock>,
-        give_up: impl Future<Output = ()>,
-    ) -> Result<(Keypair, Log, Ledger)> {
-        let mut give_up = std::pin::pin!(give_up);
-        let builder = self.clone();
-        let (key, storage) = blocking(move || builder.find_log()).await?;
-        self.storage = storage;
-        let own = key.identity();
-        let mut has_stood_by = false;
-        loop {
-            let builder = self.clone();
-            match blocking(move || builder.try_open_log(own)).await {
-                Err(Error::Log(LogError::ActiveElsewhere)) if self.options.serves() => {}
-                Err(Error::Log(error)) if has_stood_by && error.is_passing() => {}
-                opened => return opened.map(|(log, ledger)| (key, log, ledger)),
-            }
-            if !has_stood_by {
-                has_stood_by = true;
-                tracing::warn!("standing by: another node with this identity is active");
-            }
-            // Or commands in this directory would wait for as long as this does.
-            *lock = None;
-            tokio::select! {
-                biased;
-                () = &mut give_up => return Err(Error::Stopped),
-                free = stand_by(&self.storage) => free?,
-            }
-            *lock = self.lock_directory().await?;
-        }
-    }
-
-    fn find_log(&self) -> Result<(Keypair, Storage)> {
+    pub(super) fn find_log(&self) -> Result<(Keypair, Storage)> {
         let key = self.own_key()?;
         match self.directory.as_ref().filter(|_| !self.is_storage_chosen) {
             Some(directory) => directory.storage_of(Some(key.identity())).map(|log| (key, log)),
@@ -77,7 +45,7 @@ impl NodeBuilder {
         }
     }
 
-    fn try_open_log(&self, own: Identity) -> Result<(Log, Ledger)> {
+    pub(crate) fn open_log(&self, own: Identity) -> Result<(Log, Ledger)> {
         if !self.options.new_log_if_missing && !Log::exists(&self.storage) {
             return Err(Error::Invalid(format!(
                 "{own} has no log here, so it could not tell a replay from a new message. Restore the log, or begin a \
@@ -123,7 +91,7 @@ impl NodeBuilder {
     }
 
     /// `None` unless the log is in the directory's own files.
-    pub(super) fn stamp(&self) -> Result<Option<Stamp>> {
+    pub(crate) fn stamp(&self) -> Result<Option<Stamp>> {
         match self.directory.as_ref().filter(|_| !self.is_storage_chosen) {
             Some(directory) => directory.stamp_if_in_files(),
             None => Ok(None),
@@ -148,17 +116,4 @@ fn check_restore_is_known(log: &Log, ledger: &Ledger, stamp: Option<&Stamp>) -> 
          again, run `log recover` before you start it"
             .into(),
     ))
-}
-
-/// Returns when the log seems free. It outlasts any outage of the database.
-async fn stand_by(storage: &Storage) -> Result<()> {
-    loop {
-        tokio::time::sleep(STANDBY_INTERVAL).await;
-        let storage = storage.clone();
-        match blocking(move || Ok(storage.backend().is_active_elsewhere())).await? {
-            Ok(false) => return Ok(()),
-            Err(error) if !error.is_passing() => return Err(error.into()),
-            Ok(true) | Err(_) => {}
-        }
-    }
 }

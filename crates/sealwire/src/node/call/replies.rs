@@ -16,10 +16,8 @@ use super::submission::Mode;
 use super::{Submission, decode};
 
 use crate::engine::{self, Input, Listener, Report, Waiter, buffer_cost};
+use crate::model::limits::CATCH_UP_REPLIES;
 use crate::{CallHandle, Error, Result};
-
-/// Replies read from the log at a time by a reader that has fallen behind.
-const CATCH_UP_REPLIES: usize = 64;
 
 /// Yields what the handler emits, and then what it returns unless that is `()`. A slow reader holds
 /// nobody up: what it has not read waits in the log. Dropping it only stops the reading, and
@@ -148,7 +146,7 @@ impl<R: FromPayload> Replies<R> {
             if matches!(reply.message().envelope.kind, Kind::Reply { ending: None, .. }));
         if is_last {
             // After a time-out or a failure of the log, the handler may still run.
-            self.owns_request &= matches!(report, Err(_) | Ok(Report::Unknown(..)));
+            self.owns_request &= matches!(report, Err(_) | Ok(Report::Unknown { .. }));
             self.end();
         }
         Some((report.and_then(|report| self.call.interpret(report)), is_last))
@@ -194,12 +192,15 @@ impl<R: FromPayload> Replies<R> {
         let position = self.call.position;
         let after = self.after;
         let until = self.until;
-        let reader = self.call.node().reader().await?;
-        let read = tokio::task::spawn_blocking(move || {
-            replies_after(&reader, position, after, CATCH_UP_REPLIES)
-        });
-        self.from_log =
-            read.await.map_err(|_| Error::Stopped)?.map_err(sealwire_log::LogError::from)?.into();
+        // A member is sent them by the process that has the log, a buffer's worth at a time.
+        if self.call.node().has_log() {
+            let reader = self.call.node().reader().await?;
+            let read = tokio::task::spawn_blocking(move || {
+                replies_after(&reader, position, after, CATCH_UP_REPLIES)
+            });
+            let read = read.await.map_err(|_| Error::Stopped)?;
+            self.from_log = read.map_err(sealwire_log::LogError::from)?.into();
+        }
         if let Some(last) = self.from_log.back() {
             self.after = last.position();
             return Ok(());

@@ -47,7 +47,7 @@ impl Node {
         Err(match report {
             Report::Accepted | Report::Ended(_) => return Ok(Payload::null()),
             Report::Reply(reply) => return self.interpret_reply(&reply),
-            Report::Refused(verdict, Some(request)) => {
+            Report::Refused { verdict, request: Some(request) } => {
                 let message = request.message();
                 let verdict = name_unlisted(&verdict, message).unwrap_or(verdict);
                 let receiver = message.burst.route.receiver;
@@ -58,7 +58,7 @@ impl Node {
                 }
                 refusal.into()
             }
-            Report::Refused(verdict, None) => match subject() {
+            Report::Refused { verdict, request: None } => match subject() {
                 Some((receiver, scope)) => self.explain(verdict, receiver, &scope, None).into(),
                 None => Error::Invalid(format!("refused: {}", verdict.code)),
             },
@@ -68,7 +68,7 @@ impl Node {
                 reason: failure
                     .unwrap_or("it did not answer in time; is it serving at that address?".into()),
             },
-            Report::Unknown(position, failure) => Error::Unknown {
+            Report::Unknown { position, cause: failure } => Error::Unknown {
                 call: self.call_at(position),
                 reason: format!(
                     "it may have run: {}",

@@ -5,7 +5,7 @@ use sealwire_proto::burst::Unsealed;
 use sealwire_proto::envelope::{Extras, Kind, Scope};
 use sealwire_proto::grant::Grant;
 use sealwire_proto::internal::{GrantExt, PayloadExt};
-use sealwire_proto::limits::{BURST_BYTES_MAX, BURST_FILL_BYTES, PAYLOAD_BYTES_MAX};
+use sealwire_proto::limits::{ATTACHED_BYTES_MAX, PAYLOAD_BYTES_MAX};
 use sealwire_proto::payload::{FromPayload, Salt, Slot, ToPayload};
 use sealwire_proto::{Capability, Code, Payload, Position, Time};
 
@@ -142,7 +142,7 @@ impl Submission {
     /// Returns the time until which the caller waits.
     pub async fn submit(&mut self, mode: Mode, listener: Listener) -> Result<Time> {
         let Some(grant) = self.authority() else {
-            let refused = Report::Refused(Code::NotGranted.into(), None);
+            let refused = Report::Refused { verdict: Code::NotGranted.into(), request: None };
             return self.interpret(refused).map(|_| Time::NEVER);
         };
         self.check_options()?;
@@ -262,12 +262,10 @@ impl Submission {
     }
 }
 
-/// An envelope may be the last of a burst that is nearly full, and the whole must still be accepted.
 fn check_attached_size(unsealed: &Unsealed) -> Result<()> {
-    const GRANTS_BYTES_MAX: usize = BURST_BYTES_MAX / 2 - BURST_FILL_BYTES;
-    if !unsealed.attached.is_empty() && unsealed.grants_size() > GRANTS_BYTES_MAX {
+    if !unsealed.attached.is_empty() && unsealed.grants_size() > ATTACHED_BYTES_MAX {
         return Err(Error::Invalid(format!(
-            "the attached grants are over {GRANTS_BYTES_MAX} bytes; attach fewer"
+            "the attached grants are over {ATTACHED_BYTES_MAX} bytes; attach fewer"
         )));
     }
     Ok(())

@@ -15,35 +15,50 @@ use tokio::time::{sleep, timeout};
 
 use crate::engine::plan::Plan;
 use crate::engine::{Command, Query};
-use crate::issuer::spool::sync_record;
+use crate::issuer::spool::{Batch, Turn, sync_record};
 use crate::model::limits::{FORWARD_RETRY, SPOOL_DELAY};
 use crate::model::runtime::blocking;
-use crate::{Directory, Error, Grant, Node, Peer, Result};
+use crate::{Directory, Error, Grant, Node, Peer, Result, Role};
 
 impl Node {
     /// Moves all that has been issued from this node's directory to its log.
     pub(crate) async fn log_issued(&self) -> Result<()> {
         let _turn = self.core.spooling.lock().await;
-        // The first round may find only what an earlier one left.
-        for _ in 0..2 {
-            let spool = self.core.builder.spool.clone();
-            let Some(mut batches) = blocking(move || spool.peek()).await? else { break };
-            // The settings may have changed since, and they decide where a peer is.
-            let configured: BTreeSet<_> =
-                self.configured_peers().iter().map(Peer::identity).collect();
-            for batch in &mut batches {
-                batch.addresses.retain(|(peer, _)| !configured.contains(peer));
-                // The command may have issued them.
-                for (_, chain) in batch.issued.chains() {
-                    self.issuer().standing().note(chain, self.identity());
+        let spool = || self.core.builder.spool.clone();
+        let asked = spool();
+        let turn = blocking(move || Ok(asked.take_turn())).await?;
+        match turn {
+            Turn::Needless => {}
+            // That member may be paused, and logging a grant twice changes nothing.
+            Turn::Theirs => {
+                let spool = spool();
+                self.log_batches(blocking(move || spool.copy()).await?).await?;
+            }
+            // The first round may find only what an earlier one left.
+            Turn::Ours(_) => {
+                for _ in 0..2 {
+                    let (peeked, settled) = (spool(), spool());
+                    let Some(batches) = blocking(move || peeked.peek()).await? else { break };
+                    // A crash before they are settled only has them looked at again.
+                    self.log_batches(batches).await?;
+                    blocking(move || settled.settle()).await?;
                 }
             }
-            // A crash before they are settled only has them looked at again.
-            self.queue().command::<()>(Command::LogIssued(batches)).await?;
-            let spool = self.core.builder.spool.clone();
-            blocking(move || spool.settle()).await?;
         }
         Ok(())
+    }
+
+    async fn log_batches(&self, mut batches: Vec<Batch>) -> Result<()> {
+        // The settings may have changed since, and they decide where a peer is.
+        let configured: BTreeSet<_> = self.configured_peers().iter().map(Peer::identity).collect();
+        for batch in &mut batches {
+            batch.addresses.retain(|(peer, _)| !configured.contains(peer));
+            // The command may have issued them.
+            for (_, chain) in batch.issued.chains() {
+                self.issuer().standing().note(chain, self.identity());
+            }
+        }
+        self.queue().command(Command::LogIssued(batches)).await
     }
 
     pub(crate) async fn log_issued_or_warn(&self) {
@@ -161,7 +176,10 @@ fn live_outflows(reader: &Reader, part: Part, now: Time) -> Result<Vec<(Identity
 /// processes issue from the same directory without a word, so it also looks unasked.
 pub(crate) async fn keep_logging_issued(node: Node) {
     while node.queue().is_open() {
-        node.log_issued_or_warn().await;
+        // The process that has the log moves all that is issued in its directory.
+        if node.role() != Some(Role::Local) {
+            node.log_issued_or_warn().await;
+        }
         let has_changed = timeout(SPOOL_DELAY, node.core.builder.spool.changed()).await.is_ok();
         if has_changed && node.queue().is_open() {
             sleep(SPOOL_DELAY).await;
@@ -173,7 +191,7 @@ pub(crate) async fn keep_logging_issued(node: Node) {
 pub(crate) async fn keep_passing_on(node: Node, mut asked: UnboundedReceiver<Revoked>) {
     while let Some(revoked) = asked.recv().await {
         while let Err(error) = pass_on(&node, revoked).await {
-            if !node.queue().is_open() {
+            if !node.queue().is_open() || asked.is_closed() {
                 return;
             }
             tracing::warn!(%error, "a revocation could not be passed on yet");

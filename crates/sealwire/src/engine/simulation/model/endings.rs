@@ -1,6 +1,6 @@
 //! Every admitted request has an ending, with its cause, and its sender's log has the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sealwire_log::Log;
@@ -57,7 +57,13 @@ impl World {
         // After these, a sender may have given up, or lost what it knew.
         let may_give_up = self.faults.disasters || self.faults.clock_steps;
         for member in &self.members {
+            let mut calls = BTreeSet::new();
             for (request, story) in requests(log_of(member), true) {
+                let envelope = request.message().envelope;
+                assert!(
+                    calls.insert((envelope.commitment, envelope.deadline)),
+                    "it was sent twice"
+                );
                 let there = ended.get(&request.message().digest()).copied();
                 let is_excused = (may_give_up && story.ending.is_none() && story.loss.is_some())
                     || (self.faults.disasters && there.is_none());
@@ -82,7 +88,8 @@ impl World {
         let has_run = self.model.runs.contains_key(&message.digest());
         assert_eq!(ending.stopped_by.is_some(), ending.outcome == Outcome::Cancelled, "{ending:?}");
         // Only a crash can fall between a claim and its handler's beginning.
-        let may_have_crashed = self.faults.crashes || self.members[receiver].has_failed_to_close;
+        let may_have_crashed =
+            self.faults.crashes || self.faults.crews || self.members[receiver].has_failed_to_close;
         let is_interrupted = ending.outcome == Outcome::Interrupted;
         let is_explained = ending.safe_to_retry || (is_interrupted && may_have_crashed);
         assert!(

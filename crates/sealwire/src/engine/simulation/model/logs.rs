@@ -150,7 +150,8 @@ impl Tab<'_> {
         let had_effects = self.model.runs.get(&admission.digest).is_some_and(|run| run.effects > 0);
         if !ending.safe_to_retry {
             // After a crash, the log cannot know that an earlier run did nothing.
-            let is_deserved = had_effects || self.faults.crashes || self.faults.stops;
+            let is_deserved =
+                had_effects || self.faults.crashes || self.faults.stops || self.faults.crews;
             assert!(is_deserved || ending.outcome != Outcome::Failed, "a safe ending was lost");
             return;
         }
