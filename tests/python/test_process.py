@@ -107,6 +107,52 @@ def test_the_end_of_its_loop_interrupts_a_handler_and_closes_the_node(alice, ser
         call.reply(timeout=30).wait()
 
 
+EXITS = """
+@node.handle("exit.def")
+def leave(request): sys.exit(3)
+@node.handle("exit.async")
+async def leave_async(request): sys.exit(3)
+@node.handle("exit.stream")
+async def leave_stream(request): sys.exit(3); yield
+node.handle("exit.wrapped")(lambda request: leave_async(request))
+@node.handle("exit.task")
+async def leave_task(request): await asyncio.gather(leave_async(request))
+"""
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_exit_in_a_handler_fails_only_its_request(alice, serve, way):
+    server, peer = serve(EXITS + WAYS[way])
+    for kind in ["def", "async", "stream", "wrapped"] + ["task"] * (way == "blocking"):
+        with pytest.raises(sealwire.Failed, match="it raised SystemExit"):
+            alice.task().call(peer, f"exit.{kind}", timeout=30).wait()
+    assert alice.task().call(peer, "finish", timeout=30).wait() == "finished"
+    if way == "asyncio":
+        # On the program's own loop, asyncio lets any task end the program.
+        alice.task().post(peer, "exit.task").wait()
+        server.communicate()
+        assert server.returncode == 3
+
+
+@pytest.mark.parametrize(
+    "on_signal",
+    [
+        "def stop(*_): sys.exit(7)",
+        "def stop(number, frame): del number, frame; sys.exit(7)",
+        "def stop(number, frame): signal.signal(number, signal.SIG_IGN); sys.exit(7)",
+    ],
+)
+def test_an_exit_by_a_signal_that_lands_in_a_handler_ends_the_program(alice, serve, on_signal):
+    server, peer = serve(
+        f"{on_signal}\nsignal.signal(signal.SIGTERM, stop)\n"
+        "@node.handle('hit')\nasync def hit(request): signal.raise_signal(signal.SIGTERM)\n"
+        + WAYS["asyncio"]
+    )
+    alice.task().post(peer, "hit").wait()
+    server.communicate()
+    assert server.returncode == 7
+
+
 def test_ctrl_c_is_heeded_when_it_lands_on_another_thread(serve):
     server, _ = serve(
         "def interrupt(): input(); time.sleep(0.2); signal.raise_signal(signal.SIGINT)\n"

@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import inspect
+import itertools
 import logging
 import os
 import signal
@@ -11,9 +13,10 @@ import socket
 import stat
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Protocol
 
 from . import _native
@@ -108,6 +111,30 @@ def _waking_regularly() -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def may_be_from_signal(error: BaseException) -> bool:
+    """Whether `error` is Ctrl-C, or an exit that the handler of a signal asked for."""
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    if not isinstance(error, SystemExit):
+        return isinstance(error, KeyboardInterrupt)
+    # A signal's handler runs on top of whatever it interrupts, so it is in the traceback. It may
+    # have replaced itself or deleted its arguments, so it is looked for in two ways.
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    installed = [getattr(getattr(it, "func", it), "__code__", None) for it in handlers]
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        frame.f_code in installed or _is_given(frame, caller)
+        for caller, frame in itertools.pairwise(frames)
+    )
+
+
+def _is_given(frame: FrameType, argument: object) -> bool:
+    names, rest, _, values = inspect.getargvalues(frame)
+    more = values.get(rest or "")
+    given = [*map(values.get, names), *(more if isinstance(more, tuple) else ())]
+    return any(value is argument for value in given)
 
 
 def _on_sigterm(*_: object) -> None:

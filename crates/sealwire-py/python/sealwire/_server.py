@@ -16,6 +16,7 @@ from ._errors import HandlerError, PayloadError
 from ._handler import Handler
 from ._native import Inbox, Job, Latch
 from ._pending import Handover, Pending, awaiting_loop, perform, waiters_of
+from ._process import may_be_from_signal
 from ._request import Request
 from ._threads import Threads
 from ._tracing import span_of
@@ -64,8 +65,14 @@ class Server:
             await perform(self._ended.reached())
 
     def _run_own_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(asyncio.wait([self._main]))
+        with asyncio.Runner(loop_factory=lambda: self._loop):
+            ended = self._loop.create_task(asyncio.wait([self._main]))
+            while not ended.done():
+                try:
+                    self._loop.run_until_complete(ended)
+                except (KeyboardInterrupt, SystemExit):
+                    # No signal comes to this thread. A handler that awaits the task fails.
+                    logger.exception("a task or a callback tried to end the node's loop")
 
     async def _serve(self) -> None:
         waiters, self._spare = waiters_of(self._loop), self._stand_by()
@@ -143,7 +150,7 @@ class Server:
                 reply = await self._answer(handler, job)
             job.finish(reply)
         except BaseException as error:
-            ends_loop = isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit)
+            ends_loop = isinstance(error, GeneratorExit) or may_be_from_signal(error)
             if self._main.cancelling() or (ends_loop and handler.is_async):
                 # With no answer it is `interrupted` at the next start, which is the truth.
                 if handler.is_async:
@@ -167,11 +174,13 @@ class Server:
             return await _conclude(job, result)
         if inspect.isawaitable(result) or isinstance(result, AsyncGeneratorType):
             # A plain function around a coroutine, as some decorators make.
-            future = asyncio.run_coroutine_threadsafe(_conclude(job, result), self._loop)
+            future = asyncio.run_coroutine_threadsafe(_conclude_apart(job, result), self._loop)
             self._running[job.position()] = job, future
             if job.is_cancelled():
                 future.cancel()
-            return future.result()
+            result, exit_ = future.result()
+            if exit_:
+                raise exit_
         return result
 
 
@@ -182,6 +191,16 @@ async def _conclude(job: Job, result: Any) -> Any:
         async for part in result:
             await perform(job.emit(part))
     return None
+
+
+async def _conclude_apart(job: Job, result: Any) -> tuple[Any, SystemExit | None]:
+    """As a task of its own, which would end its loop if it let a `SystemExit` out."""
+    try:
+        return await _conclude(job, result), None
+    except SystemExit as error:
+        if may_be_from_signal(error):
+            raise
+        return None, error
 
 
 async def _emit_all(job: Job, parts: "GeneratorType[Any, None, Any]") -> Any:
