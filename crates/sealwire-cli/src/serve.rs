@@ -2,6 +2,7 @@
 
 mod exec;
 mod operator;
+mod pipes;
 mod reply;
 
 use std::num::NonZeroUsize;

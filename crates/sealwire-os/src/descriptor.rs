@@ -1,7 +1,8 @@
 //! The numbers by which another language's runtime knows open files and sockets.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, RawFd};
 
 /// An open file or socket's number in this process.
 pub type Descriptor = RawFd;
@@ -14,6 +15,11 @@ pub fn of(open: &impl AsRawFd) -> Descriptor {
 /// Gives up `file`. Whoever gets the descriptor must close it.
 pub fn release(file: File) -> Descriptor {
     file.into_raw_fd()
+}
+
+/// How much can be read from `pipe` without waiting.
+pub fn unread_bytes(pipe: &impl AsFd) -> io::Result<u64> {
+    Ok(rustix::io::ioctl_fionread(pipe)?)
 }
 
 /// How many this process may have open. `None` if there is no limit.

@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-use sealwire::internal::proto::internal::{GrantExt, PayloadExt};
-use sealwire::internal::proto::limits::PAYLOAD_BYTES_MAX;
+use sealwire::internal::proto::internal::GrantExt;
 use sealwire::internal::{ContextExt, HandlerExt, control};
 use sealwire::{Directory, Handler, HandlerError, Payload, PayloadType, Request};
 use sealwire_os::files::private_options;
 use sealwire_os::guardian::{Family, Guardian};
 use sealwire_os::{descriptor, process};
 use tempfile::{NamedTempFile, TempPath};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::coop::unconstrained;
 
+use super::pipes::{OUTPUT_TOO_LARGE, communicate};
 use super::{operator, reply};
 use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE};
 
@@ -37,7 +37,6 @@ const DESCRIPTORS_KEPT: u64 = 256;
 const GATE: &str = "read -r _ || exit; ";
 
 const FAILED: &str = "its command failed";
-const OUTPUT_TOO_LARGE: &str = "its output is over the limit of 64 MiB";
 
 /// What the commands of one node share.
 pub struct Shell {
@@ -46,7 +45,7 @@ pub struct Shell {
     /// Then `PGPASSWORD` is the node's own secret, and opens its log.
     has_database: bool,
     /// A permit for each command that the limit on descriptors has room for.
-    room: Semaphore,
+    room: Arc<Semaphore>,
     /// Held by the request that is next to begin. The others wait for it in order.
     turn: Mutex<()>,
 }
@@ -60,7 +59,7 @@ impl Shell {
             guardian: Guardian::new(&path),
             directory: path,
             has_database: directory.postgres()?.is_some(),
-            room: Semaphore::new((commands as usize).clamp(1, Semaphore::MAX_PERMITS)),
+            room: Semaphore::new((commands as usize).clamp(1, Semaphore::MAX_PERMITS)).into(),
             turn: Mutex::default(),
         })
     }
@@ -80,7 +79,8 @@ impl Shell {
     ) -> Result<Payload, HandlerError> {
         let start = async {
             let turn = self.turn.lock().await;
-            let room = self.room.acquire().await;
+            let room =
+                Arc::new(self.room.clone().acquire_owned().await.expect("it is never closed"));
             (turn, room, self.guardian.in_turn(|| self.spawn(&command, &request)).await)
         };
         let start = async {
@@ -92,7 +92,7 @@ impl Shell {
         };
         let not_started = || HandlerError::new("its command did not start").safe_to_retry();
         // If it yielded before it had joined the queue, a later request could pass it.
-        let (turn, _room, started) = unconstrained(start).await.ok_or_else(not_started)?;
+        let (turn, room, started) = unconstrained(start).await.ok_or_else(not_started)?;
         let (mut family, error_file) = match started {
             Ok(started) => started,
             Err(error) => {
@@ -110,7 +110,7 @@ impl Shell {
         drop(turn);
         let ended = tokio::select! {
             biased;
-            ended = communicate(&mut family.leader, &request) => Some(ended),
+            ended = communicate(&mut family.leader, &request, room.clone()) => Some(ended),
             () = request.cancelled() => None,
         };
         // The request keeps its place among the running ones until its processes have ended.
@@ -175,29 +175,6 @@ async fn open_gate(shell: &mut Child) {
     shell.stdin.as_mut().expect("it is piped").write_all(b"\n").await.ok();
 }
 
-/// Feeds the command its request, and returns how it ended with its stdout.
-async fn communicate(
-    child: &mut Child,
-    request: &Request<Payload>,
-) -> io::Result<(ExitStatus, Vec<u8>)> {
-    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
-        unreachable!("they are piped")
-    };
-    let json =
-        request.args.view().as_value().map(|value| serde_json::to_string(&value)).transpose()?;
-    let json = json.map(|json| json + "\n");
-    let input = json.as_ref().map_or(&request.args.data()[..], String::as_bytes);
-    // A command need not read its input.
-    let feed = async move {
-        drop(stdin.write_all(input).await);
-        Ok(())
-    };
-    let ((), stdout, ()) =
-        tokio::try_join!(feed, read_reply(stdout), operator::forward(request, stderr))?;
-    Ok((child.wait().await?, stdout))
-}
-
 fn failure(status: ExitStatus, error_file: &Path) -> HandlerError {
     let mut bytes = Vec::new();
     // A command that removed the file has left no message.
@@ -232,12 +209,4 @@ fn environment(request: &Request<Payload>) -> [(&'static str, Option<String>); 1
         ("SEALWIRE_DELEGATED", Some(delegated.join("\n")).filter(|all| !all.is_empty())),
         ("TRACEPARENT", request.traceparent().map(Into::into)),
     ]
-}
-
-async fn read_reply(stdout: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
-    let mut reply = Vec::new();
-    match stdout.take(PAYLOAD_BYTES_MAX as u64 + 1).read_to_end(&mut reply).await? {
-        0..=PAYLOAD_BYTES_MAX => Ok(reply),
-        _ => Err(io::Error::new(io::ErrorKind::FileTooLarge, OUTPUT_TOO_LARGE)),
-    }
 }

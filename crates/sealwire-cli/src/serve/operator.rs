@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use sealwire::{Capability, Payload, Position, Request};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::ChildStderr;
 use tokio::sync::mpsc;
 
 /// A longer line is split.
@@ -41,9 +42,12 @@ fn write_events(mut lines: mpsc::Receiver<Line>) {
 }
 
 pub async fn tell(request: &Request<Payload>, text: String) {
+    send(Line { capability: request.capability().clone(), position: request.position(), text })
+        .await;
+}
+
+async fn send(line: Line) {
     let is_stalled = DROPPED_LINES.load(Ordering::Relaxed) > 0;
-    let line =
-        Line { capability: request.capability().clone(), position: request.position(), text };
     let is_sent = match LINES.try_send(line) {
         Ok(()) => true,
         Err(_) if is_stalled => false,
@@ -54,13 +58,21 @@ pub async fn tell(request: &Request<Payload>, text: String) {
     }
 }
 
-/// Passes each line on as it comes, so that a command which is killed has been heard too.
-pub async fn forward(request: &Request<Payload>, stderr: impl AsyncRead + Unpin) -> io::Result<()> {
-    let mut stderr = BufReader::new(stderr);
-    let mut line = Vec::new();
-    while (&mut stderr).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
-        tell(request, format!("stderr: {}", String::from_utf8_lossy(&line).trim_end())).await;
-        line.clear();
+/// Passes each line on as it comes, so that a command which is killed has been heard too. It may
+/// outlive the request.
+pub fn forward(
+    request: &Request<Payload>,
+    stderr: ChildStderr,
+) -> impl Future<Output = io::Result<()>> + use<> {
+    let (capability, position) = (request.capability().clone(), request.position());
+    async move {
+        let mut stderr = BufReader::new(stderr);
+        let mut line = Vec::new();
+        while (&mut stderr).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
+            let text = format!("stderr: {}", String::from_utf8_lossy(&line).trim_end());
+            send(Line { capability: capability.clone(), position, text }).await;
+            line.clear();
+        }
+        Ok(())
     }
-    Ok(())
 }

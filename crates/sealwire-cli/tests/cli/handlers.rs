@@ -172,3 +172,24 @@ fn an_idempotent_handler_runs_again_after_a_kill_and_finishes_before_a_stop() {
     let _tools = world.serve("tools", options);
     assert_eq!(call.finish().ok(), "7");
 }
+
+#[test]
+fn what_a_command_leaves_running_holds_up_no_reply_and_may_go_on_writing() {
+    let (world, tools) = World::with_tools(&[], "--exec 'job=. ./job'");
+    // The child holds all three pipes, and nobody reads the input.
+    world.write(
+        "job",
+        "exec 3<&0
+        (until [ -e go ]; do sleep 0.05; done; echo late; echo heard >&2; echo yes > lived) <&3 &
+        head -c 1000000 /dev/zero | tee copy",
+    );
+    let ran = world.start("-d alice call tools job --bytes -").feed(vec![1; 1 << 20]);
+    assert!(ran.stdout == vec![0; 1_000_000], "{}", ran.stderr);
+    world.write("job", "sleep 200 & exit 3");
+    world.fails("-d alice call tools job", 1, "its command failed");
+    world.write("go", "");
+    world.await_file("lived");
+    world.fails("-d alice call tools job", 1, "its command failed");
+    let stderr = tools.signal(Signal::TERM).finish().stderr;
+    assert!(stderr.contains("stderr: heard"), "{stderr}");
+}
