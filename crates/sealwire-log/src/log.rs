@@ -366,8 +366,11 @@ fn recover(
         Some(last) => {
             let mut entries = journal.scan(last, Some(index.locator(last)?));
             let leaf = Tree::new(index.size(), |number| index.hash(number)).leaf(last)?;
-            // If it is the journal that is damaged there, the rebuild will say so.
-            let logged = entries.next().and_then(|stored| decode(last, stored.ok()?.record).ok());
+            let logged = match entries.next() {
+                Some(Err(shortage)) if shortage.is_out_of_room() => return Err(shortage),
+                // If it is the journal that is damaged there, the rebuild will say so.
+                stored => stored.and_then(|stored| decode(last, stored.ok()?.record).ok()),
+            };
             if logged.is_none_or(|entry| entry.leaf().hash() != leaf) {
                 return Err(LogError::IndexDamaged("it does not match the journal".into()));
             }
@@ -386,8 +389,11 @@ fn recover(
         Ledger::restore(&saved, &history)
     };
     let ledger = saved.map(restore).transpose();
-    let mut ledger =
-        ledger.map_err(|why| LogError::IndexDamaged(format!("its snapshot: {why}")))?;
+    let mut ledger = ledger.map_err(|why| match LogError::NoDescriptors {
+        // A lookup's error comes back as text.
+        shortage if why.0 == shortage.to_string() => shortage,
+        _ => LogError::IndexDamaged(format!("its snapshot: {why}")),
+    })?;
     if ledger.as_ref().map_or(0, Ledger::size) != snapshot_size {
         return Err(LogError::IndexDamaged("its snapshot is of another size".into()));
     }

@@ -127,3 +127,16 @@ fn a_head_that_a_witness_has_cosigned_is_verified() {
     world.write("head", format!("{}\n{witness}\n", world.ok("-d tools log head")));
     assert!(world.ok("inspect head").contains("A head, verified"));
 }
+
+#[test]
+fn a_lack_of_descriptors_is_not_taken_for_damage() {
+    let (world, _tools) = World::with_tools(&[], COUNT);
+    world.ok("-d alice call tools count");
+    // With fewer than the index needs, the journal waits for some.
+    let is_short = |limit| {
+        let stderr = world.shell(&format!("ulimit -n {limit}; sealwire -d alice log query")).stderr;
+        assert!(!stderr.contains("damaged"), "{limit}: {stderr}");
+        stderr.contains("no file descriptor is left")
+    };
+    assert!((10..32).rev().any(is_short));
+}

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sealwire_os::files::make_private;
-use sealwire_os::space;
+use sealwire_os::{space, spares};
 
 use super::{PageId, PageStore};
 use crate::disk::create_durably;
@@ -126,7 +126,11 @@ impl Database {
         }
         let config =
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        let db = guard(|| config.open())?;
+        let opened = guard(|| match config.open() {
+            Err(sled::Error::Io(error)) if spares::is_exhaustion(&error) => Ok(None),
+            opened => opened.map(Some),
+        });
+        let db = opened?.ok_or(LogError::NoDescriptors)?;
         // The directory keeps others out already. These modes stay with a file that is copied.
         for file in files()? {
             make_private(&file).at(&file)?;
