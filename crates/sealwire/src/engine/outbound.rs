@@ -19,6 +19,7 @@ mod resting;
 mod sealing;
 mod sending;
 mod sessions;
+mod stall;
 mod telling;
 mod window;
 
@@ -148,9 +149,9 @@ impl Outbound {
         self.held_until
     }
 
-    /// The last thing that went wrong in reaching `peer`.
-    pub fn last_error(&self, peer: &Identity) -> Option<String> {
-        self.peers.get(peer)?.last_error.clone()
+    /// The last thing that went wrong in reaching `peer`, or that it takes no requests.
+    pub fn trouble(&self, peer: &Identity, now: Time) -> Option<String> {
+        self.peers.get(peer)?.trouble(now)
     }
 
     pub fn set_offers(&mut self, peer: Identity, offers: Option<watch::Sender<Option<Head>>>) {
@@ -199,6 +200,10 @@ impl Outbound {
 impl Channel {
     pub fn is_linked(&self) -> bool {
         self.session.as_ref().is_some_and(|session| session.stage != Stage::Opening)
+    }
+
+    fn trouble(&self, now: Time) -> Option<String> {
+        self.last_error.clone().or_else(|| self.flows.stall.describe(now))
     }
 }
 

@@ -7,7 +7,7 @@ use sealwire_proto::burst::Burst;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, wire_enum};
+use sealwire_proto::{Code, Identity, Outcome, Position, wire_enum};
 
 use super::discovery::covered_patterns;
 use super::output::Output;
@@ -43,6 +43,11 @@ pub enum Query {
     HasAuthority(Box<Burst>),
     /// The first entry that cannot be archived.
     FirstNeeded,
+    /// Why a request that ended with this outcome would be refused if it were run again now.
+    RerunObstacle {
+        request: Position,
+        outcome: Outcome,
+    },
 }
 wire_enum!(Query {
     0 => State,
@@ -63,6 +68,7 @@ wire_enum!(Query {
     17 => FirstNeeded,
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
+    45 => RerunObstacle { request, outcome },
 });
 
 impl Engine {
@@ -115,7 +121,35 @@ impl Engine {
                 burst.messages().any(|message| matches!(check(message), Ok(Ok(())))).into()
             }
             Query::FirstNeeded => Log::first_needed(ledger, core.now).into(),
+            Query::RerunObstacle { request, outcome } => {
+                self.rerun_obstacle(request, outcome)?.into()
+            }
         })
+    }
+
+    /// The checks of `scheduler/rerun.rs`, with nothing logged.
+    fn rerun_obstacle(&self, request: Position, outcome: Outcome) -> Result<Option<String>> {
+        let core = &self.core;
+        let Some(request) = core.kept(request)? else { return Ok(Some("it was archived".into())) };
+        let message = request.message();
+        let capability = &message.scope.capability;
+        let service = core.setup.service.as_ref().filter(|_| self.is_serving());
+        Ok(Some(if message.payload_ref().is_none() {
+            "its payload was erased".into()
+        } else if let Err(verdict) = core.ledger.policy().check_authority(message, &core.log)? {
+            format!("its grant no longer holds ({})", verdict.code)
+        } else if outcome != Outcome::Interrupted
+            && let Err(verdict) = core.ledger.decide_revival(&request, &core.log, core.now)?
+        {
+            match verdict.code {
+                Code::Conflict => "a later request has taken its key".into(),
+                code => format!("its counts or approvals do not allow it ({code})"),
+            }
+        } else if service.is_none_or(|service| service.handlers.get(capability).is_none()) {
+            format!("no handler is serving {capability}; start the node with it")
+        } else {
+            return Ok(None);
+        }))
     }
 
     pub fn logged_trust(&self) -> LoggedTrust {
@@ -140,7 +174,7 @@ impl Engine {
             Status { state: self.state(), ..Status::of(&core.log, &core.ledger, core.now) };
         // A peer that has merely gone away is no trouble.
         for peer in self.wanted_peers() {
-            status.peer(peer).trouble = self.outbound.last_error(&peer);
+            status.peer(peer).trouble = self.outbound.trouble(&peer, core.now);
         }
         status.backlog.running += self.scheduler.outlived() as u64;
         status.disk = core.room.disk();

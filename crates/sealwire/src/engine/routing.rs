@@ -72,10 +72,11 @@ impl Engine {
             }
             WaiterEvent::Watching(peer) => self.outbound.want_now(&mut self.core, peer),
             WaiterEvent::Undelivered(peer, waiter) => {
-                waiter.finish(Report::Undelivered(self.outbound.last_error(&peer)));
+                waiter.finish(Report::Undelivered(self.outbound.trouble(&peer, self.core.now)));
             }
             WaiterEvent::TimedOut(peer, position, waiter) => {
-                waiter.finish(Report::Unknown(position, self.outbound.last_error(&peer)));
+                waiter
+                    .finish(Report::Unknown(position, self.outbound.trouble(&peer, self.core.now)));
             }
         }
         Ok(())

@@ -44,6 +44,9 @@ pub const LARGE_PAYLOAD_BYTES: usize = 256 << 10;
 pub const FLOW_CREDIT: Load = Load { count: 8192, bytes: 32 << 20 };
 /// The requests that may be on their way to one peer. Replies have as much again.
 pub const PEER_CREDIT: Load = Load { count: 65_536, bytes: 128 << 20 };
+/// A peer that has receipted none of the requests on their way for this long takes none, and posts no
+/// longer wait for it. One that is only slow receipts far more often.
+pub const REQUESTS_STALL: Duration = Duration::from_secs(2);
 /// Large replies on their way to all peers. A caller that was killed seems to be there for a while.
 pub const LARGE_REPLIES_BYTES: usize = 128 << 20;
 /// A peer that has receipted none of them for this long no longer counts against the others.

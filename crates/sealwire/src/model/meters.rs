@@ -186,7 +186,11 @@ fn register_status(status: &Status, registry: &mut Registry) {
         ("posts_open", "Admitted sends and posts that have no ending yet", backlog.unended),
         ("revocations_pending", "Receipts owed for this node's revocations", backlog.revocations),
         ("peers_connected", "Peers with a connection", connected as u64),
-        ("peers_unreachable", "Peers that it tries to reach, and cannot", unreachable as u64),
+        (
+            "peers_unreachable",
+            "Peers that it cannot reach, or that take no requests",
+            unreachable as u64,
+        ),
         ("standing_grants_to_renew", "Standing grants in use that near their end", ending as u64),
     ] {
         registry.register(name, help, ConstGauge::new(value));

@@ -152,7 +152,7 @@ pub struct PeerStatus {
     pub witnessed_size: Option<u64>,
     /// The part of the backlog that is from it or for it.
     pub backlog: Backlog,
-    /// Why it cannot be reached, while this node tries to. It may quote the peer.
+    /// Why it cannot be reached, or that it takes no requests, while this node tries. It may quote the peer.
     pub trouble: Option<String>,
 }
 

@@ -107,7 +107,8 @@ impl Outbound {
         for (peer, channel) in &mut self.peers {
             if channel.flows.is_busy() {
                 let give_up = |outgoing, report| given_up.push((*peer, outgoing, report));
-                next = next.min(channel.flows.sweep(core.now, &channel.last_error, give_up));
+                let trouble = channel.trouble(core.now);
+                next = next.min(channel.flows.sweep(core.now, &trouble, give_up));
                 shortened.push(*peer);
             }
         }

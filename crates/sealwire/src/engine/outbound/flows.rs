@@ -8,6 +8,7 @@ use sealwire_proto::record::Sent;
 use sealwire_proto::{Position, TaskId, Time};
 
 use super::pace::Pace;
+use super::stall::Stall;
 use crate::engine::outgoing::{Outgoing, Report, Then};
 use crate::model::limits::{FLOW_CREDIT, LARGE_PAYLOAD_BYTES, Load, PEER_CREDIT};
 
@@ -52,6 +53,7 @@ pub struct Flows {
     requests: Load,
     replies: Load,
     pub pace: Pace,
+    pub stall: Stall,
 
     /// Cancels and renewals, by the entry whose receipt they wait for.
     pub controls: BTreeMap<u64, Vec<Outgoing>>,
@@ -126,15 +128,18 @@ impl Flows {
     }
 
     /// Counts a stored burst that is about to leave.
-    pub fn spend_again(&mut self, sent: &Sent) {
-        self.note_sent(sent.burst.route.lane.stream);
+    pub fn spend_again(&mut self, sent: &Sent, now: Time) {
+        self.note_sent(sent.burst.route.lane.stream, now);
         for (message, about) in sent.messages() {
             let id = FlowId::of(&message.envelope.kind, message.scope.task, about);
             self.charge(id, sent.burst.route.lane.stream, message.size());
         }
     }
 
-    pub fn note_sent(&mut self, stream: Stream) {
+    pub fn note_sent(&mut self, stream: Stream, now: Time) {
+        if stream.carries_requests() {
+            self.stall.note_sent(now);
+        }
         if stream == Stream::Requests {
             self.pace.note_sent();
         }
@@ -142,6 +147,9 @@ impl Flows {
 
     pub fn release(&mut self, sent: &Sent, now: Time) {
         let burst = &sent.burst;
+        if burst.route.lane.stream.carries_requests() {
+            self.stall.note_settled(now);
+        }
         if burst.route.lane.stream == Stream::Requests {
             self.pace.note_settled(burst.route.time, now);
         }
@@ -179,6 +187,13 @@ impl Flows {
     pub fn has_ended(&self, reply: &Outgoing) -> bool {
         let last = reply.flow().and_then(|id| self.flows.get(&id)?.blocked.back());
         last.unwrap_or(reply).unsealed.kind.is_last_reply()
+    }
+
+    /// Whether `request` is a post, or one waits behind it.
+    pub fn holds_up_post(&self, request: &Outgoing) -> bool {
+        let flow = request.flow().and_then(|id| self.flows.get(&id));
+        request.is_post()
+            || flow.is_some_and(|flow| flow.blocked.iter().rev().any(Outgoing::is_post))
     }
 
     #[inline]
@@ -221,7 +236,7 @@ impl Flows {
     pub fn sweep(
         &mut self,
         now: Time,
-        last_error: &Option<String>,
+        trouble: &Option<String>,
         mut give_up: impl FnMut(Outgoing, Report),
     ) -> Time {
         let mut next = Time::NEVER;
@@ -230,10 +245,7 @@ impl Flows {
                 if waiter.is_gone() || waiter.until.min(outgoing.unsealed.deadline) <= now =>
             {
                 let full = || "it has not worked through what it was sent before".into();
-                give_up(
-                    outgoing,
-                    Report::Undelivered(Some(last_error.clone().unwrap_or_else(full))),
-                );
+                give_up(outgoing, Report::Undelivered(Some(trouble.clone().unwrap_or_else(full))));
                 None
             }
             Then::Wait(waiter) => {
@@ -253,7 +265,7 @@ impl Flows {
                 Then::Wait(waiter) if waiter.until <= now => {
                     waiter.finish(Report::Unknown(
                         control.about.unwrap_or_default(),
-                        last_error.clone(),
+                        trouble.clone(),
                     ));
                 }
                 Then::Wait(waiter) => {
@@ -268,6 +280,12 @@ impl Flows {
 }
 
 impl Outgoing {
+    /// Whether it is a request whose caller waits only for this node's log, as with `post` and `start`.
+    pub fn is_post(&self) -> bool {
+        matches!(self.unsealed.kind, Kind::Request { .. })
+            && matches!(&self.then, Then::Wait(waiter) if waiter.wants_only_logged)
+    }
+
     pub fn flow(&self) -> Option<FlowId> {
         FlowId::of(&self.unsealed.kind, self.unsealed.scope.task, self.about)
     }

@@ -1,9 +1,9 @@
 //! What is only stored, and reading it back from the journal as credit allows.
 //!
 //! A burst is live if its peer is there and nothing that must arrive before it is stored. Any other is
-//! stored: it leaves memory with its commit. Stored bursts have lanes of their own, so that live ones
-//! of other tasks can overtake them. In a long outbox each task has its own, so that a paused one holds
-//! up no other.
+//! stored: it leaves memory with its commit. So is a post that has no credit with a peer in a `stall`.
+//! Stored bursts have lanes of their own, so that live ones of other tasks can overtake them. In a long
+//! outbox each task has its own, so that a paused one holds up no other.
 
 use sealwire_proto::envelope::{Kind, Stream};
 use sealwire_proto::history::History;
@@ -17,7 +17,7 @@ use super::window::{Traffic, sent_of};
 use super::{Channel, Outbound, Stage};
 use crate::engine::Result;
 use crate::engine::core::Core;
-use crate::engine::outgoing::{Outgoing, Then};
+use crate::engine::outgoing::Outgoing;
 use crate::model::limits::{FLOW_CREDIT, Load, PEER_CREDIT};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -80,18 +80,23 @@ impl Channel {
         outgoing: &Outgoing,
     ) -> Result<Option<Way>> {
         let wants_reply = matches!(outgoing.unsealed.kind, Kind::Request { wants_reply: true });
+        // Each open call takes memory.
+        let calls = || core.ledger.peer(peer).map_or(0, |peer| peer.unreceipted.calls());
+        let as_if_absent = || (!wants_reply || calls() < PEER_CREDIT.count).then_some(Way::Stored);
         let Some(session) = self.session.as_mut().filter(|it| it.stage != Stage::Opening) else {
-            // Each open call takes memory.
-            let calls = core.ledger.peer(peer).map_or(0, |peer| peer.unreceipted.calls());
-            return Ok((!wants_reply || calls < PEER_CREDIT.count).then_some(Way::Stored));
+            return Ok(as_if_absent());
         };
         let task = &outgoing.unsealed.scope.task;
-        if !session.window.has_stored_task(core, peer, task)? {
-            return Ok(self.flows.has_credit(outgoing).then_some(Way::Live));
-        }
-        let is_post =
-            !wants_reply && matches!(&outgoing.then, Then::Wait(it) if it.wants_only_logged);
-        Ok((is_post && session.window.has_room_for_post()).then_some(Way::Stored))
+        let way = if session.window.has_stored_task(core, peer, task)? {
+            let has_room = !wants_reply && outgoing.is_post() && session.window.has_room_for_post();
+            has_room.then_some(Way::Stored)
+        } else {
+            self.flows.has_credit(outgoing).then_some(Way::Live)
+        };
+        // Other requests go on waiting, so that a time-out can still say that they never left.
+        let is_stalled =
+            || self.flows.stall.has_begun(core.now) && self.flows.holds_up_post(outgoing);
+        Ok(if way.is_none() && is_stalled() { as_if_absent() } else { way })
     }
 
     /// Whether the next stored request goes in a lane of its task's own.
@@ -208,7 +213,7 @@ impl Outbound {
                 break false;
             }
             stored.entries.pop_front();
-            flows.spend_again(sent);
+            flows.spend_again(sent, core.now);
             self.large_replies.hold(sent, core.now);
             session.send(&entry);
             session.window.hold(number, entry, true);

@@ -183,7 +183,7 @@ impl Outbound {
         }
         match session {
             Some(session) if way == Way::Live => {
-                channel.flows.note_sent(stream);
+                channel.flows.note_sent(stream, core.now);
                 self.large_replies.hold(sent, core.now);
                 session.window.hold(number, entry, false);
             }

@@ -10,6 +10,7 @@ use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Identity, Position, Time, Verdict};
 
 use super::Outbound;
+use super::flows::FlowId;
 use crate::Peer;
 use crate::engine::Result;
 use crate::engine::core::{Core, Deferred, OWN_ROLLBACK};
@@ -48,11 +49,17 @@ impl Outbound {
             Then::Wait(waiter) => waiter.until.min(outgoing.unsealed.deadline),
             _ => Time::NEVER,
         };
-        let has_ended = outgoing.unsealed.kind.is_last_reply();
+        let is_post = outgoing.is_post();
+        // These take with them what waits ahead.
+        let frees_flow = outgoing.unsealed.kind.is_last_reply()
+            || (is_post && channel.flows.stall.has_begun(core.now));
+        if is_post {
+            core.sweep_at(channel.flows.stall.next_look(core.now));
+        }
         channel.flows.block(outgoing);
         core.sweep_at(wake);
         self.want(core, peer);
-        if has_ended { self.unblock(core, peer) } else { Ok(()) }
+        if frees_flow { self.unblock(core, peer) } else { Ok(()) }
     }
 
     /// Gives each blocked flow what credit there is.
@@ -65,6 +72,9 @@ impl Outbound {
                     continue;
                 }
                 let Some(way) = channel.way(core, &peer, &outgoing, &self.large_replies)? else {
+                    if matches!(id, FlowId::Requests(_)) {
+                        core.sweep_at(channel.flows.stall.next_look(core.now));
+                    }
                     channel.flows.put_back(id, outgoing);
                     break;
                 };

@@ -206,7 +206,7 @@ impl Outbound {
 
     /// Whether a session to `peer` is open, or else what went wrong last.
     pub fn session_state(&self, peer: &Identity) -> std::result::Result<(), Option<String>> {
-        let is_linked = self.peers.get(peer).is_some_and(|channel| channel.is_linked());
-        if is_linked { Ok(()) } else { Err(self.last_error(peer)) }
+        let channel = self.peers.get(peer).ok_or(None)?;
+        if channel.is_linked() { Ok(()) } else { Err(channel.last_error.clone()) }
     }
 }
