@@ -11,9 +11,9 @@ pub mod verify;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use sealwire::internal::control::{self, Recover};
+use sealwire::internal::control::{self, Recover, Seen, ShowStatus};
 use sealwire::log::{Direction, Filter};
-use sealwire::{Directory, Outcome};
+use sealwire::{Directory, Outcome, State};
 use serde_json::json;
 
 use crate::{Setting, output};
@@ -72,6 +72,8 @@ Examples:
         json: bool,
     },
     /// List the requests whose handlers were running when this node stopped
+    ///
+    /// They end as `interrupted` at its next start. Until then they are only counted, on stderr.
     #[command(after_help = "Example:\n  sealwire -d tools log interrupted")]
     Interrupted {
         /// Print one JSON object a line
@@ -132,9 +134,25 @@ impl Log {
                 let format = if json { rows::Format::Json } else { rows::Format::Table };
                 let mut printer = rows::Printer::new(format, setting.explainer()?.names);
                 let filter = Filter { direction, outcome, ..Filter::default() };
-                query::print(&directory, filter, &mut printer).await
+                query::print(&directory, filter, &mut printer).await?;
+                note_cut_short(&directory).await;
+                Ok(())
             }
             Self::Rerun(command) => command.run(setting).await,
         }
+    }
+}
+
+/// A node that was killed has not yet logged an ending for what it was running.
+async fn note_cut_short(directory: &Directory) {
+    if let Ok(Seen::Here(status)) = control::ask(directory, ShowStatus).await
+        && matches!(status.state, State::Stopped | State::Copied)
+        && status.backlog.running > 0
+    {
+        output::note(format_args!(
+            "not listed: {} cut short when the node stopped. At its next start each ends as \
+             `interrupted`, or runs again if its handler is idempotent",
+            status.backlog.running
+        ));
     }
 }

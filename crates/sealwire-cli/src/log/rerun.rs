@@ -26,7 +26,7 @@ pub struct Rerun {
     position: Option<u64>,
     #[command(flatten)]
     conditions: Conditions,
-    /// Only print the positions of those that it would try
+    /// Only print the positions of those that would run. Stderr says why others would not
     #[arg(long)]
     dry_run: bool,
     /// Print one JSON object a line
@@ -46,9 +46,15 @@ impl Rerun {
             None => control::Rerun::Matching(filter),
         };
         let mut results = Vec::new();
+        let mut has_refusals = false;
         let each = |(position, result): <control::Rerun as control::Command>::Item| {
             let outcome = result.as_ref().and_then(|result| result.as_ref().ok().copied());
             let error = result.and_then(Result::err).map(|failure| failure.message);
+            if let Some(error) = error.as_ref().filter(|_| self.dry_run) {
+                output::note(format_args!("{position} would not run: {error}"));
+                has_refusals = true;
+                return Ok(());
+            }
             results.push(outcome);
             match (outcome, error) {
                 (outcome, error) if self.json => output::json([
@@ -65,6 +71,7 @@ impl Rerun {
 
         let undone = results.iter().filter(|outcome| **outcome != Some(Outcome::Done)).count();
         let problem = match results[..] {
+            [] if has_refusals => "no request that meets these conditions would run".into(),
             [] => "no request that meets these conditions was interrupted or dropped".into(),
             _ if undone == 0 || self.dry_run => return Ok(()),
             [Some(outcome)] => format!("it ran again, with the outcome `{outcome}`"),

@@ -52,3 +52,35 @@ fn a_request_whose_handler_is_absent_waits_for_a_start_that_has_it() {
     let _tools = world.serve("tools", OPTIONS);
     assert_eq!(world.await_file("notes").trim(), "7");
 }
+
+#[test]
+fn a_dry_run_lists_only_what_would_run() {
+    let (world, tools) = World::with_tools(&[], OPTIONS);
+    world.ok("-d alice call tools wait --no-reply");
+    for task in ["revoked", "kept"] {
+        let options = format!("--no-reply --task {task} --deadline 5s --timeout 60s");
+        world.ok(&format!("-d alice call tools note 1 {options}"));
+    }
+    eventually(|| world.requests("tools", "--outcome cancelled").len() == 2);
+    world.ok("-d alice revoke --task revoked");
+    let kept = world.requests("tools", "--task kept")[0]["position"].to_string();
+    assert_eq!(world.ok("-d tools log rerun --dry-run"), kept);
+    world.fails("-d tools log rerun --task revoked --dry-run", 1, "no longer holds (revoked)");
+    drop(tools);
+    let _other = world.serve("tools", "--exec other=true");
+    world.fails("-d tools log rerun --task kept --dry-run", 1, "no handler is serving note");
+}
+
+#[test]
+fn what_a_kill_cut_short_is_counted_until_the_next_start_lists_it() {
+    let options = "--exec 'hang=echo yes > began; sleep 200'";
+    let (world, tools) = World::with_tools(&[], options);
+    world.ok("-d alice call tools hang --no-reply");
+    world.await_file("began");
+    assert_eq!(world.run("-d tools log interrupted").stderr, "");
+    tools.signal(Signal::KILL).finish();
+    let stderr = world.run("-d tools log interrupted").stderr;
+    assert!(stderr.contains("1 cut short"), "{stderr}");
+    let _tools = world.serve("tools", options);
+    assert_eq!(world.json("-d tools log interrupted --json").len(), 1);
+}

@@ -5,9 +5,9 @@ use sealwire_log::{Direction, Filter, Reader, Row};
 use sealwire_proto::{Ending, Head, Outcome, Position};
 
 use super::Node;
-use crate::Result;
 use crate::engine::{Command, Query, may_run_again};
 use crate::model::runtime::blocking;
+use crate::{Error, Result};
 
 /// Each that waits keeps its burst in memory.
 const RERUNS_AT_ONCE: usize = 64;
@@ -75,14 +75,22 @@ impl Node {
     ) -> Result<impl Stream<Item = (Position, Result<Outcome>)> + Send + use<>> {
         let requests = self.rerunnable(filter).await?;
         let node = self.clone();
-        let rerun = move |request| {
+        let rerun = move |(request, _)| {
             let node = node.clone();
             async move { (request, node.rerun(request).await) }
         };
         Ok(stream::iter(requests).map(rerun).buffered(RERUNS_AT_ONCE))
     }
 
-    pub(crate) async fn rerunnable(&self, filter: Filter) -> Result<Vec<Position>> {
+    /// Fails as [`rerun`](Self::rerun) would now, for one that [`rerunnable`](Self::rerunnable) gave.
+    pub(crate) async fn check_rerun(&self, request: Position, outcome: Outcome) -> Result<()> {
+        let obstacle: Option<String> =
+            self.queue().query(Query::RerunObstacle { request, outcome }).await?;
+        obstacle.map_or(Ok(()), |why| Err(Error::Invalid(why)))
+    }
+
+    /// The requests whose endings allow another run, with their outcomes.
+    pub(crate) async fn rerunnable(&self, filter: Filter) -> Result<Vec<(Position, Outcome)>> {
         let reader = self.reader().await?;
         let limit = filter.limit.map_or(usize::MAX, |limit| limit as usize);
         let filter = Filter { limit: None, ..filter };
@@ -95,7 +103,8 @@ impl Node {
         };
         blocking(move || {
             let rows = reader.query(&filter).filter(|row| row.as_ref().map_or(true, may_run));
-            Ok(rows.take(limit).map(|row| row.map(|row| row.position)).collect::<Result<_, _>>()?)
+            let ended = |row: Row| (row.position, row.outcome.expect("it has an ending"));
+            Ok(rows.take(limit).map(|row| row.map(ended)).collect::<Result<_, _>>()?)
         })
         .await
     }

@@ -73,7 +73,7 @@ impl Command for MoveLog {
 pub enum Rerun {
     One(Position),
     Matching(Filter),
-    /// Yields those that would run, with no result.
+    /// Yields those that would run with no result, and the others with their refusal.
     DryRun(Filter),
 }
 
@@ -99,8 +99,12 @@ impl Command for Rerun {
                 }
             }
             Self::DryRun(filter) => {
-                for request in node.rerunnable(filter).await? {
-                    output.send((request, None)).await?;
+                for (request, outcome) in node.rerunnable(filter).await? {
+                    let refusal = match node.check_rerun(request, outcome).await {
+                        Err(refusal @ crate::Error::Invalid(_)) => Some(Err(refusal.into())),
+                        checked => checked.map(|()| None)?,
+                    };
+                    output.send((request, refusal)).await?;
                 }
             }
         }
