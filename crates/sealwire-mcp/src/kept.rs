@@ -9,7 +9,7 @@ use sealwire::{Config, Digest, Directory, Keypair, Result};
 use sealwire_os::files::{create_private_directory, private_options};
 
 use crate::files::{self, failed};
-use crate::{Files, jwt};
+use crate::{Files, jwt, secrets};
 
 const HOST: &str = "mcp/host";
 /// What the gateway and its servers write to their standard error. Servers log their calls there.
@@ -46,6 +46,15 @@ impl Files {
             })?;
         }
         Ok(host)
+    }
+
+    /// Masks the keys that a backup holds, since a server can come upon one. Its host must have begun.
+    pub fn mask_keys(&self, gateway: &Directory) -> Result<()> {
+        secrets::add_key(&gateway.key()?);
+        if let Some(host) = self.host_with_log(gateway)? {
+            host.key().iter().for_each(secrets::add_key);
+        }
+        Ok(())
     }
 
     /// Its lines do not say whose they are, so any erasure takes them all.

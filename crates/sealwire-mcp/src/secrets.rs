@@ -29,6 +29,12 @@ pub fn add(secret: &str) {
     KNOWN.write().add(secret);
 }
 
+/// The same for a node's key as a backup writes it, however the node itself was given it.
+pub fn add_key(key: &sealwire::Keypair) {
+    const PKCS8_HEAD: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+    add(&BASE64_STANDARD_NO_PAD.encode([PKCS8_HEAD, key.seed()].concat()));
+}
+
 /// The same for a token that will be replaced. Give it again whenever it is used.
 pub fn add_token(token: &str) {
     if !KNOWN.read().tokens.iter().any(|known| known == token) {

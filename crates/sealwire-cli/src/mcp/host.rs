@@ -31,6 +31,7 @@ impl Host {
             output::note("no gateway can call yet; run `sealwire trust add GATEWAY_ID 'SERVER.*'`");
         }
         host.notices().await.iter().for_each(output::note);
+        super::files(setting)?.mask_keys(&directory)?;
         let mut stop = Stop::watch()?;
         let node = host.install(directory.node().listen(address)).start().await?;
         node.address().map(|address| output::line(format_args!("listening on {address}")).ok());

@@ -16,6 +16,7 @@ use super::settings::has_own_authorization;
 use super::store::{Record, Session, Tokens, now};
 use super::target::Target;
 use crate::limits::{RENEW_PAUSE, RETRY_FIRST};
+use crate::secrets::add_token;
 use crate::{Files, config};
 
 /// One server's sign-in, as its connections use it. It is empty for a server that has no `url`, or
@@ -73,7 +74,10 @@ impl Attempt<'_> {
     /// What to add to the request. It is only for the origin of the server's `url`.
     pub async fn headers(&mut self) -> Result<HeaderMap, String> {
         let Some(inner) = &self.bearer.0 else { return Ok(HeaderMap::new()) };
-        self.sent = inner.read()?.tokens().cloned();
+        let record = inner.read()?;
+        // A backup has the others, where a file server can come upon them.
+        record.session.iter().flat_map(|session| session.secrets()).for_each(add_token);
+        self.sent = record.tokens().cloned();
         let is_due = |tokens: &&Tokens| {
             tokens.refresh.is_some() && tokens.renew_at.is_some_and(|at| at <= now())
         };
@@ -84,7 +88,8 @@ impl Attempt<'_> {
         {
             self.sent = renewed;
         }
-        self.sent.iter().for_each(|tokens| crate::secrets::add_token(&tokens.access));
+        let tokens = self.sent.iter().flat_map(|all| all.refresh.iter().chain([&all.access]));
+        tokens.for_each(|token| add_token(token));
         Ok(self.sent.as_ref().map(header).unwrap_or_default())
     }
 
