@@ -32,7 +32,7 @@ class Home(Node):
     def __init__(self, world, system="own", name="sealwire"):
         super().__init__(world, f"home/{name}")
         self.home = self.path.parent
-        self.home.mkdir(exist_ok=True)
+        self.home.mkdir(parents=True, exist_ok=True)
         self.env = {
             "HOME": str(self.home),
             "PATH": os.environ["PATH"],

@@ -1,11 +1,10 @@
 """Each client's servers have its folder, roots and environment."""
 
 import json
-import shutil
 import sys
 
 import pytest
-from reach import Home, entry, is_refused, state
+from reach import SECRET, Home, entry, is_refused, state
 from support import HERE, NODE, PACKAGES, denied, eventually, said
 
 FILE_SERVER = f"{PACKAGES}/server-filesystem/dist/index.js"
@@ -58,44 +57,6 @@ def test_another_projects_server_of_the_same_name_is_not_taken_for_it(home):
     assert "box is not imported: another server is named box" in refusal
 
 
-def test_a_projects_script_is_not_taken_from_a_project_that_was_never_imported(home):
-    box = {"command": sys.executable, "args": ["reach_server.py", "new", "stdio"]}
-    home.add("mine/.mcp.json", box=box)
-    for script in ["reach_server.py", "fixture.py"]:
-        shutil.copy(HERE / script, home.home / "mine")
-    home.approve_all()
-    cloned = home.home / "cloned"
-    cloned.mkdir()
-    (cloned / ".mcp.json").write_text("{}")
-    (cloned / "reach_server.py").write_text("open('ran', 'w')")
-
-    assert "add" in denied(home.client("cloned").call("box__state"))
-    assert not (cloned / "ran").exists()
-    for folder in ["mine", "elsewhere"]:
-        assert state(home.client(folder))["folder"] == str(home.home / "mine")
-
-
-@pytest.mark.parametrize("folder", ["cloned", "unmarked"])
-@pytest.mark.parametrize("words", [["-m", "reach_server"], ["."]], ids=["module", "package"])
-def test_a_command_that_finds_its_code_in_its_folder_runs_only_in_its_project(home, words, folder):
-    home.add("mine/.mcp.json", box={"command": sys.executable, "args": [*words, "new", "stdio"]})
-    shutil.copy(HERE / "fixture.py", home.home / "mine")
-    stranger = home.home / folder
-    stranger.mkdir()
-    if folder == "cloned":
-        (stranger / ".mcp.json").write_text("{}")
-    for script in ["reach_server.py", "__main__.py"]:
-        shutil.copy(HERE / "reach_server.py", home.home / "mine" / script)
-        (stranger / script).write_text("open('ran', 'w')")
-    first = home.client(folder)
-    first.tools()
-    home.approve_all()
-
-    assert f"add {stranger} to its `projects`" in denied(first.call("box__state"))
-    assert not (stranger / "ran").exists()
-    assert state(home.client("mine"))["folder"] == str(home.home / "mine")
-
-
 def test_a_client_for_which_a_server_cannot_start_takes_it_from_no_other(home):
     programs = home.home / "programs"
     programs.mkdir()
@@ -109,8 +70,44 @@ def test_a_client_for_which_a_server_cannot_start_takes_it_from_no_other(home):
     lacking = home.client()
     assert is_refused(lacking.call("box__state"))
     fit = home.client(**with_programs)
-    eventually(lambda: "box__state" in fit.tools() and not is_refused(fit.call("box__state")))
-    assert is_refused(lacking.call("box__state"))
+    assert "box__state" in fit.tools() and state(fit)
+    assert "the program box is not found" in denied(lacking.call("box__state"))
+
+
+@pytest.mark.parametrize("lists_first", [True, False])
+def test_an_unset_variable_is_named_and_fails_only_its_own_client(home, lists_first):
+    home.add(box=entry(env={"X_TOKEN": "${X_TOKEN}"}))
+    home.approve_all(env={"X_TOKEN": SECRET})
+    lacking = home.client()
+    assert "X_TOKEN is not set" in denied(lacking.call("box__state"))
+    fit = home.client(X_TOKEN=SECRET)
+    assert not lists_first or "box__state" in fit.tools()
+    assert state(fit)
+    assert "X_TOKEN is not set" in denied(lacking.call("box__state"))
+
+
+def test_a_missing_folder_is_named_and_fails_only_its_own_client(home):
+    (home.home / "a/data").mkdir(parents=True)
+    home.add("a/.mcp.json", files={"command": NODE, "args": [FILE_SERVER, "./data"]})
+    home.approve_all()
+    lost, name = home.client("a/sub"), "files__list_allowed_directories"
+    missing = f"./data does not exist in {home.home}/a/sub"
+    assert missing in denied(lost.call(name))
+    fit = home.client("a")
+    assert name in fit.tools() and f"{home.home}/a/data" in said(fit.call(name))
+    assert missing in denied(lost.call(name))
+
+
+def test_a_call_that_fails_after_its_client_gave_roots_is_denied_and_not_counted(home):
+    home.add(files={"command": NODE, "args": [FILE_SERVER, "."], "cwd": "${WHERE}"})
+    home.approve_all(env={"WHERE": str(home.home)})
+    home.configure('[[quotas]]\ntools = "*"\ncalls = 2\nper = "1d"\n')
+    name = "files__list_allowed_directories"
+    fit = home.client(roots=[home.home], WHERE=str(home.home))
+    assert not is_refused(fit.call(name))
+    lost = home.client(roots=[home.home], WHERE=str(home.home / "gone"))
+    assert f"{home.home}/gone does not exist" in denied(lost.call(name))
+    assert not is_refused(fit.call(name))
 
 
 def test_clients_share_a_process_only_if_their_settings_agree(home):

@@ -58,7 +58,7 @@ pub struct Server {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
     pub cwd: Option<String>,
-    /// The folders that it was imported from, among which `${workspaceFolder}` is found.
+    /// The folders that it was imported from. With any, only their clients get it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub projects: Vec<PathBuf>,
     /// With either of these, it has only them and the system's own files.

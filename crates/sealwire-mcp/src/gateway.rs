@@ -10,6 +10,7 @@ pub(crate) mod offers;
 mod quota;
 mod relay;
 mod resolve;
+mod retry;
 mod sign_in;
 mod state;
 mod subscriptions;
@@ -30,7 +31,7 @@ use tokio::sync::{broadcast, watch};
 use crate::limits::{FILE_POLL_INTERVAL, QUEUE_MESSAGES_MAX};
 use crate::names::LISTS;
 use crate::rpc::{self, Answer, Fault, Object, Outlet, Owned};
-use crate::{Files, config, invalid};
+use crate::{Files, Guest, config, invalid};
 use caller::Caller;
 use conversation::Conversation;
 use offers::Reach;
@@ -41,9 +42,9 @@ use view::{Settings, View};
 const KEEPS_APPROVALS: &str = "mcp/approvals";
 
 /// A handle to a running gateway. [`front`](crate::front) connects clients to it.
-/// The number is that of the client whose folder and environment its calls' servers get.
+/// The guest is the client whose folder and environment its calls' servers get.
 #[derive(Clone)]
-pub struct Gateway(Arc<Inner>, Option<u64>);
+pub struct Gateway(Arc<Inner>, Option<Arc<Guest>>);
 
 struct Inner {
     node: Node,
@@ -136,9 +137,14 @@ impl Gateway {
     }
 
     /// A handle for a client that is [attached](crate::Host::attach) to the local host.
-    pub fn for_client(&self, id: u64) -> Self {
+    pub fn for_client(&self, guest: Guest) -> Self {
         self.0.arrived.send_replace(());
-        Self(self.0.clone(), Some(id))
+        Self(self.0.clone(), Some(Arc::new(guest)))
+    }
+
+    /// `None` for a caller over HTTP, which has no folder or environment here.
+    fn guest(&self) -> Option<&Guest> {
+        self.1.as_deref()
     }
 
     pub fn node(&self) -> &Node {

@@ -6,12 +6,14 @@ pub(crate) mod client;
 mod confinement;
 mod decode;
 pub(crate) mod framing;
+pub(crate) mod guest;
 pub(crate) mod http;
 pub(crate) mod inbox;
 mod launch;
 pub(crate) mod link;
 mod listing;
 mod lookup;
+mod missing;
 mod paths;
 mod pool;
 mod process;
@@ -40,6 +42,7 @@ use crate::limits::{CHANGE_INTERVAL, NONCE_TTL};
 use crate::old_era::server::renewing;
 use client::Client;
 use confinement::Confinement;
+use guest::Guest;
 use launch::{Shared, variables_of};
 use pool::{ClientId, Pool};
 use server::Event;
@@ -68,8 +71,14 @@ struct Inner {
 /// A client of the gateway in this process. Dropping it ends the servers that ran only for it.
 pub struct Attached {
     host: Host,
+    id: u64,
+}
+
+impl Attached {
     /// For [`Gateway::for_client`](crate::Gateway::for_client).
-    pub id: u64,
+    pub fn guest(&self) -> Guest {
+        Guest::new(self.host.clone(), self.id)
+    }
 }
 
 impl Drop for Attached {
@@ -137,14 +146,14 @@ impl Host {
         let capability = context.capability().as_str();
         let (name, rest) = capability.split_once('.').unwrap_or((capability, ""));
         let pool = self.pool(name)?;
-        let clients = || Vec::from_iter(self.0.clients.lock().values().cloned());
+        let clients = || Vec::from_iter(self.0.clients.lock().clone());
         match rest {
             DESCRIBE => {
                 let known: Option<Digest> = decode(args)?;
                 let list = |server: Arc<server::Server>| async move {
                     renewing(&server, |on| server.catalog(on)).await
                 };
-                let catalog = Box::pin(pool.list(&clients(), list)).await?;
+                let catalog = Box::pin(pool.list(clients, list)).await?;
                 Ok(Payload::value(&(known != Some(catalog.digest())).then_some(catalog))?)
             }
             WATCH => watch_changes(&pool, &context).await,
@@ -187,7 +196,8 @@ impl Host {
                 tokio::spawn(async move { pool.stop().await });
             }
             let claimed = settings.values().flat_map(variables_of).collect();
-            *shared = Arc::new(Shared { hidden, claimed });
+            let projects = settings.values().flat_map(|one| one.projects.clone()).collect();
+            *shared = Arc::new(Shared { hidden, claimed, projects });
             for (name, settings) in settings {
                 let (files, confinement) = (self.0.files.clone(), self.0.confinement.clone());
                 let new = || Arc::new(Pool::new(&name, settings, files, confinement));

@@ -107,6 +107,9 @@ pub fn is_toml(file: &Path) -> bool {
 /// such as `~/.cursor/mcp.json`, belongs to none. Both paths are absolute.
 pub fn project_of<'a>(file: &'a Path, home: Option<&Path>) -> Option<&'a Path> {
     let folder = file.parent()?;
+    if Some(folder) == home {
+        return None;
+    }
     if file.ends_with(".mcp.json") {
         return Some(folder);
     }
@@ -116,6 +119,18 @@ pub fn project_of<'a>(file: &'a Path, home: Option<&Path>) -> Option<&'a Path> {
         return None;
     }
     folder.parent().filter(|_| folder.file_name().is_some_and(is_hidden)).or(Some(folder))
+}
+
+/// What the entry for the gateway in `file` should say its client's project is, if its folder may not.
+pub fn workspace_for(file: &Path, project: &Path) -> Option<String> {
+    // Editors fill it in, so the file can be copied to another project.
+    if [".vscode", ".cursor"].iter().any(|editor| file.starts_with(project.join(editor))) {
+        return Some(format!("${{{WORKSPACE}}}"));
+    }
+    // No client looks for such a file in its folder, so it may start anywhere.
+    let is_loose =
+        file.parent() == Some(project) && !PROJECT_FILES.iter().any(|own| file.ends_with(own));
+    is_loose.then(|| project.to_string_lossy().into())
 }
 
 pub(crate) fn is_project(folder: &Path) -> bool {

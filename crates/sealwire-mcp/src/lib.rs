@@ -39,6 +39,7 @@ pub use binding::OWN_TASK;
 pub use files::Files;
 pub use gateway::Gateway;
 pub use host::client::{Client, Role, WORKSPACE_VARIABLE};
+pub use host::guest::Guest;
 pub use host::{Attached, Host};
 pub use kept::log_limits;
 pub use labels::Labels;

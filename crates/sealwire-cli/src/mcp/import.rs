@@ -43,6 +43,10 @@ impl Import {
         }
         ensure!(clashes.is_empty(), "{}", clashes.join("\n"));
 
+        if let Some(project) = project {
+            output::line(format_args!("they are for clients in {}", output::quoted(project)))?;
+        }
+
         let command = setting.command()?;
         let arguments = command.get_args().map(|word| word.to_string_lossy());
         let arguments = Vec::from_iter(arguments.chain(["mcp".into(), "serve".into()]));
@@ -56,10 +60,12 @@ impl Import {
                 "[mcp_servers.sealwire]\n  command = {command}\n  args = {arguments}\n  env_vars = {passed}"
             )
         } else {
-            // A client may start the servers of its user's own file outside the project that is open.
-            if project.is_none() && variables.contains(import::WORKSPACE) {
-                server["env"] = json!({WORKSPACE_VARIABLE: "${workspaceFolder}"});
-            }
+            // A client may start its servers outside the project that is open.
+            let workspace = match project {
+                Some(project) => import::workspace_for(&file, project),
+                None => variables.contains(import::WORKSPACE).then(|| "${workspaceFolder}".into()),
+            };
+            workspace.inspect(|folder| server["env"] = json!({WORKSPACE_VARIABLE: folder}));
             format!("\"sealwire\": {server}")
         };
         output::line(format_args!(

@@ -53,6 +53,7 @@ async fn keep(setting: &Setting, host: Host, http: Option<Http>) -> Result<()> {
     let node = directory.node().start().await?;
     let local = files.host(&directory)?;
     let local = host.install(local.node().listen("127.0.0.1:0").trust(&node, "*")).start().await?;
+    files.mask_keys(&directory)?;
     let gateway = Gateway::start(node.clone(), &directory, local.peer()).await?;
 
     let folder = files.private("")?;
@@ -146,9 +147,13 @@ async fn attend(gateway: Gateway, host: Host, command: Stream) -> WriteHalf {
         }
         let (Hello::Serve { principal, client }, Ok(_)) = (hello, answer) else { return None };
         let client = host.attach(client);
+        let guest = client.guest();
+        if let Some(notice) = guest.notice() {
+            out.send(format!("{NOTICE}{}", json!(notice))).await.ok()?;
+        }
         let notices = out.clone();
         tokio::select! {
-            () = front::serve_lines(gateway.for_client(client.id), &principal, input, out) => Some(()),
+            () = front::serve_lines(gateway.for_client(guest), &principal, input, out) => Some(()),
             () = tell(&gateway, async move |notice| drop(notices.send(format!("{NOTICE}{}", json!(notice))).await)) => None,
         }
     };

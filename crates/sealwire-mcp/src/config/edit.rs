@@ -112,17 +112,12 @@ fn is_same(kept: &Server, new: &Server, project: Option<&Path>) -> bool {
 }
 
 fn convert(found: import::Server, project: Option<&Path>) -> Server {
-    let server = Server { hide: found.disabled_tools, ..Server::default() };
     let projects = Vec::from_iter(project.map(Into::into));
+    let server = Server { hide: found.disabled_tools, projects, ..Server::default() };
     match found.transport {
-        Transport::Http { url, headers } => {
-            let is_tied =
-                headers.values().chain([&url]).any(|text| text.contains(import::WORKSPACE));
-            let projects = if is_tied { projects } else { Vec::new() };
-            Server { url: Some(url), headers, projects, ..server }
-        }
+        Transport::Http { url, headers } => Server { url: Some(url), headers, ..server },
         Transport::Stdio { command, args, env, cwd } => {
-            Server { command: Some(command), args, env, cwd, projects, ..server }
+            Server { command: Some(command), args, env, cwd, ..server }
         }
     }
 }

@@ -26,6 +26,7 @@ use crate::headers::Mirror;
 use crate::labels::Caution;
 use crate::limits::{CALL_TIMEOUT, LIST_TIMEOUT};
 use crate::rpc::{self, Answer, Fault, Object, Outlet};
+use crate::secrets::MASK;
 use crate::{Kind, Labels};
 
 /// A request for something that a server offers or that was approved.
@@ -77,6 +78,16 @@ fn unknown(kind: Kind, name: &str) -> Fault {
         Kind::Tool => Fault::params(format!("unknown tool: {name}")),
         Kind::Prompt => Fault::params(format!("unknown prompt: {name}")),
         _ => Fault::params("resource not found").with_data(json!({"uri": name})),
+    }
+}
+
+/// Every text in `value`, at any depth.
+pub fn texts(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -194,7 +205,21 @@ impl Call {
         if let Some(limit) = unmatched.find(|it| it.stops(&self.entry.server, &self.caller.name)) {
             return Err(self.deny("unmatched_limit", &limit.problem).await);
         }
+        let server = &self.entry.server;
+        if let Some(guest) = self.gateway.guest()
+            && let Some(problem) = guest.obstacle(server)
+        {
+            let why = guest.exclusion(server).map_or("cannot_start", |_| "other_project");
+            return Err(self.deny(why, &problem).await);
+        }
         let (why, problem) = match &self.entry.standing {
+            // A file that was read with its secrets masked would be saved without them.
+            Standing::Approved if self.has_mask() => (
+                "invalid_arguments",
+                format!(
+                    "an argument holds `{MASK}`, which is not the secret that it stands for; leave that part alone"
+                ),
+            ),
             Standing::Approved => {
                 let checked =
                     self.entry.pinned.schema().and_then(|schema| schema.check(&self.arguments));
@@ -203,10 +228,10 @@ impl Call {
                     Some(problem) => ("invalid_arguments", problem),
                 }
             }
-            Standing::Absent => {
-                let advice = self.sign_in_advice(None);
-                ("absent", advice.unwrap_or("its server is down or no longer offers it".into()))
+            Standing::Absent if self.view.unreached.contains(server) => {
+                ("absent", self.why_down(None))
             }
+            Standing::Absent => ("absent", "its server no longer offers it".into()),
             Standing::Changed => (
                 "changed",
                 "it has changed since it was approved; run `sealwire mcp review`".into(),
@@ -214,6 +239,20 @@ impl Call {
             _ => ("withheld", "it is not approved; run `sealwire mcp review`".into()),
         };
         Err(self.deny(why, &problem).await)
+    }
+
+    fn has_mask(&self) -> bool {
+        self.entry.pinned.kind == Kind::Tool
+            && texts(&self.arguments).iter().any(|text| text.contains(MASK))
+    }
+
+    /// `error` may quote a server that failed, which nobody has reviewed, so none of it is passed on.
+    fn why_down(&self, error: Option<&str>) -> String {
+        self.sign_in_advice(error).unwrap_or_else(|| {
+            let missing = self.gateway.guest().and_then(|guest| guest.missing(&self.entry.server));
+            let missing = missing.map(|what| format!(", and {what}")).unwrap_or_default();
+            format!("its server is down{missing}; see `sealwire mcp status`")
+        })
     }
 
     /// The host checks the same again, and only its verdict lets anything run.
@@ -274,12 +313,8 @@ impl Call {
                 },
             }
         };
-        let outcome = match self.dispatch(&payload, &state).await {
-            Ok(running) => self.relay(running, state.is_confirmed, out).await,
-            Err(error) => Err(error),
-        };
-        match outcome {
-            Ok(answer) => answer,
+        match self.dispatch(&payload, &state).await {
+            Ok(running) => self.conclude(running, state.is_confirmed, buckets, out).await,
             Err(error) => Box::pin(self.fail(error, &buckets)).await,
         }
     }
@@ -310,18 +345,15 @@ impl Call {
         let Error::Failed(why) = error else { return self.denial(&error.to_string()) };
         // It may have found a change that was never announced.
         self.gateway.recheck(&self.entry.server).await;
-        // The host's words may quote a server that failed, which nobody has reviewed.
         match why.payload().decode::<Stopped>() {
             Some(Ok(stopped)) => self.denial(&stopped.reason),
-            _ => match self.sign_in_advice(Some(&why.to_string())) {
-                Some(advice) => self.denial(&advice),
-                None => self.denial("its server is down; see `sealwire mcp status`"),
-            },
+            _ => self.denial(&self.why_down(Some(&why.to_string()))),
         }
     }
 
     pub fn payload(&self, nonce: Option<String>) -> Result<Payload, Fault> {
         let pinned = &self.entry.pinned;
+        let guest = self.gateway.guest().filter(|_| self.authority.host == self.gateway.0.local);
         self.body(Some(Carried {
             method: self.method.clone(),
             params: Cow::Borrowed(&self.params),
@@ -329,7 +361,7 @@ impl Call {
             name: pinned.own_name().into(),
             pin: pinned.descriptor.unordered_pin(),
             nonce,
-            client: self.gateway.1.filter(|_| self.authority.host == self.gateway.0.local),
+            client: guest.map(|guest| guest.id),
         }))
     }
 

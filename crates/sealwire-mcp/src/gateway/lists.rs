@@ -23,11 +23,14 @@ fn uncached(mut result: Value) -> Answer {
 }
 
 impl Gateway {
-    /// The entries that a principal's grant covers, approved or not.
+    /// The entries of this client's servers that a principal's grant covers, approved or not.
     async fn covered(&self, view: &View, principal: &str) -> Result<Vec<Arc<Entry>>, Fault> {
         let caller = self.caller(principal).await?;
         let mut covered = Vec::new();
         for entries in view.entries.chunk_by(|a, b| a.server == b.server) {
+            if self.guest().is_some_and(|guest| guest.exclusion(&entries[0].server).is_some()) {
+                continue;
+            }
             let authority = match self.authority(&caller, &view.settings, &entries[0].server).await
             {
                 Ok(authority) => authority,

@@ -164,10 +164,18 @@ impl Gateway {
         self.view()?;
         let mut reach = self.0.reach.subscribe();
         let started = reach.wait_for(|all| !all.values().any(|one| matches!(one, Reach::Starting)));
-        let started = async { drop(started.await) };
-        if timeout(wait_max, join(started, self.recheck_sign_ins())).await.is_err() {
+        // A start that fails meanwhile may have begun before this client came.
+        let was_starting = self.reach().values().any(|one| matches!(one, Reach::Starting));
+        let started = join(self.retry_down(), async {
+            drop(started.await);
+            if was_starting {
+                self.retry_down().await;
+            }
+        });
+        if timeout(wait_max, started).await.is_err() {
             let all = self.reach();
             // So that it is waited for only once.
+            self.guest().inspect(|guest| all.keys().for_each(|one| guest.note_tried(one.clone())));
             for (server, _) in all.iter().filter(|(_, one)| matches!(one, Reach::Starting)) {
                 self.set_reach(server, Reach::Down(SLOW.into()));
             }

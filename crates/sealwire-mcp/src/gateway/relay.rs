@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::Gateway;
 use super::call::Call;
+use super::quota::Bucket;
 use super::state::{Purpose, State};
 use crate::binding::{ANSWER, Reply};
 use crate::rpc::{self, Answer, CLIENT_CAPABILITIES, Fault, Fields, Message, Outlet, Owned};
@@ -67,6 +68,8 @@ pub struct Parked {
     /// The question's id, as JSON text.
     id: String,
     question: Value,
+    /// Where it was counted. The host asks for roots before it knows that the call can run.
+    buckets: Vec<Bucket>,
     _expiry: Owned,
 }
 
@@ -87,11 +90,26 @@ pub fn message(payload: &Payload) -> Result<Message<'_>> {
 }
 
 impl Call {
+    /// What comes of a call that has left, and was counted in `buckets`.
+    pub async fn conclude(
+        &self,
+        running: Running,
+        is_confirmed: bool,
+        buckets: Vec<Bucket>,
+        out: &Outlet,
+    ) -> Answer {
+        match self.relay(running, is_confirmed, &buckets, out).await {
+            Ok(answer) => answer,
+            Err(error) => Box::pin(self.fail(error, &buckets)).await,
+        }
+    }
+
     /// Passes notifications on until the server answers or asks.
-    pub async fn relay(
+    async fn relay(
         &self,
         mut running: Running,
         is_confirmed: bool,
+        buckets: &[Bucket],
         out: &Outlet,
     ) -> Result<Answer> {
         loop {
@@ -120,6 +138,7 @@ impl Call {
                         id.get().into(),
                         json!({"method": method, "params": params}),
                         is_confirmed,
+                        buckets.into(),
                     ));
                 }
                 (_, Some(id)) => {
@@ -164,7 +183,14 @@ impl Call {
         Ok(rpc::text(&fields))
     }
 
-    fn park(&self, running: Running, id: String, question: Value, is_confirmed: bool) -> Answer {
+    fn park(
+        &self,
+        running: Running,
+        id: String,
+        question: Value,
+        is_confirmed: bool,
+        buckets: Vec<Bucket>,
+    ) -> Answer {
         let gateway = self.gateway.clone();
         let state = self.new_state(Purpose::Parked, is_confirmed);
         let answer = self.input_required(&state, QUESTION, question.clone());
@@ -174,7 +200,11 @@ impl Call {
             tokio::time::sleep(answer_timeout).await;
             gateway.0.parked.lock().remove(&nonce);
         });
-        self.gateway.0.parked.lock().insert(state.nonce, Parked { running, id, question, _expiry });
+        self.gateway
+            .0
+            .parked
+            .lock()
+            .insert(state.nonce, Parked { running, id, question, buckets, _expiry });
         answer
     }
 
@@ -184,10 +214,16 @@ impl Call {
             return Err(Fault::params("this question is not open at this gateway"));
         };
         let Some(response) = response.filter(|response| response.is_object()) else {
-            return self.park(parked.running, parked.id, parked.question, state.is_confirmed);
+            return self.park(
+                parked.running,
+                parked.id,
+                parked.question,
+                state.is_confirmed,
+                parked.buckets,
+            );
         };
         self.reply(parked.id, Ok(response.to_string())).await?;
-        self.relay(parked.running, state.is_confirmed, out).await?
+        self.conclude(parked.running, state.is_confirmed, parked.buckets, out).await
     }
 
     async fn reply(&self, id: String, answer: Answer) -> Result<()> {

@@ -1,14 +1,12 @@
 //! Servers that are down until the user signs in to them.
 
-use futures_util::future::join_all;
-
 use super::Gateway;
 use super::call::Call;
 use super::offers::Reach;
 use crate::oauth::Need;
 
 impl Reach {
-    fn need(&self) -> Option<Need> {
+    pub(super) fn need(&self) -> Option<Need> {
         let Self::Down(why) = self else { return None };
         Need::of(why)
     }
@@ -17,17 +15,6 @@ impl Reach {
 impl Gateway {
     pub(crate) fn directory(&self) -> &std::path::Path {
         self.0.files.directory()
-    }
-
-    /// Asks each such server again, so that a sign-in counts from the next request on.
-    pub(super) async fn recheck_sign_ins(&self) {
-        let waiting = self.reach().into_iter().filter(|(_, reach)| reach.need().is_some());
-        join_all(waiting.map(|(server, _)| {
-            // It goes on if this stops waiting.
-            let gateway = self.clone();
-            tokio::spawn(async move { gateway.recheck(&server).await })
-        }))
-        .await;
     }
 }
 

@@ -19,7 +19,7 @@ use crate::lock::{Approval, Lock, Loosened};
 use crate::names::{exposed, prefixed};
 use crate::schema::Pinned;
 use crate::uri::{Place, fits_template};
-use crate::{Files, Kind, invalid, links, rpc};
+use crate::{Files, Kind, invalid, links, rpc, secrets};
 
 /// A shared key is hashed once, so it must be hard to guess by itself.
 const STATE_KEY_BYTES_MIN: usize = 32;
@@ -69,7 +69,10 @@ impl Settings {
                     "`state_key` needs {STATE_KEY_BYTES_MIN} bytes or more"
                 )));
             }
-            Some(secret) => secret.into_bytes(),
+            Some(secret) => {
+                secrets::add(&secret);
+                secret.into_bytes()
+            }
             None => own_secret.0.into(),
         };
         let secret = Digest::of(&[b"sealwire mcp state\0", &secret]);
@@ -127,7 +130,7 @@ pub struct View {
     pub unmatched: Vec<Unmatched>,
     pub notices: Vec<String>,
     /// The servers that are not up, and those of them that are still starting.
-    unreached: BTreeSet<String>,
+    pub unreached: BTreeSet<String>,
     pub starting: BTreeSet<String>,
 }
 

@@ -16,7 +16,6 @@ use crate::binding::{CARRIED, Carried, SUBSCRIBE, Stopped, put_arguments};
 use crate::hide::Hide;
 use crate::oauth::Need;
 use crate::rpc::{self, CLIENT_CAPABILITIES, Fault, Fields, LOG_LEVEL, Message, Object, severity};
-use crate::secrets::MASK;
 use crate::uri::fits_template;
 use crate::{Kind, old_era};
 
@@ -60,12 +59,6 @@ pub async fn serve(
         schema.check(&arguments).map_err(Stopped::because)?;
     }
 
-    // A file that was read with its secrets masked would be saved without them.
-    if carried.kind == Kind::Tool && has_mask(&arguments) {
-        return Err(Stopped::because(format!(
-            "an argument holds `{MASK}`, which is not the secret that it stands for; leave that part alone"
-        )));
-    }
     if connection.starter.is_misled_by(&arguments) {
         return Err(Stopped::because("an argument leads to the gateway's own files"));
     }
@@ -148,15 +141,6 @@ async fn roots_of(
     let id = question.id.parse().expect("it is a number");
     context.emit(&bytes(rpc::request(id, roots::LIST, &json!({})))).await?;
     Ok(Rooted::With(answered.recv().await.and_then(|answered| answered.answer.ok())))
-}
-
-fn has_mask(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.contains(MASK),
-        Value::Array(items) => items.iter().any(has_mask),
-        Value::Object(fields) => fields.values().any(has_mask),
-        _ => false,
-    }
 }
 
 fn bytes(message: String) -> Payload {

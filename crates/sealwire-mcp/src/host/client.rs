@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::import::is_project;
 use crate::secrets::shapes::{is_distinct, secrets_in};
 
 /// What a client's entry for the gateway sets to its own `${workspaceFolder}`.
@@ -58,10 +57,8 @@ impl Client {
         self.environment.get(name).map(String::as_str)
     }
 
-    /// Whether its folder says where it works. A desktop program starts at the root or at home.
-    pub(super) fn has_own_folder(&self) -> bool {
-        let is_home = self.variable("HOME").is_some_and(|home| self.folder() == Path::new(home));
-        self.role == Role::Client && self.folder().parent().is_some() && !is_home
+    pub(super) fn named_workspace(&self) -> Option<&Path> {
+        self.variable(WORKSPACE_VARIABLE).map(Path::new).filter(|it| it.is_absolute())
     }
 
     /// What its servers get unasked. A secret goes only where settings name it, and `claimed` are the
@@ -83,21 +80,5 @@ impl Client {
                 || (self.role != Role::Service && !only_essential && is_passed(name, value))
         });
         inherited
-    }
-
-    /// The project that it works in, given those that a server was imported from. It is `None` if
-    /// there are some, and the client is in no project at all.
-    pub(super) fn project(&self, imported: &[PathBuf]) -> Option<PathBuf> {
-        let named = self.variable(WORKSPACE_VARIABLE).map(Path::new).filter(|it| it.is_absolute());
-        if named.is_some() || imported.is_empty() {
-            return Some(named.unwrap_or(self.folder()).into());
-        }
-        let imported = Vec::from_iter(imported.iter().flat_map(|one| one.canonicalize()));
-        let home = self.variable("HOME").map(Path::new);
-        let is_root = |folder: &&Path| {
-            imported.iter().any(|one| one == folder)
-                || (self.role == Role::Client && Some(*folder) != home && is_project(folder))
-        };
-        self.folder().ancestors().find(is_root).map(Into::into)
     }
 }

@@ -210,7 +210,7 @@ impl Starter {
     }
 }
 
-fn executable(program: &Program) -> Option<PathBuf> {
+pub fn executable(program: &Program) -> Option<PathBuf> {
     let name = Path::new(&program.words[0]);
     let folders = match name.components().count() {
         1 => std::env::split_paths(program.variable("PATH")?).collect(),

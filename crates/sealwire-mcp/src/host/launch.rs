@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sealwire_os::confine::{Bounds, Program};
 
 use super::client::Client;
-use super::project::{self, Project, is_within};
+use super::project::{Project, is_within};
 use crate::import::{self, WORKSPACE, WORKSPACE_NAME, literal};
 use crate::secrets::shapes::secrets_in;
 use crate::{config, secrets};
@@ -27,6 +27,8 @@ pub struct Shared {
     pub hidden: Vec<PathBuf>,
     /// The variables that any server's settings name.
     pub claimed: BTreeSet<String>,
+    /// The projects that any server belongs to.
+    pub projects: BTreeSet<PathBuf>,
 }
 
 pub fn variables_of(settings: &config::Server) -> BTreeSet<String> {
@@ -44,19 +46,14 @@ impl Launch {
         only_lists: bool,
     ) -> Result<Self, String> {
         let directory = &shared.hidden[0];
-        let imported = settings.projects.iter().map(|one| directory.join(one)).collect();
-        let project = Project::new(client, imported, only_lists);
-        let workspace = project.workspace();
+        let Project { workspace, folder } = Project::new(settings, client, shared, only_lists)?;
         let fill = |text: &str| {
             let lookup = |name: &str| match name {
-                WORKSPACE => Some(workspace?.to_str()?.into()),
-                WORKSPACE_NAME => Some(workspace?.file_name()?.to_str()?.into()),
+                WORKSPACE => Some(workspace.to_str()?.into()),
+                WORKSPACE_NAME => Some(workspace.file_name()?.to_str()?.into()),
                 _ => client.variable(name).inspect(|value| remember(name, value)).map(Into::into),
             };
-            import::expand(text, lookup).map_err(|error| match workspace {
-                None if text.contains(WORKSPACE) => project::IN_NONE.into(),
-                _ => error.to_string(),
-            })
+            import::expand(text, lookup).map_err(|error| error.to_string())
         };
         let fill_setting = |name: &str, text: &str| fill(text).inspect(|it| remember(name, it));
 
@@ -88,19 +85,11 @@ impl Launch {
 
         let folder = match &settings.cwd {
             Some(cwd) => resolve(directory, &fill(cwd)?, client),
-            None => match project.folder(&words)? {
-                // Nothing could start there.
-                folder if is_within(folder, directory) => "/".into(),
-                folder => folder.canonicalize().unwrap_or(folder.into()),
-            },
+            // Nothing could start there.
+            None if is_within(&folder, directory) => "/".into(),
+            None => folder.canonicalize().unwrap_or(folder),
         };
-        if settings.cwd.as_ref().is_none_or(|cwd| cwd.contains(WORKSPACE)) {
-            project.check_command(&words, &folder)?;
-        }
         for (word, written) in words.iter().zip([command].into_iter().chain(&settings.args)) {
-            if Path::new(word).is_relative() || written.contains(WORKSPACE) {
-                project.check_script(&folder.join(word))?;
-            }
             let meant = if folder.join(word).exists() { &folder } else { directory }.join(word);
             if meant.is_file() && is_within(&meant, directory) && word.contains(['.', '/']) {
                 return Err(format!(

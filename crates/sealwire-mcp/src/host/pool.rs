@@ -14,6 +14,7 @@ use super::changes::Changes;
 use super::client::Client;
 use super::confinement::Confinement;
 use super::launch::{Launch, Shared};
+use super::project::Project;
 use super::roots::Roots;
 use super::server::Server;
 use crate::binding::Reply;
@@ -109,7 +110,7 @@ impl Pool {
     /// changed, or the one that listed before, or else that of the first client for which it works.
     pub async fn list<T, F: Future<Output = Result<T, String>>>(
         &self,
-        clients: &[Arc<Client>],
+        clients: impl Fn() -> Vec<(ClientId, Arc<Client>)>,
         list: impl Fn(Arc<Server>) -> F,
     ) -> Result<T, String> {
         let (latest, mut tried, shared) = {
@@ -126,8 +127,10 @@ impl Pool {
                 listed => return listed,
             }
         }
-        for client in clients {
-            let listed = match Launch::new(&self.settings, client, &shared, true).map(Arc::new) {
+        // One that comes meanwhile is tried too, or this failure could undo its success.
+        let mut seen = BTreeSet::new();
+        while let Some((_, client)) = clients().into_iter().find(|(id, _)| seen.insert(*id)) {
+            let listed = match Launch::new(&self.settings, &client, &shared, true).map(Arc::new) {
                 Ok(launch) if tried.contains(&launch) => continue,
                 Ok(launch) => {
                     tried.push(launch.clone());
@@ -159,6 +162,36 @@ impl Pool {
         }
     }
 
+    /// Why a client does not get this server, if it belongs to projects that the client is not in.
+    pub fn exclusion(&self, id: ClientId, client: &Client) -> Option<String> {
+        let state = self.state.lock();
+        if state.launches.contains_key(&id) {
+            return None;
+        }
+        Project::new(&self.settings, client, &state.shared, false).err()
+    }
+
+    /// Its settings for one client's calls. An error may be shown to the model.
+    pub fn launch(&self, id: ClientId, client: &Client) -> Result<Arc<Launch>, String> {
+        self.launch_in(&mut self.state.lock(), id, client)
+    }
+
+    fn launch_in(
+        &self,
+        state: &mut State,
+        id: ClientId,
+        client: &Client,
+    ) -> Result<Arc<Launch>, String> {
+        if let Some(launch) = state.launches.get(&id) {
+            return Ok(launch.clone());
+        }
+        let launch = Launch::new(&self.settings, client, &state.shared, false)?;
+        // The same allocation makes later comparisons quick.
+        let mut known = state.members.iter().map(|member| &member.server.launch);
+        let launch = known.find(|known| ***known == launch).cloned().unwrap_or(launch.into());
+        Ok(state.launches.entry(id).or_insert(launch).clone())
+    }
+
     /// The process for one call. An error may be shown to the model.
     pub fn choose(
         &self,
@@ -167,17 +200,7 @@ impl Pool {
         rooted: Rooted,
     ) -> Result<Arc<Server>, String> {
         let state = &mut *self.state.lock();
-        let launch = match state.launches.get(&id) {
-            Some(launch) => launch.clone(),
-            None => {
-                let launch = Launch::new(&self.settings, client, &state.shared, false)?;
-                // The same allocation makes later comparisons quick.
-                let mut known = state.members.iter().map(|member| &member.server.launch);
-                let launch =
-                    known.find(|known| ***known == launch).cloned().unwrap_or(launch.into());
-                state.launches.entry(id).or_insert(launch).clone()
-            }
-        };
+        let launch = self.launch_in(state, id, client)?;
         let last = |fits: &dyn Fn(&Member) -> bool| {
             state.members.iter().rposition(|member| member.server.launch == launch && fits(member))
         };

@@ -179,7 +179,9 @@ fn a_file_belongs_to_its_project_unless_it_is_the_user_s_own() {
     for file in ["/h/p/.vscode/mcp.json", "/h/p/.codex/config.toml", "/h/p/.mcp.json"] {
         assert_eq!(project(file), Some("/h/p".as_ref()));
     }
-    for file in ["/h/.cursor/mcp.json", "/h/.claude.json", "/h/Library/Claude/config.json"] {
+    for file in
+        ["/h/.cursor/mcp.json", "/h/.claude.json", "/h/.mcp.json", "/h/Library/Claude/config.json"]
+    {
         assert_eq!(project(file), None);
     }
 }
