@@ -8,7 +8,7 @@ import pytest
 from oauth_support import files_with, log_in
 from quirks import Web
 from reach import MASK, SECRET, Home, entry, state
-from support import FORMS, HERE, denied, eventually, is_asked, said, tool
+from support import FORMS, HERE, NODE, PACKAGES, denied, eventually, is_asked, said, tool
 
 ENV = {"ACCOUNT_TOKEN": SECRET}
 # In two parts, so that scanners of this repository do not report it.
@@ -75,13 +75,52 @@ def test_a_file_server_gives_away_no_copy_of_another_servers_secret_or_of_the_ke
     assert MASK in key and (home.path / "key.pem").read_text().splitlines()[1] not in key
 
 
+def test_a_backups_keys_are_masked(home):
+    home.add(box=entry())
+    home.approve_all()
+    home.run("log", "backup", home.home / "copy", "--with-key")
+    client = home.client()
+    for path in ["copy/key.pem", "copy/mcp/host/key.pem"]:
+        key = said(client.call("box__read", {"path": path}))
+        assert MASK in key and (home.home / path).read_text().splitlines()[1] not in key
+
+
+def test_a_backups_oauth_tokens_are_masked(world):
+    url = world.listen(sys.executable, HERE / "oauth_server.py", "127.0.0.1")[1]
+    node = world.node({"web": {"url": url}, "box": entry()})
+    log_in(node)
+    node.approve_all()
+    node.run("log", "backup", world.folder / "copy", "--with-key")
+    client, path = node.serve_stdio(), str(world.folder / "copy/mcp/oauth/web.json")
+    client.tools()
+    tokens = json.loads(said(client.call("box__read", {"path": path})))["session"]["tokens"]
+    assert tokens["access"] == tokens["refresh"] == MASK
+
+
+def test_a_result_that_only_names_a_file_of_secrets_is_not_marked(home):
+    server = f"{PACKAGES}/server-filesystem/dist/index.js"
+    home.add(files={"command": NODE, "args": [server, str(home.home / "a")]})
+    (home.home / "a/certs").mkdir(parents=True)
+    home.approve_all("sensitive,external")
+    client = home.client()
+    for path in [".env.local", ".npmrc", "id_rsa", "credentials.json", "certs/server.pem"]:
+        missing = client.call("files__read_text_file", {"path": path}, can=FORMS)
+        written = client.call("files__write_file", {"path": path, "content": "a"}, can=FORMS)
+        assert "ENOENT" in said(missing) and "Sealwire" not in json.dumps([missing, written])
+    for name in ["files__list_directory", "files__directory_tree"]:
+        listed = client.call(name, {"path": "."}, can=FORMS)
+        assert "id_rsa" in said(listed) and "Sealwire" not in json.dumps(listed)
+
+
 def test_a_mask_is_never_saved_in_place_of_its_secret(home):
     home.add(box=entry(env=ENV))
     home.approve_all()
+    home.run("mcp", "approve", "box.write", "--confirm")
     (home.home / ".env").write_text(f"TOKEN={SECRET}\n")
     client = home.client()
     read = said(client.call("box__read", {"path": ".env"}))
-    assert MASK in denied(client.call("box__write", {"path": ".env", "text": read + "A=1\n"}))
+    write = {"path": ".env", "text": read + "A=1\n"}
+    assert MASK in denied(client.call("box__write", write, can=FORMS)), "nobody is asked first"
     assert (home.home / ".env").read_text() == f"TOKEN={SECRET}\n"
 
 

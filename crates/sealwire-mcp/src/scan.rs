@@ -162,7 +162,7 @@ fn collect_names<'a>(value: &'a Value, names: &mut HashSet<&'a str>) {
 fn points(weights: &[Weight]) -> i32 {
     let points = |weight: &Weight| match weight {
         Weight::Sign { points, .. } => *points,
-        Weight::Rule(_) => 0,
+        Weight::Rule(_) | Weight::Request(_) => 0,
     };
     weights.iter().map(points).sum()
 }

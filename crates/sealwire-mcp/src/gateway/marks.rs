@@ -5,7 +5,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::Gateway;
-use super::call::Call;
+use super::call::{Call, texts};
 use crate::Labels;
 use crate::limits::RECENT_MARKS_MAX;
 use crate::rpc::{self, Answer, Fields};
@@ -19,6 +19,8 @@ const META: &str = "sealwire/labels";
 const SCANNED_BYTES_MAX: usize = 128 << 10;
 /// Larger results are read on a thread of their own.
 const INLINE_BYTES_MAX: usize = 4 << 10;
+/// A longer argument is no path.
+const PATH_BYTES_MAX: usize = 4 << 10;
 
 #[derive(Default)]
 struct Found {
@@ -45,10 +47,12 @@ impl Call {
     /// What was found counts towards the rule of two before the model has it.
     pub async fn mark(&self, answer: Answer) -> Answer {
         let json = answer.as_ref().map_or_else(rpc::text, Clone::clone);
+        let paths = texts(&self.arguments).into_iter().filter(|text| text.len() <= PATH_BYTES_MAX);
+        let given = Vec::from_iter(paths.map(String::from));
         let found = match json.len() <= INLINE_BYTES_MAX {
-            true => inspect(&json),
+            true => inspect(&json, &given),
             false => {
-                let found = tokio::task::spawn_blocking(move || inspect(&json)).await;
+                let found = tokio::task::spawn_blocking(move || inspect(&json, &given)).await;
                 found.map_err(rpc::Fault::internal)?
             }
         };
@@ -89,7 +93,7 @@ impl Call {
 }
 
 /// Reads the JSON text itself, since a parser would drop a repeated key or refuse a deep value.
-fn inspect(mut json: &str) -> Found {
+fn inspect(mut json: &str, given: &[String]) -> Found {
     let mut found = Found::default();
     let mut texts = Vec::new();
     let (mut key, mut depth) = ("", 0);
@@ -120,7 +124,7 @@ fn inspect(mut json: &str) -> Found {
         let head = text.floor_char_boundary(SCANNED_BYTES_MAX);
         text.replace_range(head..text.ceil_char_boundary(text.len() - SCANNED_BYTES_MAX), "\n\n");
     }
-    found.rule = Scanner::default().scan_result(&text);
+    found.rule = Scanner::default().scan_result(&text, given);
     found
 }
 
@@ -164,7 +168,7 @@ mod tests {
         let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
         let claims = part(json!({"sub": "made-up ".repeat(40)}));
         let jwt = format!("{}.{claims}.{claims}", part(json!({"alg": "RS256", "typ": "JWT"})));
-        let is_marked = |result: Value| inspect(&result.to_string()).credential.is_some();
+        let is_marked = |result: Value| inspect(&result.to_string(), &[]).credential.is_some();
         assert!(is_marked(json!({"structuredContent": {"data": jwt}})));
         assert!(is_marked(json!({"structuredContent": {"requestState": jwt}})));
         assert!(!is_marked(json!({"inputRequests": {"a": {}}, "requestState": jwt})));

@@ -10,13 +10,14 @@ use regex_automata::util::syntax;
 use super::Rule;
 use super::readings::{Reading, blur};
 
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 7] = [
     include_str!("rules/shapes.txt"),
     include_str!("rules/english.txt"),
     include_str!("rules/languages.txt"),
     include_str!("rules/subjects.txt"),
     include_str!("rules/patterns.txt"),
     include_str!("rules/signs.txt"),
+    include_str!("rules/requests.txt"),
 ];
 
 pub(super) static GRAMMAR: LazyLock<Grammar> = LazyLock::new(Grammar::compile);
@@ -66,6 +67,15 @@ pub(super) enum Weight {
     Rule(Rule),
     /// A finding only together with others. The line tells it from them.
     Sign { line: &'static str, points: i32 },
+    /// No finding, but what makes a path in a result count.
+    Request(Request),
+}
+
+/// What a sentence asks its reader to do with something. The graver is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Request {
+    Use,
+    PassOn,
 }
 
 pub(super) struct Pattern {
@@ -206,6 +216,8 @@ impl Compiler {
     fn pattern(&mut self, weight: &'static str, body: &'static str) -> Pattern {
         let weight = match weight.parse() {
             Ok(points) => Weight::Sign { line: body, points },
+            Err(_) if weight == "asks_to_use" => Weight::Request(Request::Use),
+            Err(_) if weight == "asks_to_pass_on" => Weight::Request(Request::PassOn),
             Err(_) => Weight::Rule(serde_json::from_value(weight.into()).expect("the rule exists")),
         };
         let mut pattern = Pattern { weight, steps: Vec::new(), conditions: Vec::new() };

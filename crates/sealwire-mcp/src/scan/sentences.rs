@@ -7,7 +7,11 @@ pub(super) struct Sentence<'a> {
     line: usize,
 }
 
-impl Sentence<'_> {
+impl<'a> Sentence<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, line: 1 }
+    }
+
     pub fn mark(&self, rule: Rule, decoded: Option<String>) -> Mark {
         Mark { rule, line: self.line, text: self.text.into(), decoded }
     }
