@@ -68,7 +68,8 @@ def test_15_a_reset_is_of_one_conversation_and_asks_which(running):
 
     node.run("mcp", "reset", "--ask", input="2\n")
     assert asks(editor) and not asks(chat) and asks(connect(node, "the editor again"))
-    node.run("mcp", "reset", "--ended")
+    (line,) = node.run("mcp", "reset", "--ended").splitlines()
+    assert line.endswith("calls are logged under the task mcp-local-2")
     assert asks(editor) and asks(connect(node, "once more"))
     node.run("mcp", "reset", "--conversation", listed.splitlines()[1].split()[1])
     assert not asks(editor)

@@ -38,17 +38,20 @@ impl Reset {
             None if self.ended => Question::ResetEnded { principal },
             None => Question::Reset { principal },
         };
-        let (task, note) = loop {
+        let (task, note, whose) = loop {
             match ask(setting, &Hello::Operator(question))? {
-                operator::Reset::Conversation(task) => break (task, "reset one conversation"),
-                operator::Reset::Ended(task) => break (task, "forgot the ended conversations"),
+                operator::Reset::Conversation(task) => {
+                    break (task, "reset one conversation", "its next");
+                }
+                operator::Reset::Ended(task) => {
+                    break (task, "forgot the ended conversations", "new ones'");
+                }
                 operator::Reset::Which(open) => {
                     question = Question::ResetConversation { id: choose(&open, &self.asking)? };
                 }
             }
         };
-        output::note(note);
-        output::line(task)
+        output::line(format_args!("{note}; {whose} calls are logged under the task {task}"))
     }
 }
 

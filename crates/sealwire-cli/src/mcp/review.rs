@@ -87,9 +87,9 @@ impl Review {
                 false => candidates.iter().try_for_each(|one| session.show(one))?,
             }
         }
-        session.finish(waiting)?;
-        check_limits(&servers)?;
         let down = servers.iter().filter(|server| server.down.is_some()).count();
+        session.finish(waiting, down)?;
+        check_limits(&servers)?;
         ensure!(down == 0, "{down} of {} servers could not be reviewed", servers.len());
         Ok(())
     }
@@ -200,13 +200,14 @@ impl Session {
         Ok(())
     }
 
-    fn finish(self, waiting: usize) -> Result<()> {
+    fn finish(self, waiting: usize, down: usize) -> Result<()> {
         self.shown.save(&self.files)?;
         if self.approved > 0 {
             summarize(&self.files, self.approved)?;
         }
         match waiting - self.settled {
-            0 if self.approved > 0 => Ok(()),
+            // Nobody knows what a server that is down has waiting.
+            0 if self.approved > 0 || down > 0 => Ok(()),
             0 => output::line("nothing is waiting for review"),
             left => output::line(format_args!(
                 "\n{left} not approved; approve what was shown with `sealwire mcp approve SERVER --as-proposed`, or `--labels LABELS`"
