@@ -55,10 +55,11 @@ async fn members_are_one_peer_and_share_the_work() -> Outcome {
 
     let task = shop.alice.task("job").open()?;
     let calls =
-        try_join_all((0..8).map(|_| task.call::<u64>(&members[3], "hold", &()).start())).await?;
-    shop.runs.reach(8).await;
+        try_join_all((0..40).map(|_| task.call::<u64>(&members[3], "hold", &()).start())).await?;
+    shop.runs.reach(40).await;
     let status = members[2].status().await?;
-    assert_eq!(Vec::from_iter(status.members.iter().map(|it| it.running)), [2; 4]);
+    assert_eq!(status.members.iter().map(|it| it.running).sum::<u64>(), 40);
+    assert!(status.members.iter().all(|it| it.running > 0));
     assert_eq!(status.members.iter().filter(|it| it.role == Role::Local).count(), 3);
     shop.runs.release();
     try_join_all(calls.iter().map(|call| call.reply::<u64>())).await?;

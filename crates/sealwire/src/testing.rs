@@ -93,7 +93,8 @@ impl Swarm {
         let runtime = Handle::try_current().map(|runtime| runtime.runtime_flavor());
         member.member_of(service, grant).set(|_| match runtime {
             Ok(RuntimeFlavor::CurrentThread) => Err(Error::Invalid(
-                "a member and its service in one process need a runtime with several threads".into(),
+                "a member and its service in one process need a runtime with several threads"
+                    .into(),
             )),
             _ => Ok(()),
         })

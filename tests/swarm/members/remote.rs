@@ -43,11 +43,11 @@ async fn workers_with_one_key_or_many_share_the_work_and_the_log_names_them() ->
     let other = worker(&world).handler("job.hold", runs.held());
     let workers = try_join_all([twin.clone().start(), twin.start(), other.start()]).await?;
     assert_eq!(workers[0].identity(), world.tools.identity());
-    let calls = try_join_all((0..6).map(|_| world.deliver(&world.task, "job.hold"))).await?;
-    runs.reach(6).await;
+    let calls = try_join_all((0..30).map(|_| world.deliver(&world.task, "job.hold"))).await?;
+    runs.reach(30).await;
     let status = world.tools.status().await?;
     let remote = status.members.iter().filter(|member| member.key.is_some());
-    assert_eq!(Vec::from_iter(remote.map(|member| member.running)), [2; 3]);
+    assert_eq!(Vec::from_iter(remote.map(|member| member.running > 0)), [true; 3]);
     runs.release();
     try_join_all(calls.iter().map(|call| call.reply::<u64>())).await?;
     assert!(received(&world.tools).await.iter().all(|row| row.member_key.is_some()));

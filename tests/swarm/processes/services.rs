@@ -153,8 +153,7 @@ async fn outlast_faults(database: Option<&Server>) -> Outcome {
 
     let caller = &service.caller;
     let limited = caller.task("limited").allow("once").at(&service.peer).budget("cost", BUDGET);
-    let (free, limited) =
-        (caller.task("free").allow("*").open()?, limited.open()?);
+    let (free, limited) = (caller.task("free").allow("*").open()?, limited.open()?);
     let (steps, is_over) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
     let load = |slot: u64| {
         let (service, steps, is_over) = (service.clone(), steps.clone(), is_over.clone());

@@ -9,7 +9,7 @@ use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::member::Member;
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, wire_enum};
+use sealwire_proto::{Identity, Outcome, Position, wire_enum};
 
 use super::discovery::covered_patterns;
 use super::output::Output;
@@ -52,6 +52,11 @@ pub enum Query {
     RootsInCode,
     /// Whether it takes requests at all, for this process or for a member.
     Serves,
+    /// Why a request that ended with this outcome would be refused if it were run again now.
+    RerunObstacle {
+        request: Position,
+        outcome: Outcome,
+    },
 }
 wire_enum!(Query {
     0 => State,
@@ -75,6 +80,7 @@ wire_enum!(Query {
     42 => Look(lookup),
     43 => RootsInCode,
     44 => Serves,
+    45 => RerunObstacle { request, outcome },
 });
 
 impl Engine {
@@ -134,6 +140,9 @@ impl Engine {
             Query::Serves => core.setup.serves.into(),
             Query::RootsInCode => self.roots_in_code().into(),
             Query::FirstNeeded => Log::first_needed(ledger, core.now).into(),
+            Query::RerunObstacle { request, outcome } => {
+                self.scheduler.rerun_obstacle(core, request, outcome, self.is_serving())?.into()
+            }
         })
     }
 
@@ -159,7 +168,7 @@ impl Engine {
             Status { state: self.state(), ..Status::of(&core.log, &core.ledger, core.now) };
         // A peer that has merely gone away is no trouble.
         for peer in self.wanted_peers() {
-            status.peer(peer).trouble = self.outbound.last_error(&peer);
+            status.peer(peer).trouble = self.outbound.trouble(&peer, core.now);
         }
         status.backlog.running += self.scheduler.outlived() as u64;
         let is_known = |member: &&Member| core.setup.serves || self.members.is_linked(member.id);

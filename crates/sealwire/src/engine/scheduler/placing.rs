@@ -32,11 +32,16 @@ struct Next {
 
 impl Worker {
     #[inline]
+    fn in_task(&self, place: usize, next: Next, load: &TaskLoad) -> usize {
+        if place == OWN { load.running_here } else { self.running_in(&next.task) }
+    }
+
+    #[inline]
     fn check_room(&mut self, place: usize, next: Next, load: &TaskLoad) -> Result<(), Wait> {
         if self.standing != Standing::Present || self.running >= self.slots.at_once {
             return Err(Wait::Pool(next.pool));
         }
-        let in_task = if place == OWN { load.running_here } else { self.running_in(&next.task) };
+        let in_task = self.in_task(place, next, load);
         if in_task >= self.slots.per_task {
             return Err(Wait::Own);
         }
@@ -124,7 +129,9 @@ impl Scheduler {
         }
         let (_, index, place) = best.ok_or(wait)?;
         roster.pools[next.pool].next = index + 1;
-        load.turns.begin(now, (load.queue.len() + load.running).div_ceil(count));
+        let share = (load.queue.len() + load.running).div_ceil(count);
+        load.turns
+            .begin(now, share.saturating_sub(roster[place].in_task(place, next, load)).max(1));
         Ok(place)
     }
 

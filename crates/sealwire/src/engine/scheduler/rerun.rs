@@ -4,7 +4,7 @@
 //! so only trust and revocation are checked, and for a dropped one its key and its counts.
 
 use sealwire_proto::record::{Event, Logged};
-use sealwire_proto::{Code, Ending, Outcome, Position, StopCause};
+use sealwire_proto::{Capability, Code, Ending, Outcome, Position, StopCause};
 
 use super::{Active, Scheduler, Seat, State};
 use crate::engine::Result;
@@ -27,19 +27,27 @@ fn refuse(operator: Responder, request: Position, why: &str) {
 
 /// The entry that lets `request` run again, or why there is none.
 fn decide(core: &mut Core, request: &Logged) -> Result<std::result::Result<Event, String>> {
-    let message = request.message();
     let Some(ending) = core.story(request)?.ending.filter(|ending| may_run_again(*ending)) else {
         let why =
             "it was not interrupted, nor dropped by its deadline or an expiry before it began";
         return Ok(Err(why.into()));
     };
+    decide_after(core, request, ending.outcome)
+}
+
+fn decide_after(
+    core: &Core,
+    request: &Logged,
+    outcome: Outcome,
+) -> Result<std::result::Result<Event, String>> {
+    let message = request.message();
     if message.payload_ref().is_none() {
         return Ok(Err("its payload was erased".into()));
     }
     if let Err(verdict) = core.ledger.policy().check_authority(message, &core.log)? {
         return Ok(Err(format!("its grant no longer holds ({})", verdict.code)));
     }
-    if ending.outcome == Outcome::Interrupted {
+    if outcome == Outcome::Interrupted {
         return Ok(Ok(Event::Reopened { request: request.position() }));
     }
     Ok(match core.ledger.decide_revival(request, &core.log, core.now)? {
@@ -51,7 +59,26 @@ fn decide(core: &mut Core, request: &Logged) -> Result<std::result::Result<Event
     })
 }
 
+fn unserved(capability: &Capability) -> String {
+    format!("no handler is serving {capability}; start the node with it")
+}
+
 impl Scheduler {
+    /// Why a request that ended with `outcome` would not run again now. It logs nothing.
+    pub fn rerun_obstacle(
+        &self,
+        core: &Core,
+        position: Position,
+        outcome: Outcome,
+        is_serving: bool,
+    ) -> Result<Option<String>> {
+        let Some(request) = core.kept(position)? else { return Ok(Some("it was archived".into())) };
+        let capability = &request.message().scope.capability;
+        let is_served = is_serving && self.roster.route(capability).is_some();
+        let obstacle = decide_after(core, &request, outcome)?.err();
+        Ok(obstacle.or_else(|| (!is_served).then(|| unserved(capability))))
+    }
+
     /// Queues the request at `position`. `operator` is told its outcome, or why it does not run.
     pub fn rerun(
         &mut self,
@@ -95,7 +122,7 @@ impl Scheduler {
             self.active.insert(position, active);
             return Ok(());
         } else {
-            format!("no handler is serving {}; start the node with it", scope.capability)
+            unserved(&scope.capability)
         };
         refuse(operator, position, &why);
         Ok(())

@@ -54,7 +54,7 @@ impl Turns {
             if !is_quick {
                 self.size = (self.size / 2).max(1);
             } else if self.quick_turns >= QUICK_TURNS_TO_GROW || self.size > 2 {
-                self.size = (self.size * 2).min(2 * share);
+                self.size = (self.size * 2).min(self.size.max(share));
             }
         }
         self.began = now;
