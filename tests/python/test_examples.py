@@ -72,9 +72,10 @@ def test_the_guides_code(script):
     assert (process.communicate()[1], process.returncode) == ("", 0)
 
 
-def test_the_benchmark_runs(spawn, tmp_path):
+@pytest.mark.parametrize("name", ["run.py", "members.py"])
+def test_the_benchmark_runs(spawn, tmp_path, name):
     options = {"seconds": 0.05, "size": 0.01, "seed": 1, "dir": str(tmp_path)}
-    bench = spawn(sys.executable, ROOT / "crates/sealwire-bench/python/run.py", json.dumps(options))
+    bench = spawn(sys.executable, ROOT / "crates/sealwire-bench/python" / name, json.dumps(options))
     output, errors = bench.communicate()
     assert bench.returncode == 0, errors
     assert json.loads(output)["per_second"] > 0 and json.loads(output)["baseline_p50_us"] > 0

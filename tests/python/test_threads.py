@@ -160,8 +160,6 @@ async def test_a_node_starts_again_after_a_cancelled_start_or_a_close(tmp_path):
     for _ in range(2):
         async with node:
             assert await node.task().call(node, "ping") == "pong"
-            with pytest.raises(sealwire.Invalid, match="another node is running"):
-                await sealwire.Node(tmp_path).start()
         assert not node.is_running
 
 

@@ -67,7 +67,7 @@ def test_no_vector_is_left_out():
     assert {*INVALID, *INVALID_2} == {*READERS, "sizes"}
     assert ADMISSION
     files = {"admission", "changed.json", "encodings.json", "invalid.json", "log.json"}
-    files |= {"endings.json", "endings-log.json"}
+    files |= {"endings.json", "endings-log.json", "members.json"}
     assert {path.name for path in (VECTORS / "v2").iterdir()} == files
     assert set(ENCODINGS_2) == {"answers", "approval_request", "hellos", "notice"}
     assert ADMISSION_2
@@ -368,7 +368,14 @@ ENDINGS_READERS = {
 
 @pytest.mark.parametrize("kind", ENDINGS_READERS)
 def test_formats_of_endings(kind):
-    read, vectors = ENDINGS_READERS[kind], ENDINGS[kind]
+    check_format(ENDINGS_READERS[kind], ENDINGS[kind])
+
+
+def test_formats_of_members():
+    check_format(READERS["entries"], load("v2/members.json")["entries"])
+
+
+def check_format(read, vectors):
     for text in [vectors["valid"], *vectors["others"]]:
         read(text)
     for case in vectors["invalid"]:

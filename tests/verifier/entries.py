@@ -42,6 +42,19 @@ class Sent(NamedTuple):
     about: About
 
 
+MemberId = Annotated[bytes, sized(8, 8)]
+
+
+class Member(NamedTuple):
+    id: MemberId
+    role: Literal[0, 1, 2, 3]
+    process: str
+    handlers: list[tuple[Pattern, bool, bool]]
+    roots: list[tuple[Identity, Pattern]]
+    grant: LoneChain | None
+    extensions: Extensions = ()
+
+
 class Summary(NamedTuple):
     part: Part
     leaf: Leaf
@@ -52,7 +65,7 @@ class Summary(NamedTuple):
 
 Event = (
     tuple[Literal[0], Identity, Bytes16, bool]  # born
-    | tuple[Literal[1], list[Pattern]]  # started
+    | tuple[Literal[1, 41], list[Pattern]]  # started, serves
     | tuple[Literal[2], list[tuple[Identity, Pattern]]]  # trusted
     | tuple[Literal[3, 14, 17, 19], int]  # clock-stepped, reopened, strangers-dropped, retained
     | tuple[Literal[4], Received]
@@ -84,6 +97,9 @@ Event = (
     | tuple[Literal[32], Identity, list[int]]  # unheard
     | tuple[Literal[34, 35], Saved]  # forgotten, recalled
     | tuple[Literal[36], int, Latest]  # revived
+    | tuple[Literal[37], Member]  # joined
+    | tuple[Literal[38], MemberId]  # left
+    | tuple[Literal[39, 40], tuple[MemberId, Identity | None], list[int]]  # assigned, called
 )
 
 

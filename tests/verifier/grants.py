@@ -21,6 +21,7 @@ from .crypto import is_signed, leaf_hash, proven_root, sealed_bytes
 from .extensions import Extensions, find, has_unknown_critical, known
 
 COUNT_NAME = 1
+MEMBER = 1
 
 
 class Rule(NamedTuple):
@@ -56,12 +57,12 @@ class Terms(NamedTuple):
     is_approval: bool
     rules: Annotated[list[Rule], sized(1, 256)]
     nonce: Bytes16
-    extensions: Extensions = ()
+    extensions: Annotated[Extensions, known(MEMBER, tuple[bool])] = ()
 
     @property
     def is_understood(self) -> bool:
         in_rules = (has_unknown_critical(rule.extensions, [COUNT_NAME]) for rule in self.rules)
-        return not has_unknown_critical(self.extensions) and not any(in_rules)
+        return not has_unknown_critical(self.extensions, [MEMBER]) and not any(in_rules)
 
     @property
     def digest(self) -> bytes:
@@ -172,6 +173,8 @@ def find_break(chain: Sequence[Terms]) -> Verdict | None:
             return Verdict("unsupported_version", number, "extensions")
         if link.is_approval:
             return Verdict("broken_chain", number, "is_approval")
+        if MEMBER in dict(link.extensions):
+            return Verdict("broken_chain", number, "member")
         if parent and link.issuer != parent.holder:
             return Verdict("broken_chain", number, "issuer")
         if parent and link.depth >= parent.depth + is_free:

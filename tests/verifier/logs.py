@@ -34,7 +34,7 @@ def apply_entry(node: Receiver, number: int, entry: Entry, section: bytes) -> No
     match event:
         case (0, _, _, False):
             node.recover()
-        case (1, handlers):
+        case (1 | 41, handlers):
             node.handlers = handlers
         case (2, roots):
             node.authority.trust = roots

@@ -1,4 +1,4 @@
-"""The Python node that is called: `receiver.py DIRECTORY ROOT`."""
+"""The Python node that is called, or one member of it: `receiver.py DIRECTORY ROOT`."""
 
 import asyncio
 import sys
@@ -18,6 +18,11 @@ async def echo(request: sealwire.Request) -> Any:
 @node.handle("work.echo_on_thread")
 def echo_on_thread(request: sealwire.Request) -> Any:
     return request.args
+
+
+@node.handle("work.compute")
+async def compute(request: sealwire.Request) -> int:
+    return sum(number * number for number in range(request.args))
 
 
 async def main() -> None:

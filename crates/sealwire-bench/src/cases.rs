@@ -30,6 +30,7 @@ mod large;
 mod many_peers;
 mod many_tasks;
 pub mod mcp;
+mod members;
 mod postgres;
 mod python;
 mod scale;
@@ -44,6 +45,7 @@ const FILES: &[&[Case]] = &[
     jetstream::CASES,
     call::CASES,
     floor::CASES,
+    members::CASES,
     python::CASES,
     mcp::CASES,
     authorize::CASES,

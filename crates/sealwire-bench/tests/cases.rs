@@ -41,8 +41,17 @@ fn assert_figures(report: &Value, prefix: &str) {
 
 #[test]
 fn each_case_gives_the_figures_that_its_rows_need() {
-    let with_baseline =
-        ["authorize", "large", "isolation", "flood", "delay", "scale", "audit-live", "commands"];
+    let with_baseline = [
+        "members",
+        "authorize",
+        "large",
+        "isolation",
+        "flood",
+        "delay",
+        "scale",
+        "audit-live",
+        "commands",
+    ];
     let others = [
         "send",
         "send-64",

@@ -43,6 +43,6 @@ pub use sealwire_log::{Remnant, RemnantKind};
 pub(crate) use serving::handlers;
 pub use source::{Local, Progress, Rows, Source};
 pub use swarm::{Finding, Kind, LogReport, Severity, SwarmReport, verify};
-pub use trace::{GrantLink, Sighting, Step, Trace, trace};
+pub use trace::{GrantLink, MemberName, Sighting, Step, Trace, trace};
 pub(crate) use trimming::start_trimming;
 pub use upkeep::{Archived, Erased};

@@ -23,6 +23,7 @@ mod discovery;
 mod inbound;
 mod input;
 mod job;
+#[allow(missing_docs, reason = "it is public only for the fuzz target")]
 pub mod link;
 mod members;
 mod outbound;

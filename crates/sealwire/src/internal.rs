@@ -10,6 +10,7 @@ pub use crate::audit::evidence::EvidenceExt;
 pub use crate::audit::excerpt::Excerpt;
 pub use crate::audit::source::{SourceExt, Whole};
 pub use crate::directory::ext::DirectoryExt;
+pub use crate::engine::{check_form, link};
 pub use crate::issuer::options::{GrantBuilderExt, begin_grant};
 pub use crate::model::error::concerns_caller;
 pub use crate::model::options;

@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets. Each has `seeds` and `run`, which panics on a fault and otherwise
 //! says whether the input got past the parser.
 
+pub mod link;
 pub mod mcp;
 #[path = "../../../crates/sealwire-proto/tests/protocol/node.rs"]
 mod node;

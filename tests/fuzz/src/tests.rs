@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::{mcp, storage, text, wire};
+use crate::{link, mcp, storage, text, wire};
 
 /// Returns how many of the seeds got past the parser.
 fn exercise(name: &str, seeds: &[Vec<u8>], run: fn(&[u8]) -> bool) -> usize {
@@ -46,6 +46,12 @@ fn storage_inputs_get_past_the_checksums() {
 fn text_seeds_are_all_valid() {
     let seeds = text::seeds();
     assert_eq!(exercise("text", &seeds, text::run), seeds.len());
+}
+
+#[test]
+fn link_seeds_are_all_valid() {
+    let seeds = link::seeds();
+    assert_eq!(exercise("link", &seeds, link::run), seeds.len());
 }
 
 #[test]

@@ -28,7 +28,7 @@ use crate::canonical;
 use crate::node::{Frame, Node, Who, seal_message};
 use crate::script::{self, Words};
 pub use seeds::seeds;
-pub(crate) use seeds::{story, version_2};
+pub(crate) use seeds::{entries_of_members, story, version_2};
 
 /// The kinds of record.
 mod kind {
@@ -312,6 +312,11 @@ fn is_a_nodes_choice(event: &Event) -> bool {
             | Event::Finished { .. }
             | Event::Claimed { .. }
             | Event::Released { .. }
+            | Event::Joined(_)
+            | Event::Left { .. }
+            | Event::Assigned { .. }
+            | Event::Called { .. }
+            | Event::Serves { .. }
             | Event::Erased { .. }
             | Event::Rules { .. }
             | Event::Restored { .. }

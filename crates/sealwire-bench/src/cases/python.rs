@@ -1,4 +1,4 @@
-//! Python callers and handlers in two processes, beside `a2a-sdk`. `python/run.py` measures.
+//! Python callers and handlers in processes of their own. The scripts in `python/` measure.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -13,17 +13,25 @@ use super::Case;
 use crate::harness::load::Measured;
 use crate::harness::{Bench, Report};
 
-pub const CASES: &[Case] = &[Case {
-    name: "python",
-    about: "calls between two Python processes, beside a2a-sdk; latencies are with one in flight",
-    run: |bench| Box::pin(run(bench)),
-    roles: &[],
-}];
+pub const CASES: &[Case] = &[
+    Case {
+        name: "python",
+        about: "calls between two Python processes, beside a2a-sdk; latencies are with one in flight",
+        run: |bench| Box::pin(run(bench, "run.py")),
+        roles: &[],
+    },
+    Case {
+        name: "members-python",
+        about: "calls to a Python handler that computes, in two members, beside one",
+        run: |bench| Box::pin(run(bench, "members.py")),
+        roles: &[],
+    },
+];
 
 /// Names an interpreter that has the package and `python/requirements.txt` installed already.
 const INTERPRETER_VARIABLE: &str = "SEALWIRE_PYTHON";
 
-async fn run(bench: &Bench) -> Result<Report> {
+async fn run(bench: &Bench, script: &str) -> Result<Report> {
     let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("python");
     let python = match std::env::var_os(INTERPRETER_VARIABLE) {
         Some(python) => python.into(),
@@ -36,7 +44,7 @@ async fn run(bench: &Bench) -> Result<Report> {
         "seed": bench.random("python").random::<u32>(),
         "dir": bench.path(""),
     });
-    let arguments = [scripts.join("run.py").into_os_string(), options.to_string().into()];
+    let arguments = [scripts.join(script).into_os_string(), options.to_string().into()];
     let mut figures: Map<String, Value> =
         serde_json::from_slice(&output(python, arguments).await?)?;
     let mut take = |name| figures.remove(name).and_then(|it| it.as_f64()).context("no figure");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
-use sealwire::audit::{self, GrantLink, Sighting, Step, Subject};
+use sealwire::audit::{self, GrantLink, MemberName, Sighting, Step, Subject};
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::text::printable;
 use sealwire::log::{Direction, EnvelopeKind};
@@ -188,6 +188,7 @@ impl Tree<'_> {
             places.unwrap_or_default(),
             step.commitment
         ));
+        details.extend(step.sightings.iter().filter_map(|sighting| self.members(sighting)));
         details.extend(notable.into_iter().map(|sighting| self.sighting(sighting)));
         details
     }
@@ -203,6 +204,16 @@ impl Tree<'_> {
             rules.replace(&format!("at {}", peer.identity()), &format!("at {name}"))
         });
         format!("{line}: {rules}; until {:.0}", link.expires)
+    }
+
+    fn members(&mut self, at: &Sighting) -> Option<String> {
+        let name = |member: &MemberName| match member.key {
+            Some(key) => format!("{} (remote {})", member.id, self.name(key)),
+            None => member.id.to_string(),
+        };
+        let names: Vec<_> = at.members.iter().map(name).collect();
+        let role = if at.direction == Direction::In { "given to" } else { "sent for" };
+        (!names.is_empty()).then(|| format!("{role} member {}", names.join(", then ")))
     }
 
     fn sighting(&mut self, it: &Sighting) -> String {

@@ -13,10 +13,11 @@ use crate::output;
 
 /// The fields of a row, after `node` if it has that.
 #[rustfmt::skip]
-const COLUMNS: [&str; 28] = [
+const COLUMNS: [&str; 30] = [
     "position", "time", "direction", "kind", "sender", "receiver", "originator", "task", "capability",
     "sequence", "root", "grant", "cause", "verdict", "outcome", "digest", "principal", "carrier", "key",
     "deadline", "about", "link", "field", "receipt", "loss", "payload_bytes", "stopped_by", "safe_to_retry",
+    "member", "member_key",
 ];
 
 /// The options that say what a query prints.

@@ -4,6 +4,7 @@ use crate::support::{Running, World, blocks};
 
 const README: &str = include_str!("../../../../README.md");
 const AUDITING: &str = include_str!("../../../../docs/auditing.md");
+const SERVICES: &str = include_str!("../../../../docs/services.md");
 const CLI: &str = include_str!("../../../../docs/cli.md");
 
 /// Runs a script on a free port, and returns what it prints. The page is stopped once it is up.
@@ -41,6 +42,15 @@ fn the_auditing_guide_runs_from_top_to_bottom() {
     }
     let reads = "--capability sealwire.audit.task --verdict admitted";
     assert!(!world.requests("sealwire-demo/tools", reads).is_empty());
+}
+
+#[test]
+fn the_guide_to_services_deploys_and_adds_a_remote_worker() {
+    let steps = ["old=$!", "--member"].map(|with| block(SERVICES, "sh", with));
+    let printed = follow(&World::new(&[]), &steps.concat());
+    for expected in ["\"HELLO\"", "\"olleh\"", "remote worker", "(remote "] {
+        assert!(printed.contains(expected), "{expected}\n{printed}");
+    }
 }
 
 #[test]

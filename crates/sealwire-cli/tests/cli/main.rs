@@ -21,6 +21,7 @@ mod retention;
 mod revocation;
 mod room;
 mod scan;
+mod services;
 mod shell;
 mod support;
 mod systems;

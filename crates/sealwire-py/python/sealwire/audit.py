@@ -105,7 +105,7 @@ class Step(NamedTuple):
     """From the root down to the sender, each with its `issuer`, `holder` and `rules`."""
     approvals: list[dict[str, Any]]
     sightings: list[dict[str, Any]]
-    """Each time that a log took it in, with the `node`, `position` and `verdict`."""
+    """Each time that a log took it in, with the `node`, `position`, `verdict` and `members`."""
     has_payload: bool
     """Only evidence that was gathered with payloads has them."""
     payload: Any

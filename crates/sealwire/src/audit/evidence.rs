@@ -47,7 +47,7 @@ pub struct Disclosure {
     pub payloads: usize,
     /// Their tasks.
     pub tasks: BTreeSet<Uuid>,
-    /// Everyone who is named, in an envelope or in a grant.
+    /// Everyone who is named, in an envelope, in a grant or as a remote member.
     pub identities: BTreeSet<Identity>,
     /// What was called.
     pub capabilities: BTreeSet<Capability>,
@@ -134,6 +134,8 @@ impl Evidence {
             all.payloads += usize::from(step.payload.is_some());
             all.tasks.insert(step.task);
             all.identities.extend([step.sender, step.receiver, step.originator]);
+            let members = step.sightings.iter().flat_map(|sighting| &sighting.members);
+            all.identities.extend(members.filter_map(|member| member.key));
             all.capabilities.insert(step.capability.clone());
             all.keys.extend(step.key.clone());
             for link in

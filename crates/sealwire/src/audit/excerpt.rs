@@ -122,8 +122,8 @@ struct Prover<'a> {
     reader: &'a Reader,
     proofs: Proofs,
     with_payloads: bool,
-    /// The `Finished` entries that end a shown request.
-    endings: BTreeSet<u64>,
+    /// The entries that end a shown request, or name its member.
+    sequels: BTreeSet<u64>,
     /// Envelopes and payload bytes so far.
     weight: (usize, usize),
 }
@@ -188,7 +188,7 @@ impl<'a> Prover<'a> {
             head = Head { size: reader.size(), root, signature: [0; 64], ..head };
         }
         let proofs = Proofs { head, bursts: Vec::new(), entries: Vec::new() };
-        Ok(Self { reader, proofs, with_payloads, endings: BTreeSet::new(), weight: (0, 0) })
+        Ok(Self { reader, proofs, with_payloads, sequels: BTreeSet::new(), weight: (0, 0) })
     }
 
     fn include(&self, number: u64, entry: &Entry) -> Result<Inclusion> {
@@ -251,7 +251,7 @@ impl<'a> Prover<'a> {
         Ok(())
     }
 
-    /// Notes the endings of the shown envelopes of entry `number`, and finds its receipt.
+    /// Notes the sequels of the shown envelopes of entry `number`, and finds its receipt.
     fn follow(&mut self, number: u64, shown: &[Shown]) -> Result<Option<(Head, Inclusion)>> {
         let is_shown = |at: Position| {
             at.entry() == number
@@ -259,23 +259,26 @@ impl<'a> Prover<'a> {
         };
         let mut found = None;
         for later in postings(self.reader, Fact::follows(number))? {
-            match ReaderExt::entry(self.reader, later)?.event() {
+            let is_sequel = match ReaderExt::entry(self.reader, later)?.event() {
                 Event::Receipted { receipt, settles } => {
                     let mut bursts = settles.iter().zip(&receipt.bursts);
                     let burst = bursts.find(|(sent, _)| **sent == number);
                     found = burst.map(|(_, inclusion)| (receipt.head, inclusion.clone()));
+                    false
                 }
-                Event::Finished { requests } if requests.iter().any(|(at, _)| is_shown(*at)) => {
-                    self.endings.extend((later < self.proofs.head.size).then_some(later));
+                Event::Finished { requests } => requests.iter().any(|(at, _)| is_shown(*at)),
+                Event::Assigned { requests, .. } | Event::Called { requests, .. } => {
+                    requests.iter().any(|at| is_shown(*at))
                 }
-                _ => {}
-            }
+                _ => false,
+            };
+            self.sequels.extend((is_sequel && later < self.proofs.head.size).then_some(later));
         }
         Ok(found)
     }
 
     fn finish(mut self) -> Result<Proofs> {
-        for number in std::mem::take(&mut self.endings) {
+        for number in std::mem::take(&mut self.sequels) {
             let entry = ReaderExt::entry(self.reader, number)?;
             self.add_entry(number, &entry, Some(entry.bytes().clone()))?;
         }

@@ -8,6 +8,7 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::envelope::Envelope;
 use sealwire_proto::grant::Chain;
 use sealwire_proto::internal::{HeadExt, PayloadExt};
+use sealwire_proto::member::Name;
 use sealwire_proto::merkle::{Tree, leaf_hash};
 use sealwire_proto::payload::PayloadType;
 use sealwire_proto::receipt::Inclusion;
@@ -18,8 +19,8 @@ use sealwire_proto::{
     wire_struct,
 };
 
-use super::Sighting;
 use super::excerpt::{Extract, Proofs, Shown};
+use super::{MemberName, Sighting};
 
 /// An envelope's signed header.
 pub(super) struct Header {
@@ -71,17 +72,24 @@ impl<'a> Opener<'a> {
             false => "its head does not bear its owner's signature".into(),
         });
         let mut endings = BTreeMap::new();
+        let mut members = BTreeMap::<Position, BTreeMap<u64, Name>>::new();
         for (inclusion, encoding) in &proofs.entries {
             let is_proven = opener.is_included(head, inclusion);
             let Some(encoding) = encoding else { continue };
             let entry = Entry::decode(encoding.clone(), Default::default()).ok();
             let entry = entry.filter(|it| it.burst().is_none() && it.leaf() == inclusion.leaf);
             opener.require(entry.is_some(), inclusion, "it is not what its leaf names");
-            if let Some(Event::Finished { requests }) = entry.as_ref().map(Entry::event) {
-                let ended = |(at, ending): &(_, sealwire_proto::Ending)| {
-                    (*at, (*ending, inclusion.leaf.time))
-                };
-                endings.extend(requests.iter().filter(|_| is_proven).map(ended));
+            match entry.as_ref().filter(|_| is_proven).map(Entry::event) {
+                Some(Event::Finished { requests }) => {
+                    let time = inclusion.leaf.time;
+                    endings.extend(requests.iter().map(|(at, ending)| (*at, (*ending, time))));
+                }
+                Some(Event::Assigned { member, requests } | Event::Called { member, requests }) => {
+                    for at in requests {
+                        members.entry(*at).or_default().insert(inclusion.entry, *member);
+                    }
+                }
+                _ => {}
             }
         }
         for extract in &proofs.bursts {
@@ -92,6 +100,9 @@ impl<'a> Opener<'a> {
                 let at: &Position = &opened.sightings[0].position;
                 let is_receiver = opened.header.route.receiver == head.owner;
                 opened.ending = endings.get(at).copied().filter(|_| is_receiver);
+                let named = members.get(at).into_iter().flat_map(BTreeMap::values);
+                opened.sightings[0].members =
+                    named.map(|name| MemberName { id: name.id, key: name.key }).collect();
             }
         }
         opener
@@ -203,5 +214,6 @@ fn sighting((head, at, is_proven): (&Head, &Inclusion, bool), index: usize) -> S
         link: verdict.and_then(Verdict::link),
         field: verdict.and_then(Verdict::field).map(String::from),
         is_proven,
+        members: Vec::new(),
     }
 }

@@ -7,6 +7,7 @@ use sealwire_log::{Direction, EnvelopeKind};
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Chain, Link, Rule};
 use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::member::MemberId;
 use sealwire_proto::{
     Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, StopCause, TaskId, Time,
     Verifier,
@@ -113,6 +114,19 @@ pub struct Sighting {
     pub field: Option<String>,
     /// Whether it is under a head that the node signed.
     pub is_proven: bool,
+    /// That node's members which were given the request, in turn. For one that it sent, the remote
+    /// members that had it sent.
+    pub members: Vec<MemberName>,
+}
+
+/// One process of a service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MemberName {
+    /// Of one run of that process.
+    pub id: MemberId,
+    /// Its own key, if it is remote.
+    pub key: Option<Identity>,
 }
 
 /// One grant of a chain.
@@ -345,7 +359,7 @@ impl Step {
 
     fn settle(&mut self) {
         let place = |it: &Sighting| (it.direction == Direction::In, it.time, it.node, it.position);
-        self.sightings.sort_by_key(|it| (place(it), !it.is_proven));
+        self.sightings.sort_by_key(|it| (place(it), !it.is_proven, it.members.is_empty()));
         self.sightings.dedup_by_key(|it| (place(it), it.verdict));
         // Whoever copies or forges an envelope may get there first, and does not decide its verdict.
         let is_others = |code| matches!(code, Code::Replay | Code::BadSignature);

@@ -54,6 +54,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds.push(recorder.script);
     seeds.extend(["log", "endings-log"].into_iter().flat_map(starts_of_log));
     seeds.push(messages_of_version_2());
+    let mut recorder = Recorder::new();
+    recorder.conversation();
+    entries_of_members().iter().for_each(|entry| recorder.put(kind::ENTRY, entry));
+    seeds.push(recorder.script);
     seeds
 }
 
@@ -83,6 +87,12 @@ pub(crate) fn story() -> Vec<Arc<Entry>> {
         recorder.log(event);
     }
     recorder.player.node.history.entries
+}
+
+pub(crate) fn entries_of_members() -> Vec<Vec<u8>> {
+    let entries = &version_2("members")["entries"];
+    let all = [&entries["valid"]].into_iter().chain(entries["others"].as_array().unwrap());
+    all.map(|entry| hex::decode(entry.as_str().unwrap()).unwrap()).collect()
 }
 
 const VECTORS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../vectors");

@@ -354,7 +354,7 @@ fn a_forged_entry_may_name_any_number() {
 }
 
 /// Like [`refused`], with more that are valid than the first.
-fn format(reads: impl Fn(&str) -> bool, valid: &[String], invalid: &[(&str, String)]) -> Value {
+pub fn format(reads: impl Fn(&str) -> bool, valid: &[String], invalid: &[(&str, String)]) -> Value {
     assert!(valid.iter().all(|text| reads(text)));
     let mut vectors = refused(reads, &valid[0], invalid);
     vectors["others"] = valid[1..].into();

@@ -52,7 +52,7 @@ fn unknown_extensions() {
     let revocation = Letter::revocation(Planner, Target::Identity(Bob.id()), Some(&standing));
     for (name, letter, expected) in [
         ("an even one in terms", under(in_terms(2)), "admitted"),
-        ("an odd one in terms", under(in_terms(1)), in_link_1),
+        ("an odd one in terms", under(in_terms(3)), in_link_1),
         (
             "an odd one in a parent",
             Letter::request(&chain(in_terms(3), keep)),

@@ -7,5 +7,6 @@ pub mod encodings;
 pub mod endings;
 mod extensions;
 mod keys;
+mod members;
 mod refunds;
 mod revival;

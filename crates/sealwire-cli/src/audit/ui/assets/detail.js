@@ -48,7 +48,9 @@ const whole = (identity) => identity && [identity in setting.names && [who(ident
 function sighting(it) {
   const what = it.direction === "out" ? "sent" : verdict(it.verdict);
   const proof = it.is_proven ? h("span.quiet", "proven") : h("span.badge.warn", "not proven");
-  return h("li", who(it.node), " ", what, h("span.quiet", ` at position ${it.position}, `), proof);
+  const role = it.direction === "out" ? "sent for member " : "given to member ";
+  const member = ({ id, key }) => h("div.member", h("span.quiet", role), h("code.small", id), key && [" ", who(key)]);
+  return h("li", who(it.node), " ", what, h("span.quiet", ` at position ${it.position}, `), proof, it.members.map(member));
 }
 
 function describe({ row, log, step, warnings = [] }) {

@@ -1,0 +1,96 @@
+//! The messages on a member's link. An input's first byte says which end has sent the rest.
+
+use bytes::Bytes;
+use sealwire::internal::check_form;
+use sealwire::internal::link::{Down, Frames, Hello, Up, Wait};
+use sealwire_proto::Verifier;
+use sealwire_proto::burst::Unsealed;
+use sealwire_proto::cbor::{Wire, put_array};
+use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::payload::Slot;
+use sealwire_proto::record::{Copies, Entry, Event, Logged};
+use sealwire_proto::{Ending, Outcome, Payload, Position, Time};
+
+use crate::node::Who;
+use crate::wire::{entries_of_members, story};
+
+const HELLO: u8 = 0;
+const UP: u8 = 1;
+const DOWN: u8 = 2;
+
+pub fn run(input: &[u8]) -> bool {
+    let Some((kind, frame)) = input.split_first() else { return false };
+    let frame = Bytes::copy_from_slice(frame);
+    match kind % 3 {
+        HELLO => read::<Hello>(&frame, |hello| _ = (hello.member.name(), hello.member.expires())),
+        UP => read::<Up>(&frame, |up| _ = check_form(up, &Verifier::default())),
+        _ => read::<Down>(&frame, |down| {
+            let Down::Jobs { requests, .. } = down else { return };
+            for message in requests.0.iter().map(Logged::message) {
+                drop((message.digest(), message.payload(), message.approvals().count()));
+                message.delegated_grants().for_each(drop);
+            }
+        }),
+    }
+}
+
+/// Does to each message what its receiver does first.
+fn read<T: Wire>(frame: &Bytes, receive: impl Fn(&T)) -> bool {
+    let Ok(messages) = Frames::read::<T>(frame) else { return false };
+    for message in &messages {
+        receive(message);
+        let again = Bytes::from(message.encode());
+        assert_eq!(T::decode(&again).expect("it reads back").encode(), again);
+    }
+    true
+}
+
+/// For messages whose parts are private to the library.
+fn array<const N: usize>(items: [Vec<u8>; N]) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_array(&mut out, N);
+    [out, items.concat()].concat()
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seed = |kind, message: Vec<u8>| [vec![kind], message].concat();
+    let mut seeds = Vec::new();
+    for entry in entries_of_members() {
+        if let Event::Joined(member) = Entry::decode(entry.into(), Bytes::new()).unwrap().event() {
+            let (member, listen) = ((**member).clone(), Some(("[::]:7401".into(), true)));
+            let hello = Hello { member, serves: true, at_once: 8, per_task: 4, listen };
+            seeds.push(seed(HELLO, hello.encode()));
+        }
+    }
+    let request = Position::new(3, 0);
+    let slot = Slot::new(Payload::bytes("text").view(), &[1; 16], &[]);
+    let wait = Wait {
+        is_stream: true,
+        wants_only_logged: false,
+        wants_ending: false,
+        withdraws: true,
+        until: Time::NEVER,
+    };
+    for (number, entry) in (0..).zip(story()) {
+        let Some(logged) = Logged::new(Position::new(number, 0), entry) else { continue };
+        let message = logged.message();
+        let (scope, envelope) = (message.scope.clone(), message.envelope);
+        let unsealed = Unsealed::new(scope, envelope.kind.clone(), envelope.deadline, slot.clone());
+        let peer = Who::Tools.id().to_string();
+        let submit = array([vec![0], peer.encode(), unsealed.encode(), request.encode()]);
+        seeds.push(seed(UP, array([vec![7], number.encode(), submit, wait.encode()])));
+        let (requests, renewals) = (Copies(vec![logged.clone()]), vec![(request, logged)]);
+        seeds.push(seed(DOWN, Down::Jobs { requests, renewals }.encode()));
+    }
+    let ended = (1_u8, Ending::from(Outcome::Done));
+    let ups = [
+        Up::Resume { holding: vec![(request, 2)], unsure: vec![1], from: 3 }.encode(),
+        array([vec![4], array([request.encode(), slot.encode(), ended.encode()])]),
+        array([vec![9], vec![1], array([vec![2], vec![1], vec![2]])]),
+        Up::Leave(vec![request]).encode(),
+    ];
+    seeds.extend(ups.map(|up| seed(UP, up)));
+    let downs = [Down::Dismissed("why".into()), Down::Placed { id: 1, position: request }];
+    seeds.extend(downs.map(|down| seed(DOWN, down.encode())));
+    seeds
+}
