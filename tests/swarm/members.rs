@@ -319,6 +319,30 @@ async fn a_root_in_one_programs_code_holds_while_any_of_its_processes_runs() -> 
 }
 
 #[tokio::test]
+async fn requests_wait_for_a_program_that_restarts_whether_or_not_it_had_the_log() -> Outcome {
+    for had_log in [false, true] {
+        let shop = Shop::new().await?;
+        let other = shop.bare().listen("127.0.0.1:0").handler("other", shop.runs.counter());
+        let (program, other) = match had_log {
+            true => (shop.member().start().await?, other.start().await?),
+            false => {
+                let other = other.start().await?;
+                (shop.member().start().await?, other)
+            }
+        };
+        program.shutdown().await?;
+        eventually(async || other.status().await.unwrap().members.len() == 1).await;
+        let task = shop.alice.task("job").open()?;
+        task.send(&other, "count", &()).await?;
+        other.trust(new_key().identity(), "other").await?;
+        task.send(&other, "count", &()).await?;
+        let _program = shop.member().start().await?;
+        shop.runs.reach(2).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_member_that_would_listen_elsewhere_is_told_so() -> Outcome {
     let shop = Shop::new().await?;
     let _holder = shop.member().start().await?;

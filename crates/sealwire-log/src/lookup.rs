@@ -141,7 +141,11 @@ impl Source for Elsewhere {
     }
 
     fn scan(&self, from: u64) -> Scan {
-        let (ask, size) = (self.ask.clone(), self.size());
+        let ask = self.ask.clone();
+        let size = match ask.get::<Extent>(Lookup::Extent) {
+            Ok(extent) => extent.size,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
         let mut entries = from..size;
         let mut piece = VecDeque::new();
         Box::new(std::iter::from_fn(move || {

@@ -8,7 +8,7 @@ mod token;
 
 use std::sync::Arc;
 
-pub use issue::{Draft, IssueError, RuleDraft, issue, issue_unsigned, sign};
+pub use issue::{Draft, IssueError, RuleDraft, issue, issue_unsigned, shorten, sign};
 pub use token::{Grant, Record, decode_text, encode_text};
 
 use crate::cbor::Malformed;

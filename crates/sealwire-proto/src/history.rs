@@ -234,13 +234,13 @@ impl Entry {
     }
 
     /// Yields the rows that this entry adds to the index, as entry `number`.
+    /// Their order is part of a summary, and so of the digest that an `Archived` entry has.
     pub fn rows(&self, number: u64, mut add: impl FnMut(Row)) {
         if let Some(burst) = self.burst() {
             let tasks = burst.scopes().chunk_by(|a, b| a.task.uuid == b.task.uuid);
             tasks.for_each(|scopes| add(Row::Posting(Fact::task(&scopes[0].task.uuid))));
             burst.grants().for_each(|link| add(Row::Posting(Fact::grant(&link.digest()))));
         }
-        self.charges().iter().for_each(|&(count, total)| add(Row::Latest(count, total)));
         match self.event() {
             Event::Received(received) => received.rows(number, &mut add),
             Event::Set { name, .. } => add(Row::Latest(Fact::register(name), number)),
@@ -263,6 +263,9 @@ impl Entry {
                 for &(count, total) in totals {
                     add(Row::Latest(Fact::refunded(count), total));
                 }
+            }
+            Event::Revived { counts, .. } => {
+                counts.iter().for_each(|&(count, total)| add(Row::Latest(count, total)));
             }
             Event::Issued(issued) => {
                 for link in issued.links() {
@@ -316,6 +319,7 @@ impl Received {
             }
         }
         echoes(burst, &self.judgement.about, &mut add);
+        self.judgement.counts.iter().for_each(|&(fact, total)| add(Row::Latest(fact, total)));
         for (message, _) in self.accepted() {
             if let Some(Revoked { target, signer }) = message.revoked() {
                 revocation(&target, Some(signer), number, &mut add);

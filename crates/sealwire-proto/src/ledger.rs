@@ -329,7 +329,7 @@ impl Ledger {
             }
             Event::Serves { handlers } => self.policy.set_handlers(handlers),
             Event::Joined(member) => self.join(member, entry.time()),
-            Event::Left { member } => self.leave(*member, entry.time()),
+            Event::Left { member } => self.leave(*member, true, entry.time()),
             Event::Assigned { member, requests } => {
                 requests.iter().for_each(|&request| self.inbox.assign(request, member.id));
                 effects.push(Effect::Run(requests.clone()));
@@ -337,6 +337,7 @@ impl Ledger {
             Event::Trusted { roots } => self.trust(roots, entry.time()),
             Event::Listed { roots, removed } => {
                 self.listed_roots.clone_from(roots);
+                self.members.awaited_roots.retain(|root, _| !removed.contains(root));
                 self.note_removals(removed.iter().cloned(), entry.time());
             }
             Event::ClockStepped { from } => self.policy.clock.step(*from, entry.time()),

@@ -68,6 +68,7 @@ pub use members::check_form;
 use outbound::{Outbound, has_reply_credit};
 pub use outgoing::{Listener, Report, Waiter, buffer_cost};
 use outgoing::{Outgoing, Then};
+pub use output::derived;
 use output::{Output, Responder};
 use parking::Parking;
 pub use query::Query;

@@ -84,7 +84,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     }
     let ended = (1_u8, Ending::from(Outcome::Done));
     let ups = [
-        Up::Resume { holding: vec![(request, 2)], unsure: vec![1], from: 3 }.encode(),
+        Up::Resume { holding: vec![(request, 2)], unsure: vec![(1, Default::default())], from: 3 }
+            .encode(),
         array([vec![4], array([request.encode(), slot.encode(), ended.encode()])]),
         array([vec![9], vec![1], array([vec![2], vec![1], vec![2]])]),
         Up::Leave(vec![request]).encode(),

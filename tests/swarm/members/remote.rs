@@ -243,6 +243,58 @@ async fn one_that_was_cut_off_and_replaced_cannot_end_a_request_again() -> Outco
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn one_that_returns_and_gets_its_own_job_again_ends_it_with_the_new_run() -> Outcome {
+    let (world, runs) = (world().await?, Runs::default());
+    let only = worker(&world).handler("job.again", runs.held().idempotent()).start().await?;
+    let call = world.deliver(&world.task, "job.again").await?;
+    for run in 1..=3 {
+        runs.reach(run).await;
+        world.swarm.isolate(&only, true);
+        eventually(async || world.tools.status().await.unwrap().members.len() == 1).await;
+        world.swarm.isolate(&only, false);
+    }
+    runs.reach(4).await;
+    runs.release();
+    assert_eq!(call.reply::<u64>().await?, 4);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_it_delegates_ends_with_its_request_or_its_own_grant() -> Outcome {
+    let world = world().await?;
+    let (key, other) = (new_key(), new_key().identity());
+    let own = key.identity();
+    let grant = world.tools.grant(own).member("job.*").begin_tasks().ttl(minutes(9)).issue()?;
+    let lend = Handler::new(move |request: Request<()>| async move {
+        assert_says(request.task().grant(own).allow("count").issue().unwrap_err(), "its own key");
+        let lent = request.task().grant(other).allow("count").issue()?;
+        lent.check_seals().unwrap();
+        Ok(lent.terms().expires == request.deadline())
+    });
+    let worker = world.swarm.member(key, &world.tools, &grant).handler("job.lend", lend);
+    let worker = worker.start().await?;
+    let lent = world.task.grant(&world.tools).allow("count").depth(1).issue()?;
+    let call = world.task.call::<bool>(&world.tools, "job.lend", &()).timeout(minutes(1));
+    assert!(call.delegate(&lent).await?);
+
+    let lasting = worker.task("own").ttl(hours(9)).open()?.grant(other).allow("count").issue()?;
+    assert_eq!(lasting.terms().expires, grant.terms().expires);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_wait_for_one_that_has_gone_until_it_is_revoked() -> Outcome {
+    let world = world().await?;
+    let (builder, grant) = worker_with(&world, |grant| grant)?;
+    builder.handler("job.count", world.runs.counter()).start().await?.shutdown().await?;
+    eventually(async || world.tools.status().await.unwrap().members.len() == 1).await;
+    world.task.send(&world.tools, "job.count", &()).await?;
+    world.tools.revoke(&grant).await?;
+    assert_eq!(refusal(world.call(&world.task, "job.count").await), Code::NoHandler);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn its_handlers_run_on_through_a_restart_of_the_service() -> Outcome {
     let (mut world, runs) = (world().await?, Runs::default());
     let _worker = worker(&world).handler("job.hold", runs.held()).start().await?;

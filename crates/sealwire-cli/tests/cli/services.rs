@@ -22,6 +22,7 @@ fn await_members(world: &World, count: usize) {
 fn a_second_serve_joins_and_the_first_finishes_within_its_grace() {
     for (grace, status) in [("5m", 0), ("0s", 4)] {
         let (world, old) = World::with_tools(&[], &format!("{} --grace {grace}", work("old")));
+        let _alice = world.serve("alice", "");
         let long = world.start("-d alice call tools work 1");
         world.await_file("begun");
         let _new = world.serve("tools", &work("new"));

@@ -128,6 +128,15 @@ pub fn issue_unsigned(
     issue_with(issuer, drafts, now, random, seal)
 }
 
+/// The same chain, unsigned, with a last link that ends at `expires`. `None` if that never holds.
+pub fn shorten(chain: &Chain, expires: Time) -> Option<Chain> {
+    let terms = Terms { expires, ..chain.terms().clone() };
+    let (issuer, begins) = (terms.issuer, terms.issued.max(terms.not_before));
+    let link = (begins < expires).then(|| (Arc::new(Body::of(terms)), chain.parent.clone()))?;
+    let seal = |size, root| Seal::unsigned(issuer, Statements::Grants, size, root);
+    seal_links(vec![link], seal).next()
+}
+
 /// The same chains, with `key`'s seal on their last links.
 pub fn sign(key: &Keypair, chains: &[Chain]) -> Vec<Chain> {
     let sign_together = |chains: &[Chain]| {

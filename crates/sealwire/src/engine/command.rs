@@ -304,7 +304,8 @@ impl Engine {
     }
 
     pub(super) fn set_roots(&mut self, mut roots: Vec<(Identity, Pattern)>) -> Result {
-        roots.extend(self.roots_in_code());
+        let awaited = self.core.ledger.awaited_roots().iter().filter(|it| *it.1 > self.core.now);
+        roots.extend(awaited.map(|(root, _)| root.clone()).chain(self.roots_in_code()));
         roots.sort_unstable();
         roots.dedup();
         if roots == self.core.ledger.policy().roots() {

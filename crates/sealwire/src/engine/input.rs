@@ -12,7 +12,7 @@ use sealwire_proto::{Identity, Position, wire_enum};
 
 use super::command::Command;
 use super::job::{Emitted, Signal};
-use super::link::{LinkEvent, Up};
+use super::link::{LinkEvent, Mark, Up};
 use super::members::Carried;
 use super::outgoing::Waiter;
 use super::output::Responder;
@@ -69,6 +69,14 @@ wire_enum!(Call {
     2 => Cancel(request),
     3 => Renew { request, grants },
 });
+
+impl Call {
+    /// `None` unless it sends a new request.
+    pub fn mark(&self) -> Option<Mark> {
+        let Self::Submit { unsealed, .. } = self else { return None };
+        Some((unsealed.slot.commitment, unsealed.deadline))
+    }
+}
 
 impl Input {
     /// How many envelopes it brings to send.

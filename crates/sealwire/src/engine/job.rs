@@ -1,6 +1,6 @@
 //! A request that is given to its handler, and what the handler gives back.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -71,6 +71,8 @@ struct Mirror {
     outlet: Arc<Outlet>,
     /// From then on, only its member can say that it has not begun.
     is_sent: AtomicBool,
+    /// The number of the `Jobs` that it left in.
+    jobs: AtomicU64,
     is_recalled: AtomicBool,
 }
 
@@ -91,8 +93,8 @@ impl Signal {
 
     /// For a run in the member at the other end of `outlet`.
     pub fn mirrored(request: Position, outlet: Arc<Outlet>, renewal: Option<Logged>) -> Self {
-        let (is_sent, is_recalled) = Default::default();
-        let mirror = Box::new(Mirror { request, outlet, is_sent, is_recalled });
+        let (is_sent, jobs, is_recalled) = Default::default();
+        let mirror = Box::new(Mirror { request, outlet, is_sent, jobs, is_recalled });
         Self { mirror: Some(mirror), ..Self::new(renewal) }
     }
 
@@ -107,6 +109,16 @@ impl Signal {
     /// Whether it is mirrored, and was not sent before.
     pub fn mark_sent(&self) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| !mirror.is_sent.swap(true, Ordering::Relaxed))
+    }
+
+    pub fn note_jobs(&self, number: u64) {
+        self.mirror.as_ref().inspect(|mirror| mirror.jobs.store(number, Ordering::Relaxed));
+    }
+
+    /// Whether its member knows of this run, and so means it when it names the request.
+    #[inline]
+    pub fn is_known(&self) -> bool {
+        self.sent().is_some_and(|it| it.outlet.has_heard(it.jobs.load(Ordering::Relaxed)))
     }
 
     #[inline]

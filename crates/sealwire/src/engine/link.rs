@@ -53,13 +53,16 @@ pub enum LinkEvent {
     Dead,
 }
 
+/// What tells a request from all others before it has a position: its commitment and its deadline.
+pub type Mark = (Digest, Time);
+
 /// From a member.
 pub enum Up {
     /// All the requests whose handlers it has begun, each with the number of its parts that are
     /// durable. The calls `unsure` may have been logged, from entry `from` on.
     Resume {
         holding: Vec<(Position, u64)>,
-        unsure: Vec<u64>,
+        unsure: Vec<(u64, Mark)>,
         from: u64,
     },
     /// It has said again all that it had kept, and takes work.
@@ -90,6 +93,8 @@ pub enum Up {
     Retire,
     /// Its last words. It has begun no handler but these.
     Leave(Vec<Position>),
+    /// It has had this many `Jobs` on this link. What it said of them before was of earlier runs.
+    Heard(u64),
 }
 wire_enum!(Up {
     0 => Resume { holding, unsure, from },
@@ -105,6 +110,7 @@ wire_enum!(Up {
     10 => Query { id, query },
     11 => Retire,
     12 => Leave(holding),
+    13 => Heard(jobs),
 });
 
 /// A [`Waiter`](super::Waiter) without its listener.

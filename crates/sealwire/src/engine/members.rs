@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use sealwire_proto::limits::OFFER_OUTLASTS_MEMBER;
 use sealwire_proto::member::{Member, MemberId, Name, Role};
 use sealwire_proto::record::Event;
 use sealwire_proto::{Identity, Pattern, Position, Time};
 
 pub use remote::check_form;
+use remote::is_revoked;
 pub use said::Carried;
 use said::Unsure;
 
@@ -39,8 +39,8 @@ pub struct Members {
     looked: Time,
     /// When a grant or an offer next runs out.
     next_expiry: Time,
-    /// Roots of programs whose requests wait for another process, and until when.
-    awaited_roots: BTreeMap<(Identity, Pattern), Time>,
+    /// By the engine's pace, when a remote member may next have much of the log searched.
+    next_search: Time,
     /// See [`Down::Durable`].
     durable: Arc<AtomicU64>,
 }
@@ -69,7 +69,7 @@ impl Members {
             away: BTreeMap::new(),
             looked: Time::default(),
             next_expiry: Time::NEVER,
-            awaited_roots: BTreeMap::new(),
+            next_search: Time::default(),
             durable: Arc::default(),
         }
     }
@@ -123,11 +123,12 @@ impl Engine {
     /// All that any member serves, or that requests may wait for.
     fn wanted_handlers(&mut self) -> Vec<Pattern> {
         let Self { core, members, .. } = self;
-        let awaited = Vec::from_iter(core.ledger.awaited_handlers(core.now));
-        let grants = core.ledger.members().map(Member::expires).filter(|end| *end > core.now);
-        let ends = awaited.iter().map(|(_, until)| *until).chain(grants);
-        let ends = ends.chain(members.awaited_roots.values().copied());
-        members.next_expiry = ends.min().unwrap_or(Time::NEVER);
+        let mut awaited = Vec::from_iter(core.ledger.awaited_handlers(core.now));
+        awaited
+            .retain(|(.., grant)| !grant.is_some_and(|it| is_revoked(core, it).unwrap_or(false)));
+        let ends = core.ledger.members().map(Member::expires).chain(awaited.iter().map(|it| it.1));
+        let ends = ends.chain(core.ledger.awaited_roots().values().copied());
+        members.next_expiry = ends.filter(|end| *end > core.now).min().unwrap_or(Time::NEVER);
         let offers = core.ledger.members().flat_map(|member| &member.handlers);
         let patterns = offers.map(|offer| &offer.pattern).chain(awaited.iter().map(|it| it.0));
         let wanted = BTreeSet::from_iter(patterns).into_iter().cloned().collect();
@@ -228,10 +229,15 @@ impl Engine {
                 || known.handlers != member.handlers
                 || known.expires() != member.expires()
         };
+        let served = self.core.ledger.policy().handlers();
+        let patterns = member.handlers.iter().map(|offer| &offer.pattern);
+        let all = BTreeSet::from_iter(patterns.chain(&served)).len();
+        let is_within_limit = member.handlers.len() <= MEMBER_HANDLERS_MAX
+            && (all <= MEMBER_HANDLERS_MAX.max(served.len()) || member.role != Role::Remote);
         let problem = if known.is_some_and(is_other) || member.id == self.core.setup.service.id {
             "another member has its id"
-        } else if member.handlers.len() > MEMBER_HANDLERS_MAX {
-            "it has too many handlers"
+        } else if !is_within_limit {
+            "the service would have too many handlers"
         } else if member.process.len() > PROCESS_NAME_BYTES_MAX || !member.unknown.is_empty() {
             "its hello is malformed"
         } else if member.role == Role::Remote {
@@ -290,14 +296,10 @@ impl Engine {
         } else {
             tracing::info!(member = %id, process = member.process, "left");
         }
-        core.record(Event::Left { member: id });
         core.setup.roll.strike(id);
-        let is_served = |pattern: &Pattern| {
-            core.ledger.members().flat_map(|it| &it.handlers).any(|it| it.pattern == *pattern)
-        };
-        let is_replaced = member.handlers.iter().all(|offer| is_served(&offer.pattern));
-        let until = if is_replaced { core.now } else { core.now + OFFER_OUTLASTS_MEMBER };
-        members.awaited_roots.extend(member.roots.into_iter().map(|root| (root, until)));
+        // The entry forgets those that have ended by now.
+        self.drop_awaited_roots()?;
+        self.core.record(Event::Left { member: id });
         self.drop_awaited_roots()?;
         self.log_handlers();
         self.inbound.recheck_all();
@@ -305,8 +307,7 @@ impl Engine {
     }
 
     fn drop_awaited_roots(&mut self) -> Result {
-        let now = self.core.now;
-        let ended = self.members.awaited_roots.extract_if(.., |_, until| *until <= now);
+        let ended = self.core.ledger.awaited_roots().iter().filter(|it| *it.1 <= self.core.now);
         let ended = BTreeSet::from_iter(ended.map(|(root, _)| root));
         if ended.is_empty() || !self.core.setup.serves {
             return Ok(());
@@ -324,16 +325,17 @@ impl Engine {
             return Ok(());
         }
         self.drop_awaited_roots()?;
-        self.log_handlers();
         self.check_member_grants()
     }
 
     /// Dismisses remote members that are revoked. One whose grant has expired first finishes its work.
     pub(super) fn check_member_grants(&mut self) -> Result {
+        self.log_handlers();
         let remote = self.core.ledger.members().filter(|member| member.role == Role::Remote);
         for member in Vec::from_iter(remote.cloned()) {
             let Err(reason) = self.check_remote(&member)? else { continue };
-            if self.is_revoked(&member)? || self.scheduler.is_idle(member.id) {
+            let is_revoked = member.grant.as_ref().map(|it| is_revoked(&self.core, it));
+            if is_revoked.transpose()? == Some(true) || self.scheduler.is_idle(member.id) {
                 self.dismiss(member.id, reason)?;
             } else {
                 self.scheduler.retire_member(&mut self.core, member.id);

@@ -124,7 +124,7 @@ mod wire {
     }
 }
 
-mod derived {
+pub mod derived {
     pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
         let mut bytes = Vec::new();
         ciborium::into_writer(value, &mut bytes).expect("plain data can be encoded");

@@ -5,6 +5,8 @@ mod asks;
 mod calls;
 mod runs;
 
+use std::time::Duration;
+
 use sealwire_log::LogError;
 use sealwire_proto::{Digest, LogId};
 use tokio::sync::mpsc::UnboundedSender;
@@ -19,6 +21,7 @@ use super::output::{Output, Responder};
 use super::{Command, Input, Job, Query, Service, Setup};
 use crate::State;
 use crate::model::clock::Clock;
+use crate::model::limits::{HOLDER_WAIT, MEMBER_LEASE};
 
 pub struct Proxy {
     clock: Clock,
@@ -36,17 +39,27 @@ pub struct Proxy {
 
 /// What is to be said, while there is a link to say it on.
 #[derive(Default)]
-struct Link(Option<Frames>);
+struct Link {
+    frames: Option<Frames>,
+    /// How many `Jobs` have come on it, and of how many it has said so.
+    jobs: u64,
+    jobs_said: u64,
+}
 
 impl Link {
     /// Whether it is said.
     #[inline]
     fn say(&mut self, up: &Up) -> bool {
-        self.0.as_mut().map(|frames| frames.push(up)).is_some()
+        let Some(frames) = &mut self.frames else { return false };
+        if std::mem::replace(&mut self.jobs_said, self.jobs) != self.jobs {
+            frames.push(&Up::Heard(self.jobs));
+        }
+        frames.push(up);
+        true
     }
 
     fn is_up(&self) -> bool {
-        self.0.is_some()
+        self.frames.is_some()
     }
 }
 
@@ -139,6 +152,7 @@ impl Proxy {
             Down::Durable(_) if !link.is_up() => {}
             Down::Durable(entries) => self.durable = entries,
             Down::Jobs { requests, renewals } => {
+                link.jobs += 1;
                 runs.start(link, requests.0, renewals, self.is_retiring)
             }
             Down::Renewed { request, renewal } => runs.renew(request, renewal),
@@ -164,7 +178,7 @@ impl Proxy {
     fn resume(&mut self, log: LogId) {
         self.follow(log);
         let link = &mut self.link;
-        *link = Link(Some(Frames::default()));
+        *link = Link { frames: Some(Frames::default()), ..Link::default() };
         let (unsure, from) = self.calls.unsure();
         link.say(&Up::Resume { holding: self.runs.holding(), unsure, from });
         if self.is_retiring {
@@ -177,7 +191,7 @@ impl Proxy {
     }
 
     pub fn lose_link(&mut self) {
-        if self.link.0.take().is_some() {
+        if self.link.frames.take().is_some() {
             self.runs.hand_back_all(&mut self.link);
             self.calls.lose_link(self.durable);
             self.asks.lose_link(self.clock.now());
@@ -187,7 +201,7 @@ impl Proxy {
     /// All that is to be said now. With `must_beat` that is at least a heartbeat.
     pub fn take_frames(&mut self, must_beat: bool) -> Vec<Vec<u8>> {
         self.runs.report(&mut self.link, must_beat);
-        let Some(frames) = &mut self.link.0 else { return Vec::new() };
+        let Some(frames) = &mut self.link.frames else { return Vec::new() };
         if must_beat && frames.is_empty() {
             frames.begin();
         }
@@ -195,12 +209,15 @@ impl Proxy {
     }
 
     /// Ends what has waited too long. The engine does that sooner, while it can be heard.
-    pub fn sweep(&mut self) {
+    /// `silence` is how long its link has carried nothing, as when the holder is paused.
+    pub fn sweep(&mut self, silence: Duration) {
         let now = self.clock.now();
         self.calls.sweep(&mut self.link, now);
-        if !self.is_linked() {
+        if !self.is_linked() || silence >= MEMBER_LEASE {
             self.runs.stop_overdue(now);
-            self.asks.sweep(now);
+        }
+        if !self.is_linked() || silence >= HOLDER_WAIT {
+            self.asks.sweep(self.link.is_up(), now);
         }
     }
 

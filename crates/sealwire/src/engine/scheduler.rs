@@ -418,7 +418,10 @@ impl Scheduler {
             };
             let requests = Copies(jobs.iter().map(|(request, _)| (*request).clone()).collect());
             let renewals = jobs.iter().filter_map(renewal).collect();
-            self.roster[jobs[0].1.worker].outlet.push(Down::Jobs { requests, renewals });
+            let outlet = &self.roster[jobs[0].1.worker].outlet;
+            let number = outlet.number_jobs();
+            jobs.iter().for_each(|(_, run)| run.signal.note_jobs(number));
+            outlet.push(Down::Jobs { requests, renewals });
         }
     }
 }

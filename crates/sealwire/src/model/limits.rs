@@ -251,7 +251,7 @@ pub const UNSURE_ENTRIES_MAX: u64 = 100_000;
 /// A remote member's calls that wait, and what it may leave unread.
 pub const REMOTE_CALLS: Load = Load { count: 65_536, bytes: 256 << 20 };
 pub const REMOTE_UNREAD_MAX: usize = 1 << 20;
-/// The handlers of one member.
+/// The handlers of one member, and those that remote ones can bring a service to.
 pub const MEMBER_HANDLERS_MAX: usize = 4096;
 /// A frame on a link ends with the message that takes it past this size.
 pub const LINK_FRAME_BYTES: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use sealwire_proto::burst::{Arrival, BurstBuilder, Route, Unsealed};
 use sealwire_proto::envelope::{Extras, Kind, Lane, Stream};
 use sealwire_proto::grant::bundle::LoneChain;
-use sealwire_proto::grant::{Chain, Link};
+use sealwire_proto::grant::{Chain, Link, shorten};
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::{
@@ -16,6 +16,7 @@ use sealwire_proto::member::{Member, MemberId, Name};
 use sealwire_proto::record::Event;
 use sealwire_proto::{Code, Digest, Keypair, Pattern, Position, Time, Verifier, Version};
 
+use crate::engine::core::Core;
 use crate::engine::input::Call;
 use crate::engine::link::{Outlet, Up};
 use crate::engine::{Command, Engine, Query, Result};
@@ -71,11 +72,17 @@ fn is_well_formed(request: &Unsealed, verifier: &Verifier) -> bool {
     Arrival::open(burst.bytes(), burst.payloads().bytes().clone(), verifier).authentic().is_some()
 }
 
+/// Whether a member grant is, or its holder.
+pub(super) fn is_revoked(core: &Core, LoneChain(grant): &LoneChain) -> Result<bool> {
+    let is_revoked = core.ledger.policy().check_revocations(grant, &core.log)?.is_err();
+    Ok(is_revoked || core.has_revoked(&grant.terms().holder))
+}
+
 impl Engine {
     /// The transport has checked that the member holds its grant, and the grant's seal.
     pub(super) fn check_remote(&self, member: &Member) -> Result<Allowed> {
         let policy = self.core.ledger.policy();
-        let Some(LoneChain(grant)) = &member.grant else {
+        let Some(shown @ LoneChain(grant)) = &member.grant else {
             return Ok(Err("it shows no member grant".into()));
         };
         let terms = grant.terms();
@@ -86,7 +93,7 @@ impl Engine {
             "its grant was not issued by this service".into()
         } else if terms.member.is_none() || terms.unknown.has_critical() {
             "its grant is no member grant; issue one with `sealwire grant --member PATTERN`".into()
-        } else if self.is_revoked(member)? {
+        } else if is_revoked(&self.core, shown)? {
             "its member grant has been revoked".into()
         } else if let Err(verdict) = policy.check_validity(grant, self.core.now) {
             match verdict.code {
@@ -101,13 +108,6 @@ impl Engine {
             return Ok(Ok(()));
         };
         Ok(Err(problem))
-    }
-
-    pub(super) fn is_revoked(&self, member: &Member) -> Result<bool> {
-        let Some(LoneChain(grant)) = &member.grant else { return Ok(false) };
-        let is_revoked =
-            self.core.ledger.policy().check_revocations(grant, &self.core.log)?.is_err();
-        Ok(is_revoked || self.core.has_revoked(&grant.terms().holder))
     }
 
     fn begins_tasks(&self, member: MemberId) -> bool {
@@ -159,7 +159,9 @@ impl Engine {
             return Ok(Ok(()));
         }
         if outlet.calls().reaches(REMOTE_CALLS) {
-            return Ok(Err("this member has too many calls waiting; let some end first".into()));
+            return Ok(Err(
+                "this member has too many calls and replies waiting; let some end first".into(),
+            ));
         }
         let member = name.id;
         let is_allowed = match call {
@@ -231,7 +233,8 @@ impl Engine {
         Ok(None)
     }
 
-    pub(super) fn check_command(&self, name: Name, command: &Command) -> Allowed {
+    /// It also shortens the grants that would take authority out of the service for too long.
+    pub(super) fn check_command(&self, name: Name, command: &mut Command) -> Allowed {
         let chains = match command {
             Command::Drain
             | Command::Retire
@@ -243,7 +246,8 @@ impl Engine {
             Command::Sign(chains) => chains,
             _ => return Err(NOT_ITS_BUSINESS.into()),
         };
-        let (mut task, mut delegated) = (None, Vec::new());
+        let (mut task, mut delegated, mut deadline) = (None, Vec::new(), Time::default());
+        let own = self.core.ledger.identity();
         for LoneChain(chain) in chains {
             let terms = chain.terms();
             if terms.issued > self.core.now + CLOCK_TOLERANCE {
@@ -252,18 +256,35 @@ impl Engine {
             if terms.task != task {
                 task = terms.task;
                 let held = task.into_iter().flat_map(|task| self.scheduler.held_in(name.id, task));
-                delegated = held.flat_map(|request| self.delegated_to(name.id, request)).collect();
+                let held = Vec::from_iter(held);
+                delegated = held.iter().flat_map(|it| self.delegated_to(name.id, *it)).collect();
+                let requests = held.iter().filter_map(|it| self.scheduler.held(name.id, *it));
+                let deadlines = requests.map(|(request, _)| request.message().envelope.deadline);
+                deadline = deadlines.max().unwrap_or_default();
             }
             if terms.task.is_none() || terms.is_approval || terms.member.is_some() {
                 return Err(
                     "a member under a grant issues only grants that are bound to a task".into()
                 );
             }
-            if terms.issuer != self.core.ledger.identity()
+            if Some(terms.holder) == name.key {
+                return Err("a member cannot hand its service's authority to its own key".into());
+            }
+            if terms.issuer != own
                 || chain.check_links().is_err()
                 || !self.may_hand_over(name.id, chain, &delegated)
             {
                 return Err(NOT_DELEGATED.into());
+            }
+            let until = match chain.ancestry().any(|link| delegated.contains(&link.digest())) {
+                true => deadline,
+                false => self.core.ledger.member(name.id).map(Member::expires).unwrap_or_default(),
+            };
+            if terms.holder != own && terms.expires > until {
+                *chain = shorten(chain, until).ok_or(
+                    "a member's grant to another ends with its request's deadline or its member \
+                     grant, and this one would not have begun by then",
+                )?;
             }
         }
         Ok(())

@@ -1,18 +1,19 @@
 //! What members say, turned into the inputs that this process's own callers and handlers give.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use sealwire_log::LogError;
+use sealwire_proto::Position;
 use sealwire_proto::history::History;
 use sealwire_proto::member::{MemberId, Name};
 use sealwire_proto::record::Event;
-use sealwire_proto::{Digest, Position, Time};
 
 use crate::engine::core::Deferred;
 use crate::engine::input::{Call, Input};
 use crate::engine::job::{Emitted, Signal, Step, units_of};
-use crate::engine::link::{Caller, Outlet, Up, Wait};
+use crate::engine::link::{Caller, LinkEvent, Mark, Outlet, Up, Wait};
 use crate::engine::outgoing::{Listener, Report, Waiter};
 use crate::engine::output::{Output, Responder};
 use crate::engine::scheduler::{Holding, Standing};
@@ -34,8 +35,13 @@ pub(super) struct Unsure {
     sent: Sent,
 }
 
-/// Sent requests, by their commitments and deadlines. `None` if there were too many to look at.
-type Sent = Option<HashMap<(Digest, Time), Position>>;
+/// Those of the calls in question that were sent. `None` if there were too many to look at.
+type Sent = Option<HashMap<Mark, Position>>;
+
+/// A remote member may always have this many entries searched. Longer searches are spaced out by
+/// `SEARCH_COST` an entry, so that they leave the engine most of its time.
+const SHORT_SEARCH: u64 = 4096;
+const SEARCH_COST: Duration = Duration::from_micros(100);
 
 impl Engine {
     pub(super) fn hear_member(&mut self, link: SessionId, all: Vec<Up>) -> Result {
@@ -49,6 +55,7 @@ impl Engine {
                 Up::Resume { holding, unsure, from } => {
                     self.resume_member(link, holding, unsure, from)?
                 }
+                Up::Heard(jobs) => outlet.note_heard(jobs),
                 Up::Resumed => self.finish_resuming(link),
                 Up::Begun(request) => self.scheduler.note_begun(member, request),
                 Up::HandedBack(request) => {
@@ -67,9 +74,9 @@ impl Engine {
                     self.hear_call(link, name, outlet, id, *call, wait)?
                 }
                 Up::Forget(id) => outlet.forget(id),
-                Up::Command { id, command } => {
+                Up::Command { id, mut command } => {
                     let responder = Responder::Member(outlet, id);
-                    match self.check_command(name, &command) {
+                    match self.check_command(name, &mut command) {
                         Ok(()) => {
                             if matches!(*command, Command::Configure(_)) {
                                 self.core.setup.configured.notify_one();
@@ -106,7 +113,7 @@ impl Engine {
         &mut self,
         link: SessionId,
         holding: Vec<(Position, u64)>,
-        unsure: Vec<u64>,
+        unsure: Vec<(u64, Mark)>,
         from: u64,
     ) -> Result {
         let known = self.members.links.get(&link);
@@ -114,15 +121,24 @@ impl Engine {
             return Ok(());
         };
         let (member, outlet) = (known.name.id, known.outlet.clone());
+        let entries = self.core.log.size().saturating_sub(from).min(UNSURE_ENTRIES_MAX);
+        if known.name.key.is_some() && !unsure.is_empty() && entries > SHORT_SEARCH {
+            if self.core.pace < self.members.next_search {
+                // It dials again.
+                return self.hear_link(link, LinkEvent::Closed);
+            }
+            self.members.next_search = self.core.pace + SEARCH_COST * entries as u32;
+        }
         let hold = |(request, parts)| Holding {
             request,
             parts,
             signal: Arc::new(Signal::begun_at(request, outlet.clone())),
         };
         self.scheduler.resume(&mut self.core, member, holding.into_iter().map(hold).collect())?;
-        let sent = if unsure.is_empty() { None } else { self.sent_since(from)? };
+        let (calls, marks) = unsure.into_iter().unzip();
+        let sent = self.sent_since(from, &marks)?;
         if let Some(known) = self.members.links.get_mut(&link) {
-            known.unsure = Some(Unsure { calls: unsure.into_iter().collect(), sent });
+            known.unsure = Some(Unsure { calls, sent });
         }
         Ok(())
     }
@@ -141,16 +157,19 @@ impl Engine {
         let own = self.core.setup.service.id;
         self.scheduler.resume(&mut self.core, own, holding)?;
         self.scheduler.set_standing(&mut self.core, own, Standing::Present);
-        let sent = if unsure.is_empty() { None } else { self.sent_since(from)? };
+        let sent = self.sent_since(from, &unsure.iter().filter_map(|it| it.0.mark()).collect())?;
         for (call, waiter) in unsure {
-            if let Some(waiter) = self.join_if_sent(&sent, &call, waiter) {
+            if let Some(waiter) = self.join_if_sent(&sent, &call, waiter, true) {
                 self.take(Input::Call(call, waiter))?;
             }
         }
         Ok(())
     }
 
-    fn sent_since(&mut self, from: u64) -> Result<Sent> {
+    fn sent_since(&mut self, from: u64, wanted: &HashSet<Mark>) -> Result<Sent> {
+        if wanted.is_empty() {
+            return Ok(None);
+        }
         self.seal_all()?;
         let log = &self.core.log;
         if log.size().saturating_sub(from) > UNSURE_ENTRIES_MAX || from < log.archived()? {
@@ -161,9 +180,9 @@ impl Engine {
             let entry = log.entry(number)?;
             let Event::Sent(entry) = entry.event() else { continue };
             if entry.burst.route.lane.stream.carries_requests() {
-                sent.extend(entry.burst.messages().map(|message| {
-                    let name = (message.envelope.commitment, message.envelope.deadline);
-                    (name, Position::new(number, message.index))
+                sent.extend(entry.burst.messages().filter_map(|message| {
+                    let mark = (message.envelope.commitment, message.envelope.deadline);
+                    wanted.contains(&mark).then(|| (mark, Position::new(number, message.index)))
                 }));
             }
         }
@@ -171,18 +190,29 @@ impl Engine {
     }
 
     /// Gives `waiter` back if `call` was never logged.
-    fn join_if_sent(&mut self, sent: &Sent, call: &Call, waiter: Waiter) -> Option<Waiter> {
-        let Call::Submit { unsealed, .. } = call else { return Some(waiter) };
+    fn join_if_sent(
+        &mut self,
+        sent: &Sent,
+        call: &Call,
+        waiter: Waiter,
+        may_follow: bool,
+    ) -> Option<Waiter> {
+        let Some(mark) = call.mark() else { return Some(waiter) };
         let Some(sent) = sent else {
             let cause = "this process was cut off from its log for too long to tell whether the \
                 request was sent";
             waiter.finish(Report::NoRoom(LogError::elsewhere(cause)));
             return None;
         };
-        let Some(&first) = sent.get(&(unsealed.slot.commitment, unsealed.deadline)) else {
+        let Some(&first) = sent.get(&mark) else {
             return Some(waiter);
         };
-        self.core.defer(Deferred::Join { first, waiter });
+        if may_follow {
+            self.core.defer(Deferred::Join { first, waiter });
+        } else {
+            let cause = Some("this member no longer has the request that it was made for".into());
+            waiter.finish(Report::Unknown { position: first, cause });
+        }
         None
     }
 
@@ -219,7 +249,7 @@ impl Engine {
             Waiter { wants_only_logged, wants_ending, withdraws, ..Waiter::new(listener, until) };
         let unsure = self.members.links.get_mut(&link).and_then(|known| known.unsure.take());
         let waiter = match unsure.as_ref().filter(|unsure| unsure.calls.contains(&id)) {
-            Some(unsure) => self.join_if_sent(&unsure.sent, &call, waiter),
+            Some(unsure) => self.join_if_sent(&unsure.sent, &call, waiter, allowed.is_ok()),
             None => Some(waiter),
         };
         if let Some(known) = self.members.links.get_mut(&link) {

@@ -64,9 +64,13 @@ impl Asks {
         }
     }
 
-    pub fn sweep(&mut self, now: Time) {
+    pub fn sweep(&mut self, were_said: bool, now: Time) {
+        let cause = match were_said {
+            true => "the process that has this node's log does not answer, and may yet do this",
+            false => "no process has this node's log open",
+        };
         for (_, open) in self.open.extract_if(.., |_, open| open.since + HOLDER_WAIT <= now) {
-            open.responder.send(LogError::elsewhere("no process has this node's log open").into());
+            open.responder.send(LogError::elsewhere(cause).into());
         }
     }
 

@@ -9,7 +9,7 @@ use sealwire_log::LogError;
 use sealwire_proto::{Position, Time};
 
 use super::Link;
-use crate::engine::link::{Up, Wait};
+use crate::engine::link::{Mark, Up, Wait};
 use crate::engine::{Call, Report, Waiter, buffer_cost};
 use crate::model::limits::HOLDER_WAIT;
 
@@ -136,13 +136,13 @@ impl Calls {
     }
 
     /// The calls that may have been logged, and the first entry in which any may be.
-    pub fn unsure(&self) -> (Vec<u64>, u64) {
-        let unsure = || {
-            self.open.iter().filter(|(_, open)| open.is_submit()).filter_map(|(id, open)| {
-                if let Progress::Unsure(from) = open.progress { Some((*id, from)) } else { None }
-            })
-        };
-        (unsure().map(|(id, _)| id).collect(), unsure().map(|(_, from)| from).min().unwrap_or(0))
+    pub fn unsure(&self) -> (Vec<(u64, Mark)>, u64) {
+        let unsure = self.open.iter().filter_map(|(id, open)| match (&open.said, open.progress) {
+            (Up::Call { call, .. }, Progress::Unsure(from)) => Some(((*id, call.mark()?), from)),
+            _ => None,
+        });
+        let (calls, starts): (Vec<_>, Vec<_>) = unsure.unzip();
+        (calls, starts.into_iter().min().unwrap_or(0))
     }
 
     pub fn say_again(&mut self, link: &mut Link) {
@@ -158,8 +158,7 @@ impl Calls {
     pub fn sweep(&mut self, link: &mut Link, now: Time) {
         // Nobody waits for the cancel of a stream that was closed, and it must go all the same.
         let is_over = |_: &u64, open: &mut Open| match open.call() {
-            Call::Cancel(_) if !link.is_up() => open.waiter.until + HOLDER_WAIT <= now,
-            Call::Cancel(_) => open.waiter.until + SLACK <= now,
+            Call::Cancel(_) => open.waiter.until + HOLDER_WAIT <= now,
             _ => open.waiter.is_gone() || open.waiter.until + SLACK <= now,
         };
         for (id, open) in Vec::from_iter(self.open.extract_if(.., is_over)) {

@@ -280,16 +280,6 @@ impl Scheduler {
         self.hand_back(core, surplus);
     }
 
-    /// Takes back every claim of this process whose handler has not begun.
-    pub fn hand_back_own(&mut self, core: &mut Core) {
-        let is_own =
-            |active: &Active| matches!(&active.state, State::Running(run) if run.worker == OWN);
-        let own = self.active.iter().filter(|(_, active)| is_own(active));
-        let mut requests = Vec::from_iter(own.map(|(request, _)| *request));
-        requests.sort_unstable_by(|a, b| b.cmp(a));
-        self.hand_back(core, requests);
-    }
-
     /// Newest first, so that none begins ahead of an older one that was taken back. Those that have
     /// left for another process are asked for.
     pub(super) fn hand_back(&mut self, core: &mut Core, mut claims: Vec<Position>) {

@@ -68,10 +68,12 @@ impl Scheduler {
         }
     }
 
+    /// Takes back every claim of this process whose handler has not begun.
+    pub fn hand_back_own(&mut self, core: &mut Core) {
+        self.hand_back_all_of(core, OWN);
+    }
+
     fn hand_back_all_of(&mut self, core: &mut Core, place: usize) {
-        if place == OWN {
-            return self.hand_back_own(core);
-        }
         let mut held = self.held_at(place);
         held.reverse();
         self.hand_back(core, held);
@@ -102,12 +104,13 @@ impl Scheduler {
         }
     }
 
-    /// Of a request that `member` has been given, and has not ended.
+    /// Of the run that `member` means when it speaks of `request`, unless that has ended.
     pub fn signal(&self, member: MemberId, request: Position) -> Option<&Arc<Signal>> {
-        self.run_at(self.roster.place(member)?, request).map(|(_, run)| &run.signal)
+        let (_, run) = self.run_at(self.roster.place(member)?, request)?;
+        Some(&run.signal).filter(|signal| signal.is_known())
     }
 
-    /// The same request, with its last renewal.
+    /// A request that `member` has been given, with its last renewal.
     pub fn held(&self, member: MemberId, request: Position) -> Option<(&Logged, Option<Logged>)> {
         let (active, run) = self.run_at(self.roster.place(member)?, request)?;
         Some((&active.request, run.signal.renewal.lock().clone()))
@@ -154,6 +157,13 @@ impl Scheduler {
             self.forget_outlived(place);
         }
         for Holding { request, parts, signal } in holding {
+            // It was told to drop parts that only an earlier holder's memory had.
+            let has_gap = |(active, _): (&Active, _)| {
+                active.has_caller() && parts > active.parts.max(active.parts_sent_before)
+            };
+            if place.and_then(|place| self.run_at(place, request)).is_some_and(has_gap) {
+                self.orphan(core, request);
+            }
             let run = self.active.get_mut(&request).and_then(|active| match &mut active.state {
                 State::Running(run) if Some(run.worker) == place => {
                     Some((run, &mut active.parts, &mut active.parts_sent_before))

@@ -174,7 +174,7 @@ impl Roster {
     }
 
     /// It is away until it says otherwise.
-    pub fn add(&mut self, member: &Member) -> usize {
+    pub fn add(&mut self, member: &Member) {
         let declared = member.handlers.iter().map(|offer| {
             let (idempotent, serial) = (offer.idempotent, offer.serial);
             (offer.pattern.clone(), HandlerOptions { idempotent, serial, inline: false })
@@ -186,7 +186,6 @@ impl Roster {
         self.workers[place] = Some(Worker::new(member.name(), declared.collect(), 1));
         self.places.insert(member.id, place);
         self.is_stale = true;
-        place
     }
 
     /// It must have no runs.

@@ -191,7 +191,7 @@ impl World {
         let machine = &mut self.members[index];
         let (life, has_engine) = (machine.life, machine.process.is_some());
         let hand = &mut machine.hands[at];
-        hand.proxy.sweep();
+        hand.proxy.sweep(Duration::ZERO);
         hand.gather();
         let Some(link) = &mut hand.link else {
             if has_engine {

@@ -123,7 +123,7 @@ fn slot(value: &impl Serialize) -> Slot {
 /// Otherwise its process was given up for dead, and does not know that yet.
 fn has_claim(member: &Member, at: MemberId, job: &Job) -> bool {
     let scheduler = member.process.as_ref().map(|process| &process.engine.scheduler);
-    scheduler.is_some_and(|it| it.signal(at, job.request.position()).is_some())
+    scheduler.is_some_and(|it| it.held(at, job.request.position()).is_some())
 }
 
 /// The requests whose handlers have begun in any of a member's processes, and that still have their claims.

@@ -14,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::holding::listen_at;
 use super::linking::View;
 use crate::engine::link::{Down, Frames, Hello, LinkEvent, Outlet, Up, VERSION};
-use crate::engine::{Command, Input, Query, SessionId, check_form};
+use crate::engine::{Command, Input, Query, SessionId, check_form, derived};
 use crate::model::limits::{
     HANDSHAKE_TIMEOUT, LINK_BEAT, LOCAL_MEMBER_LEASE, MEMBER_LEASE, MEMBER_QUIET,
     STREAM_WINDOW_BYTES,
@@ -241,9 +241,7 @@ impl Link {
         let changes = || self.network.changes() + u64::from(self.node.address().is_some());
         if self.role != Role::Remote && is_due && shown.replace(changes()) != *shown {
             let view: View = (self.node.address(), self.node.connected_peers());
-            let mut bytes = Vec::new();
-            ciborium::into_writer(&view, &mut bytes).expect("plain data can be encoded");
-            frames.push(&Down::Network(bytes.into()));
+            frames.push(&Down::Network(derived::encode(&view).into()));
         }
         all.iter().for_each(|down| frames.push(down));
         pipe.send(frames.take());

@@ -1,11 +1,13 @@
 //! A member's end of its link.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use sealwire_proto::grant::bundle::LoneChain;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{Process, Start, no_upkeep};
+use crate::engine::derived;
 use crate::engine::link::{Down, Frames, Hello, VERSION};
 use crate::engine::proxy::{News, Proxy};
 use crate::model::limits::{LINK_BEAT, MEMBER_LEASE};
@@ -38,7 +40,7 @@ impl Process {
                         return;
                     }
                 }
-                _ = beats.tick() => proxy.sweep(),
+                _ = beats.tick() => proxy.sweep(Duration::ZERO),
             }
         }
     }
@@ -77,7 +79,7 @@ impl Process {
         let mut beats = interval(LINK_BEAT);
         // So a pause of this process counts as one beat, and is not held against the other.
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut silence = std::time::Duration::ZERO;
+        let mut silence = Duration::ZERO;
         let mut inputs = Vec::new();
         loop {
             let mut must_beat = false;
@@ -104,7 +106,7 @@ impl Process {
                     }
                 }
                 _ = beats.tick() => {
-                    proxy.sweep();
+                    proxy.sweep(silence);
                     must_beat = true;
                     silence = if pipe.take_heard() { LINK_BEAT / 2 } else { silence + LINK_BEAT };
                     // Nobody could take a log in files from a process that is only paused.
@@ -137,8 +139,7 @@ impl Process {
             }
             News::Configured => core.configured.notify_one(),
             News::Network(view) => {
-                let (address, connected): View =
-                    ciborium::from_reader(&view[..]).unwrap_or_default();
+                let (address, connected): View = derived::decode(&view).unwrap_or_default();
                 let mut place = core.place.lock();
                 place.connected = connected;
                 if role == Role::Local {
