@@ -147,6 +147,29 @@ async fn a_member_that_is_slow_to_begin_is_not_overtaken_and_loses_its_claim() -
 }
 
 #[tokio::test]
+async fn a_member_that_was_slow_to_begin_once_gets_work_again() -> Outcome {
+    use sealwire::internal::{ContextExt, HandlerExt};
+    let shop = Shop::new().await?;
+    let answering = |was_slow: bool| {
+        let is_slow = Arc::new(AtomicBool::new(was_slow));
+        let handler = Handler::new(move |request: Request<()>| {
+            let has_begun = !is_slow.swap(false, Ordering::SeqCst) && request.begin();
+            async move {
+                if !has_begun {
+                    request.cancelled().await;
+                }
+                Ok(was_slow)
+            }
+        });
+        shop.member().handler("ask", handler.begins_itself()).start()
+    };
+    let members = [answering(false).await?, answering(true).await?];
+    let task = shop.alice.task("job").open()?;
+    eventually(async || task.call::<bool>(&members[0], "ask", &()).await.unwrap()).await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn handlers_and_their_onward_calls_outlast_the_process_that_had_the_log() -> Outcome {
     let shop = Shop::new().await?;
     let first = shop.bare().listen("127.0.0.1:0").start().await?;

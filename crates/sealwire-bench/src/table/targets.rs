@@ -68,6 +68,7 @@ pub const TARGETS: &[Target] = &[
     Target::figure("members: the least busy of 1,000 / the mean", "members.remote_least_share").at_least(0.75),
     Target::figure("members: the busiest of 1,000 / the mean", "members.remote_greatest_share").at_most(1.25),
     Target::ratio("members-python: two members / one", "members-python.per_second", "members-python.baseline_per_second").at_least(1.7),
+    Target::ratio("members-python: the same in one task", "members-python.one_task_per_second", "members-python.baseline_per_second").at_least(1.7),
     Target::ratio("python: calls / a2a-sdk", "python.per_second", "python.baseline_per_second").at_least(20.0),
     Target::ratio("python: lone p50 / a2a-sdk", "python.p50_us", "python.baseline_p50_us").at_most(0.5),
     Target::ratio("mcp: added / (lone-call + half of mcp-proxy's)", "mcp.added_us", "mcp.allowed_added_us").at_most(1.0),

@@ -313,7 +313,7 @@ impl Scheduler {
         if let Some(run) = active.take_run() {
             run.signal.withdraw();
             let worker = &mut self.roster[run.worker];
-            (worker.handled, worker.is_sluggish) = (worker.handled + 1, false);
+            (worker.handled, worker.sluggish_until) = (worker.handled + 1, Time::default());
             if run.worker != OWN {
                 self.unseat_linked(request, &run);
                 self.unsettled.push((self.roster[run.worker].name.id, request));

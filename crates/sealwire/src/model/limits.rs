@@ -234,6 +234,8 @@ pub const SHORTAGE_EVENT_INTERVAL: Duration = Duration::from_secs(60);
 pub const LINK_BEAT: Duration = Duration::from_millis(500);
 /// A member that is silent for this long gets no new work.
 pub const MEMBER_QUIET: Duration = Duration::from_millis(1500);
+/// How long one that was slow to begin its handlers gets work only if the others have no room.
+pub const MEMBER_SLUGGISH: Duration = Duration::from_secs(2);
 /// One on the network that is silent for this long is taken for dead.
 pub const MEMBER_LEASE: Duration = Duration::from_secs(3);
 /// How long one on the network has to come back after its link has closed, or its log has changed

@@ -15,7 +15,7 @@ use super::{Active, Run, Scheduler, Seat, State};
 use crate::engine::Result;
 use crate::engine::core::Core;
 use crate::engine::job::Signal;
-use crate::model::limits::CLAIMS_PERIOD;
+use crate::model::limits::{CLAIMS_PERIOD, MEMBER_SLUGGISH};
 
 impl Scheduler {
     /// Claims what is about to start, in the commit that admitted it if it has only just come.
@@ -193,6 +193,7 @@ impl Scheduler {
             claimants.push(place);
         }
         worker.claimed.push(request);
+        worker.given += 1;
         if seat == Seat::Own {
             let window = options.dispatcher(&task, worker.windows.len());
             worker.windows[window].add(request, signal);
@@ -272,9 +273,12 @@ impl Scheduler {
             if !window.is_due(core.pace) {
                 continue;
             }
-            let gives_up_all = window.late().is_some_and(|late| self.has_readier(late, place));
+            let gives_up_all =
+                window.late().is_some_and(|late| self.has_readier(late, place, core.pace));
             let worker = &mut self.roster[place];
-            worker.is_sluggish |= gives_up_all;
+            if gives_up_all {
+                worker.sluggish_until = core.pace + MEMBER_SLUGGISH;
+            }
             surplus.extend(worker.windows[index].review(core.pace, gives_up_all));
         }
         self.hand_back(core, surplus);

@@ -108,27 +108,22 @@ impl Scheduler {
         }
         let mut wait = Wait::Pool(next.pool);
         let mut best = None;
-        let first = roster.pools[next.pool].next;
         let searched = if roster.pools[next.pool].is_full { 0 } else { count };
-        for index in (first..first + searched).map(|index| index % count) {
+        for index in 0..searched {
             let place = roster.pools[next.pool].workers[index];
             let worker = &mut roster[place];
-            let busyness = (worker.is_sluggish, worker.running);
-            if best.is_some_and(|(least, _, _)| least <= busyness) {
+            let busyness = (worker.sluggish_until > now, worker.running, worker.given);
+            if best.is_some_and(|(least, _)| least <= busyness) {
                 continue;
             }
             match worker.check_room(place, next, load) {
-                Ok(()) => best = Some((busyness, index, place)),
+                Ok(()) => best = Some((busyness, place)),
                 Err(Wait::Own | Wait::Crowded) => wait = Wait::Crowded,
                 Err(window @ Wait::Window(_)) if count == 1 => wait = window,
                 Err(_) => {}
             }
-            if best.is_some_and(|(least, _, _)| least == (false, 0)) {
-                break;
-            }
         }
-        let (_, index, place) = best.ok_or(wait)?;
-        roster.pools[next.pool].next = index + 1;
+        let (_, place) = best.ok_or(wait)?;
         let share = (load.queue.len() + load.running).div_ceil(count);
         load.turns
             .begin(now, share.saturating_sub(roster[place].in_task(place, next, load)).max(1));
@@ -143,14 +138,14 @@ impl Scheduler {
     }
 
     /// Whether a member other than the one at `place` could begin `request` at once.
-    pub(super) fn has_readier(&self, request: Position, place: usize) -> bool {
+    pub(super) fn has_readier(&self, request: Position, place: usize, now: Time) -> bool {
         let Some(pool) = self.active.get(&request).and_then(|active| active.pool) else {
             return false;
         };
         self.roster.pools[pool].workers.iter().filter(|other| **other != place).any(|other| {
             let worker = &self.roster[*other];
             worker.standing == Standing::Present
-                && !worker.is_sluggish
+                && worker.sluggish_until <= now
                 && worker.running < worker.slots.at_once
                 && worker.windows.iter().all(|window| window.unbegun().next().is_none())
         })

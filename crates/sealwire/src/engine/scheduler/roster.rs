@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use sealwire_proto::capability::PatternMap;
 use sealwire_proto::member::{Member, MemberId, Name};
-use sealwire_proto::{Capability, Pattern, Position, TaskId};
+use sealwire_proto::{Capability, Pattern, Position, TaskId, Time};
 
 use super::window::Window;
 use crate::engine::Setup;
@@ -37,8 +37,10 @@ pub struct Worker {
     pub standing: Standing,
     /// It takes no more work, except that the own process keeps its built-in handlers.
     pub is_retiring: bool,
-    /// It had claims taken back that it was slow to begin, and has ended no request since.
-    pub is_sluggish: bool,
+    /// It was slow to begin claims, and is passed over until then, or until it ends a request.
+    pub sluggish_until: Time,
+    /// Its claims, counted on from the fewest that another had when it joined.
+    pub given: u64,
     pub running: usize,
     pub borrowed: usize,
     pub handled: u64,
@@ -75,8 +77,6 @@ pub struct Pool {
     /// Idempotent if all say so, and serial if any does.
     options: HandlerOptions,
     pub workers: Vec<usize>,
-    /// Where the next search begins, so that equals take turns.
-    pub next: usize,
     /// Tasks whose next request waits for room here.
     pub waiting: VecDeque<TaskId>,
     pub is_full: bool,
@@ -98,7 +98,8 @@ impl Worker {
             slots: Slots::new(1, 1),
             standing: Standing::Away,
             is_retiring: false,
-            is_sluggish: false,
+            sluggish_until: Time::default(),
+            given: 0,
             running: 0,
             borrowed: 0,
             handled: 0,
@@ -183,7 +184,16 @@ impl Roster {
             self.workers.push(None);
             self.workers.len() - 1
         });
-        self.workers[place] = Some(Worker::new(member.name(), declared.collect(), 1));
+        let mut worker = Worker::new(member.name(), declared.collect(), 1);
+        let shares_work = |other: &&Worker| {
+            other
+                .handlers
+                .iter()
+                .any(|(theirs, _)| worker.handlers.iter().any(|it| it.0 == *theirs))
+        };
+        let rivals = self.workers.iter().flatten().filter(shares_work);
+        worker.given = rivals.map(|other| other.given).min().unwrap_or(0);
+        self.workers[place] = Some(worker);
         self.places.insert(member.id, place);
         self.is_stale = true;
     }
@@ -223,7 +233,6 @@ impl Roster {
             pattern,
             options,
             workers,
-            next: 0,
             waiting: VecDeque::new(),
             is_full: false,
         };
