@@ -55,7 +55,7 @@ pub struct Serve {
     #[arg(long, value_name = "SPAN", default_value = "10s", value_parser = parse_span)]
     grace: Duration,
     /// Serve as a member of this service, which needs no log or address here
-    #[arg(long = "for", value_name = "PEER", requires = "grant")]
+    #[arg(long = "for", value_name = "PEER", requires_all = ["grant", "exec"])]
     #[arg(conflicts_with_all = ["listen", "connect", "pool", "max_log_size", "new_log"])]
     service: Option<String>,
     /// The member grant that the service has issued to this key
@@ -107,7 +107,8 @@ impl Serve {
         let member_of = self.service.zip(self.grant.as_deref().map(input::grant).transpose()?);
         let is_remote = member_of.is_some();
         // Replicas must reach each other, and the library sees to that.
-        let any = (!self.pool && !config.pool).then(|| ANY_LOCAL_PORT.into());
+        let is_pooled = self.pool || config.pool;
+        let any = (!is_pooled).then(|| ANY_LOCAL_PORT.into());
         let jobs = self.jobs.get();
         let options = NodeOptions {
             listen: self.listen.or(config.listen).or(any).filter(|_| !is_remote),
@@ -151,6 +152,9 @@ impl Serve {
         // Nobody need be reading.
         output::line(match node.address() {
             _ if is_remote => format!("serving for {}", node.aliases().name(&node.identity())),
+            Some(address) if is_pooled && !node.has_log() => {
+                format!("serving in the pool that is listening on {address}")
+            }
             Some(address) => format!("listening on {address}"),
             None => "serving".into(),
         })

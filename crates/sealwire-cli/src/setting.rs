@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use sealwire::internal::DirectoryExt;
 use sealwire::internal::explain::Explainer;
-use sealwire::{Directory, PostgresUrl, Time, parse_key};
+use sealwire::{Directory, Keypair, PostgresUrl, Time, parse_key};
 
 use crate::{exit, input};
 
@@ -38,14 +38,18 @@ impl Setting {
         let directory = postgres()?.into_iter().fold(directory, Directory::with_postgres);
         let socket = std::env::var_os(SOCKET_VARIABLE);
         let directory = socket.iter().fold(directory, |it, socket| it.through(socket.as_ref()));
-        let key = match (&self.key_file, std::env::var_os(KEY_VARIABLE)) {
+        Ok(self.key()?.into_iter().fold(directory, Directory::with_key))
+    }
+
+    /// The key that is given from outside any directory.
+    pub fn key(&self) -> Result<Option<Keypair>> {
+        Ok(Some(match (&self.key_file, std::env::var_os(KEY_VARIABLE)) {
             (Some(path), _) => input::parse(path, parse_key)?,
             (None, Some(text)) if !text.is_empty() => {
                 parse_key(&text.to_string_lossy()).context(KEY_VARIABLE)?
             }
-            (None, _) => return Ok(directory),
-        };
-        Ok(directory.with_key(key))
+            (None, _) => return Ok(None),
+        }))
     }
 
     /// The file that `--key-file` names.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sealwire::audit::{Collection, Local, Source};
-use sealwire::{Aliases, Identity};
+use sealwire::{Aliases, Directory, Identity, PostgresUrl};
 use tokio::runtime::Handle;
 
 use crate::progress::Bar;
@@ -79,7 +79,7 @@ impl Sources {
             let is_local =
                 Path::new(text).exists() && !(grant.is_some() && known.resolve(text).is_ok());
             let source = match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
-                true => indexed(Local::open_with(text, database.as_ref())?),
+                true => indexed(open_local(text, database.as_ref(), setting)?),
                 false => sealwire::internal::control::remote_log(
                     &setting.directory()?,
                     text,
@@ -98,6 +98,19 @@ impl Sources {
         }
         Ok(opened)
     }
+}
+
+/// A directory with neither key nor log is that of a node which was given both, as this command was.
+fn open_local(path: &str, database: Option<&PostgresUrl>, setting: &Setting) -> Result<Local> {
+    let directory = Directory::new(path);
+    let has_log = directory.log_path().exists() || directory.path().join("journal").exists();
+    let is_bare = directory.path().is_dir() && !directory.has_key() && !has_log;
+    Ok(match database.filter(|_| is_bare).zip(setting.key()?) {
+        Some((url, key)) => {
+            Local::in_directory(&directory.with_postgres(url.clone()).with_key(key))?
+        }
+        None => Local::open_with(path, database)?,
+    })
 }
 
 impl Opened {

@@ -1,8 +1,12 @@
 //! Several `serve` processes as one node.
 
-use rustix::process::Signal;
+use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, UdpSocket};
 
-use crate::support::{Running, World, eventually};
+use rustix::process::Signal;
+use sealwire_test_postgres::Server;
+
+use crate::support::{Running, World, eventually, get};
 
 /// Names its server, and with the payload `1` waits for the file `release`.
 fn work(name: &str) -> String {
@@ -86,4 +90,60 @@ fn a_revoked_worker_exits_and_a_mistaken_one_never_starts() {
     world.ok("-d tools revoke member.grant");
     worker.finish().fails(1, "revoked");
     world.fails(&format!("-d worker {serve} --exec job.echo=cat"), 1, "revoked");
+}
+
+#[test]
+fn a_pool_is_operated_from_any_replica_and_trusts_as_its_newest_start_says() {
+    let (world, server) = (World::new(&["alice", "bob", "carol"]), Server::start().unwrap());
+    let tools = world.ok(&format!("-d tools init --postgres {}", server.url()));
+    let id = |name: &str| world.ok(&format!("-d {name} id"));
+    let listen = || UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let addresses = [listen(), listen()];
+    world.introduce("tools", &format!("{tools}@{}", addresses.join(",")));
+    let (key, url) = (world.read("tools/key.pem"), server.url().to_string());
+    let command = |words: &str| {
+        let mut command = world.command(words);
+        Running::start(command.env("SEALWIRE_KEY", &key).env("SEALWIRE_POSTGRES", &url))
+    };
+    let monitor = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let start = |name: &str, roots: &[&str], options: &str| {
+        let roots = roots.iter().map(|root| format!("{:?} = [\"*\"]\n", id(root)));
+        std::fs::create_dir(world.path(name)).unwrap();
+        world.write(
+            &format!("{name}/sealwire.toml"),
+            format!("[trust]\n{}", String::from_iter(roots)),
+        );
+        let mut node =
+            command(&format!("-d {name} serve --pool --grace 5m {options} {}", work(name)));
+        BufReader::new(node.child().stdout.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
+        node
+    };
+    let is_trusted =
+        |name: &str| world.run(&format!("-d {name} call tools work 0 --task t")).status == Some(0);
+
+    let one = start("one", &["alice"], &format!("--listen {} --monitor {monitor}", addresses[0]));
+    let _alice = world.serve("alice", "");
+    let long = world.start("-d alice call tools work 1 --timeout 5m");
+    world.await_file("begun");
+    assert!(!is_trusted("bob"));
+    let _two = start("two", &["alice", "bob"], &format!("--listen {}", addresses[1]));
+    assert!(is_trusted("bob"));
+    assert!(command("-d two status").finish().ok().contains("replica"));
+
+    // One's file has never had bob, and two's will never have carol.
+    command(&format!("-d one trust add {} '*'", id("carol"))).finish().ok();
+    command(&format!("-d two revoke --identity {}", id("bob"))).finish().ok();
+    assert!(command("audit trace t two").finish().ok().contains("given to member"));
+
+    let one = one.signal(Signal::TERM);
+    eventually(|| get(&monitor, "/readyz", "").contains("draining"));
+    world.write("release", "");
+    assert_eq!(long.finish().ok(), "\"one\"");
+    one.finish().ok();
+    assert!(is_trusted("carol"));
+    assert!(command("-d two trust list").finish().ok().contains(&id("bob")));
+    command(&format!("-d two trust remove {}", id("carol"))).finish().ok();
+    assert!(!is_trusted("carol") && is_trusted("alice"));
 }

@@ -169,7 +169,7 @@ def _disown_all() -> None:
         return
     folders, held = (
         [node.directory for node in nodes if node.directory],
-        ("log", "log/**/*", "turn.lock", "node.lock", "members/*"),
+        ("log", "log/**/*", "turn.lock", "node.lock", "replica.lock", "members/*"),
     )
     files = {_inode(path) for folder in folders for name in held for path in folder.glob(name)} - {
         None
@@ -201,7 +201,9 @@ def _is_socket_of(descriptor: int, ports: set[int]) -> bool:
                 name = copy.getsockname()
                 if copy.family == socket.AF_UNIX:
                     # A member's link has that name at its other end.
-                    return str(name or copy.getpeername()).endswith("/control.sock")
+                    return str(name or copy.getpeername()).endswith(
+                        ("/control.sock", "/replica.sock")
+                    )
                 return copy.type == socket.SOCK_DGRAM and name[1] in ports
     return False
 

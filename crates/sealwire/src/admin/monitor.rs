@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -139,13 +140,13 @@ impl Watched {
         let (code, media, body) = match request.uri().path() {
             // The service's figures come from one process, so that sums over all are right.
             "/metrics" if is_read && self.node.get().is_some_and(|node| !node.has_log()) => {
-                let state = self.ask(|node| node.queue().query::<State>(Query::State)).await;
-                let state = state.unwrap_or_else(|state| state);
+                let state = self.state().await;
                 (StatusCode::OK, OPEN_METRICS, self.meters.exposition(state, None))
             }
             "/metrics" if is_read => {
                 let status = self.ask(Node::status).await;
                 let state = status.as_ref().map_or_else(|state| *state, |status| status.state);
+                let state = self.own(state);
                 (StatusCode::OK, OPEN_METRICS, self.meters.exposition(state, status.ok().as_ref()))
             }
             // It does not wait for the engine: a restart is no cure for a slow disk or database.
@@ -154,14 +155,28 @@ impl Watched {
                 _ => (StatusCode::OK, TEXT, "alive\n".into()),
             },
             "/readyz" if is_read => {
-                let state = self.ask(|node| node.queue().query::<State>(Query::State)).await;
-                let state = state.unwrap_or_else(|state| state);
+                let state = self.state().await;
                 verdict(state, state.is_ready())
             }
             _ => (StatusCode::NOT_FOUND, TEXT, "GET /metrics, /healthz or /readyz\n".into()),
         };
         let response = Response::builder().status(code).header(header::CONTENT_TYPE, media);
         response.body(body).expect("the header is a constant")
+    }
+
+    async fn state(&self) -> State {
+        let state = self.ask(|node| node.queue().query::<State>(Query::State)).await;
+        self.own(state.unwrap_or_else(|state| state))
+    }
+
+    /// A service goes on serving while this process of it drains.
+    fn own(&self, state: State) -> State {
+        let is_retiring = |node: &Node| node.core.is_retiring.load(Ordering::Relaxed);
+        if state.is_ready() && self.node.get().is_some_and(is_retiring) {
+            State::Draining
+        } else {
+            state
+        }
     }
 
     /// The node's answer, or the state that keeps it from giving one.

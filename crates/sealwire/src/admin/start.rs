@@ -4,10 +4,12 @@ use futures_util::FutureExt;
 
 use super::control::Server;
 use super::monitor::{self, Monitor};
-use crate::directory::socket::SOCKET;
+use crate::directory::lock::{REPLICA, try_lock};
+use crate::directory::socket::{REPLICA_SOCKET, SOCKET};
+use crate::model::limits::LINK_BEAT;
 use crate::node::built_in;
 use crate::node::membership::Upkeep;
-use crate::{Node, NodeBuilder, Result, audit};
+use crate::{Directory, Node, NodeBuilder, Result, Role, audit};
 
 impl NodeBuilder {
     /// Opens the log and starts serving. On first use it makes the directory, the key and the log.
@@ -37,7 +39,15 @@ pub async fn start_or_give_up(
         },
         None => None,
     };
+    let is_pooled = prepared.is_pooled && !builder.is_command;
     let node = builder.launch(prepared, begin_duties, give_up).await?;
+    // The newest start says whom a pool trusts, as it does for one process.
+    if node.role() == Some(Role::Replica) && node.core.builder.options.serves() {
+        node.reload().await?;
+    }
+    if let Some(directory) = node.core.builder.directory.clone().filter(|_| is_pooled) {
+        answer_commands_as_replica(&node, directory)?;
+    }
     match (monitor, wanted) {
         (Some(monitor), _) => monitor.watch(&node),
         (None, Some(address)) => monitor::start_when_free(&node, address, meters).await?,
@@ -48,6 +58,24 @@ pub async fn start_or_give_up(
         tracing::info!(identity = %node.identity(), address, "serving");
     }
     Ok(node)
+}
+
+/// One process of a directory does, and another takes its place when it goes.
+fn answer_commands_as_replica(node: &Node, directory: Directory) -> Result<()> {
+    let node = node.borrowed();
+    let try_answer = move |node: &Node| -> Result<bool> {
+        let Some(lock) = try_lock(&directory, REPLICA)? else { return Ok(false) };
+        node.hold((Server::start(&directory, REPLICA_SOCKET, node)?, lock));
+        Ok(true)
+    };
+    if !try_answer(&node)? {
+        tokio::spawn(async move {
+            while node.queue().is_open() && !try_answer(&node).unwrap_or(false) {
+                tokio::time::sleep(LINK_BEAT).await;
+            }
+        });
+    }
+    Ok(())
 }
 
 fn begin_duties(node: &Node) -> Result<(Box<dyn Send>, Upkeep)> {

@@ -45,6 +45,8 @@ const OWN_FILES: &str = "\
 /processes*.lock
 /processes*.owner
 /processes*.sock
+/replica.lock
+/replica.sock
 /turn.lock
 /mcp.toml*
 /mcp/accepted

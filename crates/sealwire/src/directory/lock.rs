@@ -15,6 +15,8 @@ const NODE: &str = "node.lock";
 pub const SPOOLING: &str = "issued.lock";
 /// Held by the member that is archiving.
 pub const ARCHIVING: &str = "archiving.lock";
+/// Held by the replica that answers commands here.
+pub const REPLICA: &str = "replica.lock";
 
 /// A node's hold on its directory. The fields are released in their order.
 pub struct DirectoryLock {

@@ -14,6 +14,8 @@ use crate::{ErrorKind, Failure};
 use frame::{Answer, Declined, Greeting};
 
 pub const SOCKET: &str = "control.sock";
+/// For commands in a directory whose log is with a replica elsewhere.
+pub const REPLICA_SOCKET: &str = "replica.sock";
 /// What a member names in place of a command.
 pub const JOIN: &str = "join";
 /// How long [`ask_running`] waits for a node to accept.
@@ -32,12 +34,25 @@ impl Directory {
 impl Client {
     /// `None` if no node is there to run the command of this name.
     pub async fn connect(directory: &Directory, name: &str) -> Result<Option<Self>, Failure> {
+        if let Some(socket) = &directory.given_socket {
+            return Self::connect_at(directory, socket, name).await;
+        }
+        match Self::connect_at(directory, SOCKET, name).await? {
+            None => Self::connect_at(directory, REPLICA_SOCKET, name).await,
+            client => Ok(client),
+        }
+    }
+
+    async fn connect_at(
+        directory: &Directory,
+        socket: &str,
+        name: &str,
+    ) -> Result<Option<Self>, Failure> {
         let greeting = Greeting {
             command: name.into(),
             identity: directory.given_key.as_ref().map(|key| key.identity()),
         };
         let greet = async {
-            let socket = directory.given_socket.as_deref().unwrap_or(SOCKET);
             let mut stream = local_socket::connect(directory.path(), socket).await?;
             frame::write(&mut stream, &greeting).await?;
             let accepted: Result<bool, Declined> = frame::read(&mut stream).await?;

@@ -165,6 +165,10 @@ impl Words<'_> {
                 ),
                 "have it issued by someone who is not an approver".into(),
             ),
+            Code::BrokenChain if field == "member" => (
+                format!("{grant} is a member grant, which allows serving and no call"),
+                "use it with `serve --for`, and call under a grant with `--allow`".into(),
+            ),
             Code::BrokenChain => (
                 format!("{grant} does not follow from its parent ({field})"),
                 self.ask_for("a new one"),

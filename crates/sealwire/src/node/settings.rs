@@ -7,7 +7,7 @@ use super::Node;
 use crate::engine::{Command, Query, Settings};
 use crate::model::config::LoggedTrust;
 use crate::model::runtime::blocking;
-use crate::{Config, Error, Result, ToPeer};
+use crate::{Config, Directory, Error, Result, ToPeer};
 
 impl Node {
     /// Trusts `root` to grant what `pattern` covers, from now on.
@@ -99,10 +99,20 @@ impl Node {
         let logged = self.logged_trust().await?;
         let directory = self.core.builder.directory.clone();
         let mut changed = file.clone();
+        let is_pooled = file.pool || self.core.builder.options.pool;
         let (changed, before, logged) = blocking(move || {
             let mut before = Config::default();
+            let applied = directory.as_ref().filter(|_| is_pooled).map(Directory::applied_roots);
+            let applied = applied.transpose()?;
             let change = |config: &mut Config| {
                 logged.correct_and_warn(config);
+                // It takes in what other replicas have changed since this file was last applied.
+                if let Some(applied) = &applied {
+                    config.trust.retain(|it| !applied.contains(it) || logged.listed.contains(it));
+                    let is_new = |it: &&_| !applied.contains(it) && !config.trust.contains(it);
+                    let new = Vec::from_iter(logged.listed.iter().filter(is_new).cloned());
+                    config.trust.extend(new);
+                }
                 before = config.clone();
                 change(config)
             };

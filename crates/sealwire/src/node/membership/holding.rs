@@ -44,7 +44,12 @@ impl Process {
         let mut file = builder.read_file()?;
         let written = file.clone();
         let mut listing = None;
-        if serves {
+        // A replica's file was applied when it started, and a later one's may have replaced it.
+        let applies_file = serves && self.node.role() != Some(Role::Replica);
+        if serves && !applies_file {
+            file.trust = ledger.listed_roots().to_vec();
+        }
+        if applies_file {
             let logged = LoggedTrust::of(&ledger);
             logged.correct_and_warn(&mut file);
             listing = Some(builder.listing(&file, &logged, Vec::new())?);
@@ -89,7 +94,7 @@ impl Process {
             let engine = Engine::start(setup, log, ledger, Some(Settings::new(&config, listing)))?;
             let logged = engine.logged_trust();
             if let Some(directory) =
-                builder.directory.as_ref().filter(|_| serves && !engine.is_stuck())
+                builder.directory.as_ref().filter(|_| applies_file && !engine.is_stuck())
             {
                 directory.note_applied_roots(&logged.listed)?;
                 if !logged.is_known_to(&written) {
