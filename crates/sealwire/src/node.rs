@@ -71,7 +71,7 @@ pub(crate) struct Core {
     has_stopped: watch::Sender<bool>,
     /// Told when another member has changed the settings.
     configured: Arc<Notify>,
-    is_retiring: AtomicBool,
+    pub is_retiring: AtomicBool,
     /// What it holds until it stops.
     resources: Mutex<Option<Vec<Box<dyn Send>>>>,
     pub monitor_address: Mutex<Option<SocketAddr>>,
