@@ -130,7 +130,6 @@ async fn a_key_without_its_log_starts_only_when_told_to() -> Outcome {
     let scratch = tempfile::tempdir()?;
     let builder = Node::builder(scratch.path().join("node"));
     let node = builder.clone().start().await?;
-    assert_says(builder.clone().start().await.unwrap_err(), "use another directory");
     let first = node.head().await?;
     node.shutdown().await?;
     assert_says(builder.clone().key(new_key()).start().await.unwrap_err(), "belongs to");

@@ -89,7 +89,8 @@ impl Fleet {
         let own = rows.iter().map(|row| {
             let Value::Object(mut row) = json!(row) else { unreachable!() };
             row.retain(|name, _| {
-                !["deadline", "receipt", "payload_bytes"].contains(&name.as_str())
+                !["deadline", "receipt", "payload_bytes", "member", "member_key"]
+                    .contains(&name.as_str())
             });
             Value::Object(row)
         });

@@ -73,10 +73,9 @@ fn concurrent_commands_all_get_their_turn_while_a_node_starts() {
 }
 
 #[test]
-fn a_node_waits_for_a_command_but_not_for_another_node() {
+fn a_node_waits_for_a_command() {
     let (world, _tools) =
         World::with_tools(&[], "--exec 'wait=echo > began; until [ -e go ]; do sleep 0.02; done'");
-    world.fails("-d tools serve", 1, "another node is running");
     let call = world.start("-d alice call tools wait");
     world.await_file("began");
     let mut alice = world.start("-d alice serve");

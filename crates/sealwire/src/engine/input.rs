@@ -20,6 +20,10 @@ use super::query::Query;
 use super::session::{Arrived, Greeting, SessionEvent, SessionId};
 use crate::Peer;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "calls are the commonest, and a box each would cost more"
+)]
 pub enum Input {
     Call(Call, Waiter),
     /// The signal tells this run of a handler from one that began before the log was reopened.
