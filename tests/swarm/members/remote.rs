@@ -69,7 +69,7 @@ async fn it_serves_only_its_patterns_and_its_grant_allows_no_call() -> Outcome {
 
     let thief = world.worker().start().await?;
     let grant = world.tools.grant(&thief).member("count").ttl(hours(1)).issue()?;
-    assert_says(thief.task("theft").under(&grant).open().unwrap_err(), "not a valid chain");
+    assert_says(thief.task("theft").under(&grant).open().unwrap_err(), "is a member grant");
     let mut terms = thief.task("theft").allow("count").open()?.grants()[0].terms().clone();
     (terms.parent, terms.depth) = (Some(grant.digest()), 0);
     let forged = Grant::forge(&world.swarm.key(&thief), terms, Some(grant.clone()));

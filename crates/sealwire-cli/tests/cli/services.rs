@@ -83,6 +83,12 @@ fn a_revoked_worker_exits_and_a_mistaken_one_never_starts() {
     let (world, _tools) = World::with_tools(&["worker"], "");
     let worker = remote_worker(&world, "--exec job.echo=cat");
     assert_eq!(world.ok("-d alice call tools job.echo 5"), "5");
+    let explained = world.ok("inspect member.grant");
+    assert!(
+        explained.contains("A member grant") && explained.contains("links hold"),
+        "{explained}"
+    );
+    world.fails("-d worker call tools job.echo 5 --grant member.grant", 1, "is a member grant");
     let serve = "serve --for tools --grant member.grant";
     world.fails(&format!("-d worker {serve} --exec pay=cat"), 1, "does not cover");
     world.fails(&format!("-d alice {serve} --exec job.echo=cat"), 1, "this process's key is");

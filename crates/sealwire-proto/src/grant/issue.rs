@@ -404,6 +404,8 @@ fn check_parent(parent: &Grant, issuer: Identity, now: Time) -> Result<(), Issue
         fail(format!("the parent expired at {:.0}", chain.expires()), "ask for a new one")
     } else if chain.index() + 1 >= CHAIN_LINKS_MAX {
         fail(format!("a chain has at most {CHAIN_LINKS_MAX} links"), "delegate from higher up")
+    } else if parent.terms().member.is_some() {
+        fail("the parent is a member grant, which allows no call", "use it with `serve --for`")
     } else if let Err(verdict) = chain.check_links() {
         fail(format!("the parent is not a valid chain ({})", verdict.code), "ask for a new one")
     } else {

@@ -32,7 +32,11 @@ impl Explainer {
     pub fn grant(&self, grant: &Grant) -> String {
         let chain = grant.chain();
         let terms = grant.terms();
-        let what = if terms.is_approval { "An approval" } else { "A grant" };
+        let what = match terms.member {
+            Some(_) => "A member grant",
+            None if terms.is_approval => "An approval",
+            None => "A grant",
+        };
         let mut lines = vec![format!("{what} for {}", self.name(&terms.holder))];
         lines.extend(self.task(chain));
         if !terms.is_approval {
@@ -58,7 +62,10 @@ impl Explainer {
                 },
             ));
             for rule in &terms.rules {
-                lines.push(field("allows", &rule.pattern));
+                lines.push(field(
+                    if terms.member.is_some() { "serves" } else { "allows" },
+                    &rule.pattern,
+                ));
                 let limits = self.limits(rule).into_iter().chain(shared_count(rule, &terms.rules));
                 lines.extend(limits.map(|limit| field("", format!("  {limit}"))));
             }
@@ -109,6 +116,7 @@ impl Explainer {
             "originator": terms.task.map(|task| task.originator),
             "task": terms.task.map(|task| task.uuid),
             "principal": chain.principal(),
+            "member": terms.member.map(|member| json!({ "begin_tasks": member.begins_tasks })),
             "expires": chain.expires(),
             "fault": self.fault(grant),
             "links": chain.links().map(link).collect::<Vec<_>>(),
@@ -118,7 +126,9 @@ impl Explainer {
     /// Why no receiver would honour the grant now, if that can be told from the grant alone.
     pub fn fault(&self, grant: &Grant) -> Option<String> {
         let chain = grant.chain();
-        let linked = if grant.terms().is_approval { Ok(()) } else { chain.check_links() };
+        let terms = grant.terms();
+        let stands_alone = terms.is_approval || (terms.member.is_some() && chain.index() == 0);
+        let linked = if stands_alone { Ok(()) } else { chain.check_links() };
         let valid = linked.and_then(|()| Policy::new(chain.root()).check_validity(chain, self.now));
         valid.err().map(|verdict| {
             format!("{} at link {}", verdict.code, verdict.link().unwrap_or_default() + 1)
@@ -194,10 +204,12 @@ impl Explainer {
 
     fn task(&self, chain: &Link) -> Vec<String> {
         let Some(task) = chain.terms().task else {
-            return vec![field(
-                "task",
-                "none: standing authority, for tasks in the holder's own name",
-            )];
+            let words = match chain.terms().member.map(|member| member.begins_tasks) {
+                None => "none: standing authority, for tasks in the holder's own name",
+                Some(false) => "only those of the requests that its holder serves for the root",
+                Some(true) => "any: its holder may begin tasks in the root's name",
+            };
+            return vec![field("task", words)];
         };
         let mut lines =
             vec![field("task", task.uuid), field("originator", self.name(&task.originator))];
