@@ -37,7 +37,7 @@ async def test_replies_for_callers_that_have_gone_wait_on_the_disk(script, tmp_p
     fresh = memory_mib(service)
     for number in range(CALLERS):
         async with sealwire.Node(tmp_path / str(number)) as caller:
-            task = caller.join(root.grant(caller.identity, allow="fetch", ttl="1h"))
+            task = caller.join(root.grant(caller.identity, task="t", allow="fetch", ttl="1h"))
             await task.start(peer, "fetch")
             assert service.stdout.readline() == "begun\n"
         print(file=service.stdin, flush=True)

@@ -257,4 +257,4 @@ def test_native_events_reach_logging(script):
             while "cannot reach a peer" not in (record := records.get()).message: pass
             print(record.name, record.levelname)
     """)
-    assert process.communicate() == ("sealwire.engine.outbound DEBUG\n", "")
+    assert process.communicate() == ("sealwire.engine.outbound.sessions DEBUG\n", "")

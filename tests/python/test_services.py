@@ -82,7 +82,7 @@ def test_a_web_servers_workers_share_keys_and_a_budget(server, tmp_path, spawn):
                 answers |= set(pool.map(post, [url + "first"] * 32))
             assert {(status, body) for _, status, body in answers} == {(200, 1)}
 
-            # The budget outlasts each worker, among them the one that has the log.
+            # The budget outlasts the workers that spent from it.
             for worker, _, _ in list(answers)[1:]:
                 os.kill(int(worker), signal.SIGKILL)
             time.sleep(0.2)
@@ -92,7 +92,7 @@ def test_a_web_servers_workers_share_keys_and_a_budget(server, tmp_path, spawn):
         finally:
             process.terminate()
             process.communicate()
-    assert sealwire.audit.verify([tmp_path / "shop", tmp_path / "bank"]).is_sound
+    assert sealwire.audit.verify(tmp_path / "shop", tmp_path / "bank").wait().is_sound
 
 
 SERVER = """
@@ -133,7 +133,7 @@ def test_a_process_that_is_replaced_finishes_its_work_within_its_grace(script, t
 
 def test_a_process_that_has_only_read_from_a_node_may_fork(script):
     process = script("""
-        node = sealwire.Node("tools")
+        node = sealwire.Node("tools", listen="127.0.0.1:0", trust={sealwire.Node("tools"): "*"})
         node.handle("ping")(lambda request: os.getpid())
         node.identity, node.peer, repr(node), node.grant(node, allow="*", ttl="1h")
         for _ in range(2):

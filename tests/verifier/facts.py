@@ -13,6 +13,7 @@ from .saved import Saved
 
 ARCHIVED, RETAINED = b"archived entries", b"payloads kept at"
 BORN, FORGOTTEN_TELLINGS = b"log id begins at", b"tellings forgot."
+BROAD_TELLINGS = b"broad forgotten."
 
 
 class Facts:
@@ -29,7 +30,7 @@ class Facts:
                 self._add_sent(sent, number)
             case (9, _, settles):
                 self._follow(settles)
-            case (10, positions) | (32, _, positions):
+            case (10 | 33, positions) | (32 | 39 | 40, _, positions):
                 self._follow(position // 1000 for position in positions)
             case (11, requests):
                 self._follow(position // 1000 for position, _ in requests)
@@ -117,7 +118,11 @@ class Facts:
         for _, telling in saved.tellings:
             self.postings.add(FORGOTTEN_TELLINGS)
             self.latest[_fact(b"H", encode(telling.revocation))] = number
-            told = (recipient for recipient, _, _ in telling.deliveries if recipient.until > time)
+            target, signer = telling.revocation
+            is_broad = target[0] == 2 or (target[0] == 1 and target[1][0] != signer)
+            if is_broad:
+                self.postings.add(BROAD_TELLINGS)
+            told = (it for it, _, _ in telling.deliveries if is_broad or it.until > time)
             self.postings.update(_fact(b"D", recipient.peer) for recipient in told)
 
     def _add_burst(self, burst: Burst, about: list[int | None]) -> None:

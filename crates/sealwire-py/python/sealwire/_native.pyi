@@ -28,6 +28,7 @@ __all__ = [
     "Swarm",
     "Task",
     "after_fork",
+    "check_span",
     "gather",
     "next_records",
     "run_command",
