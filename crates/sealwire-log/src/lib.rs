@@ -8,7 +8,7 @@
 //! 1. Basics: `error`, `tuning`, `tree`, `topic`
 //! 2. Bytes: `disk`, `journal`, `index`
 //! 3. Places: `backend`, `directory`, `memory`, `storage`, `postgres`
-//! 4. Entries: `tail`, `summary`, `shared`, `reader`, `log`
+//! 4. Entries: `tail`, `summary`, `shared`, `source`, `reader`, `lookup`, `log`
 //! 5. Reading: `query`, `view`, `export`, `verify`
 //! 6. Upkeep: `erasure`, `archive`, `backup`, `moving`
 //! 7. For the other crates: `internal`
