@@ -113,7 +113,7 @@ wire_enum!(Up {
     13 => Heard(jobs),
 });
 
-/// A [`Waiter`](super::Waiter) without its listener.
+/// A `Waiter` without its listener.
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub is_stream: bool,
