@@ -100,6 +100,7 @@ Event = (
     | tuple[Literal[37], Member]  # joined
     | tuple[Literal[38], MemberId]  # left
     | tuple[Literal[39, 40], tuple[MemberId, Identity | None], list[int]]  # assigned, called
+    | tuple[Literal[42], list[tuple[Digest, int, MemberId, list[int]]]]  # lent
 )
 
 

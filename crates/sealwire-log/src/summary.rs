@@ -54,7 +54,7 @@ pub(crate) fn summarize(from_first: Scan, part: Part) -> Result<Summarized> {
             }
             Event::Claimed { .. } | Event::Finished { .. } | Event::Refunded { .. } => false,
             Event::Released { .. } | Event::Ended { .. } | Event::Unheard { .. } => false,
-            Event::Assigned { .. } | Event::Called { .. } => false,
+            Event::Assigned { .. } | Event::Called { .. } | Event::Lent { .. } => false,
             // The node has logged again what is still in force.
             Event::Issued(_) => false,
             Event::Garbled { .. } | Event::Erased { .. } => false,

@@ -39,8 +39,7 @@ use crate::envelope::Kind;
 use crate::history::{Fact, History, HistoryError};
 use crate::limits::CLOCK_TOLERANCE;
 use crate::record::{Entry, Event, Judgement, Logged, Loss, Received};
-use crate::revocation::Revoked;
-use crate::revocation::unknown_task;
+use crate::revocation::{Revoked, Target, unknown_task};
 use crate::{Code, Ending, Head, Identity, LogId, Pattern, Position, Time, Verdict};
 
 /// Something to do, now that the entry behind it is durable.
@@ -330,6 +329,7 @@ impl Ledger {
             Event::Serves { handlers } => self.policy.set_handlers(handlers),
             Event::Joined(member) => self.join(member, entry.time()),
             Event::Left { member } => self.leave(*member, true, entry.time()),
+            Event::Lent { loans } => self.lend(loans, entry.time()),
             Event::Assigned { member, requests } => {
                 requests.iter().for_each(|&request| self.inbox.assign(request, member.id));
                 effects.push(Effect::Run(requests.clone()));
@@ -405,6 +405,9 @@ impl Ledger {
             Event::Telling { revoked, recipients } => {
                 if revoked.signer == self.policy.identity {
                     self.policy.revocations.insert(revoked.target, revoked.signer);
+                    if let Target::Grant(grant) = &revoked.target {
+                        self.members.loans.remove(grant);
+                    }
                 }
                 self.tellings.add(number, *revoked, recipients, entry.time());
             }
@@ -491,7 +494,7 @@ impl Ledger {
         self.log = log;
         self.rolled_back = None;
         self.inbox = Inbox::default();
-        self.members = Members::default();
+        self.members = self.members.only_loans();
         self.outbox.clear();
         self.unended = Unended::default();
         self.tellings.note_outbox_cleared();

@@ -3,7 +3,7 @@
 use crate::extension::Extensions;
 use crate::grant::bundle::LoneChain;
 use crate::text::hex_text;
-use crate::{Identity, Pattern, Time, wire_extensible, wire_struct, words};
+use crate::{Digest, Identity, Pattern, Position, Time, wire_extensible, wire_struct, words};
 
 /// One run of one process. It is random.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,16 @@ impl Member {
         self.grant.as_ref().map_or(Time::NEVER, |grant| grant.0.expires())
     }
 }
+
+/// A grant that a remote member has made for another, out of what came with its requests.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loan {
+    pub grant: Digest,
+    pub expires: Time,
+    pub member: MemberId,
+    pub requests: Vec<Position>,
+}
+wire_struct!(Loan { grant, expires, member, requests });
 
 /// What makes a grant a member grant. Its patterns are then what its holder may serve for its issuer,
 /// and it authorizes no request anywhere.

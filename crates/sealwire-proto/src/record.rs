@@ -21,7 +21,7 @@ use crate::grant::bundle::LoneChain;
 use crate::history::Fact;
 use crate::ledger::Saved;
 use crate::limits::RULES;
-use crate::member::{Member, MemberId, Name};
+use crate::member::{Loan, Member, MemberId, Name};
 use crate::receipt::{Leaf, Receipt};
 use crate::revocation::{Recipient, Revoked, Target};
 use crate::{
@@ -213,6 +213,10 @@ pub enum Event {
     Serves {
         handlers: Vec<Pattern>,
     },
+    /// These grants were signed for a remote member, and end when it no longer has their requests.
+    Lent {
+        loans: Vec<Loan>,
+    },
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -257,6 +261,7 @@ wire_enum!(Event {
     39 => Assigned { member, requests },
     40 => Called { member, requests },
     41 => Serves { handlers },
+    42 => Lent { loans },
 });
 
 crate::words!(

@@ -349,6 +349,9 @@ impl Engine {
                 self.scheduler.claim(&mut self.core)?;
                 self.route()?;
             }
+            if self.core.setup.serves && !self.core.is_halted() {
+                self.end_loans()?;
+            }
             self.scheduler.record_finished(&mut self.core);
             self.outbound.resend(&mut self.core)?;
             self.outbound.seal_due(&mut self.core);

@@ -316,6 +316,7 @@ fn is_a_nodes_choice(event: &Event) -> bool {
             | Event::Left { .. }
             | Event::Assigned { .. }
             | Event::Called { .. }
+            | Event::Lent { .. }
             | Event::Serves { .. }
             | Event::Erased { .. }
             | Event::Rules { .. }

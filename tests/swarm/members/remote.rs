@@ -307,3 +307,42 @@ async fn its_handlers_run_on_through_a_restart_of_the_service() -> Outcome {
     world.assert_logs_verify();
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_second_key_loses_what_was_delegated_once_the_member_has_lost_the_request() -> Outcome {
+    for ending in ["it returns", "it is revoked", "the service restarts, and it returns"] {
+        let (mut world, paid, runs) = (world().await?, Runs::default(), Runs::default());
+        let (bank, second) = (bank(&world, &paid).await?, world.worker().start().await?);
+        let (builder, grant) = worker_with(&world, |grant| grant)?;
+        let kept = Arc::new(Mutex::new(None));
+        let (keeper, holder, held) = (kept.clone(), second.identity(), runs.clone());
+        let lend = Handler::new(move |request: Request<()>| {
+            *keeper.lock().unwrap() = request.task().grant(holder).allow("count").issue().ok();
+            futures_util::FutureExt::map(held.hold(), |_| Ok(()))
+        });
+        let _worker = builder.handler("job.lend", lend).start().await?;
+        world.tools.add_peer("bank", &bank).await?;
+        let lent = world.task.grant(&world.tools).allow("count").at(&bank).depth(1).issue()?;
+        let call = world.task.call::<()>(&world.tools, "job.lend", &()).delegate(&lent);
+        let call = call.start().await?;
+        runs.reach(1).await;
+        if ending.contains("restarts") {
+            world.swarm.crash(&world.tools).await;
+            world.restart_tools().await?;
+        }
+        let task = second.join(&kept.lock().unwrap().take().unwrap())?;
+        assert_eq!(task.call::<u64>(&bank, "count", &()).await?, 1);
+        assert!(world.tools.revocations().await?.is_empty());
+
+        match ending {
+            "it is revoked" => drop(world.tools.revoke(&grant).await?),
+            _ => runs.release(),
+        }
+        call.ending().await?;
+        let is_told = |it: &sealwire::Revocation| it.receipted.contains(&bank.identity());
+        eventually(async || world.tools.revocations().await.unwrap().iter().any(is_told)).await;
+        assert_eq!(refusal(task.call::<u64>(&bank, "count", &()).await), Code::Revoked, "{ending}");
+        world.assert_logs_verify();
+    }
+    Ok(())
+}

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Ledger;
 use crate::grant::bundle::LoneChain;
 use crate::limits::OFFER_OUTLASTS_MEMBER;
-use crate::member::{Member, MemberId, Role};
-use crate::{Identity, Pattern, Time, wire_struct};
+use crate::member::{Loan, Member, MemberId, Role};
+use crate::{Digest, Identity, Pattern, Time, wire_struct};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Members {
@@ -17,8 +17,17 @@ pub(super) struct Members {
     awaited_remotely: BTreeMap<Pattern, LoneChain>,
     /// The roots in their code, which hold for as long as those requests wait.
     pub awaited_roots: BTreeMap<(Identity, Pattern), Time>,
+    /// Those that this node has not revoked.
+    pub loans: BTreeMap<Digest, Loan>,
 }
-wire_struct!(Members { present, awaited, awaited_remotely, awaited_roots });
+wire_struct!(Members { present, awaited, awaited_remotely, awaited_roots, loans });
+
+impl Members {
+    /// What a recovered log keeps, so that it revokes them.
+    pub fn only_loans(&self) -> Self {
+        Self { loans: self.loans.clone(), ..Self::default() }
+    }
+}
 
 impl Ledger {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -48,6 +57,16 @@ impl Ledger {
         &self.members.awaited_roots
     }
 
+    /// Some may have expired.
+    pub fn loans(&self) -> impl Iterator<Item = &Loan> {
+        self.members.loans.values()
+    }
+
+    pub(super) fn lend(&mut self, loans: &[Loan], now: Time) {
+        self.members.loans.retain(|_, loan| loan.expires > now);
+        self.members.loans.extend(loans.iter().map(|loan| (loan.grant, loan.clone())));
+    }
+
     pub(super) fn join(&mut self, member: &Member, now: Time) {
         let is_heir = self.members.present.insert(member.id, member.clone()).is_some();
         if member.role == Role::Holder {
@@ -60,7 +79,7 @@ impl Ledger {
     }
 
     pub(super) fn leave(&mut self, id: MemberId, is_awaited: bool, now: Time) {
-        let Members { present, awaited, awaited_remotely, awaited_roots } = &mut self.members;
+        let Members { present, awaited, awaited_remotely, awaited_roots, .. } = &mut self.members;
         let Some(member) = present.remove(&id) else { return };
         self.inbox.orphan(|progress| progress.member() == Some(id));
         awaited.retain(|_, until| *until > now);

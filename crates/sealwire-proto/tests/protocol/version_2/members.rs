@@ -5,7 +5,7 @@ use sealwire_proto::Position;
 use sealwire_proto::grant::Terms;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::internal::GrantExt;
-use sealwire_proto::member::{Member, MemberId, Membership, Offer, Role};
+use sealwire_proto::member::{Loan, Member, MemberId, Membership, Offer, Role};
 use sealwire_proto::record::{Entry, Event};
 use serde_json::json;
 
@@ -43,6 +43,8 @@ fn formats_of_members() {
     };
     let local = Member { role: Role::Local, grant: None, ..member.clone() };
     let requests = vec![Position(4000), Position(4001)];
+    let grant = link(Tools, Worker, None, keep).digest();
+    let loan = Loan { grant, expires: at(60), member: id, requests: requests.clone() };
     let valid = [
         entry(Event::Joined(local.clone().into())),
         entry(Event::Left { member: id }),
@@ -50,6 +52,7 @@ fn formats_of_members() {
         entry(Event::Called { member: member.name(), requests }),
         entry(Event::Joined(member.into())),
         entry(Event::Serves { handlers: vec![pattern] }),
+        entry(Event::Lent { loans: vec![loan] }),
     ];
     let invalid = [
         ("an unknown role", valid[0].replace("070701", "070704")),

@@ -12,13 +12,15 @@ use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::{
     ATTACHED_BYTES_MAX, ATTACHED_GRANTS_MAX, CLOCK_TOLERANCE, PAYLOAD_BYTES_MAX, SEAL_GRANTS_MAX,
 };
-use sealwire_proto::member::{Member, MemberId, Name};
+use sealwire_proto::member::{Loan, Member, MemberId, Name};
 use sealwire_proto::record::Event;
+use sealwire_proto::revocation::{Revoked, Target};
 use sealwire_proto::{Code, Digest, Keypair, Pattern, Position, Time, Verifier, Version};
 
 use crate::engine::core::Core;
 use crate::engine::input::Call;
 use crate::engine::link::{Outlet, Up};
+use crate::engine::plan::Plan;
 use crate::engine::{Command, Engine, Query, Result};
 use crate::model::limits::REMOTE_CALLS;
 
@@ -233,8 +235,9 @@ impl Engine {
         Ok(None)
     }
 
-    /// It also shortens the grants that would take authority out of the service for too long.
-    pub(super) fn check_command(&self, name: Name, command: &mut Command) -> Allowed {
+    /// It also shortens the grants that would take authority out of the service for too long, and
+    /// logs those that must end with their requests.
+    pub(super) fn check_command(&mut self, name: Name, command: &mut Command) -> Allowed {
         let chains = match command {
             Command::Drain
             | Command::Retire
@@ -246,48 +249,83 @@ impl Engine {
             Command::Sign(chains) => chains,
             _ => return Err(NOT_ITS_BUSINESS.into()),
         };
-        let (mut task, mut delegated, mut deadline) = (None, Vec::new(), Time::default());
-        let own = self.core.ledger.identity();
+        let mut loans = Vec::new();
         for LoneChain(chain) in chains {
-            let terms = chain.terms();
-            if terms.issued > self.core.now + CLOCK_TOLERANCE {
-                return Err("this member's clock is ahead of its service's; set it right".into());
+            let requests = self.check_signing(name, chain)?;
+            if chain.terms().holder == self.core.ledger.identity() {
+                continue;
             }
-            if terms.task != task {
-                task = terms.task;
-                let held = task.into_iter().flat_map(|task| self.scheduler.held_in(name.id, task));
-                let held = Vec::from_iter(held);
-                delegated = held.iter().flat_map(|it| self.delegated_to(name.id, *it)).collect();
-                let requests = held.iter().filter_map(|it| self.scheduler.held(name.id, *it));
-                let deadlines = requests.map(|(request, _)| request.message().envelope.deadline);
-                deadline = deadlines.max().unwrap_or_default();
-            }
-            if terms.task.is_none() || terms.is_approval || terms.member.is_some() {
-                return Err(
-                    "a member under a grant issues only grants that are bound to a task".into()
-                );
-            }
-            if Some(terms.holder) == name.key {
-                return Err("a member cannot hand its service's authority to its own key".into());
-            }
-            if terms.issuer != own
-                || chain.check_links().is_err()
-                || !self.may_hand_over(name.id, chain, &delegated)
-            {
-                return Err(NOT_DELEGATED.into());
-            }
-            let until = match chain.ancestry().any(|link| delegated.contains(&link.digest())) {
-                true => deadline,
-                false => self.core.ledger.member(name.id).map(Member::expires).unwrap_or_default(),
-            };
-            if terms.holder != own && terms.expires > until {
+            let held = requests.iter().filter_map(|it| self.scheduler.held(name.id, *it));
+            let deadline = held.map(|(request, _)| request.message().envelope.deadline).max();
+            let own_end = self.core.ledger.member(name.id).map(Member::expires);
+            let until = deadline.or(own_end).unwrap_or_default();
+            if chain.terms().expires > until {
                 *chain = shorten(chain, until).ok_or(
-                    "a member's grant to another ends with its request's deadline or its member \
-                     grant, and this one would not have begun by then",
+                    "a member's grant to another ends with its request or its member grant, and \
+                     this one would not have begun by then",
                 )?;
             }
+            if !requests.is_empty() {
+                let expires = chain.expires() + CLOCK_TOLERANCE;
+                loans.push(Loan { grant: chain.digest(), expires, member: name.id, requests });
+            }
+        }
+        // With no room nothing is signed.
+        if !loans.is_empty() && self.core.room.gone().is_none() {
+            self.core.record(Event::Lent { loans });
         }
         Ok(())
+    }
+
+    /// Gives the member's requests from whose grants `chain` comes.
+    fn check_signing(
+        &self,
+        name: Name,
+        chain: &Chain,
+    ) -> std::result::Result<Vec<Position>, String> {
+        let terms = chain.terms();
+        if terms.issued > self.core.now + CLOCK_TOLERANCE {
+            return Err("this member's clock is ahead of its service's; set it right".into());
+        }
+        let Some(task) = terms.task.filter(|_| !terms.is_approval && terms.member.is_none()) else {
+            return Err("a member under a grant issues only grants that are bound to a task".into());
+        };
+        if Some(terms.holder) == name.key {
+            return Err("a member cannot hand its service's authority to its own key".into());
+        }
+        let is_source = |request: &Position| {
+            let delegated = self.delegated_to(name.id, *request);
+            chain.ancestry().any(|link| delegated.contains(&link.digest()))
+        };
+        let mut requests = Vec::from_iter(self.scheduler.held_in(name.id, task).filter(is_source));
+        requests.sort_unstable();
+        let is_allowed = terms.issuer == self.core.ledger.identity()
+            && chain.check_links().is_ok()
+            && (!requests.is_empty() || self.may_hand_over(name.id, chain, &[]));
+        if is_allowed { Ok(requests) } else { Err(NOT_DELEGATED.into()) }
+    }
+
+    /// Revokes what remote members have delegated for requests that they no longer have. Otherwise one
+    /// could keep a request's authority under a second key.
+    #[inline]
+    pub(in crate::engine) fn end_loans(&mut self) -> Result {
+        let is_over = |loan: &&Loan| {
+            let is_held = |request: &Position| self.scheduler.held(loan.member, *request).is_some();
+            loan.expires > self.core.now && !loan.requests.iter().any(is_held)
+        };
+        let over = self.core.ledger.loans().filter(is_over);
+        let targets = Vec::from_iter(over.map(|loan| Target::Grant(loan.grant)));
+        if targets.is_empty() {
+            return Ok(());
+        }
+        let own = self.core.ledger.identity();
+        for &target in &targets {
+            let mut plan = Plan::new(Revoked { target, signer: own }, own, self.core.now);
+            plan.search(&self.core.log)?;
+            let searched = self.core.log.size();
+            self.outbound.tell_of(&mut self.core, plan, searched)?;
+        }
+        self.enforce_revocations(&targets)
     }
 
     pub(super) fn check_query(&self, name: Name, query: &Query) -> Allowed {

@@ -112,9 +112,7 @@ impl Runs {
         if is_last {
             // One may end before it begins, and must not be handed back as well.
             signal.begin(|| ());
-            if signal.outlives_request() && link.say(&Up::Outlives(request)) {
-                self.outlived.push((request, signal.clone()));
-            }
+            self.outlived.extend(say_if_outliving(link, request, signal));
         }
         link.say(&up);
         if is_last { run.ending = Some(up) } else { run.parts.push_back(up) }
@@ -206,9 +204,7 @@ impl Runs {
             let run = &self.runs[&request];
             run.parts.iter().for_each(|part| _ = link.say(part));
             let Some(ending) = &run.ending else { continue };
-            if run.signal.outlives_request() && link.say(&Up::Outlives(request)) {
-                self.outlived.push((request, run.signal.clone()));
-            }
+            self.outlived.extend(say_if_outliving(link, request, &run.signal));
             link.say(ending);
         }
     }
@@ -226,4 +222,13 @@ impl Runs {
         }
         (holding, inputs)
     }
+}
+
+fn say_if_outliving(
+    link: &mut Link,
+    request: Position,
+    signal: &Arc<Signal>,
+) -> Option<(Position, Arc<Signal>)> {
+    let is_said = signal.outlives_request() && link.say(&Up::Outlives(request));
+    is_said.then(|| (request, signal.clone()))
 }
