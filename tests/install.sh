@@ -8,7 +8,7 @@ outside=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; rm -rf "$outside"' EXIT
 export CARGO_TARGET_DIR=$outside/target CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 export MATURIN_PEP517_ARGS="--profile dev" PIP_NO_CACHE_DIR=1 REPOSITORY=file://$outside/repository
-crates=(sealwire-os sealwire-proto sealwire-log sealwire sealwire-mcp sealwire-cli)
+crates=(sealwire-os sealwire-proto sealwire-log sealwire-scan sealwire sealwire-mcp sealwire-cli)
 
 fail() {
     echo "install.sh: $*" >&2

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The audit page and the gateway's page in headless Chromium, served by the debug build of `sealwire`.
+# The pages in headless Chromium, served by the debug build of `sealwire`.
 set -euo pipefail
 cd "$(dirname "$0")"
 npm ci --no-audit --no-fund
-node --test --test-concurrency=1 page.test.js mcp.test.js
+node --test --test-concurrency=1 page.test.js mcp.test.js approvals.test.js

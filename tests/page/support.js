@@ -1,6 +1,6 @@
 // The `sealwire` binary, a scratch folder and a headless Chromium.
 
-import { execFileSync, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -21,6 +21,10 @@ const browser = await chromium.launch({ executablePath, args: FLAGS });
 /** `words` are split at spaces, and each of `more` is one argument. */
 export const run = (words, ...more) =>
   execFileSync(BINARY, [...words.split(" "), ...more], { ...options, stdio: "pipe" }).trim();
+
+/** Like `run`, with no wait. It gives all that the command prints, whether or not it fails. */
+export const outcome = (words, ...more) =>
+  new Promise((resolve) => execFile(BINARY, [...words.split(" "), ...more], options, (_, out, errors) => resolve(out + errors)));
 
 /** Starts a command that goes on, and gives the first line that it prints. */
 export async function start(words) {

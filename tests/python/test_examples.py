@@ -13,6 +13,7 @@ LAST_WORDS = {
     "budget.py": "left: ('amount', 50)",
     "delegation.py": "the diary was refused: constraint_failed",
     "streaming.py": "the handler has stopped",
+    "support_desk/demo.py": "refunds: ['ada 101 1200', 'bob 102 14000']",
     "purchase/demo.py": "payments: ['order-7 120']",
 }
 

@@ -4,7 +4,6 @@ import json
 import random
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import pydantic
@@ -75,10 +74,8 @@ def order(extra):
         (float("nan"), "", "finite"),
         (2**64, "", "send it as text"),
         (-(10**5000), "", "send it as text"),
-        (b"raw", "", "base64"),
-        ({1}, "", "a set has no JSON form"),
-        (Decimal("1.10"), "", "Decimal"),
-        (datetime.now(UTC), "", "datetime"),
+        (object(), "", "object"),
+        (1j, "", "complex"),
         ("\ud800", "", "surrogate"),
         ({1: "one"}, "", "a key must be text"),
         (nested_in_itself(), "[0]" * 62, "nested too deeply"),
@@ -100,11 +97,11 @@ async def test_what_cannot_be_carried_is_an_error_naming_the_field(world, value,
 async def test_a_reply_that_cannot_be_carried_fails_the_call(world, caplog):
     @world.tools.handle("bad")
     async def bad(request):
-        return {"tags": {"a"}}
+        return {"tags": object()}
 
     with pytest.raises(sealwire.Failed, match="it raised PayloadError"):
         await (await world.start()).call(world.tools, "bad")
-    assert "field `tags`: a set" in caplog.text
+    assert "field `tags`: " in caplog.text
 
 
 async def test_ctrl_c_while_converting_stays_ctrl_c(world):
@@ -134,7 +131,7 @@ async def test_handlers_and_callers_declare_classes(world):
     with pytest.raises(sealwire.PayloadError, match="expected a map, not a list"):
         await task.call(world.tools, "grow", tree, returns=Tree)
     with pytest.raises(TypeError, match="no payload can be"):
-        task.call(world.tools, "grow", tree, returns=set[int])
+        task.call(world.tools, "grow", tree, returns=complex)
 
 
 @pytest.mark.parametrize(
@@ -194,13 +191,12 @@ async def test_a_model_changes_nothing_in_silence(world):
         size: float = 0
 
     echo = await echoing(world)
-    with pytest.raises(sealwire.PayloadError, match="`dryRun`: the model does not read"):
-        await echo(Renamed(dry_run=True), returns=Renamed)
+    assert await echo(Renamed(dry_run=True), returns=Renamed) == Renamed(dry_run=True)
     with pytest.raises(sealwire.PayloadError, match="`size`: expected a number"):
         await echo({"size": 2**53 + 1}, returns=Renamed)
-    for extra in ({1: 2}, {1}, b"x", datetime.now()):
-        with pytest.raises(sealwire.PayloadError, match=r"`extra\[0\]`"):
-            await echo(Order(sum=1, when=datetime.now(), extra=[extra]))
+    with pytest.raises(sealwire.PayloadError, match=r"`extra\[0\]`"):
+        await echo(Order(sum=1, when=datetime.now(), extra=[{1: 2}]))
+    assert (await echo(order([b"x"]), returns=Order)).extra == [b"x"]
     kinds = {"a": (dict[int, set[int]], ...), "b": (bytes, ...)}
     typed = pydantic.create_model("Typed", **kinds)(a={1: {2}}, b=b"x")
     assert await echo(typed, returns=type(typed)) == typed

@@ -1,5 +1,6 @@
 //! Whole nodes, driven as their users drive them.
 
+mod approvals;
 mod audit;
 mod calls;
 mod counts;
@@ -30,5 +31,6 @@ mod slots;
 mod strangers;
 mod streams;
 mod support;
+mod tools;
 mod verdicts;
 mod witnesses;

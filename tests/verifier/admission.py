@@ -49,7 +49,7 @@ class Receiver:
         request = self.at_position.get(position)
         if not request or request.verdict != ADMITTED or not request.was_dropped:
             raise Invalid(f"{position} was not dropped")
-        refusal = self.authority.judge_chain(request.header, request.bundle)
+        refusal = self.authority.judge_chain(request.header, request.bundle, self.rules)
         require(not refusal, "a revived request has lost its authority")
         has_key = request.header.extras.key is None or self._keys.was_last_bound_by(request)
         require(has_key, "a revived request has lost its key")
@@ -193,7 +193,7 @@ class Receiver:
     def _judge_authority(self, request: Received) -> Verdict | None:
         """Steps 5 and 6."""
         return (
-            self.authority.judge_request(request.header, request.bundle)
+            self.authority.judge_request(request.header, request.bundle, self.rules)
             or _first(self.clock.judge_link(link, n) for n, link in enumerate(request.chain))
             or self.clock.judge_envelope(request.header, self.rules)
         )
@@ -208,6 +208,8 @@ class Receiver:
         ruling, charges = request.ruling, Charges()
         if refusal := _first(request.judge_rule(link, n, self.rules) for n, link in ruling):
             return refusal
+        if request.is_ask and not request.has_key_of_an_ask:
+            return Verdict("conflict", field="key")
         if bound := self._keys.holder(request.header):
             # The payload may have been erased after this was judged.
             if not bound.payload and logged in (Verdict("retry"), Verdict("conflict", None, "key")):
@@ -217,7 +219,7 @@ class Receiver:
         counts = (self._judge_counts(request, link, n, charges) for n, link in ruling)
         approvals = (self._judge_approvals(request, n, charges) for n, _ in ruling)
         is_served = any(matches(each, request.header.scope.capability) for each in self.handlers)
-        handler = None if is_served else Verdict("no_handler")
+        handler = None if is_served or request.is_ask else Verdict("no_handler")
         if self.rules >= 2:
             refusal = _first(counts) or handler or _first(approvals)
         else:
@@ -231,6 +233,8 @@ class Receiver:
         above = request.chain[: number + 1]
         asking = request.rule_in(above[-1])
         if not asking or not asking.approvers:
+            return None
+        if asking.waiver and not asking.waiver.failing_field(request.arguments, None):
             return None
         needed, among = asking.approvers
         approved, verdict = set(), Verdict("approval_required", number)

@@ -7,6 +7,7 @@ from .envelopes import Header, Target
 from .grants import Bundle, Terms, binds_task, find_break
 
 DESCRIPTIVE = ("sealwire.discover", "sealwire.remaining")
+ASK = "sealwire.approve"
 
 
 class Authority:
@@ -14,13 +15,14 @@ class Authority:
         self.node, self.trust = node, trust
         self.revocations: set[tuple[bytes, Target]] = set()
 
-    def judge_request(self, header: Header, bundle: Bundle) -> Verdict | None:
-        return self.judge_chain(header, bundle) or self.judge_delegated(header, bundle)
+    def judge_request(self, header: Header, bundle: Bundle, rules: int) -> Verdict | None:
+        return self.judge_chain(header, bundle, rules) or self.judge_delegated(header, bundle)
 
-    def judge_chain(self, header: Header, bundle: Bundle) -> Verdict | None:
+    def judge_chain(self, header: Header, bundle: Bundle, rules: int) -> Verdict | None:
         chain, capability = bundle.chain(header.scope.chain), header.scope.capability
+        is_free = capability in DESCRIPTIVE or (capability == ASK and rules >= 2)
         return (
-            self._judge_root(chain, None if capability in DESCRIPTIVE else capability)
+            self._judge_root(chain, None if is_free else capability)
             or find_break(chain)
             or _judge_end(chain, header.route.sender, header)
             or self._find_revoked(chain)

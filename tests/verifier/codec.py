@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_
 import cbor2
 
 T = TypeVar("T")
-Value = bool | int | float | str | list["Value"] | dict[str, "Value"] | None
+Value = bool | int | float | str | bytes | list["Value"] | dict[str, "Value"] | None
 U64_MAX = 2**64 - 1
 
 
@@ -63,9 +63,9 @@ def check_version(data: bytes, depth: int) -> None:
     require(version == 1, f"version {version} is not supported", "unsupported_version")
 
 
-def decode_value(data: bytes) -> Value:
+def decode_value(data: bytes, with_bytes: bool = True) -> Value:
     value = _parse(data)
-    require(_count_items(value, depth=0) <= 2**23, "a value has too many items")
+    require(_count_items(value, 0, with_bytes) <= 2**23, "a value has too many items")
     require(encode(value) == data, "a value is not in the one encoding")
     return cast(Value, value)
 
@@ -104,15 +104,17 @@ def _parse(data: bytes) -> object:
         raise Invalid(f"not CBOR: {error}") from error
 
 
-def _count_items(value: object, depth: int) -> int:
+def _count_items(value: object, depth: int, with_bytes: bool) -> int:
     if isinstance(value, list | dict):
         require(depth < 64, "a value is nested too deep")
         if isinstance(value, dict):
             require(all(isinstance(key, str) for key in value), "a key is not text")
             value = [*value, *value.values()]
-        return 1 + sum(_count_items(item, depth + 1) for item in value)
+        return 1 + sum(_count_items(item, depth + 1, with_bytes) for item in value)
     if isinstance(value, float):
         require(math.isfinite(value), "a float is not finite")
+    elif isinstance(value, bytes):
+        require(with_bytes and depth > 0, "bytes are a whole value, or in a literal")
     elif isinstance(value, int):
         require(-(2**63) <= value <= U64_MAX, "an integer is out of range")
     else:

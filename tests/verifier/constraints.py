@@ -20,7 +20,7 @@ Step = str | None
 Field = Annotated[list[Step], sized(1, 8), lambda field: field[0] is not None]
 # Fields, and whether each is listed with all that it holds.
 Listed = list[tuple[Field, bool]]
-EncodedValue = Annotated[bytes, lambda data: decode_value(data) is not MISSING]
+EncodedValue = Annotated[bytes, lambda data: decode_value(data, False) is not MISSING]
 Bound = tuple[Annotated[bytes, lambda data: _is_number(decode_value(data))], bool]
 
 
@@ -121,7 +121,7 @@ def _admits(constraint: Constraint, value: object) -> bool:
         case Range(_, low, high):
             return _is_inside(value, low, 1) and _is_inside(value, high, -1)
         case Length(_, least, most):
-            if not isinstance(value, str | list | dict):
+            if not isinstance(value, str | bytes | list | dict):
                 return False
             return least <= len(value) and (most is None or len(value) <= most)
         case Places(tag, places):

@@ -21,6 +21,7 @@ from .crypto import is_signed, leaf_hash, proven_root, sealed_bytes
 from .extensions import Extensions, find, has_unknown_critical, known
 
 COUNT_NAME = 1
+WAIVER = 4
 MEMBER = 1
 
 
@@ -32,7 +33,11 @@ class Rule(NamedTuple):
     budget: tuple[Annotated[Field, lambda field: None not in field], int] | None
     exact_payload: Digest | None
     approvers: tuple[Byte, Annotated[list[Identity], sized(0, 256)]] | None
-    extensions: Annotated[Extensions, known(COUNT_NAME, Bytes16)] = ()
+    extensions: Annotated[Extensions, known(COUNT_NAME, Bytes16), known(WAIVER, Arguments)] = ()
+
+    @property
+    def waiver(self) -> Arguments | None:
+        return find(self.extensions, WAIVER, Arguments)
 
     @property
     def count_name(self) -> bytes | None:
@@ -70,7 +75,7 @@ class Terms(NamedTuple):
 
     @property
     def matchers(self) -> int:
-        lists = (rule.constraints.conditions for rule in self.rules if rule.constraints)
+        lists = (it.conditions for r in self.rules for it in (r.constraints, r.waiver) if it)
         return sum(isinstance(each, Matcher) for conditions in lists for _, each in conditions)
 
     def rule_for(self, capability: str) -> Rule | None:

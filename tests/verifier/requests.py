@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .authority import DESCRIPTIVE
+from .authority import ASK, DESCRIPTIVE
 from .basics import Task, Verdict
 from .codec import Value, encode, normal_form
 from .constraints import Arguments, field_name
 from .counts import USES, amount_of, count_key
+from .crypto import did_key
 from .envelopes import Ending, Header, Payload, Request
 from .grants import Bundle, Rule, Terms
 
@@ -47,7 +48,16 @@ class Received:
         """The numbered links whose rules apply."""
         binds_task = self.rules >= 2 and self.header.extras.key is not None
         is_free = self.header.scope.capability in DESCRIPTIVE and not binds_task
-        return [] if is_free else list(enumerate(self.chain))
+        return [] if is_free or self.is_ask else list(enumerate(self.chain))
+
+    @property
+    def is_ask(self) -> bool:
+        return self.rules >= 2 and self.header.scope.capability == ASK
+
+    @property
+    def has_key_of_an_ask(self) -> bool:
+        key = self.header.extras.key
+        return key is None or key.startswith(f"{ASK}/{did_key(self.header.route.sender)}/")
 
     @property
     def arguments(self) -> Value | bytes:

@@ -60,6 +60,9 @@ pub struct Call {
     /// Attach an approval of this very call
     #[arg(long, value_name = "FILE")]
     approval: Vec<PathBuf>,
+    /// If it needs approval, ask its approvers and wait this long for them, such as 1h
+    #[arg(long, value_name = "SPAN", value_parser = parse_span, conflicts_with = "approval")]
+    wait_for_approval: Option<Duration>,
     /// Ask for no reply, and wait only until the peer has admitted the request
     #[arg(long)]
     no_reply: bool,
@@ -119,6 +122,7 @@ impl Call {
             grant: None,
             delegate: input::grants(self.delegate)?,
             approvals: input::grants(self.approval)?,
+            wait_for_approval: self.wait_for_approval,
             traceparent: self.traceparent.or(inherited),
         };
         let has_key = options.key.is_some();
@@ -208,7 +212,8 @@ fn advise(mut failure: Failure, directory: &Directory, has_key: bool) -> Result<
             format!(
                 "\n  the approval request is saved as {path}\
                  \n  each approver runs: sealwire -d THEIR_DIR approve {path} > approval\
-                 \n  then repeat this call with: --approval approval"
+                 \n  then repeat this call with: --approval approval\
+                 \n  or have them asked for you: --wait-for-approval 1h"
             )
         }
         (ErrorKind::Unknown, _) if has_key => {

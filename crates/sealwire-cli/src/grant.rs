@@ -102,6 +102,9 @@ struct Rule {
     /// How many of the approvers each call needs [default: all]
     #[arg(long, value_name = "M", requires = "approvers")]
     approvals: Option<u8>,
+    /// Need approval only past a threshold, such as 'cents > 5000'
+    #[arg(long, value_name = "CONDITION")]
+    approve_when: Vec<String>,
 }
 
 impl Rule {
@@ -116,6 +119,7 @@ impl Rule {
             payload: self.payload.as_deref().map(input::json).transpose()?,
             approvers: given(self.approvers),
             approvals_needed: self.approvals,
+            approve_when: given(self.approve_when),
             overrides: false,
         })
     }

@@ -1,6 +1,7 @@
 //! The `sealwire` command: one module for each of its commands, on the library's public API.
 //! `docs/cli.md` is its manual.
 
+mod approvals;
 mod approve;
 mod audit;
 mod call;
@@ -74,6 +75,7 @@ enum Command {
     Discover(discover::Discover),
     Grant(grant::Issue),
     Approve(approve::Approve),
+    Approvals(approvals::Approvals),
     Remaining(remaining::Remaining),
     Revoke(revoke::Revoke),
     Revocations(revoke::List),
@@ -105,6 +107,7 @@ impl Command {
             Self::Discover(command) => command.run(setting).await,
             Self::Grant(command) => command.run(setting).await,
             Self::Approve(command) => command.run(setting),
+            Self::Approvals(command) => command.run(setting).await,
             Self::Remaining(command) => command.run(setting).await,
             Self::Revoke(command) => command.run(setting).await,
             Self::Revocations(command) => command.run(setting).await,

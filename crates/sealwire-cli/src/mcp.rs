@@ -15,7 +15,7 @@ mod review;
 mod scan;
 mod serve;
 mod status;
-mod ui;
+pub mod ui;
 
 use anyhow::Result;
 use sealwire::Pattern;
@@ -102,4 +102,8 @@ fn files(setting: &Setting) -> Result<Files> {
         directory.init()?;
     }
     Ok(files)
+}
+
+pub fn is_gateway(setting: &Setting) -> Result<bool> {
+    Ok(!files(setting)?.config()?.servers.is_empty())
 }

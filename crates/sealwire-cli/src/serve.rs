@@ -1,5 +1,6 @@
 //! `sealwire serve`
 
+mod describe;
 mod exec;
 mod operator;
 mod pipes;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sealwire::internal::text::parse_span;
 use sealwire::internal::{DirectoryExt, NodeBuilderExt, NodeOptions};
-use sealwire::{Node, Pattern, Peer};
+use sealwire::{Description, Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
 
 use crate::{Setting, exit, input, output};
@@ -42,6 +43,8 @@ pub struct Serve {
     /// Serve a capability, or all under a pattern, with a command for `sh -c`
     #[arg(long, value_name = "CAPABILITY=COMMAND", value_parser = parse_exec)]
     exec: Vec<(Pattern, String)>,
+    #[command(flatten)]
+    descriptions: describe::Descriptions,
     /// After a crash, run these handlers again rather than end their requests as `interrupted`
     #[arg(long, value_name = "PATTERN")]
     idempotent: Vec<Pattern>,
@@ -99,6 +102,7 @@ impl Serve {
         if let Some(pattern) = self.idempotent.iter().chain(&self.serial).find(covers_none) {
             return Err(exit::usage(format!("{pattern} covers no handler that --exec names")));
         }
+        self.descriptions.check(self.exec.iter().map(|(pattern, _)| pattern))?;
         let directory = setting.directory()?;
         let key = directory.key()?;
         let config = directory.config()?;
@@ -128,7 +132,11 @@ impl Serve {
         let shell = Arc::new(exec::Shell::new(&directory)?);
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
-            let mut handler = shell.handler(command);
+            let (description, schema) = self.descriptions.of(&pattern)?;
+            let mut handler = shell.handler(command, schema);
+            if description != Description::default() {
+                handler = handler.describe(description);
+            }
             if is_among(&self.idempotent) {
                 handler = handler.idempotent();
             }

@@ -18,7 +18,7 @@ use crate::index::MemoryPages;
 use crate::memory::MemoryDisk;
 use crate::query::Row;
 use crate::reader::Reader;
-pub use crate::topic::Topic;
+pub use crate::topic::{Topic, WITHHELD_REGISTERS};
 
 /// A [`Reader`]'s entries, proofs and upkeep. Unstable.
 pub trait ReaderExt {

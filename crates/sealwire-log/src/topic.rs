@@ -8,6 +8,9 @@ use sealwire_proto::history::{Fact, Story};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Code, Digest, Identity, Outcome, Verdict};
 
+/// The registers that hold descriptions of tools which wait for a person.
+pub const WITHHELD_REGISTERS: &str = "sealwire.tool/withheld/";
+
 /// Something that few of a log's entries have to do with.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Topic {
@@ -23,6 +26,10 @@ pub enum Topic {
     Delegable,
     /// This node handed over this grant.
     HandedOver(Digest),
+    /// An approver has answered this node.
+    Answered,
+    /// One of the [`WITHHELD_REGISTERS`] was set.
+    Withheld,
 }
 
 impl Topic {
@@ -35,6 +42,8 @@ impl Topic {
             Self::InChain(identity) => Digest::of(&[b"query chain", &identity.0]),
             Self::HandedOver(grant) => Digest::of(&[b"query handed over", &grant.0]),
             Self::Delegable => Digest::of(&[b"query delegable"]),
+            Self::Answered => Digest::of(&[b"query answered"]),
+            Self::Withheld => Digest::of(&[b"query withheld"]),
         };
         Fact(digest.0.as_chunks().0[0])
     }
@@ -52,6 +61,18 @@ impl Topic {
             add(Self::Party(burst.route.receiver), number);
         }
         Self::each_of_outflows(entry, |topic| add(topic, number));
+        match entry.event() {
+            Event::Received(received)
+                if !received.burst.route.lane.stream.carries_requests()
+                    && received.burst.scopes().iter().any(|scope| scope.capability.is_ask()) =>
+            {
+                add(Self::Answered, number);
+            }
+            Event::Set { name, .. } if name.starts_with(WITHHELD_REGISTERS) => {
+                add(Self::Withheld, number);
+            }
+            _ => {}
+        }
         let mut add_verdicts = |verdicts: &[Verdict], about| {
             let others = verdicts.iter().filter(|verdict| verdict.code != Code::Admitted);
             others.for_each(|verdict| add(Self::Verdict(verdict.code), about));

@@ -50,7 +50,7 @@ pub struct Config {
     pub jwt: Option<crate::jwt::Settings>,
 }
 
-/// One of `command`, `url` and `host` says where it is. Text may hold `${NAME}`.
+/// One of `command`, `url`, `host` and `peer` says where it is. Text may hold `${NAME}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Server {
@@ -70,7 +70,9 @@ pub struct Server {
     pub url: Option<String>,
     /// A peer that runs `sealwire mcp host` with a server of this name.
     pub host: Option<String>,
-    /// A file with a standing grant, for a host that trusts its root and not the gateway.
+    /// A peer whose own capabilities are served as tools.
+    pub peer: Option<String>,
+    /// A file with a standing grant, for a host or peer that trusts its root and not the gateway.
     pub grant: Option<PathBuf>,
     /// Names, URIs and templates of what is never shown, reviewed or reached. `*` is any text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -166,9 +168,14 @@ impl Config {
                     "{name:?} is not a server's name: use letters, digits, `-` and `_`, and not `sealwire`"
                 ));
             }
-            if [&server.command, &server.url, &server.host].into_iter().flatten().count() != 1 {
+            if [&server.command, &server.url, &server.host, &server.peer]
+                .into_iter()
+                .flatten()
+                .count()
+                != 1
+            {
                 return Err(format!(
-                    "server {name} needs exactly one of `command`, `url` and `host`"
+                    "server {name} needs exactly one of `command`, `url`, `host` and `peer`"
                 ));
             }
             let checked = server.oauth.iter().try_for_each(|oauth| oauth.check(server));

@@ -6,6 +6,7 @@ pub(crate) mod client;
 mod confinement;
 mod decode;
 pub(crate) mod framing;
+mod glimpse;
 pub(crate) mod guest;
 pub(crate) mod http;
 pub(crate) mod inbox;
@@ -15,6 +16,7 @@ mod listing;
 mod lookup;
 mod missing;
 mod paths;
+mod peer;
 mod pool;
 mod process;
 mod project;
@@ -25,10 +27,10 @@ pub(crate) mod server;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use sealwire::internal::proto::limits::NAME_BYTES_MAX;
 use sealwire::{
     Context, Digest, FromPayload, HandlerError, Node, NodeBuilder, Payload, Request, Swap,
@@ -53,6 +55,8 @@ struct Servers {
     stamp: Stamp,
     shared: Arc<Shared>,
     by_name: BTreeMap<String, Arc<Pool>>,
+    /// Those that are no MCP servers, but peers with capabilities of their own.
+    peers: BTreeMap<String, crate::config::Server>,
 }
 
 /// Serves the servers of one `mcp.toml`. Each starts when it is first asked for.
@@ -66,6 +70,8 @@ struct Inner {
     /// The host's own is under `None`.
     clients: Mutex<BTreeMap<ClientId, Arc<Client>>>,
     is_stopped: watch::Sender<bool>,
+    /// Who calls peers, if not the host's own node.
+    caller: OnceLock<Node>,
 }
 
 /// A client of the gateway in this process. Dropping it ends the servers that ran only for it.
@@ -106,7 +112,13 @@ impl Host {
             servers: Mutex::default(),
             clients: Mutex::new([(None, Arc::new(own))].into()),
             is_stopped: watch::channel(false).0,
+            caller: OnceLock::new(),
         }))
+    }
+
+    /// Has servers that are peers called by the gateway's node, whose identity their operators know.
+    pub fn call_peers_as(&self, node: &Node) {
+        self.0.caller.get_or_init(|| node.clone());
     }
 
     pub fn attach(&self, client: Client) -> Attached {
@@ -145,7 +157,13 @@ impl Host {
         let Request { args, context } = request;
         let capability = context.capability().as_str();
         let (name, rest) = capability.split_once('.').unwrap_or((capability, ""));
-        let pool = self.pool(name)?;
+        let (peer, pool) =
+            self.servers().map(|all| (all.peers.get(name).cloned(), all.pool(name)))?;
+        if let Some(settings) = peer {
+            let server = peer::Peer { host: &self, name, settings, context: &context };
+            return Box::pin(server.serve(rest, args)).await;
+        }
+        let pool = pool?;
         let clients = || Vec::from_iter(self.0.clients.lock().clone());
         match rest {
             DESCRIBE => {
@@ -158,10 +176,7 @@ impl Host {
             }
             WATCH => watch_changes(&pool, &context).await,
             ANSWER => pool.answer(context.sender(), decode(args)?).map(|()| Payload::null()),
-            DECLINE => {
-                let nonce: String = decode(args)?;
-                claim(context.node(), &nonce, "declined").await.map(|()| Payload::null())
-            }
+            DECLINE => decline(&context, args).await,
             _ => call::serve(&self, &pool, &context, decode(args)?).await,
         }
     }
@@ -175,10 +190,15 @@ impl Host {
             .ok_or_else(|| Stopped::because("its client has left"))
     }
 
-    /// Follows `mcp.toml`: a server whose entry has changed or gone is stopped.
     fn pool(&self, name: &str) -> Result<Arc<Pool>, HandlerError> {
+        self.servers()?.pool(name)
+    }
+
+    /// Follows `mcp.toml`: a server whose entry has changed or gone is stopped.
+    fn servers(&self) -> Result<MutexGuard<'_, Servers>, HandlerError> {
         let now = stamp(self.0.files.config_path());
-        let Servers { stamp: seen, shared, by_name: servers } = &mut *self.0.servers.lock();
+        let mut all = self.0.servers.lock();
+        let Servers { stamp: seen, shared, by_name: servers, peers } = &mut *all;
         if *self.0.is_stopped.borrow() {
             return Err("the host is stopping".into());
         }
@@ -189,6 +209,7 @@ impl Host {
             let hidden = self.0.confinement.hidden(&config);
             let mut settings = config.servers;
             settings.retain(|_, settings| settings.host.is_none());
+            *peers = settings.extract_if(.., |_, settings| settings.peer.is_some()).collect();
             let is_stale = |name: &String, pool: &mut Arc<Pool>| {
                 settings.get(name) != Some(&pool.settings) || hidden != shared.hidden
             };
@@ -205,7 +226,14 @@ impl Host {
             }
             *seen = now;
         }
-        Ok(servers.get(name).ok_or_else(|| format!("its host has no server named {name}"))?.clone())
+        Ok(all)
+    }
+}
+
+impl Servers {
+    fn pool(&self, name: &str) -> Result<Arc<Pool>, HandlerError> {
+        let pool = self.by_name.get(name).cloned();
+        Ok(pool.ok_or_else(|| format!("its host has no server named {name}"))?)
     }
 }
 
@@ -235,6 +263,10 @@ async fn watch_changes(pool: &Pool, context: &Context) -> Result<Payload, Handle
             tokio::time::sleep(CHANGE_INTERVAL).await;
         }
     }
+}
+
+async fn decline(context: &Context, nonce: Payload) -> Result<Payload, HandlerError> {
+    claim(context.node(), &decode::<String>(nonce)?, "declined").await.map(|()| Payload::null())
 }
 
 /// The boundary of execution. All gateways reach a server through one host, whose log decides.

@@ -9,7 +9,6 @@
 
 mod binding;
 pub mod config;
-pub mod descriptor;
 mod files;
 pub mod front;
 mod gateway;
@@ -20,7 +19,6 @@ pub mod import;
 pub mod jwt;
 mod kept;
 mod labels;
-mod lenient;
 mod limits;
 mod links;
 pub mod lock;
@@ -29,9 +27,9 @@ pub mod oauth;
 mod old_era;
 pub mod operator;
 mod rpc;
-pub mod scan;
 mod schema;
 mod secrets;
+mod strict;
 pub mod survey;
 mod uri;
 
@@ -44,6 +42,8 @@ pub use host::{Attached, Host};
 pub use kept::log_limits;
 pub use labels::Labels;
 pub use names::Kind;
+use sealwire_scan::lenient;
+pub use sealwire_scan::{descriptor, scan};
 
 fn invalid(problem: impl ToString) -> sealwire::Error {
     sealwire::Error::Invalid(problem.to_string())

@@ -8,8 +8,6 @@ use std::sync::OnceLock;
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
-pub use dialect::subschemas;
-
 use crate::Kind;
 use crate::binding::CARRIED;
 use crate::descriptor::{Descriptor, visible};

@@ -16,7 +16,7 @@ pub(crate) use keys::EarlierKeys;
 pub(crate) use refunds::{is_charged, refund_of};
 
 use crate::burst::Message;
-use crate::capability::PatternMap;
+use crate::capability::{APPROVE, PatternMap};
 use crate::clock::Clock;
 use crate::constraint::Arguments;
 use crate::grant::{Approvers, Link, Rule};
@@ -221,7 +221,8 @@ impl Policy {
     fn check_request<'a>(&self, request: Message<'a>, history: &impl History) -> Step<&'a Link> {
         let scope = request.scope;
         let chain = scope.chain.as_ref().ok_or(Code::UntrustedRoot)?;
-        self.check_root(chain, Some(&scope.capability).filter(|name| !name.needs_no_rule()))?;
+        let capability = Some(&scope.capability).filter(|name| needs_rule(name, false, self.rules));
+        self.check_root(chain, capability)?;
         check_end(chain, &request.burst.route.sender, &scope.task)?;
         self.check_revocations(chain, history)??;
         Ok(chain)
@@ -331,10 +332,19 @@ fn check_end(chain: &Link, holder: &Identity, task: &TaskId) -> Result<(), Verdi
     }
 }
 
-/// Whether step 7 applies. A key binds the whole task, so it takes a rule to use one.
+/// Whether step 7 applies. A key binds the whole task, so it takes a rule to use one, unless
+/// it is an ask's, which can be no other step's.
 #[inline]
 pub fn needs_rule(capability: &Capability, has_key: bool, rules: u64) -> bool {
-    !capability.needs_no_rule() || (has_key && rules >= 2)
+    match capability.is_ask() {
+        true => rules < 2,
+        false => !capability.needs_no_rule() || (has_key && rules >= 2),
+    }
+}
+
+/// What the key of each ask from `sender` begins with.
+pub fn ask_key_prefix(sender: &Identity) -> String {
+    format!("{APPROVE}/{sender}/")
 }
 
 /// Step 7: every link is checked against the message, so narrowing needs no proof.

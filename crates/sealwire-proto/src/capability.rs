@@ -12,6 +12,8 @@ use crate::limits::NAME_BYTES_MAX;
 pub const DISCOVER: &str = "sealwire.discover";
 /// Tells what is left of a grant's uses and budgets.
 pub const REMAINING: &str = "sealwire.remaining";
+/// Asks an approver to approve a call under the same grant.
+pub const APPROVE: &str = "sealwire.approve";
 /// Stands in the header of a revocation, which is not about any one capability.
 pub const REVOKE: &str = "sealwire.revoke";
 
@@ -34,9 +36,15 @@ fn is_pattern(text: &str) -> bool {
 }
 
 impl Capability {
-    /// Whether any holder of a valid chain may call it. These only describe the caller's own grant.
+    /// Whether any holder of a valid chain may call it. These concern only the caller's own grant.
     pub fn needs_no_rule(&self) -> bool {
-        matches!(self.as_str(), DISCOVER | REMAINING)
+        matches!(self.as_str(), DISCOVER | REMAINING | APPROVE)
+    }
+
+    /// Whether it asks an approver, which a person answers and no handler.
+    #[inline]
+    pub fn is_ask(&self) -> bool {
+        self.as_str() == APPROVE
     }
 
     /// Whether it is one of those by which an auditor reads a node's log.
@@ -71,6 +79,11 @@ impl Pattern {
     /// Whether it covers only capabilities of Sealwire's own.
     pub fn is_built_in(&self) -> bool {
         self.0.starts_with("sealwire.")
+    }
+
+    /// A capability that stands for it: itself, or one under it that no narrower rule names.
+    pub fn sample(&self) -> Option<Capability> {
+        self.0.replace('*', "-").parse().ok()
     }
 
     /// Orders the patterns that cover one capability: the greatest is the most specific.

@@ -37,6 +37,21 @@ pub struct Condition {
 wire_struct!(Condition { field, constraint } where Condition::check_form);
 
 impl Condition {
+    /// For a threshold such as `cents > 5000`, the other side of it: `cents <= 5000`.
+    pub fn other_side(&self) -> Option<Self> {
+        let flip = |bound: &Bound| Some(Bound { inclusive: !bound.inclusive, ..bound.clone() });
+        let constraint = match &self.constraint {
+            Constraint::Range { min: Some(min), max: None } => {
+                Constraint::Range { min: None, max: flip(min) }
+            }
+            Constraint::Range { min: None, max: Some(max) } => {
+                Constraint::Range { min: flip(max), max: None }
+            }
+            _ => return None,
+        };
+        Some(Self { field: self.field.clone(), constraint })
+    }
+
     /// Refuses what plain words could not say.
     fn check_form(&self) -> Result<(), Malformed> {
         let sound = match &self.constraint {
@@ -65,7 +80,7 @@ pub enum Constraint {
         min: Option<Bound>,
         max: Option<Bound>,
     },
-    /// Characters of a text, items of a list or entries of a map. Both ends count as inside.
+    /// Characters of a text, bytes, items of a list or entries of a map. Both ends count as inside.
     Length {
         min: u64,
         max: Option<u64>,
@@ -109,6 +124,7 @@ impl Constraint {
             Self::Length { min, max } => {
                 let length = match value.view() {
                     Some(View::Text(text)) => text.chars().count(),
+                    Some(View::Bytes(bytes)) => bytes.len(),
                     Some(View::List(items)) => items.len(),
                     Some(View::Map(entries)) => entries.len(),
                     _ => return false,
@@ -190,7 +206,7 @@ impl Wire for Literal {
     }
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let bytes = reader.bytes()?;
-        value::check(bytes).map(|()| Self(bytes.into()))
+        value::check_json(bytes).map(|()| Self(bytes.into()))
     }
 }
 

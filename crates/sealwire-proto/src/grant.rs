@@ -65,11 +65,13 @@ pub struct Rule {
     pub approvers: Option<Approvers>,
     /// With none, the rule has a count of its own.
     pub count: Option<CountName>,
+    /// Arguments that meet this need no approval. A node that does not know it asks for every call.
+    pub waiver: Option<Arguments>,
     pub unknown: Extensions,
 }
 wire_extensible!(Rule {
     pattern, arguments, audience, uses, budget, payload, approvers
-} and { 1 => count });
+} and { 1 => count, 4 => waiver });
 
 /// Rules of one issuer and task that have the same name share their uses and their budget.
 pub type CountName = [u8; 16];
@@ -106,6 +108,13 @@ impl Rule {
         payload.as_value().and_then(|value| field.amount(value)).ok_or_else(|| field.to_string())
     }
 
+    /// Those who must approve a call with `payload`. What cannot be seen to be waived is not.
+    #[inline]
+    pub fn approvers_for(&self, payload: PayloadRef<'_>) -> Option<&Approvers> {
+        let is_met = |waiver: &Arguments| waiver.check(payload.as_value(), None).is_ok();
+        self.approvers.as_ref().filter(|_| !self.waiver.as_ref().is_some_and(is_met))
+    }
+
     pub fn is_counted(&self) -> bool {
         self.uses.is_some() || self.budget.is_some()
     }
@@ -131,7 +140,8 @@ impl Terms {
 
     /// How many regexes and globs it holds.
     pub(crate) fn matchers(&self) -> usize {
-        let arguments = self.rules.iter().filter_map(|rule| rule.arguments.as_ref());
+        let arguments =
+            self.rules.iter().flat_map(|rule| rule.arguments.iter().chain(&rule.waiver));
         let constraints = arguments.flat_map(|all| &all.conditions).map(|one| &one.constraint);
         constraints.filter(|one| matches!(one, Constraint::Regex(_) | Constraint::Glob(_))).count()
     }

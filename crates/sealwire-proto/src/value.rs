@@ -1,4 +1,4 @@
-//! Structured values: canonical CBOR (RFC 8949 §4.2.1) that holds only what JSON can hold.
+//! Structured values: canonical CBOR (RFC 8949 §4.2.1) that holds what JSON can hold, and bytes.
 //!
 //! `docs/constraints.md` specifies the encoding and its mapping to JSON.
 
@@ -35,13 +35,26 @@ const TOO_DEEP: Malformed = Malformed("a value is nested too deeply");
 const SERDE_JSON_PRIVATE: &str = "$serde_json::private::";
 
 /// Checks that `bytes` are the one encoding of one structured value, within the limits.
-pub fn check(mut bytes: &[u8]) -> Result<(), Malformed> {
-    check_item(&mut bytes, VALUE_DEPTH_MAX, &mut (VALUE_ITEMS_MAX as u64 - 1))?;
+pub fn check(bytes: &[u8]) -> Result<(), Malformed> {
+    check_whole::<true>(bytes)
+}
+
+/// Like [`check`], for a value that words must be able to say, and so has no byte string.
+pub(crate) fn check_json(bytes: &[u8]) -> Result<(), Malformed> {
+    check_whole::<false>(bytes)
+}
+
+fn check_whole<const BYTES: bool>(mut bytes: &[u8]) -> Result<(), Malformed> {
+    check_item::<BYTES>(&mut bytes, VALUE_DEPTH_MAX, &mut (VALUE_ITEMS_MAX as u64 - 1))?;
     if bytes.is_empty() { Ok(()) } else { Err(Malformed("bytes follow the last item")) }
 }
 
 #[inline(always)]
-fn check_item(rest: &mut &[u8], depth_left: usize, items_left: &mut u64) -> Result<(), Malformed> {
+fn check_item<const BYTES: bool>(
+    rest: &mut &[u8],
+    depth_left: usize,
+    items_left: &mut u64,
+) -> Result<(), Malformed> {
     if rest.first().is_some_and(|first| first >> 5 == major::SIMPLE) {
         return view::take_simple(rest).map(drop);
     }
@@ -50,14 +63,18 @@ fn check_item(rest: &mut &[u8], depth_left: usize, items_left: &mut u64) -> Resu
         (major::NEGATIVE, ..0x8000_0000_0000_0000) => Ok(()),
         (major::NEGATIVE, _) => Err(Malformed("an integer is below -2^63")),
         (major::TEXT, length) => check_text(rest, length).map(drop),
+        // Bytes that are the whole payload are an opaque one.
+        (major::BYTES, length) if BYTES && depth_left < VALUE_DEPTH_MAX => {
+            cbor::take_slice(rest, length).map(drop)
+        }
         (kind @ (major::ARRAY | major::MAP), length) => {
-            check_contents(rest, kind == major::MAP, length, depth_left, items_left)
+            check_contents::<BYTES>(rest, kind == major::MAP, length, depth_left, items_left)
         }
         _ => Err(Malformed("a byte string or tag has no JSON form")),
     }
 }
 
-fn check_contents(
+fn check_contents<const BYTES: bool>(
     rest: &mut &[u8],
     keyed: bool,
     length: u64,
@@ -80,7 +97,7 @@ fn check_contents(
             }
             previous = key;
         }
-        check_item(rest, depth_left, items_left)?;
+        check_item::<BYTES>(rest, depth_left, items_left)?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use pyo3::prelude::*;
 use sealwire::internal::concerns_caller;
-use sealwire::{Error, ErrorKind};
+use sealwire::{Error, ErrorKind, Unapproved};
 
 use crate::call::CallHandle;
 use crate::grant::ApprovalRequest;
@@ -65,6 +65,11 @@ fn class_of(kind: ErrorKind) -> &'static str {
 fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
     let class = match &error {
         Error::Refused(refusal) if refusal.approval_request().is_some() => "ApprovalRequired",
+        Error::Refused(refusal) => match refusal.unapproved() {
+            Some(Unapproved::Denied { .. }) => "ApprovalDenied",
+            Some(_) => "ApprovalExpired",
+            None => "Refused",
+        },
         error => class_of(error.kind()),
     };
     let exception = py.import("sealwire._errors")?.call_method1(class, (error.to_string(),))?;
@@ -80,6 +85,10 @@ fn exception(py: Python<'_>, error: Error) -> PyResult<Bound<'_, PyAny>> {
             exception.setattr("field", refusal.verdict().field())?;
             exception.setattr("gap", refusal.verdict().gap())?;
             exception.setattr("left", refusal.verdict().left())?;
+            if let Some(Unapproved::Denied { approver, reason }) = refusal.unapproved() {
+                exception.setattr("approver", approver.to_string())?;
+                exception.setattr("denial", reason)?;
+            }
             if let Some(request) = refusal.approval_request() {
                 exception.setattr("request", ApprovalRequest(request.clone()))?;
             }

@@ -172,6 +172,12 @@ impl ApprovalRequest {
         Value(self.0.payload().clone())
     }
 
+    /// The user for whom the task's originator says that it acts.
+    #[getter]
+    fn principal(&self) -> Option<&str> {
+        self.0.grant().chain().principal()
+    }
+
     /// The chain under which the call is made.
     #[getter]
     fn grant(&self) -> Grant {

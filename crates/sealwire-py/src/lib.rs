@@ -4,6 +4,7 @@
 //! futures and fetch the requests, so a handler that blocks cannot stall a connection or the log,
 //! and nothing can call into an interpreter that is exiting.
 
+mod approvals;
 mod audit;
 mod call;
 mod convert;
@@ -19,12 +20,14 @@ mod query;
 mod revocation;
 mod task;
 mod testing;
+mod tools;
 mod value;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
+        approvals::{PendingApproval, Withheld},
         audit::{Evidence, Source, gather, trace, verify},
         call::{CallHandle, Replies},
         convert::check_span,
@@ -36,6 +39,7 @@ mod _native {
         process::{after_fork, run_command},
         task::Task,
         testing::Swarm,
+        tools::{Paused, Tool},
     };
 
     #[pymodule_export]

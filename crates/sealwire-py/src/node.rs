@@ -7,9 +7,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::internal::{NodeBuilderExt, NodeOptions};
 use sealwire::log::Erasure;
-use sealwire::{NodeBuilder, Position, TaskId, ToPeer};
+use sealwire::{Description, Handler, NodeBuilder, Position, TaskId, ToPeer};
 use tokio::sync::{Mutex, oneshot};
 
+use crate::approvals::{PendingApproval, Withheld};
 use crate::call::CallHandle;
 use crate::convert::{
     Many, Moment, Number, PeerText, Span, TaskName, fold_keywords, texts, unexpected,
@@ -21,6 +22,7 @@ use crate::operation::{Latch, Operation, to_the_end};
 use crate::process::{check_threads, has_lost_threads};
 use crate::revocation::{Revocation, revoke};
 use crate::task::Task;
+use crate::value::Value;
 
 /// Each method gives a new one.
 #[pyclass(frozen, module = "sealwire._native")]
@@ -72,13 +74,13 @@ impl Builder {
         number: usize,
         idempotent: bool,
         serial: bool,
-    ) -> Self {
-        let handler = inbox.handler(number);
+        description: Value,
+    ) -> PyResult<Self> {
+        let description: Option<Description> = description.decode()?;
+        let handler = description.into_iter().fold(inbox.handler(number), Handler::describe);
         let handler = if idempotent { handler.idempotent() } else { handler };
-        self.builder
-            .clone()
-            .handler(pattern, if serial { handler.serial() } else { handler })
-            .into()
+        let handler = if serial { handler.serial() } else { handler };
+        Ok(self.builder.clone().handler(pattern, handler).into())
     }
 
     fn issuer(&self, py: Python<'_>) -> PyResult<Issuer> {
@@ -273,6 +275,18 @@ impl Node {
         Operation::new(async move {
             Ok(Vec::from_iter(node.revocations().await?.into_iter().map(Revocation)))
         })
+    }
+
+    fn approvals(&self) -> Operation {
+        let node = self.0.clone();
+        Operation::new(async move {
+            Ok(Vec::from_iter(node.approvals().await?.into_iter().map(PendingApproval)))
+        })
+    }
+
+    fn withheld(&self) -> Operation {
+        let node = self.0.clone();
+        Operation::new(async move { Ok(Withheld::all(&node, node.withheld().await?)) })
     }
 
     fn query(&self, filter: &Bound<'_, PyDict>) -> PyResult<Operation> {

@@ -5,17 +5,17 @@ use std::future::IntoFuture;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::internal::options::{CallOptions, TaskOptions};
-use sealwire::internal::{CallExt, TaskBuilderExt};
+use sealwire::internal::{CallExt, TaskBuilderExt, ToolsBuilderExt};
 use sealwire::{Payload, TaskBuilder};
 use uuid::Uuid;
 
 use crate::call::{CallHandle, Replies};
-use crate::convert::{PeerText, texts};
+use crate::convert::PeerText;
 use crate::error::OrRaise;
 use crate::grant::{AnyGrant, Draft, Grant};
-use crate::keywords;
 use crate::operation::Operation;
 use crate::value::Value;
+use crate::{keywords, tools};
 
 #[pyclass(frozen, module = "sealwire._native")]
 pub struct Task(pub sealwire::Task);
@@ -120,9 +120,14 @@ impl Task {
         Draft::new(self.0.grant(holder).exactly(at, name, &args.0), terms)
     }
 
-    fn discover(&self, peer: PeerText) -> Operation {
-        let task = self.0.clone();
-        Operation::new(async move { task.discover(peer).await.map(texts) })
+    fn discover(&self, peer: PeerText, options: Options) -> PyResult<Operation> {
+        let builder = self.0.tools(peer).options(keywords::read(options, "ToolOptions")?);
+        Ok(tools::offers(self.0.node().clone(), builder))
+    }
+
+    fn tools(&self, peer: PeerText, options: Options) -> PyResult<Operation> {
+        let builder = self.0.tools(peer).options(keywords::read(options, "ToolOptions")?);
+        Ok(tools::tools(self.0.node().clone(), builder))
     }
 
     fn remaining(&self, peer: PeerText, grant: AnyGrant) -> Operation {

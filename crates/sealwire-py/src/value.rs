@@ -15,6 +15,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use sealwire::Payload;
 use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::proto::value::{Number, Set, ValueRef, View};
+use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 
 use crate::error::{OrRaise, invalid};
@@ -25,6 +26,16 @@ const SHARED_KEYS_MAX: usize = 1024;
 
 /// A payload on its way to or from Python.
 pub struct Value(pub Payload);
+
+impl Value {
+    pub fn of(value: &impl Serialize) -> sealwire::Result<Self> {
+        Ok(Self(Payload::value(value)?))
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> PyResult<T> {
+        self.0.decode().ok_or_else(|| invalid("expected a structured value, not bytes"))?.or_raise()
+    }
+}
 
 impl FromPyObject<'_, '_> for Value {
     type Error = PyErr;
@@ -78,17 +89,19 @@ impl Structured<'_, '_> {
             serializer.serialize_bool(boolean.is_true())
         } else if object.is_none() {
             serializer.serialize_unit()
+        } else if let Ok(bytes) = object.cast_exact::<PyBytes>() {
+            serializer.serialize_bytes(bytes.as_bytes())
         } else if let Ok(tuple) = object.cast_exact::<PyTuple>() {
             serializer.collect_seq(tuple.iter().map(|item| Item(item, interrupt)))
         } else if object.get_type().is(SET_ITEMS.import(
             object.py(),
-            "sealwire._values",
+            "sealwire._kinds",
             "SetItems",
         )?) {
             let items = object.cast::<PyList>()?.iter().map(|item| Item(item, interrupt));
             Set(&items.collect::<Vec<_>>()).serialize(serializer)
         } else {
-            let lower = LOWER.import(object.py(), "sealwire._values", "lower")?;
+            let lower = LOWER.import(object.py(), "sealwire._lowering", "lower")?;
             Item(lower.call1((object,))?, interrupt).serialize(serializer)
         })
     }
@@ -160,6 +173,7 @@ impl<'a, 'py> Reading<'a, 'py> {
             View::Number(Number::Negative(number)) => number.into_bound_py_any(py),
             View::Number(Number::Float(number)) => number.into_bound_py_any(py),
             View::Text(text) => text.into_bound_py_any(py),
+            View::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
             View::List(mut items) => {
                 let list = PyList::empty(py);
                 items.try_for_each(|item| list.append(self.read(item)?))?;

@@ -56,9 +56,10 @@ use sealwire_proto::record::Event;
 use sealwire_proto::session::Answer;
 use sealwire_proto::{LogId, Position, Time};
 
-pub use self::core::is_witness_register;
 use self::core::{Core, Deferred};
+pub use self::core::{is_own_register, tool_registers};
 pub use command::{Command, Settings};
+use discovery::Descriptions;
 use inbound::Inbound;
 pub use inbound::Witnessing;
 pub use input::{Call, Input};
@@ -98,6 +99,7 @@ pub struct Engine {
     scheduler: Scheduler,
     waiters: Waiters,
     members: Members,
+    descriptions: Descriptions,
     witnesses: Witnesses,
     parking: Parking,
     /// Those of this turn.
@@ -119,6 +121,7 @@ impl Engine {
             inbound: Inbound::new(setup.clock.now()),
             scheduler: Scheduler::new(&setup),
             members: Members::new(),
+            descriptions: Descriptions::default(),
             waiters: Waiters::default(),
             witnesses: Witnesses::new(&setup.witnesses),
             core: Core::new(setup, log, ledger),
@@ -164,6 +167,8 @@ impl Engine {
         if serves {
             self.begin_serving()?;
         }
+        self.outbound.resume_approved(&mut self.core)?;
+        self.route()?;
         self.core.require_commit();
         self.flush()?;
         self.core.keep_head()?;
@@ -402,6 +407,11 @@ impl Engine {
             Effect::Control(request, control) => scheduler.control(core, request, control),
             Effect::Tell(position, news) => {
                 self.woken += 1;
+                if let News::Reply(reply) = &news
+                    && reply.message().scope.capability.is_ask()
+                {
+                    outbound.follow_answer(core, position, reply.position())?;
+                }
                 waiters.tell(core, position, news)?;
             }
             Effect::Lose { entry, count, loss } => {

@@ -23,6 +23,7 @@ pub use crate::node::explain;
 pub use crate::node::handler::HandlerExt;
 pub use crate::node::request::{ContextExt, Hold};
 pub use crate::node::task::TaskBuilderExt;
+pub use crate::node::tools::ToolsBuilderExt;
 pub use crate::testing::carrier::{Captured, Carrier, SwarmExt};
 use crate::{Directory, NodeBuilder, Result};
 

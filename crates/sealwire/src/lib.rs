@@ -43,9 +43,10 @@ pub mod testing;
 pub use directory::{Directory, parse_key};
 pub use issuer::options::GrantFile;
 pub use issuer::{GrantBuilder, Issuer};
-pub use model::approval::ApprovalRequest;
+pub use model::approval::{ApprovalRequest, Unapproved};
 pub use model::call_handle::CallHandle;
 pub use model::config::Config;
+pub use model::description::Description;
 pub use model::ending::Ending;
 pub use model::error::{Error, ErrorKind, Failure, HandlerError, Result};
 pub use model::peer::{Aliases, Peer, ToPeer};
@@ -58,6 +59,7 @@ pub use model::status::{
     Backlog, DiskStatus, MemberState, MemberStatus, PeerStatus, State, Status,
 };
 pub use model::text::{hours, minutes, seconds};
+pub use node::approvals::PendingApproval;
 pub use node::builder::NodeBuilder;
 pub use node::call;
 pub use node::call::Replies;
@@ -67,6 +69,7 @@ pub use node::register::COMPARE_AND_SET;
 pub use node::request::{Context, Request};
 pub use node::revocation::Revoke;
 pub use node::task::{Task, TaskBuilder};
+pub use node::tools;
 pub use node::{ConnectedPeer, Node};
 #[doc(inline)]
 pub use sealwire_proto::admission::Remaining;

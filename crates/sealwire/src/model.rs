@@ -4,6 +4,7 @@ pub mod approval;
 pub mod call_handle;
 pub mod clock;
 pub mod config;
+pub mod description;
 pub mod ending;
 pub mod error;
 pub mod limits;

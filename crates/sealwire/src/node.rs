@@ -1,5 +1,6 @@
 //! A running node.
 
+pub(crate) mod approvals;
 pub(crate) mod builder;
 pub(crate) mod built_in;
 pub mod call;
@@ -15,6 +16,7 @@ pub(crate) mod revocation;
 mod settings;
 mod status;
 pub(crate) mod task;
+pub mod tools;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

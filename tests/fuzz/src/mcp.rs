@@ -2,13 +2,14 @@
 
 #[path = "../../../crates/sealwire-mcp/src/host/framing.rs"]
 mod framing;
-#[path = "../../../crates/sealwire-mcp/src/lenient.rs"]
-mod lenient;
+#[path = "../../../crates/sealwire-mcp/src/host/glimpse.rs"]
+mod glimpse;
 #[path = "../../../crates/sealwire-mcp/src/schema/pattern.rs"]
 mod pattern;
 
 use framing::{EDGE_BYTES, Events};
-use lenient::Glimpse;
+use glimpse::Glimpse;
+use sealwire_scan::lenient;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -73,7 +74,7 @@ fn mended(bytes: &[u8]) -> Option<()> {
 
 /// No result can make its response pass for another request's.
 fn glimpsed(bytes: &[u8]) -> Option<()> {
-    lenient::glimpse(bytes, EDGE_BYTES);
+    glimpse::glimpse(bytes, EDGE_BYTES);
     let result = serde_json::from_slice::<&RawValue>(bytes).ok()?;
     for response in [
         format!(r#"{{"jsonrpc":"2.0","id":41,"result":{result}}}"#),
@@ -81,10 +82,10 @@ fn glimpsed(bytes: &[u8]) -> Option<()> {
         format!(r#"{{"result":{result},"jsonrpc":"2.0","id":41}}"#),
         format!(r#"{{"result":{result},"id":41,"jsonrpc":"2.0"}}"#),
     ] {
-        assert_eq!(lenient::glimpse(response.as_bytes(), EDGE_BYTES), Glimpse::Response(Some(41)));
+        assert_eq!(glimpse::glimpse(response.as_bytes(), EDGE_BYTES), Glimpse::Response(Some(41)));
     }
     let notification = format!(r#"{{"jsonrpc":"2.0","method":"a","params":{result}}}"#);
-    assert_eq!(lenient::glimpse(notification.as_bytes(), EDGE_BYTES), Glimpse::Other);
+    assert_eq!(glimpse::glimpse(notification.as_bytes(), EDGE_BYTES), Glimpse::Other);
     Some(())
 }
 

@@ -52,6 +52,7 @@ async fn keep(setting: &Setting, host: Host, http: Option<Http>) -> Result<()> {
     let mut stop = Stop::watch()?;
     let Some(_only_one) = become_only_one(&files, http.is_some()).await? else { return Ok(()) };
     let node = directory.node().alone().start().await?;
+    host.call_peers_as(&node);
     let local = files.host(&directory)?;
     let local =
         host.install(local.node().alone().listen("127.0.0.1:0").trust(&node, "*")).start().await?;

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 
 use super::attach::{self, Hello};
-use crate::Setting;
 use crate::page::{Action, Asset, Port, Site, assets};
+use crate::{Setting, approvals};
 
-/// Serve a page with reviews, diffs, waiting confirmations and recent calls, where you can answer
+/// Serve a page with reviews, diffs, waiting confirmations, approvals and recent calls, where you can answer
 ///
 /// It listens on this machine only, and prints the address to open. That holds a token, which is new
 /// each time and lets whoever has it approve tools and confirm calls, so never show it to a model.
@@ -39,12 +39,16 @@ struct Yes {
 
 impl Ui {
     pub async fn run(self, setting: &Setting) -> Result<()> {
-        let (mut gateway, ()) = attach::attach(setting, &Hello::Stay)?;
-        let ended = tokio::task::spawn_blocking(move || gateway.read_to_end(&mut Vec::new()));
-        tokio::select! {
-            stopped = self.port.serve(Arc::new(Page(setting.clone()))) => stopped,
-            _ = ended => bail!("the gateway has ended"),
-        }
+        serve(setting, &self.port).await
+    }
+}
+
+pub async fn serve(setting: &Setting, port: &Port) -> Result<()> {
+    let (mut gateway, ()) = attach::attach(setting, &Hello::Stay)?;
+    let ended = tokio::task::spawn_blocking(move || gateway.read_to_end(&mut Vec::new()));
+    tokio::select! {
+        stopped = port.serve(Arc::new(Page(setting.clone()))) => stopped,
+        _ = ended => bail!("the gateway has ended"),
     }
 }
 
@@ -54,17 +58,21 @@ impl Site for Page {
         assets!("ui/": "style.css", "main.js", "labels.js", "review.js", "activity.js");
     const POST: Option<Action<Self>> = Some(Self::post);
 
-    fn get(&self, path: &str, _: Option<&str>) -> Result<Option<Value>> {
+    fn get(&self, path: &str, query: Option<&str>) -> Result<Option<Value>> {
         Ok(Some(match path {
             "api/activity" => self.ask(Question::Activity)?,
             "api/calls" => self.ask(Question::Calls)?,
             "api/review" => json!(attach::survey(&self.0, false)?),
-            _ => return Ok(None),
+            _ => return self.approvals().get(path, query),
         }))
     }
 }
 
 impl Page {
+    fn approvals(&self) -> approvals::ui::Page {
+        approvals::ui::Page(self.0.clone())
+    }
+
     fn ask(&self, question: Question) -> Result<Value> {
         attach::ask(&self.0, &Hello::Operator(question))
     }
@@ -80,7 +88,7 @@ impl Page {
                 let withdrawn: String = from_value(body)?;
                 json!(super::files(&self.0)?.withdraw(|name| name == withdrawn)?)
             }
-            _ => return Ok(None),
+            _ => return self.approvals().post(path, body),
         }))
     }
 

@@ -22,7 +22,8 @@ type Response = hyper::Response<Full<Bytes>>;
 
 /// What every site may use. A site's own file of the same name comes first.
 const SHARED: &[Asset] = assets!("assets/":
-    "index.html", "icon.svg", "base.css", "frame.css", "dom.js", "request.js", "frame.js"
+    "index.html", "icon.svg", "base.css", "frame.css", "dom.js", "request.js", "frame.js",
+    "approvals.js"
 );
 
 /// With trusted types required and none allowed, the browser refuses to turn any text into markup.

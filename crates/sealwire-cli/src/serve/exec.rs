@@ -18,6 +18,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::coop::unconstrained;
 
+use super::describe::Schema;
 use super::pipes::{OUTPUT_TOO_LARGE, communicate};
 use super::{operator, reply};
 use crate::setting::{KEY_VARIABLE, POSTGRES_VARIABLE, SOCKET_VARIABLE};
@@ -67,10 +68,18 @@ impl Shell {
         })
     }
 
-    pub fn handler(self: &Arc<Self>, command: String) -> Handler {
+    pub fn handler(self: &Arc<Self>, command: String, schema: Option<Schema>) -> Handler {
         let shell = self.clone();
         let command: Arc<str> = format!("{GATE}{command}").into();
-        Handler::new(move |request| shell.clone().run(command.clone(), request)).begins_itself()
+        let run = move |request: Request<Payload>| {
+            let checked = schema.iter().try_for_each(|schema| schema.check(&request.args));
+            let running = shell.clone().run(command.clone(), request);
+            async move {
+                checked?;
+                running.await
+            }
+        };
+        Handler::new(run).begins_itself()
     }
 
     /// The caller is told only fixed words and the command's own message. All else may hold the

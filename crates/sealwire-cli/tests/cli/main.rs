@@ -1,5 +1,6 @@
 //! Tests that drive the `sealwire` binary.
 
+mod approvals;
 mod audit;
 mod calls;
 mod collecting;

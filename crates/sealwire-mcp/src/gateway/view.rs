@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 use super::offers::Reach;
 use super::unmatched::{self, Unmatched};
 use crate::config::Config;
-use crate::descriptor::{Descriptor, strict, visible};
+use crate::descriptor::{Descriptor, visible};
 use crate::files::{self, Stamp, stamp};
 use crate::host::server::expand;
 use crate::labels::Caution;
 use crate::lock::{Approval, Lock, Loosened};
 use crate::names::{exposed, prefixed};
 use crate::schema::Pinned;
+use crate::strict;
 use crate::uri::{Place, fits_template};
 use crate::{Files, Kind, invalid, links, rpc, secrets};
 
@@ -56,8 +57,9 @@ impl Settings {
         watched(files.config_path().into());
         let config = files.config()?;
         let (lock, loosened) = files.approvals(&config, &mut watched)?;
-        for (name, path) in config.servers.iter().filter_map(|(n, s)| Some((n, s.grant.as_ref()?)))
-        {
+        // A peer's grant is for its host's onward calls.
+        let hosted = config.servers.iter().filter(|(_, server)| server.peer.is_none());
+        for (name, path) in hosted.filter_map(|(n, s)| Some((n, s.grant.as_ref()?))) {
             let path = watched(files.directory().join(path));
             let grant = files::read(&path)?.trim().parse();
             let unfit = |error| invalid(format!("{} holds no grant: {error}", path.display()));

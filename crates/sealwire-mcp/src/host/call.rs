@@ -19,20 +19,16 @@ use crate::rpc::{self, CLIENT_CAPABILITIES, Fault, Fields, LOG_LEVEL, Message, O
 use crate::uri::fits_template;
 use crate::{Kind, old_era};
 
+pub const CHANGED: &str = "it has changed since it was approved; run `sealwire mcp review`";
+
 /// An error means that the server never saw the call.
 pub async fn serve(
     host: &Host,
     pool: &Pool,
     context: &Context,
-    mut arguments: Object,
+    body: Object,
 ) -> Result<Payload, HandlerError> {
-    let carried = arguments.remove(CARRIED).ok_or("the payload is not an MCP call")?;
-    let carried: Carried = serde_json::from_value(carried).map_err(HandlerError::new)?;
-    let arguments = Value::from(arguments);
-    let capability = carried.kind.capability(&pool.name, &carried.name);
-    if capability != context.capability().as_str() || !names_its_descriptor(&carried, &arguments) {
-        return Err(Stopped::because("the body does not agree with the envelope's capability"));
-    }
+    let (carried, arguments) = open(&pool.name, context, body)?;
     let hide = Hide { server: &pool.name, patterns: &pool.settings.hide };
     let is_hidden = |uri| hide.read(&carried.name, uri);
     if carried.kind == Kind::Template && arguments["uri"].as_str().is_some_and(is_hidden) {
@@ -52,7 +48,7 @@ pub async fn serve(
         if listing.pinned.contains_key(&carried.name) {
             pool.changes.report(Arc::downgrade(server), "");
         }
-        Stopped::because("it has changed since it was approved; run `sealwire mcp review`")
+        Stopped::because(CHANGED)
     })?;
     let schema = pinned.schema()?;
     if carried.method != "completion/complete" {
@@ -121,6 +117,22 @@ pub async fn serve(
     }
 }
 
+/// Takes a call's body apart, and checks that it is the call which its envelope authorizes.
+pub fn open(
+    server: &str,
+    context: &Context,
+    mut body: Object,
+) -> Result<(Carried<'static>, Value), HandlerError> {
+    let carried = body.remove(CARRIED).ok_or("the payload is not an MCP call")?;
+    let carried: Carried = serde_json::from_value(carried).map_err(HandlerError::new)?;
+    let arguments = Value::from(body);
+    let capability = carried.kind.capability(server, &carried.name);
+    if capability != context.capability().as_str() || !names_its_descriptor(&carried, &arguments) {
+        return Err(Stopped::because("the body does not agree with the envelope's capability"));
+    }
+    Ok((carried, arguments))
+}
+
 /// Asks the client for its roots, as the server would, if the server is one that keeps them. Asking
 /// at each call works in both eras, and cannot miss a change.
 async fn roots_of(
@@ -143,7 +155,7 @@ async fn roots_of(
     Ok(Rooted::With(answered.recv().await.and_then(|answered| answered.answer.ok())))
 }
 
-fn bytes(message: String) -> Payload {
+pub fn bytes(message: String) -> Payload {
     Payload::bytes(message.into_bytes())
 }
 

@@ -10,9 +10,10 @@ use tokio::sync::{broadcast, mpsc, watch};
 
 use super::decode;
 use super::framing::{EDGE_BYTES, Frame};
+use super::glimpse::{Glimpse, glimpse};
 use super::roots::Roots;
 use super::server::Event;
-use crate::lenient::{self, Glimpse};
+use crate::lenient;
 use crate::limits::{QUEUE_MESSAGES_MAX, RESPONSE_BYTES_MAX};
 use crate::links::{self, Recent};
 use crate::names::LISTS;
@@ -211,7 +212,7 @@ impl Inbox {
 
     /// The request that an unreadable message answers, if it is a response.
     fn owner(&self, bytes: &[u8], source: Source) -> Option<u64> {
-        let Glimpse::Response(id) = lenient::glimpse(bytes, EDGE_BYTES) else { return None };
+        let Glimpse::Response(id) = glimpse(bytes, EDGE_BYTES) else { return None };
         source.answered(id).or_else(|| self.only_call())
     }
 

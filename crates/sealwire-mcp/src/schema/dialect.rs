@@ -3,29 +3,11 @@
 
 use jsonschema::{Draft, Validator};
 use percent_encoding::percent_decode_str;
+use sealwire_scan::schema::{LIST, NAMED, ONE, subschemas};
 use serde_json::{Value, json};
 
 use super::pattern;
 use crate::rpc::Object;
-
-/// Keywords that hold one schema, a list of them, and schemas by name.
-const ONE: [&str; 12] = [
-    "additionalItems",
-    "additionalProperties",
-    "contains",
-    "contentSchema",
-    "else",
-    "if",
-    "items",
-    "not",
-    "propertyNames",
-    "then",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-];
-const LIST: [&str; 5] = ["allOf", "anyOf", "items", "oneOf", "prefixItems"];
-const NAMED: [&str; 6] =
-    ["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
 
 pub struct Read {
     /// In the forms of one dialect.
@@ -74,25 +56,6 @@ fn build(schema: &Value, draft: Draft) -> Result<Validator, String> {
 /// What a reference by JSON Pointer within `schema` leads to.
 pub fn resolve<'a>(schema: &'a Value, reference: &str) -> Option<&'a Value> {
     schema.pointer(&percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
-}
-
-/// The schemas directly within one. Data, such as a `default`, is not among them.
-pub fn subschemas(keywords: &mut Object) -> Vec<&mut Value> {
-    let mut found = Vec::new();
-    for (key, value) in keywords {
-        let key = key.as_str();
-        match value {
-            Value::Array(items) => found.extend(items.iter_mut().filter(|_| LIST.contains(&key))),
-            _ if ONE.contains(&key) => found.push(value),
-            Value::Object(named) if NAMED.contains(&key) => {
-                found.extend(
-                    named.values_mut().filter(|one| key != "dependencies" || !one.is_array()),
-                );
-            }
-            _ => {}
-        }
-    }
-    found
 }
 
 /// Changes each schema, outermost first. What stands in a schema's place and is none allows anything.

@@ -43,7 +43,8 @@ impl<'a, H: History> Counts<'a, H> {
     ) -> Step {
         for link in chain.links() {
             let rule = link.terms().rule_for(attempt.capability);
-            if let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers.as_ref()) {
+            if let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers_for(attempt.payload))
+            {
                 self.check_approvals(message, link, approvers, attempt, now)?;
             }
         }
@@ -173,14 +174,16 @@ impl Policy {
         if request.envelope.extras().approvals.is_empty() {
             return Ok(());
         }
+        let attempt = Attempt::of(request, self.rules);
         for link in chain.links() {
             let rule = link.terms().rule_for(&request.scope.capability);
-            let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers.as_ref()) else {
+            let Some(approvers) = rule.and_then(|(_, rule)| rule.approvers_for(attempt.payload))
+            else {
                 continue;
             };
             let mut standing = Vec::new();
             for approval in request.approvals() {
-                if approves(approval, request, Attempt::of(request, self.rules))
+                if approves(approval, request, attempt)
                     && now.is_none_or(|now| self.check_validity(approval, now).is_ok())
                     && !self.revocations.is_approval_revoked(
                         approval,

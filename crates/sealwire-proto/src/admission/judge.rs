@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::counts::Counts;
 use super::keys::Keys;
-use super::{Attempt, Policy, UNLISTED, check_rules, needs_rule};
+use super::{Attempt, Policy, UNLISTED, ask_key_prefix, check_rules, needs_rule};
 use crate::burst::{Burst, Message};
 use crate::endings::Place;
 use crate::envelope::{Kind, RequestId, Scope};
@@ -205,10 +205,15 @@ impl<'a, H: History> Judge<'a, H> {
                 .map_err(|verdict| without_payload_keys(verdict, chain, capability))?;
         }
         let key = message.envelope.extras().key.as_ref();
+        let is_ask = !needs_rule && capability.is_ask();
+        let sender = &message.burst.route.sender;
+        if is_ask && key.is_some_and(|key| !key.starts_with(&ask_key_prefix(sender))) {
+            return Err(Verdict::from(Code::Conflict).in_field("key").into());
+        }
         let key = key.map(|key| self.keys.check(message, key)).transpose()?;
         if needs_rule {
             self.charge(message, chain, attempt)?;
-        } else {
+        } else if !is_ask {
             self.check_handler(capability)?;
         }
         if let Some(key) = key {

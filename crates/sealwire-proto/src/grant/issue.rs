@@ -62,6 +62,7 @@ pub struct RuleDraft {
     /// The one payload allowed, and the salt to commit to it with if that is already fixed.
     pub payload: Option<(Payload, Option<Salt>)>,
     pub approvers: Option<Approvers>,
+    pub waiver: Option<Arguments>,
     /// Names its own uses and budget. It then inherits neither.
     pub count: Option<CountName>,
     /// It may leave out limits of a wider pattern in the same grant.
@@ -95,6 +96,7 @@ impl RuleDraft {
             budget: None,
             payload: None,
             approvers: None,
+            waiver: None,
             count: None,
             overrides: false,
         }
@@ -304,6 +306,7 @@ impl Draft {
                 || rule.arguments.is_some()
                 || rule.payload.is_some()
                 || rule.approvers.is_some()
+                || rule.waiver.is_some()
         };
         let is_bound = self.parent.is_some() || self.task.is_some() || self.depth > Some(0);
         if is_bound || self.rules.iter().any(is_limited) {
@@ -462,8 +465,18 @@ impl RuleDraft {
         salts: &mut Vec<Salt>,
         random: &mut impl FnMut() -> [u8; 16],
     ) -> Result<Rule, IssueError> {
-        let Self { pattern, arguments, audience, uses, budget, payload, approvers, count, .. } =
-            self;
+        let Self {
+            pattern,
+            arguments,
+            audience,
+            uses,
+            budget,
+            payload,
+            approvers,
+            waiver,
+            count,
+            ..
+        } = self;
         let mut rule = Rule {
             pattern,
             arguments,
@@ -472,6 +485,7 @@ impl RuleDraft {
             budget,
             payload: None,
             approvers,
+            waiver,
             count,
             unknown: Extensions::NONE,
         };
@@ -539,7 +553,10 @@ impl Rule {
                 self.budget = parent.budget.clone();
             }
         }
-        self.approvers = self.approvers.take().or_else(|| parent.approvers.clone());
+        if self.approvers.is_none() {
+            self.approvers = parent.approvers.clone();
+            self.waiver = self.waiver.take().or_else(|| parent.waiver.clone());
+        }
         self.payload = parent.payload;
         Ok(())
     }
@@ -592,6 +609,12 @@ impl Rule {
         }
         if let Some(Err(error)) = self.arguments.as_ref().map(Arguments::validate) {
             return fail(pattern.as_str(), error.to_string());
+        }
+        if self.waiver.is_some() && self.approvers.is_none() {
+            return fail(
+                format!("{pattern} says when to approve, and not who"),
+                "name its approvers",
+            );
         }
         let Some(Approvers { needed, among }) = &mut self.approvers else { return Ok(()) };
         among.sort_unstable();

@@ -48,8 +48,11 @@ fn shed_limits(narrow: &RuleDraft, wide: &RuleDraft) -> Vec<&'static str> {
         (Some((own, _)), Some((wider, _))) => own.view().equals(wider.view()),
         (None, Some(_)) => false,
     };
+    let keeps_threshold =
+        wide.approvers.is_none() || narrow.waiver.is_none() || narrow.waiver == wide.waiver;
     let kept = [
         ("approvers", wide.approvers.as_ref().is_none_or(|wider| keeps_approvers(narrow, wider))),
+        ("threshold for approval", keeps_threshold),
         ("uses", keeps_uses),
         ("budget", keeps_budget),
         ("conditions", keeps_conditions(narrow, wide)),

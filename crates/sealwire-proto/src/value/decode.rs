@@ -1,7 +1,7 @@
 //! Reading a structured value into a Rust type. Going by way of `serde_json::Value` measured four
 //! times as slow, and ciborium's deserializer is not human-readable, so a UUID would not be text.
 
-use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
@@ -51,9 +51,25 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
             View::Number(Number::Negative(number)) => visitor.visit_i64(number),
             View::Number(Number::Float(number)) => visitor.visit_f64(number),
             View::Text(text) => visitor.visit_borrowed_str(text),
+            // As JSON has them, which a `Vec<u8>` and a `serde_json::Value` can both take.
+            View::Bytes(bytes) => {
+                SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
+            }
             View::List(items) => self.contents(items.len(), |items| visitor.visit_seq(items)),
             View::Map(entries) => self.contents(entries.len(), |map| visitor.visit_map(map)),
         }
+    }
+
+    fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
+        let Some(View::Bytes(bytes)) = self.peek().view() else {
+            return self.deserialize_any(visitor);
+        };
+        skip(&mut self.rest);
+        visitor.visit_borrowed_bytes(bytes)
+    }
+
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
+        self.deserialize_bytes(visitor)
     }
 
     #[inline]
@@ -101,7 +117,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string unit
         unit_struct seq tuple tuple_struct map struct identifier
     }
 }

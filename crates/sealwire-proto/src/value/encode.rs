@@ -274,7 +274,11 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn serialize_bytes(self, value: &[u8]) -> Written {
-        self.collect_seq(value)
+        if self.depth == 0 {
+            return self.collect_seq(value);
+        }
+        cbor::put_string(&mut self.out, major::BYTES, value);
+        Ok(())
     }
 
     #[inline]

@@ -23,7 +23,7 @@ pub fn normalize(value: &[u8]) -> Option<Vec<u8>> {
     while let Some(first) = rest.first() {
         let start = value.len() - rest.len();
         if first >> 5 != major::SIMPLE {
-            if let (major::TEXT, length) = cbor::take_head(&mut rest).ok()? {
+            if let (major::TEXT | major::BYTES, length) = cbor::take_head(&mut rest).ok()? {
                 cbor::take_slice(&mut rest, length).ok()?;
             }
             continue;

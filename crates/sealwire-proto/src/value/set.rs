@@ -44,6 +44,7 @@ fn compare(a: ValueRef<'_>, b: ValueRef<'_>) -> Ordering {
         // No value holds a NaN.
         (View::Number(a), View::Number(b)) => a.partial_cmp(&b).unwrap_or(Ordering::Equal),
         (View::Text(a), View::Text(b)) => a.cmp(b),
+        (View::Bytes(a), View::Bytes(b)) => a.cmp(b),
         (View::List(a), View::List(b)) => compare_in_turn(a, b, compare),
         (View::Map(a), View::Map(b)) => {
             compare_in_turn(a, b, |a, b| a.0.cmp(b.0).then_with(|| compare(a.1, b.1)))
@@ -77,6 +78,7 @@ fn rank(view: &View<'_>) -> u8 {
         View::Text(_) => 3,
         View::List(_) => 4,
         View::Map(_) => 5,
+        View::Bytes(_) => 6,
     }
 }
 

@@ -93,10 +93,10 @@ fn ciborium_bytes(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Sorts maps and drops repeated keys. `None` if JSON could not hold the value.
+/// Sorts maps and drops repeated keys. `None` if no payload could hold the value.
 fn canonical(value: Cbor) -> Option<Cbor> {
     Some(match value {
-        Cbor::Null | Cbor::Bool(_) | Cbor::Text(_) => value,
+        Cbor::Null | Cbor::Bool(_) | Cbor::Text(_) | Cbor::Bytes(_) => value,
         Cbor::Integer(number) if i128::from(number) >= i64::MIN.into() => value,
         Cbor::Float(number) if number.is_finite() => value,
         Cbor::Array(items) => Cbor::Array(items.into_iter().map(canonical).collect::<Option<_>>()?),
@@ -113,7 +113,24 @@ fn canonical(value: Cbor) -> Option<Cbor> {
 }
 
 fn second_opinion(bytes: &[u8]) -> Option<Vec<u8>> {
-    canonical(ciborium::from_reader(bytes).ok()?).map(|value| ciborium_bytes(&value))
+    let value = canonical(ciborium::from_reader(bytes).ok()?).filter(|value| !value.is_bytes());
+    value.map(|value| ciborium_bytes(&value))
+}
+
+#[test]
+fn bytes_within_a_value_stay_bytes_and_read_as_a_list_of_numbers() {
+    // Its bytes would be the float 1.0, which is not in the normal form.
+    let value = Cbor::Map(vec![("a".into(), Cbor::Bytes(vec![0xf9, 0x3c, 0]))]);
+    let bytes = encode(&value).unwrap();
+    assert_eq!(bytes, hex("a1 6161 43 f93c00"));
+    assert_eq!((check(&bytes), normalize(&bytes)), (Ok(()), None));
+    assert!(check_json(&bytes).is_err());
+    assert_eq!(encode(&ValueRef::new(&bytes)).unwrap(), bytes);
+    assert_eq!(ValueRef::new(&bytes).get("a").unwrap().to_string(), "[249,60,0]");
+    assert_eq!(decode::<Value>(&bytes).unwrap(), json!({"a": [249, 60, 0]}));
+    assert_eq!(decode::<BTreeMap<String, Vec<u8>>>(&bytes).unwrap()["a"], [0xf9, 0x3c, 0]);
+    let as_list = from_json(r#"{"a": [249, 60, 0]}"#).unwrap();
+    assert_ne!(ValueRef::new(&bytes), ValueRef::new(&as_list));
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub enum View<'a> {
     Bool(bool),
     Number(Number),
     Text(&'a str),
+    Bytes(&'a [u8]),
     List(Items<'a>),
     Map(Entries<'a>),
 }
@@ -124,6 +125,7 @@ impl PartialEq for ValueRef<'_> {
                 (Ok(View::Bool(a)), Ok(View::Bool(b))) if a == b => 0,
                 (Ok(View::Number(a)), Ok(View::Number(b))) if a == b => 0,
                 (Ok(View::Text(a)), Ok(View::Text(b))) if a == b => 0,
+                (Ok(View::Bytes(a)), Ok(View::Bytes(b))) if a == b => 0,
                 (Ok(View::List(a)), Ok(View::List(b))) if a.left == b.left => a.left as u128,
                 (Ok(View::Map(a)), Ok(View::Map(b))) if a.0.left == b.0.left => a.0.left as u128,
                 _ => return false,
@@ -137,7 +139,9 @@ impl PartialEq for ValueRef<'_> {
 impl Serialize for ValueRef<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // Serializing recurses, so the depth must be known to be within the limit.
-        check(self.encoded()).map_err(serde::ser::Error::custom)?;
+        if self.head(major::BYTES).is_none() {
+            check(self.encoded()).map_err(serde::ser::Error::custom)?;
+        }
         Checked(*self).serialize(serializer)
     }
 }
@@ -153,6 +157,7 @@ impl Serialize for Checked<'_> {
             View::Number(Number::Negative(number)) => serializer.serialize_i64(number),
             View::Number(Number::Float(number)) => serializer.serialize_f64(number),
             View::Text(text) => serializer.serialize_str(text),
+            View::Bytes(bytes) => serializer.serialize_bytes(bytes),
             View::List(items) => serializer.collect_seq(items.map(Checked)),
             View::Map(map) => serializer.collect_map(map.map(|(key, value)| (key, Checked(value)))),
         }
@@ -280,6 +285,7 @@ pub(super) fn take_view<'a>(rest: &mut &'a [u8]) -> Result<View<'a>, Malformed> 
         (major::TEXT, length) => {
             View::Text(str::from_utf8(cbor::take_slice(rest, length)?).map_err(|_| UNCHECKED)?)
         }
+        (major::BYTES, length) => View::Bytes(cbor::take_slice(rest, length)?),
         (major::ARRAY, length) => View::List(Items::new(rest, length)?),
         (major::MAP, length) => View::Map(Entries::new(rest, length)?),
         _ => return Err(UNCHECKED),
@@ -329,7 +335,7 @@ pub(super) fn skip(rest: &mut &[u8]) -> Option<()> {
             continue;
         }
         match cbor::take_head(rest).ok()? {
-            (major::TEXT, length) => _ = cbor::take_slice(rest, length).ok()?,
+            (major::TEXT | major::BYTES, length) => _ = cbor::take_slice(rest, length).ok()?,
             (major::ARRAY, length) => pending = pending.checked_add(length)?,
             (major::MAP, length) => pending = pending.checked_add(length.checked_mul(2)?)?,
             _ => {}

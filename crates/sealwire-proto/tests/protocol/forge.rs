@@ -59,6 +59,7 @@ pub fn rule(pattern: &str) -> Rule {
         payload,
         approvers,
         count: None,
+        waiver: None,
         unknown: Default::default(),
     }
 }

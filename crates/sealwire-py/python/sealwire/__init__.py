@@ -3,8 +3,11 @@
 Start with `Node`. Whatever waits is a `Pending`: await it, or block on it with `.wait()`.
 """
 
+from ._approvals import PendingApproval, Withheld
 from ._calls import CallHandle, Replies
 from ._errors import (
+    ApprovalDenied,
+    ApprovalExpired,
     ApprovalRequired,
     Cancelled,
     Error,
@@ -31,13 +34,17 @@ from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row
 from ._request import Request
 from ._status import Backlog, DiskStatus, MemberStatus, PeerStatus, StandingGrant, Status
 from ._task import Task
+from ._tools import Capability, Paused, Tool, ToolResult, Tools
 
 __all__ = [
+    "ApprovalDenied",
+    "ApprovalExpired",
     "ApprovalRequest",
     "ApprovalRequired",
     "Backlog",
     "CallHandle",
     "Cancelled",
+    "Capability",
     "DiskStatus",
     "Draft",
     "Ending",
@@ -53,9 +60,11 @@ __all__ = [
     "LogError",
     "MemberStatus",
     "Node",
+    "Paused",
     "PayloadError",
     "PeerStatus",
     "Pending",
+    "PendingApproval",
     "Refused",
     "Remaining",
     "Remnant",
@@ -69,8 +78,12 @@ __all__ = [
     "Status",
     "Stopped",
     "Task",
+    "Tool",
+    "ToolResult",
+    "Tools",
     "Undelivered",
     "Unknown",
+    "Withheld",
     "__version__",
 ]
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from . import _native
+from ._kinds import Builder
 from ._options import AnyGrant, Span
 from ._pending import Pending, perform
 from ._records import Ending
-from ._values import Builder, builder_for
+from ._values import builder_for
 
 T = TypeVar("T")
 

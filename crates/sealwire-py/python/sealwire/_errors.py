@@ -33,9 +33,23 @@ class Refused(Error):
 
 
 class ApprovalRequired(Refused):
-    """The call needs approval. Have `request` approved, and call again with `approvals=`."""
+    """The call needs approval. Call with `wait_for_approval=`, or have `request` approved and
+    call with `approvals=`.
+    """
 
     request: ApprovalRequest
+
+
+class ApprovalDenied(Refused):
+    """An approver said no. A call with the same key and arguments gets the same answer."""
+
+    approver: str
+    denial: str
+    """The approver's own reason, which may be empty."""
+
+
+class ApprovalExpired(Refused):
+    """Too few approvers answered in time. Repeating the call asks them again."""
 
 
 class Failed(Error):

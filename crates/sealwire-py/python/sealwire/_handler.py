@@ -4,10 +4,11 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any
 
 from ._request import Request
+from ._schemas import schema_of
 from ._values import builder_for, refuse_limits
 
 
@@ -17,7 +18,20 @@ class Handler:
         self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(
             function
         )
-        self.build = builder_for(_declared_args(function, args))
+        self._args = _declared_args(function, args)
+        self.build = builder_for(self._args)
+
+    def describe(self, text: str | None) -> dict[str, Any] | None:
+        """In the words of `text`, or else of its docstring."""
+        function = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        parts = {
+            "description": inspect.cleandoc(function.__doc__ or "") if text is None else text,
+            "inputSchema": schema_of(self._args, "validation"),
+            "outputSchema": _reply_schema(self.function),
+        }
+        return {name: part for name, part in parts.items() if part} or None
 
 
 if sys.version_info >= (3, 14):
@@ -37,13 +51,9 @@ def _declared_args(function: Callable[..., Any], args: Any) -> Any:
     annotation = signature.parameters[first].annotation
     if args is not None or annotation is inspect.Parameter.empty:
         return args or Any
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    names = getattr(inspect.unwrap(function), "__globals__", getattr(module, "__dict__", {}))
     try:
-        # The other annotations may name what only a type checker imports.
-        holder = type("Holder", (), {"__annotations__": {first: annotation}})
-        annotation = typing.get_type_hints(holder, names)[first]
-        refuse_limits(typing.get_type_hints(holder, names, include_extras=True)[first], name)
+        refuse_limits(_resolve(function, annotation, include_extras=True), name)
+        annotation = _resolve(function, annotation, include_extras=False)
     except NameError as error:
         raise TypeError(f"in the annotation of {name}, {error}; give the type as `args=`") from None
     if annotation is Request or annotation is Any:
@@ -51,3 +61,25 @@ def _declared_args(function: Callable[..., Any], args: Any) -> Any:
     if typing.get_origin(annotation) is not Request:
         raise TypeError(f"{name} gets a request: annotate `{first}` as `sealwire.Request[...]`")
     return typing.get_args(annotation)[0]
+
+
+def _resolve(function: Callable[..., Any], annotation: Any, include_extras: bool) -> Any:
+    """One annotation alone, since the others may name what only a type checker imports."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    names = getattr(inspect.unwrap(function), "__globals__", getattr(module, "__dict__", {}))
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    return typing.get_type_hints(holder, names, include_extras=include_extras)["it"]
+
+
+def _reply_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
+    """For a handler that yields, that of each part. Nothing checks replies, so it may be `None`."""
+    annotation = _signature(function).return_annotation
+    if annotation is inspect.Signature.empty:
+        return None
+    try:
+        declared = _resolve(function, annotation, include_extras=True)
+        if typing.get_origin(declared) in (Iterator, AsyncIterator, Generator, AsyncGenerator):
+            declared = next(iter(typing.get_args(declared)), Any)
+        return schema_of(declared, "serialization")
+    except (NameError, TypeError):
+        return None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack
 from uuid import UUID
 
 from . import _native, _process
+from ._approvals import PendingApproval, Withheld
 from ._calls import CallHandle
 from ._errors import Invalid, Stopped
 from ._handler import Handler
@@ -26,7 +27,7 @@ from ._options import (
 )
 from ._pending import Pending, perform
 from ._records import Erased, Revocation, Row
-from ._server import Server
+from ._server import Server, check_can_run
 from ._status import Status, read_status
 from ._task import Task
 
@@ -109,7 +110,13 @@ class Node:
         return self._idle_issuer
 
     def handle(
-        self, pattern: str, *, idempotent: bool = False, serial: bool = False, args: Any = None
+        self,
+        pattern: str,
+        *,
+        idempotent: bool = False,
+        serial: bool = False,
+        args: Any = None,
+        description: str | None = None,
     ) -> Callable[[F], F]:
         """Serve a capability, or all under a pattern, with the decorated function.
 
@@ -117,6 +124,9 @@ class Node:
         loop that started the node, and a `def` on a thread. It runs at most once for each request,
         unless it is `idempotent`: then it runs again after a crash. `serial` handlers of one task
         run one at a time. `args` declares the arguments' type in place of an annotation.
+
+        Callers whose grants cover it can read its docstring, or `description` in place of that, and
+        the JSON Schemas of its types.
         """
         if not isinstance(pattern, str):
             raise TypeError('name the capability, as in @node.handle("notes.search")')
@@ -124,11 +134,11 @@ class Node:
         def register(function: F) -> F:
             if self._has_run or self._in_use.locked():
                 raise Invalid("add handlers before the node starts, since it refuses what has none")
-            self._handlers.append(Handler(function, args, serial))
-            number = len(self._handlers) - 1
+            handler, number = Handler(function, args, serial), len(self._handlers)
             self._builder = self._builder.with_handler(
-                pattern, self._inbox, number, idempotent, serial
+                pattern, self._inbox, number, idempotent, serial, handler.describe(description)
             )
+            self._handlers.append(handler)
             return function
 
         return register
@@ -138,6 +148,7 @@ class Node:
         return Pending("Node.start", self._start())
 
     async def _start(self) -> Self:
+        check_can_run(self._handlers)
         if not self._in_use.acquire(blocking=False):
             raise Invalid("this node is running already")
         try:
@@ -279,6 +290,16 @@ class Node:
         return self._issuer.approve(
             ApprovalRequest(request) if isinstance(request, str) else request
         )
+
+    def approvals(self) -> Pending[list[PendingApproval]]:
+        """The calls that wait for this identity's approval, oldest first."""
+        waiting = perform(self._node.approvals(), lambda all: [*map(PendingApproval, all)])
+        return Pending("Node.approvals", waiting)
+
+    def withheld(self) -> Pending[list[Withheld]]:
+        """The descriptions of tools that it keeps from its models until a person approves them."""
+        waiting = perform(self._node.withheld(), lambda all: [*map(Withheld, all)])
+        return Pending("Node.withheld", waiting)
 
     def revoke(self, grant: AnyGrant, **options: Unpack[RevokeOptions]) -> Pending[Revocation]:
         """Revoke a grant with all below it, and wait for the receipts of those who must know.

@@ -43,8 +43,22 @@ class CallOptions(TypedDict, total=False):
     """Grants for the handler's onward calls."""
     approvals: AnyGrant | Iterable[AnyGrant] | None
     """Approvals of this very call."""
+    wait_for_approval: Span | None
+    """If it needs approval, asks its approvers and waits this long for them. The node then makes
+    the call as soon as it is approved, also after a restart."""
     traceparent: str | None
     """A W3C trace context, in place of OpenTelemetry's current one."""
+
+
+class ToolOptions(TypedDict, total=False):
+    trusted: bool
+    """Takes the peer's descriptions as they are, with no scan or pin."""
+    prefix: str | None
+    """Goes before each tool's name, to tell several peers' tools apart."""
+    timeout: Span | None
+    """How long the peer has to describe its tools, and to run a call: five minutes by default."""
+    wait_for_approval: Span | None
+    """How long a call's approvers have to answer: a day by default."""
 
 
 class Rule(TypedDict, total=False):
@@ -67,6 +81,8 @@ class Rule(TypedDict, total=False):
     approvers: Peer | Iterable[Peer] | None
     """Has each call approved by all of these, or by `approvals_needed` of them."""
     approvals_needed: int
+    approve_when: str | Iterable[str] | None
+    """Needs the approvers only past a threshold, such as `cents > 5000`, or past any of several."""
     overrides: bool
     """Lets it leave out the approvers, counts or conditions of a wider pattern beside it."""
 

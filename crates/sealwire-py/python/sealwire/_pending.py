@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import importlib
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -32,13 +34,14 @@ class Pending(Coroutine[Any, Any, T_co], Generic[T_co]):
         if loop is not None and waiters_of(loop).servers:
             self.close()
             raise RuntimeError("wait() would block the event loop that runs handlers; use `await`")
-        outer, _thread.blocked_loop = _thread.blocked_loop, loop
+        outer = _thread.blocked_loop, _thread.is_blocked
+        _thread.blocked_loop, _thread.is_blocked = loop, True
         try:
             self._coroutine.send(None)
         except StopIteration as done:
             return cast("T_co", done.value)
         finally:
-            _thread.blocked_loop = outer
+            _thread.blocked_loop, _thread.is_blocked = outer
         raise AssertionError("only `perform` may be awaited here, and it has blocked")
 
     def __await__(self) -> Generator[Any, None, T_co]:
@@ -60,6 +63,7 @@ class Pending(Coroutine[Any, Any, T_co], Generic[T_co]):
 class _Thread(threading.local):
     # A loop that is running, as in a notebook, but is inside `wait`.
     blocked_loop: asyncio.AbstractEventLoop | None = None
+    is_blocked = False
 
 
 _thread = _Thread()
@@ -128,12 +132,43 @@ def awaiting_loop() -> asyncio.AbstractEventLoop | None:
     return None if loop is _thread.blocked_loop else loop
 
 
+def is_under_gevent() -> bool:
+    """Whether threads are greenlets, of which one that blocked would stop them all."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+def is_awaited_by_trio() -> bool:
+    lowlevel = sys.modules.get("trio.lowlevel")
+    if lowlevel is None or _thread.is_blocked:
+        return False
+    try:
+        lowlevel.current_task()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _wait_without_asyncio(operation: Operation[T]) -> T:
+    is_trio = is_awaited_by_trio()
+    if not is_trio and not is_under_gevent():
+        return operation.wait()
+    bell = Bell()
+    while not operation.poll(bell, 0):
+        if is_trio:
+            await sys.modules["trio.lowlevel"].wait_readable(bell.fileno())
+        else:
+            importlib.import_module("gevent.socket").wait_read(bell.fileno())
+        bell.take()
+    return operation.result()
+
+
 async def perform(operation: Operation[T], convert: Callable[[T], Any] | None = None) -> Any:
     """Await an operation, or block on it if no loop runs this coroutine."""
     loop = awaiting_loop()
     try:
         if loop is None:
-            result = operation.wait()
+            result = await _wait_without_asyncio(operation)
         else:
             waiters, token = waiters_of(loop), id(operation)
             while not operation.poll(waiters.bell, token):

@@ -20,7 +20,7 @@ from types import FrameType, TracebackType
 from typing import Protocol
 
 from . import _native
-from ._pending import awaiting_loop
+from ._pending import Pending, awaiting_loop, perform
 
 SIGNAL_SECONDS = 0.2
 
@@ -47,7 +47,7 @@ def forward_logging() -> None:
 
     def forward(records: _native.Operation[list[tuple[int, str, str]]]) -> None:
         while True:
-            for level, module, words in records.wait():
+            for level, module, words in Pending("logging", perform(records)).wait():
                 name = module.replace("sealwire_", "sealwire.").replace("::", ".")
                 logging.getLogger(name).log(level, "%s", words)
             records = _native.next_records()

@@ -12,10 +12,18 @@ from contextlib import aclosing, closing
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
-from ._errors import HandlerError, PayloadError
+from ._errors import HandlerError, Invalid, PayloadError
 from ._handler import Handler
 from ._native import Inbox, Job, Latch
-from ._pending import Handover, Pending, awaiting_loop, perform, waiters_of
+from ._pending import (
+    Handover,
+    Pending,
+    awaiting_loop,
+    is_awaited_by_trio,
+    is_under_gevent,
+    perform,
+    waiters_of,
+)
 from ._process import may_be_from_signal
 from ._request import Request
 from ._threads import Threads
@@ -27,6 +35,19 @@ logger = logging.getLogger("sealwire.handler")
 TIDY_SECONDS = 5
 
 Running: TypeAlias = asyncio.Future[Any] | concurrent.futures.Future[Any]
+
+
+def check_can_run(handlers: Sequence[Handler]) -> None:
+    if handlers and is_under_gevent():
+        raise Invalid(
+            "handlers need real threads, and gevent has patched them; call from this process, and "
+            "serve from one without gevent in the same directory"
+        )
+    if is_awaited_by_trio() and any(handler.is_async for handler in handlers):
+        raise Invalid(
+            "an `async def` handler runs on asyncio, and this program runs on trio; make it a "
+            "`def`, which can reach trio by `trio.from_thread.run` with a token"
+        )
 
 
 class Server:

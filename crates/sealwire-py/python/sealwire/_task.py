@@ -6,9 +6,10 @@ from uuid import UUID
 from . import _native
 from ._calls import CallHandle, Replies
 from ._native import Draft, Grant
-from ._options import AnyGrant, CallOptions, GrantOptions, Peer, RevokeOptions, Terms
+from ._options import AnyGrant, CallOptions, GrantOptions, Peer, RevokeOptions, Terms, ToolOptions
 from ._pending import Pending, perform
 from ._records import Remaining, Revocation
+from ._tools import Capability, Tools
 from ._tracing import traced
 from ._values import builder_for
 
@@ -23,6 +24,7 @@ class Task:
     - `key`: the same key in the same task gets the first outcome, whoever sends it and whenever.
     - `timeout`, `deadline`: how long to wait, and how long the handler may take.
     - `delegate`: grants for the handler's onward calls.
+    - `wait_for_approval`: how long its approvers have, if it needs them.
     - `grant`, `approvals`, `traceparent`.
 
     `args` are bytes, JSON-like values, dataclasses or Pydantic models. They are read at once, so a
@@ -157,9 +159,22 @@ class Task:
             raise TypeError(f"unexpected keyword argument {name!r}")
         return self._native.once(holder, at, capability, args, terms).issue()
 
-    def discover(self, peer: Peer) -> Pending[list[str]]:
-        """The capabilities at `peer` that this task's grants cover."""
-        return Pending("Task.discover", perform(self._native.discover(peer)))
+    def discover(self, peer: Peer, *, trusted: bool = False) -> Pending[list[Capability]]:
+        """The capabilities at `peer` that this task's grants cover.
+
+        Each is a `str` that also has its description, schemas and conditions. See `tools`.
+        """
+        found = self._native.discover(peer, {"trusted": trusted})
+        return Pending("Task.discover", perform(found, lambda all: [*map(Capability._of, all)]))
+
+    def tools(self, peer: Peer, **options: Unpack[ToolOptions]) -> Pending[Tools]:
+        """Those capabilities as tools for a model. The task must have a name.
+
+        Each description is scanned, and pinned at first use. One that has a finding or has changed
+        is withheld until a person approves it.
+        """
+        found = self._native.tools(peer, options)
+        return Pending("Task.tools", perform(found, lambda both: Tools(*both)))
 
     def remaining(self, peer: Peer, grant: AnyGrant) -> Pending[list[Remaining]]:
         """Ask `peer` what is left of the uses and budgets that it counts for `grant`."""

@@ -5,6 +5,7 @@
 //!
 //! A new command implements [`Command`] and is named in `control/server.rs`.
 
+mod approvals;
 mod audit;
 mod auditor;
 mod call;
@@ -24,9 +25,12 @@ use tokio::sync::mpsc;
 
 pub use crate::audit::requests::{Count, Follow, Prove, Query, ShowHead};
 pub use crate::node::revocation::target::RevokeTarget;
+pub use approvals::{Decide, Decided, ListWaiting, Waiting, WaitingCall};
 pub use audit::{FollowNews, Page, Sign};
 pub use auditor::remote_log;
-pub use call::{COMMAND_TIMEOUT, Call, CallNews, Cancel, Discover, Left, Loan, Origin, lend};
+pub use call::{
+    COMMAND_TIMEOUT, Call, CallNews, Cancel, Describe, Discover, Left, Loan, Origin, lend,
+};
 pub use host::Host;
 pub use issuing::issuer;
 pub use log::{Archive, Erase, MoveLog, Recover, Rerun};

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::opening::{Opened, Opener};
 use super::{Source, Subject};
 use crate::Failure;
+use crate::model::approval::unless_waived;
 
 /// The tasks that a trace follows beyond the one that was asked for.
 const RELATED_TASKS_MAX: usize = 64;
@@ -178,7 +179,9 @@ fn describe(rule: &Rule) -> String {
         rule.payload.map(|_| "one exact payload".into()),
         rule.uses.map(|uses| format!("{uses} use{}", if uses == 1 { "" } else { "s" })),
         rule.budget.as_ref().map(|it| format!("budget {}={}", it.field, it.limit)),
-        rule.approvers.as_ref().map(|it| format!("{} of {} approvers", it.needed, it.among.len())),
+        rule.approvers.as_ref().map(|it| {
+            format!("{} of {} approvers{}", it.needed, it.among.len(), unless_waived(rule))
+        }),
         rule.audience.map(|audience| format!("at {audience}")),
     ];
     let limits: Vec<String> = conditions.chain(limits.into_iter().flatten()).collect();

@@ -5,7 +5,9 @@ use std::time::Duration;
 use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::grant::sign;
 use sealwire_proto::record::{Event, Issued, Part};
-use sealwire_proto::{Digest, Head, Identity, Pattern, Position, Time, wire_enum, wire_struct};
+use sealwire_proto::{
+    Digest, Head, Identity, Pattern, Payload, Position, Time, wire_enum, wire_struct,
+};
 
 use super::core::Deferred;
 use super::output::{Output, Responder};
@@ -93,6 +95,12 @@ pub enum Command {
         session: SessionId,
         entry: u64,
     },
+    /// Ends an ask with this reply. Gives whether it was still open.
+    Answer {
+        request: Position,
+        reply: Payload,
+        is_yes: bool,
+    },
 }
 wire_enum!(Command {
     0 => Sync,
@@ -116,6 +124,7 @@ wire_enum!(Command {
     21 => Retire,
     22 => Serve,
     23 => Sign(chains),
+    24 => Answer { request, reply, is_yes },
     30 => AwaitExcess { obstacle, is_lazy },
 });
 
@@ -126,6 +135,7 @@ impl Command {
             self,
             Self::Recover { .. }
                 | Self::Rerun(_)
+                | Self::Answer { .. }
                 | Self::CompareAndSet { .. }
                 | Self::Erase(_)
                 | Self::Archive { .. }
@@ -139,6 +149,7 @@ impl Command {
             self,
             Self::Recover { .. }
                 | Self::Rerun(_)
+                | Self::Answer { .. }
                 | Self::CompareAndSet { .. }
                 | Self::LogIssued(_)
                 | Self::KeepIssued(_)
@@ -247,6 +258,12 @@ impl Engine {
             Command::Rerun(request) => {
                 let is_serving = self.is_serving();
                 return self.scheduler.rerun(&mut self.core, request, is_serving, responder);
+            }
+            Command::Answer { .. } if !core.setup.serves || core.is_halted() => {
+                output = Output::Invalid("this node is not serving, so it cannot answer".into());
+            }
+            Command::Answer { request, reply, is_yes } => {
+                output = self.scheduler.answer(core, request, &reply, is_yes).into();
             }
             Command::TellEndings { session, entry } => {
                 inbound.look_up_endings(core, session, entry)?

@@ -22,7 +22,7 @@ use sealwire_proto::session::Answer;
 use sealwire_proto::{Digest, Identity, Position, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
-pub use registers::{WITNESS_REGISTERS, is_witness_register};
+pub use registers::{WITNESS_REGISTERS, is_own_register, is_witness_register, tool_registers};
 use room::Room;
 pub use upkeep::OWN_ROLLBACK;
 use upkeep::Upkeep;

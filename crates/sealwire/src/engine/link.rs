@@ -11,7 +11,7 @@ use bytes::Bytes;
 use sealwire_proto::cbor::{Malformed, Reader, Wire};
 use sealwire_proto::member::Member;
 use sealwire_proto::record::{Copies, Logged};
-use sealwire_proto::{Digest, LogId, Position, Time, wire_enum, wire_struct};
+use sealwire_proto::{Digest, LogId, Pattern, Position, Time, wire_enum, wire_struct};
 
 pub use outlet::{Caller, Outlet};
 
@@ -95,6 +95,11 @@ pub enum Up {
     Leave(Vec<Position>),
     /// It has had this many `Jobs` on this link. What it said of them before was of earlier runs.
     Heard(u64),
+    /// The description of one of its handlers, as JSON.
+    Describe {
+        pattern: Pattern,
+        json: String,
+    },
 }
 wire_enum!(Up {
     0 => Resume { holding, unsure, from },
@@ -111,6 +116,7 @@ wire_enum!(Up {
     11 => Retire,
     12 => Leave(holding),
     13 => Heard(jobs),
+    14 => Describe { pattern, json },
 });
 
 /// A `Waiter` without its listener.

@@ -116,6 +116,9 @@ impl Engine {
             }
         }
         members.looked = core.pace;
+        for (pattern, json) in core.setup.service.descriptions.clone() {
+            self.descriptions.add(core.setup.service.id, pattern, json);
+        }
         let handlers = self.wanted_handlers();
         self.core.record(Event::Started { handlers });
     }
@@ -302,6 +305,7 @@ impl Engine {
         self.core.record(Event::Left { member: id });
         self.drop_awaited_roots()?;
         self.log_handlers();
+        self.descriptions.remove(id, &self.core.ledger.policy().handlers());
         self.inbound.recheck_all();
         self.route()
     }

@@ -7,6 +7,7 @@
 //! memory (`forgetting`).
 
 mod abandoning;
+mod approved;
 mod flows;
 mod following;
 mod forgetting;

@@ -110,6 +110,9 @@ outputs! {
     21 => Trust(LoggedTrust) as wire,
     22 => Found(Bytes) as wire,
     23 => Chains(Vec<LoneChain>) as wire,
+    24 => Positions(Vec<Position>) as wire,
+    /// Each with its description, as JSON.
+    25 => Described(Vec<(Pattern, Option<String>)>) as wire,
 }
 
 mod wire {

@@ -8,7 +8,7 @@ mod runs;
 use std::time::Duration;
 
 use sealwire_log::LogError;
-use sealwire_proto::{Digest, LogId};
+use sealwire_proto::{Digest, LogId, Pattern};
 use tokio::sync::mpsc::UnboundedSender;
 
 use asks::Asks;
@@ -29,6 +29,7 @@ pub struct Proxy {
     calls: Calls,
     asks: Asks,
     link: Link,
+    descriptions: Vec<(Pattern, String)>,
     /// The log that its positions are in.
     log: Option<LogId>,
     /// See [`Down::Durable`].
@@ -83,6 +84,7 @@ impl Proxy {
             calls: Calls::default(),
             asks: Asks::default(),
             link: Link::default(),
+            descriptions: service.descriptions.clone(),
             log: None,
             durable: 0,
             is_retiring: false,
@@ -183,6 +185,9 @@ impl Proxy {
         link.say(&Up::Resume { holding: self.runs.holding(), unsure, from });
         if self.is_retiring {
             link.say(&Up::Retire);
+        }
+        for (pattern, json) in self.descriptions.iter().cloned() {
+            link.say(&Up::Describe { pattern, json });
         }
         self.calls.say_again(link);
         self.runs.say_again(link);

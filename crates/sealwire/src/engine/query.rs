@@ -7,6 +7,7 @@ use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::Burst;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::ledger::Progress;
 use sealwire_proto::member::Member;
 use sealwire_proto::revocation::Revoked;
 use sealwire_proto::{Identity, Outcome, Position, wire_enum};
@@ -41,7 +42,13 @@ pub enum Query {
     Register(String),
     /// What is served here and covered by this chain.
     Discover(LoneChain),
+    /// The same, with their descriptions.
+    Describe(LoneChain),
     Remaining(LoneChain),
+    /// The requests for approval that wait for an answer.
+    Asks,
+    /// Whether a program has last served here with handlers or roots of its own.
+    HasProgram,
     /// Whether any of a burst's requests has a valid chain.
     HasAuthority(Box<Burst>),
     /// The first entry that cannot be archived.
@@ -75,6 +82,9 @@ wire_enum!(Query {
     13 => Remaining(chain),
     14 => HasAuthority(burst),
     17 => FirstNeeded,
+    18 => Describe(chain),
+    19 => Asks,
+    20 => HasProgram,
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
     42 => Look(lookup),
@@ -128,6 +138,25 @@ impl Engine {
             }
             Query::Register(name) => core.register(&name)?.into(),
             Query::Discover(chain) => covered_patterns(policy, &chain.0).into(),
+            Query::Describe(chain) => {
+                let handled = policy.handlers();
+                let described = covered_patterns(policy, &chain.0).into_iter().map(|pattern| {
+                    let description = self.descriptions.of(&pattern, &handled);
+                    (pattern, description)
+                });
+                Vec::from_iter(described).into()
+            }
+            Query::Asks => {
+                let asks = ledger.open_requests(0).filter(|(_, message, open)| {
+                    message.scope.capability.is_ask()
+                        && open.progress == Progress::Queued
+                        && message.envelope.deadline > core.now
+                });
+                Vec::from_iter(asks.map(|(position, ..)| position)).into()
+            }
+            Query::HasProgram => (policy.handlers().iter().any(|it| !it.is_built_in())
+                || policy.roots().iter().any(|it| !ledger.listed_roots().contains(it)))
+            .into(),
             Query::Remaining(chain) => remaining(policy, &core.log, &chain.0)?.into(),
             Query::HasAuthority(burst) => {
                 let check = |message| policy.check_claim(message, core.now, &core.log);

@@ -4,6 +4,7 @@
 //! on, though its handler begins only once the claim is durable, and until then the claim can be taken
 //! back. Its slot is in one of the service's members, which `placing` chooses. It leaves when it is given its ending. Its slot is free once its handler's code has returned.
 
+mod asks;
 mod backlog;
 mod claims;
 mod ending;
@@ -105,6 +106,8 @@ struct Active {
 enum State {
     Queued,
     Joined,
+    /// It waits for a person.
+    Asking,
     Running(Run),
 }
 
@@ -241,6 +244,7 @@ impl Scheduler {
         let mut held = Vec::new();
         let mut cancelled = Vec::new();
         let mut interrupted = Vec::new();
+        let mut asks = Vec::new();
         let mut first_deadline = Time::NEVER;
         for (position, message, open) in core.ledger.open_requests(first_entry) {
             let task = message.scope.task;
@@ -268,6 +272,10 @@ impl Scheduler {
                     cancelled.extend(open.is_cancelled.then_some(position));
                 }
                 _ if open.is_cancelled => cancelled.push(position),
+                _ if message.scope.capability.is_ask() => {
+                    active.state = State::Asking;
+                    asks.push(position);
+                }
                 // It waits for a process that has its handler.
                 (_, None) if core.setup.is_retiring => {}
                 (_, None) => core.warnings.note(Warning::NoHandler, position, 1),
@@ -296,6 +304,7 @@ impl Scheduler {
         core.sweep_at(first_deadline);
         held.into_iter().for_each(|(request, member)| self.seat_held(core, request, member));
         interrupted.into_iter().for_each(|request| self.interrupt(core, request));
+        asks.into_iter().for_each(|request| self.screen_ask(core, request));
         self.stop_all(core, cancelled, StopCause::Cancel);
     }
 

@@ -63,6 +63,8 @@ pub struct Setup {
 pub struct Service {
     pub id: MemberId,
     pub handlers: Vec<(Pattern, HandlerOptions)>,
+    /// As JSON, for those that have one.
+    pub descriptions: Vec<(Pattern, String)>,
     pub handlers_at_once: usize,
     pub handlers_per_task: usize,
     /// Those that the program's code trusts.

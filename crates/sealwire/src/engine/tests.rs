@@ -43,6 +43,7 @@ pub fn setup() -> (Setup, Arc<Mutex<Reading>>) {
         service: Service {
             id: sealwire_proto::member::MemberId([1; 8]),
             handlers: Vec::new(),
+            descriptions: Vec::new(),
             handlers_at_once: 1,
             handlers_per_task: 1,
             roots: Vec::new(),

@@ -238,9 +238,25 @@ impl GrantBuilder {
     /// Has each call approved by `needed` of these identities.
     pub fn approvers(self, needed: u8, among: impl IntoIterator<Item = impl ToPeer>) -> Self {
         self.limit(|rule, issuer| {
-            let among = among.into_iter().map(|approver| Ok(issuer.resolve(approver)?.identity()));
+            let among = among.into_iter().map(|approver| issuer.resolve_party(approver));
             let among = among.collect::<Result<_>>()?;
             set_once("approvers", &mut rule.approvers, Approvers { needed, among })
+        })
+    }
+
+    /// Needs the [approvers](Self::approvers) only past a threshold, such as `cents > 5000`, or past
+    /// any of several. A call in which that argument is missing or is no number needs them too.
+    pub fn approve_when(self, threshold: &str) -> Self {
+        self.limit(|rule, _| {
+            let parsed = threshold.parse::<Condition>().map_err(invalid)?;
+            let waived = parsed.other_side().ok_or_else(|| {
+                invalid(format!(
+                    "{threshold:?} is no threshold; write one with >, >=, < or <=, as in `cents > 5000`"
+                ))
+            })?;
+            let none = || Arguments { conditions: Vec::new(), open: true };
+            rule.waiver.get_or_insert_with(none).conditions.push(waived);
+            Ok(())
         })
     }
 

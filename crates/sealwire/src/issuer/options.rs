@@ -125,6 +125,7 @@ impl GrantBuilder {
             payload,
             approvers,
             approvals_needed,
+            approve_when,
             overrides,
         } = rule;
         for pattern in allow.iter().flatten() {
@@ -152,6 +153,9 @@ impl GrantBuilder {
             let too_many = |_| Error::Invalid("a rule has too many approvers".into());
             let all = u8::try_from(approvers.len()).map_err(too_many)?;
             self = self.approvers(approvals_needed.unwrap_or(all), approvers);
+        }
+        for threshold in approve_when.iter().flatten() {
+            self = self.approve_when(threshold);
         }
         if *overrides {
             self = self.overrides();

@@ -90,6 +90,12 @@ impl Spool {
         }
     }
 
+    /// With the address that was named for it in a task's own grant, which the log never gets.
+    pub fn peer(&self, identity: Identity) -> Peer {
+        let noted = self.addresses.lock().get(&identity).cloned();
+        noted.and_then(|all| Peer::new(identity, all).ok()).unwrap_or(identity.into())
+    }
+
     /// Once it returns, a kill of this process loses nothing. Each grant is given its [`Record`].
     pub fn add(self: &Arc<Self>, grants: &mut [Grant]) -> Result<()> {
         let chains = worth_keeping(grants);
@@ -122,9 +128,10 @@ impl Spool {
         let mut noted = self.addresses.lock();
         let mut addresses = Vec::new();
         for (holder, chain) in issued.chains() {
-            let audiences = chain.terms().rules.iter().filter_map(|rule| rule.audience);
-            addresses
-                .extend(audiences.chain([*holder]).filter_map(|peer| noted.remove_entry(&peer)));
+            let rules = &chain.terms().rules;
+            let approvers = rules.iter().flat_map(|rule| &rule.approvers).flat_map(|it| &it.among);
+            let parties = rules.iter().flat_map(|rule| &rule.audience).chain(approvers);
+            addresses.extend(parties.chain([holder]).filter_map(|peer| noted.remove_entry(peer)));
         }
         addresses
     }

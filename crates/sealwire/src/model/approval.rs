@@ -1,16 +1,21 @@
 //! A call that waits for people's approval.
 
+mod ask;
+
 use std::{fmt, str::FromStr};
 
 use sealwire_proto::burst::Message;
 use sealwire_proto::cbor::{Malformed, Wire};
 use sealwire_proto::extension::Extensions;
-use sealwire_proto::grant::{Approvers, CountName, Grant, decode_text, encode_text};
-use sealwire_proto::internal::GrantExt;
+use sealwire_proto::grant::{Approvers, CountName, Grant, Rule, decode_text, encode_text};
+use sealwire_proto::internal::{GrantExt, PayloadExt};
 use sealwire_proto::payload::Salt;
 use sealwire_proto::{
-    Capability, Digest, Identity, ParseError, Payload, TaskId, UNSUPPORTED_VERSION, wire_extensible,
+    Capability, Digest, Identity, ParseError, Payload, TaskId, Time, UNSUPPORTED_VERSION,
+    wire_extensible,
 };
+
+pub(crate) use ask::{APPROVAL_TTL, Answer, Ask};
 
 const LABEL: &str = "sealwire-approval-request";
 
@@ -88,12 +93,73 @@ impl ApprovalRequest {
 
     /// What each link that asks for approval needs.
     pub fn approvers(&self) -> Vec<&Approvers> {
-        let rules =
-            self.grant.chain().links().filter_map(|link| link.terms().rule_for(&self.capability));
-        let mut all: Vec<_> = rules.filter_map(|(_, rule)| rule.approvers.as_ref()).collect();
+        approvers_of(&self.grant, &self.capability, &self.payload)
+    }
+
+    /// Each of [`approvers`](Self::approvers) once, without the sender.
+    pub(crate) fn whom_to_ask(&self) -> Vec<Identity> {
+        let among = self.approvers().into_iter().flat_map(|approvers| &approvers.among);
+        let mut all = Vec::from_iter(among.copied().filter(|one| *one != self.sender()));
+        all.sort_unstable();
         all.dedup();
         all
     }
+
+    /// Whether the approvals of those for whom `says_yes` would let the call through.
+    pub(crate) fn is_met_by(&self, says_yes: impl Fn(&Identity) -> bool) -> bool {
+        self.approvers().iter().all(|approvers| {
+            approvers.among.iter().filter(|one| says_yes(one)).count() >= approvers.needed.into()
+        })
+    }
+
+    /// Why an approval from `approver` would be of no use.
+    pub(crate) fn obstacle(&self, approver: Identity, now: Time) -> Option<&'static str> {
+        Some(if approver == self.sender() {
+            "a sender cannot approve its own call"
+        } else if !self.whom_to_ask().contains(&approver) {
+            "this identity is not among the grant's approvers"
+        } else if self.grant.chain().check_links().is_err() || self.task().is_none() {
+            "its grant is not a valid chain for a task"
+        } else if self.grant.expires() <= now {
+            "its grant has expired"
+        } else {
+            return None;
+        })
+    }
+}
+
+/// What each link of `grant` that asks for approval of this call needs.
+pub(crate) fn approvers_of<'a>(
+    grant: &'a Grant,
+    capability: &Capability,
+    payload: &Payload,
+) -> Vec<&'a Approvers> {
+    let rules = grant.chain().links().filter_map(|link| link.terms().rule_for(capability));
+    let mut all = Vec::from_iter(rules.filter_map(|(_, rule)| rule.approvers_for(payload.view())));
+    all.dedup();
+    all
+}
+
+/// Words to follow those that name a rule's approvers. They are empty if every call needs them.
+pub(crate) fn unless_waived(rule: &Rule) -> String {
+    let Some(waiver) = &rule.waiver else { return String::new() };
+    let conditions = Vec::from_iter(waiver.conditions.iter().map(ToString::to_string));
+    format!(", unless {}", conditions.join(" and "))
+}
+
+/// Why a call that waited for approval did not get it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unapproved {
+    /// An approver said no. A call with the same key and arguments gets the same answer.
+    Denied {
+        /// Who did.
+        approver: Identity,
+        /// Their own words, which may be empty.
+        reason: String,
+    },
+    /// Too few answered in time. Repeating the call asks them again.
+    Expired,
 }
 
 impl fmt::Display for ApprovalRequest {

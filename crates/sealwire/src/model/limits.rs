@@ -257,3 +257,9 @@ pub const REMOTE_UNREAD_MAX: usize = 1 << 20;
 pub const MEMBER_HANDLERS_MAX: usize = 4096;
 /// A frame on a link ends with the message that takes it past this size.
 pub const LINK_FRAME_BYTES: usize = 1 << 20;
+/// One handler's description with its schemas, as JSON. Models' own limits are far lower.
+pub const DESCRIPTION_BYTES_MAX: usize = 128 << 10;
+/// Capabilities that one peer may describe to one grant. Each is scanned, and may be pinned.
+pub const DESCRIBED_MAX: usize = 4096;
+/// How long a withheld description waits for a person after it was first seen.
+pub const WITHHELD_TTL: Duration = Duration::from_hours(24 * 7);

@@ -8,6 +8,6 @@ mod grant_file;
 pub mod node;
 mod task;
 
-pub use call::CallOptions;
+pub use call::{CallOptions, ToolOptions};
 pub use grant::{GrantOptions, RuleOptions};
 pub use task::TaskOptions;

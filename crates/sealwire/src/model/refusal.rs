@@ -7,8 +7,9 @@ use sealwire_proto::grant::{Link, Rule};
 use sealwire_proto::payload::PayloadRef;
 use sealwire_proto::{Code, Identity, Verdict};
 
+use crate::model::approval::unless_waived;
 use crate::model::text::{printable, span};
-use crate::{Aliases, ApprovalRequest};
+use crate::{Aliases, ApprovalRequest, Unapproved};
 
 /// A receiver's final "no", or this node's own when its log already has the answer. Nothing ran.
 #[derive(Clone, Debug)]
@@ -18,6 +19,7 @@ pub struct Refusal {
     reason: String,
     hint: String,
     pub(crate) approval_request: Option<ApprovalRequest>,
+    unapproved: Option<Unapproved>,
     /// The call was under a grant that a handler's caller delegated.
     pub(crate) is_delegated: bool,
 }
@@ -40,7 +42,15 @@ impl Refusal {
         let words = Words { verdict: &verdict, scope, payload, link, sender, receiver, names };
         let (reason, hint) = words.of(code);
         let headline = format!("{} refused {}: {code}", names.name(&receiver), scope.capability);
-        Self { verdict, headline, reason, hint, approval_request: None, is_delegated: false }
+        Self {
+            verdict,
+            headline,
+            reason,
+            hint,
+            approval_request: None,
+            unapproved: None,
+            is_delegated: false,
+        }
     }
 
     /// For an envelope that was sent twice, the code of its first verdict.
@@ -66,6 +76,26 @@ impl Refusal {
     /// For `approval_required`: what to show the approvers.
     pub fn approval_request(&self) -> Option<&ApprovalRequest> {
         self.approval_request.as_ref()
+    }
+
+    /// For `approval_required`, after a wait for approval: why none came.
+    pub fn unapproved(&self) -> Option<&Unapproved> {
+        self.unapproved.as_ref()
+    }
+
+    /// The same refusal, once approvers have been asked in vain. `reason` is safe to print.
+    pub(crate) fn after_asking(self, unapproved: Unapproved, reason: String) -> Self {
+        let hint = match unapproved {
+            Unapproved::Denied { .. } => "that is final for this call",
+            Unapproved::Expired => "repeat the call to ask again",
+        };
+        Self {
+            reason,
+            hint: hint.into(),
+            approval_request: None,
+            unapproved: Some(unapproved),
+            ..self
+        }
     }
 }
 
@@ -237,11 +267,12 @@ impl Words<'_> {
                 let among: Vec<_> =
                     approvers.iter().flat_map(|all| &all.among).map(|one| self.name(one)).collect();
                 let reason = format!(
-                    "{grant} needs this very call approved by {} of: {}",
+                    "{grant} needs this very call approved by {} of: {}{}",
                     approvers.map_or(1, |all| all.needed),
-                    among.join(", ")
+                    among.join(", "),
+                    printable(&self.rule().map(unless_waived).unwrap_or_default()),
                 );
-                (reason, "have them sign the approval request (`sealwire approve`), and call again with their approvals".into())
+                (reason, "call with `wait_for_approval` to ask them, or have them sign the approval request (`sealwire approve`) and call again with their approvals".into())
             }
             Code::Exhausted => self.exhausted(&grant, &field),
             Code::LogReset if field == "restored" => (

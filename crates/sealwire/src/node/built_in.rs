@@ -7,7 +7,8 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::internal::GrantExt;
 
 use crate::engine::Query;
-use crate::{Handler, HandlerError, Request};
+use crate::model::description::{Described, Discovery};
+use crate::{Description, Handler, HandlerError, Payload, Request};
 use sealwire_proto::grant::bundle::LoneChain;
 
 pub fn handlers() -> [(&'static str, Handler); 3] {
@@ -18,9 +19,19 @@ pub fn handlers() -> [(&'static str, Handler); 3] {
     ]
 }
 
-async fn discover(request: Request<()>) -> Result<Vec<Pattern>, HandlerError> {
-    let chain = LoneChain(request.grant().chain().clone());
-    Ok(request.node().queue().query(Query::Discover(chain)).await?)
+async fn discover(request: Request<Option<Discovery>>) -> Result<Payload, HandlerError> {
+    let (queue, chain) = (request.node().queue(), LoneChain(request.grant().chain().clone()));
+    if !request.args.as_ref().is_some_and(|it| it.describe) {
+        return Ok(Payload::value(&queue.query::<Vec<Pattern>>(Query::Discover(chain)).await?)?);
+    }
+    let all: Vec<(Pattern, Option<String>)> = queue.query(Query::Describe(chain)).await?;
+    let described = all.into_iter().map(|(pattern, json)| {
+        // One remote member's must not spoil the whole reply.
+        let about = json.and_then(|json| serde_json::from_str::<Description>(&json).ok());
+        let about = about.filter(|about| about.to_json(&pattern).is_ok()).unwrap_or_default();
+        Described { pattern, about }
+    });
+    Ok(Payload::value(&Vec::from_iter(described))?)
 }
 
 async fn tell_remaining(request: Request<Grant>) -> Result<Vec<Remaining>, HandlerError> {

@@ -1,5 +1,6 @@
 //! The four ways to send a request. Each is a builder that does nothing until it is awaited.
 
+mod approving;
 pub(crate) mod handle;
 pub(crate) mod replies;
 mod report;
@@ -14,8 +15,9 @@ use sealwire_proto::grant::Grant;
 use sealwire_proto::payload::FromPayload;
 
 pub use crate::model::call_handle::CallHandle;
+pub(crate) use approving::Asking;
 pub use replies::Replies;
-use submission::Mode;
+pub(crate) use submission::Mode;
 pub(crate) use submission::{CallExt, Submission, decode, salted};
 
 use crate::Result;
@@ -82,6 +84,16 @@ macro_rules! request_builder {
             /// Attaches an approver's approval of this very call.
             pub fn approval(self, approval: impl std::borrow::Borrow<Grant>) -> Self {
                 self.set(|options| options.approvals.push(approval.borrow().clone()))
+            }
+
+            /// If it needs approval, asks its approvers and waits this long for them, though no longer
+            /// than its grant lasts. The timeout and deadline then count from their yes.
+            ///
+            /// Once they have been asked, this node makes the call as soon as it is approved, also after a
+            /// restart and with nobody waiting. The same key joins the wait or the call. With no yes it
+            /// is refused, and [`Refusal::unapproved`](crate::Refusal::unapproved) says why.
+            pub fn wait_for_approval(self, within: Duration) -> Self {
+                self.set(|options| options.wait_for_approval = Some(within))
             }
 
             /// Carries a W3C trace context. A handler's onward calls carry their request's by default.

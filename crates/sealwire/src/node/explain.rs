@@ -7,6 +7,7 @@ use sealwire_proto::grant::{Link, Rule};
 use sealwire_proto::internal::{GrantExt, PayloadExt, VerdictExt};
 use serde_json::{Value, json};
 
+use crate::model::approval::unless_waived;
 use crate::model::text::{printable, span};
 use crate::{
     Aliases, ApprovalRequest, Capability, Code, Grant, Identity, Payload, Refusal, TaskId, Time,
@@ -92,6 +93,9 @@ impl Explainer {
                 "payload_commitment": rule.payload,
                 "approvers": rule.approvers.as_ref().map(|approvers| &approvers.among),
                 "approvals": rule.approvers.as_ref().map(|approvers| approvers.needed),
+                "approve_unless": rule.waiver.as_ref().map(|waiver| {
+                    Vec::from_iter(waiver.conditions.iter().map(ToString::to_string))
+                }),
             })
         };
         let link = |link: &Link| {
@@ -151,6 +155,23 @@ impl Explainer {
         lines.join("\n")
     }
 
+    /// The same facts as [`approval_request`](Self::approval_request), for a page or a program.
+    pub fn approval_request_json(&self, request: &ApprovalRequest) -> Value {
+        let chain = request.grant().chain();
+        let needs = request.approvers().into_iter().map(|approvers| self.approvers(approvers));
+        json!({
+            "capability": request.capability(),
+            "sender": self.name(&request.sender()),
+            "receiver": self.name(&request.receiver()),
+            "originator": request.task().map(|task| self.name(&task.originator)),
+            "task": request.task().map(|task| task.uuid),
+            "principal": chain.principal(),
+            "root": self.name(&chain.root()),
+            "needs": Vec::from_iter(needs),
+            "arguments": Vec::from_iter(arguments(request.payload()).lines().skip(1).map(str::trim_start)),
+        })
+    }
+
     /// Judges a call by the grant's holder with the receiver's own functions. What only a receiver
     /// knows is assumed to be in order: trust, revocations, counts so far and handlers. With no
     /// `receiver`, it is the one that the grant names.
@@ -183,7 +204,7 @@ impl Explainer {
                     return Err(stop(Code::Exhausted, link).in_field(&budget.field.to_string()));
                 }
             }
-            let unapproved = rules().find(|(_, rule)| rule.approvers.is_some());
+            let unapproved = rules().find(|(_, rule)| rule.approvers_for(payload).is_some());
             unapproved.map_or(Ok(()), |(link, _)| Err(stop(Code::ApprovalRequired, link)))
         };
         judge().map_err(|verdict| {
@@ -234,8 +255,10 @@ impl Explainer {
             limits.push(format!("with {others} other arguments"));
         }
         let approvers = rule.approvers.as_ref();
-        limits
-            .extend(approvers.map(|all| format!("each call approved by {}", self.approvers(all))));
+        let unless = unless_waived(rule);
+        limits.extend(
+            approvers.map(|all| format!("each call approved by {}{unless}", self.approvers(all))),
+        );
         limits.iter().map(|limit| printable(limit)).collect()
     }
 

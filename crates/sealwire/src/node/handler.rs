@@ -8,6 +8,7 @@ use std::task::Waker;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, select};
+use schemars::JsonSchema;
 use sealwire_proto::capability::PatternMap;
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::payload::{FromPayload, Slot, ToPayload};
@@ -18,7 +19,7 @@ use crate::engine::{Emitted, HandlerOptions, Input, Job, Step};
 use crate::model::limits::CANCEL_GRACE;
 use crate::node::call::{decode, salted};
 use crate::node::request::ContextExt;
-use crate::{Context, HandlerError, Node, Request};
+use crate::{Context, Description, HandlerError, Node, Request};
 
 type Run = dyn Fn(Context) -> BoxFuture<'static, ()> + Send + Sync;
 
@@ -28,6 +29,7 @@ type Run = dyn Fn(Context) -> BoxFuture<'static, ()> + Send + Sync;
 pub struct Handler {
     run: Arc<Run>,
     pub(crate) options: HandlerOptions,
+    pub(crate) description: Option<Arc<Description>>,
     begins_itself: bool,
 }
 
@@ -57,7 +59,30 @@ impl Handler {
             };
             Box::pin(supervise(ours, work))
         };
-        Self { run: Arc::new(run), options: HandlerOptions::default(), begins_itself: false }
+        Self {
+            run: Arc::new(run),
+            options: HandlerOptions::default(),
+            description: None,
+            begins_itself: false,
+        }
+    }
+
+    /// Like [`new`](Self::new), and described by `text` and the schemas of its types.
+    pub fn tool<A, R, F>(
+        text: &str,
+        handler: impl Fn(Request<A>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: FromPayload + JsonSchema,
+        R: ToPayload + JsonSchema,
+        F: Future<Output = Result<R, HandlerError>> + Send + 'static,
+    {
+        Self::new(handler).describe(Description::of::<A, R>(text))
+    }
+
+    /// Tells callers whose grants cover it what it does. The schemas are not checked against calls.
+    pub fn describe(self, description: Description) -> Self {
+        Self { description: Some(Arc::new(description)), ..self }
     }
 
     /// Declares that running it again is harmless. After a crash it is then run again, where another

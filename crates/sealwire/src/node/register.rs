@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::node::call::Call;
 
-use crate::engine::{Command, Query, is_witness_register};
+use crate::engine::{Command, Query, is_own_register};
 use crate::{Error, HandlerError, Node, Request, Result, Swap, Task, ToPeer};
 
 /// What a peer calls to change a register. No `*` covers it, so trust and grant must name it.
@@ -35,7 +35,7 @@ impl Change {
 
     fn check(&self) -> Result<()> {
         check_name("a register's name", &self.name)?;
-        if is_witness_register(&self.name) {
+        if is_own_register(&self.name) {
             return Err(Error::Invalid(format!("the register {:?} is the node's own", self.name)));
         }
         if self.name.len().max(self.value.len()) > NAME_BYTES_MAX {

@@ -165,22 +165,34 @@ impl Task {
         peer: impl ToPeer,
         options: &CallOptions,
     ) -> Result<Vec<Pattern>> {
+        let answers = self.ask_each_grant::<Vec<Pattern>>(peer, &(), options).await?;
+        let mut found = Vec::from_iter(answers.into_iter().flat_map(|(_, covered)| covered));
+        found.sort_unstable();
+        found.dedup();
+        Ok(found)
+    }
+
+    /// What `sealwire.discover` answers under each grant that `peer` takes.
+    pub(crate) async fn ask_each_grant<R: FromPayload + 'static>(
+        &self,
+        peer: impl ToPeer,
+        args: &(impl ToPayload + Sync),
+        options: &CallOptions,
+    ) -> Result<Vec<(Grant, R)>> {
         let peer = self.node().resolve(peer)?;
         let mut found = Vec::new();
         let mut refusals = Vec::new();
         for grant in self.grants() {
-            let call = self.call::<Vec<Pattern>>(&peer, DISCOVER, &());
+            let call = self.call::<R>(&peer, DISCOVER, args);
             match call.options(options.clone()).grant(grant).await {
                 // It may have been renewed, or be from a root of another peer's.
                 Err(refusal @ Error::Refused(_)) => refusals.push(refusal),
-                covered => found.extend(covered?),
+                covered => found.push((grant.clone(), covered?)),
             }
         }
         if refusals.len() == self.grants().len() && !refusals.is_empty() {
             return Err(refusals.remove(0));
         }
-        found.sort_unstable();
-        found.dedup();
         Ok(found)
     }
 

@@ -1,15 +1,8 @@
 // What is going on: calls that wait for a person, open conversations, and recent calls.
 
 import { empty, h, notice, table, working } from "./dom.js";
-import { answer, intro, prose } from "./frame.js";
+import { answer, clock, intro, prose } from "./frame.js";
 import { badges } from "./labels.js";
-
-/** With its day, unless that is today. */
-function clock(time) {
-  const date = new Date(time);
-  const isToday = date.toDateString() === new Date().toDateString();
-  return h("time", { datetime: time, title: date.toLocaleString() }, isToday ? date.toLocaleTimeString() : date.toLocaleString());
-}
 
 function confirmation(call) {
   const button = (label, path, done, isPrimary) => answer(label, { id: `${path}-${call.id}`, path, body: () => call.id, done, isPrimary });

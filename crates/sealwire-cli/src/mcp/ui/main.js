@@ -1,6 +1,7 @@
 // The gateway's page: what it fetches, and its views.
 
 import { drawCalls, drawConfirmations, drawConversations } from "./activity.js";
+import { approvals, pollApprovals } from "./approvals.js";
 import { currentView, draw, get, start } from "./frame.js";
 import { drawReview } from "./review.js";
 
@@ -29,6 +30,7 @@ async function survey() {
 async function poll() {
   activity = await get("activity");
   survey();
+  await pollApprovals();
   if (currentView() === "calls") recent = await get("calls");
 }
 
@@ -53,5 +55,6 @@ start({
     },
     conversations: { label: "Conversations", data: () => [activity.conversations, activity.ended], draw: drawConversations },
     calls: { label: "Calls", data: () => recent, draw: drawCalls },
+    approvals,
   },
 });

@@ -1,11 +1,8 @@
 // Review: findings and changes first, then each server's new descriptors, then what is approved.
 
 import { empty, h, notice, working } from "./dom.js";
-import { answer, intro, prose } from "./frame.js";
+import { answer, intro, marked, prose } from "./frame.js";
 import { chooser, legend, yesTo } from "./labels.js";
-
-/** By the first column of a line, which is never the server's. */
-const TONES = { "!": "warn", "^": "warn.finding", "-": "bad", "+": "good" };
 
 /** The ids of the open `details`, which outlast a redraw. */
 const opened = new Set();
@@ -13,11 +10,6 @@ const opened = new Set();
 function foldable(id, summary, ...content) {
   const ontoggle = ({ target }) => void (target.open ? opened.add(id) : opened.delete(id));
   return h("details", { open: opened.has(id), ontoggle }, h("summary", { id }, summary), content);
-}
-
-function text(lines) {
-  const line = (one) => h(one[0] in TONES ? `div.marked.${TONES[one[0]]}` : "div", one);
-  return h("div.text", lines.replace(/\n$/, "").split("\n").map(line));
 }
 
 const approve = (label, id, items, isPrimary = true) =>
@@ -36,7 +28,7 @@ function keep({ shown, labels, confirm, standing, loosened, differs_from_review 
 
 function alone(item) {
   const count = item.findings.length;
-  const whole = text(item.review);
+  const whole = marked(item.review);
   return h(
     "section.card.alone",
     h(
@@ -49,7 +41,7 @@ function alone(item) {
     h(
       "div.stack",
       item.loosened && notice("warn.sentence", prose(item.loosened)),
-      item.diff && [h("p.quiet.small", "What has changed since it was approved"), text(item.diff)],
+      item.diff && [h("p.quiet.small", "What has changed since it was approved"), marked(item.diff)],
       count ? whole : foldable(`text-${item.shown}`, "The whole text, as the model would get it", whole),
     ),
     h(
@@ -63,7 +55,7 @@ function alone(item) {
 
 function row(item, ...buttons) {
   const summary = [h("span.name", item.name), h("span.quiet.small.reason", item.proposal.reason)];
-  return h("div.row", foldable(`text-${item.shown}`, summary, text(item.review)), h("div.line", chooser(item), buttons));
+  return h("div.row", foldable(`text-${item.shown}`, summary, marked(item.review)), h("div.line", chooser(item), buttons));
 }
 
 function together(server, items) {

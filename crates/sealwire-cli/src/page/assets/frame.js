@@ -47,6 +47,22 @@ export const intro = (title, ...words) => h("div.intro", h("h2", title), h("p", 
 /** For the program's own sentences, which put commands in backticks. */
 export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
 
+/** With its day, unless that is today. */
+export function clock(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return h("time", { datetime: time, title: date.toLocaleString() }, isToday ? date.toLocaleTimeString() : date.toLocaleString());
+}
+
+/** By the first column of a line, which is never the peer's. */
+const TONES = { "!": "warn", "^": "warn.finding", "-": "bad", "+": "good" };
+
+/** A review or a diff of a description. */
+export function marked(lines) {
+  const line = (one) => h(one[0] in TONES ? `div.marked.${TONES[one[0]]}` : "div", one);
+  return h("div.text", lines.replace(/\n$/, "").split("\n").map(line));
+}
+
 function say(tone, text) {
   fill(find("#said"), notice(tone, text));
   clearTimeout(saying);
@@ -63,15 +79,15 @@ function settle() {
   settling = setTimeout(() => hold(isAnswering), SETTLE_MILLISECONDS);
 }
 
-/** A button that posts `body()` to `path`, and then says `done`. */
+/** A button that posts `body()` to `path`, and then says `done`, or what that makes of the result. */
 export function answer(label, { id, path, body, done, isPrimary }) {
   async function onclick({ currentTarget }) {
     if (currentTarget.ariaDisabled === "true") return;
     isAnswering = true;
     hold(true);
     try {
-      await post(path, body());
-      say("good", done);
+      const result = await post(path, body());
+      say("good", typeof done === "function" ? done(result) : done);
     } catch (error) {
       say("bad", error instanceof Refused ? error.message : "The server does not answer.");
     }
@@ -143,7 +159,7 @@ export async function start(given) {
   });
   addEventListener("keydown", (event) => {
     const [name] = views[event.key - 1] ?? [];
-    if (!name || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!name || event.target.matches("input.why") || event.ctrlKey || event.metaKey || event.altKey) return;
     location.hash = `#/${name}`;
     main.focus();
   });

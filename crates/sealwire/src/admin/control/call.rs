@@ -16,6 +16,7 @@ use super::{Command, Host, Output, frame};
 use crate::model::limits::JOB_DEADLINE;
 use crate::model::options::CallOptions;
 use crate::node::call::CallExt;
+use crate::tools::Offer;
 use crate::{
     Capability, Code, Context, Error, Grant, Identity, Node, Pattern, Payload, Peer, Position,
     Refusal, Remaining, Replies, Result, Task, TaskBuilder, TaskId, Verdict,
@@ -263,17 +264,39 @@ pub struct Discover {
     pub timeout: Duration,
 }
 
+impl Discover {
+    async fn open(self, host: &mut Host) -> Result<(Task, Peer)> {
+        let node = host.node().await?;
+        let capability = sealwire_proto::capability::DISCOVER;
+        let peer = resolve(&node, &self.peer)?;
+        let task = self.origin.open(&node, Purpose::built_in(&peer, capability, self.timeout)?)?;
+        Ok((task, peer))
+    }
+}
+
 impl Command for Discover {
     const NAME: &str = "discover";
     type Item = Vec<Pattern>;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        let node = host.node().await?;
-        let capability = sealwire_proto::capability::DISCOVER;
-        let peer = resolve(&node, &self.peer)?;
-        let task = self.origin.open(&node, Purpose::built_in(&peer, capability, self.timeout)?)?;
         let options = CallOptions { timeout: Some(self.timeout), ..CallOptions::default() };
+        let (task, peer) = self.open(host).await?;
         output.send(task.discover_with(&peer, &options).await?).await
+    }
+}
+
+/// The same, with descriptions and conditions. See [`ToolsBuilder::offers`](crate::tools::ToolsBuilder::offers).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Describe(pub Discover);
+
+impl Command for Describe {
+    const NAME: &str = "describe";
+    type Item = Vec<Offer>;
+
+    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
+        let timeout = self.0.timeout;
+        let (task, peer) = self.0.open(host).await?;
+        output.send(task.tools(peer).timeout(timeout).offers().await?).await
     }
 }
 

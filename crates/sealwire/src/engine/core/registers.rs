@@ -12,8 +12,24 @@ use crate::engine::Result;
 /// A witnessed peer's head is kept under this and its identity.
 pub const WITNESS_REGISTERS: &str = "sealwire.witness/";
 
+/// The beginnings of the names under which a peer's description of a tool is kept.
+pub mod tool_registers {
+    pub use sealwire_log::internal::WITHHELD_REGISTERS as WITHHELD;
+
+    pub const ALL: &str = "sealwire.tool/";
+    /// As it was at first use.
+    pub const PINNED: &str = "sealwire.tool/pinned/";
+    /// As a person has approved it.
+    pub const APPROVED: &str = "sealwire.tool/approved/";
+}
+
 pub fn is_witness_register(name: &str) -> bool {
     name.starts_with(WITNESS_REGISTERS)
+}
+
+/// Whether no program or peer may set it.
+pub fn is_own_register(name: &str) -> bool {
+    is_witness_register(name) || name.starts_with(tool_registers::ALL)
 }
 
 impl Core {

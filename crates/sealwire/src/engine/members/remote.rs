@@ -10,7 +10,8 @@ use sealwire_proto::grant::{Chain, Link, shorten};
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::{
-    ATTACHED_BYTES_MAX, ATTACHED_GRANTS_MAX, CLOCK_TOLERANCE, PAYLOAD_BYTES_MAX, SEAL_GRANTS_MAX,
+    ATTACHED_BYTES_MAX, ATTACHED_GRANTS_MAX, CLOCK_TOLERANCE, NAME_BYTES_MAX, PAYLOAD_BYTES_MAX,
+    SEAL_GRANTS_MAX,
 };
 use sealwire_proto::member::{Loan, Member, MemberId, Name};
 use sealwire_proto::record::Event;
@@ -21,8 +22,8 @@ use crate::engine::core::Core;
 use crate::engine::input::Call;
 use crate::engine::link::{Outlet, Up};
 use crate::engine::plan::Plan;
-use crate::engine::{Command, Engine, Query, Result};
-use crate::model::limits::REMOTE_CALLS;
+use crate::engine::{Command, Engine, Query, Result, tool_registers};
+use crate::model::limits::{DESCRIPTION_BYTES_MAX, REMOTE_CALLS};
 
 /// Why not, in words for the member's operator.
 type Allowed = std::result::Result<(), String>;
@@ -72,6 +73,13 @@ fn is_well_formed(request: &Unsealed, verifier: &Verifier) -> bool {
     builder.push(request.clone());
     let burst = builder.seal(&KEY, route, 0);
     Arrival::open(burst.bytes(), burst.payloads().bytes().clone(), verifier).authentic().is_some()
+}
+
+/// It shares the service's pins of tools. It can neither change one nor approve a change.
+fn may_set(register: &str, is_first: bool, value: &str) -> bool {
+    let is_allowed = register.starts_with(tool_registers::WITHHELD)
+        || (register.starts_with(tool_registers::PINNED) && is_first);
+    is_allowed && register.len() <= NAME_BYTES_MAX && value.len() <= 2 * DESCRIPTION_BYTES_MAX
 }
 
 /// Whether a member grant is, or its holder.
@@ -246,6 +254,11 @@ impl Engine {
                 return Err("only the process that has the log asks that".into());
             }
             _ if name.key.is_none() => return Ok(()),
+            Command::CompareAndSet { name, expected, value, .. }
+                if may_set(name, expected.is_none(), value) =>
+            {
+                return Ok(());
+            }
             Command::Sign(chains) => chains,
             _ => return Err(NOT_ITS_BUSINESS.into()),
         };
@@ -329,7 +342,11 @@ impl Engine {
     }
 
     pub(super) fn check_query(&self, name: Name, query: &Query) -> Allowed {
-        let is_allowed = name.key.is_none() || matches!(query, Query::State);
+        let is_allowed = match query {
+            Query::State => true,
+            Query::Register(register) if register.starts_with(tool_registers::ALL) => true,
+            _ => name.key.is_none(),
+        };
         if is_allowed { Ok(()) } else { Err(NOT_ITS_BUSINESS.into()) }
     }
 }

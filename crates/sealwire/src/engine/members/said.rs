@@ -19,6 +19,7 @@ use crate::engine::output::{Output, Responder};
 use crate::engine::scheduler::{Holding, Standing};
 use crate::engine::session::SessionId;
 use crate::engine::{Command, Engine, Result};
+use crate::model::limits::DESCRIPTION_BYTES_MAX;
 use crate::model::limits::{REMOTE_UNREAD_MAX, UNSURE_ENTRIES_MAX};
 
 /// What a member brings to the engine that it starts when it takes the log.
@@ -56,6 +57,14 @@ impl Engine {
                     self.resume_member(link, holding, unsure, from)?
                 }
                 Up::Heard(jobs) => outlet.note_heard(jobs),
+                Up::Describe { pattern, json } => {
+                    let offers = self.core.ledger.member(member).map(|it| &it.handlers[..]);
+                    let is_its_own =
+                        offers.unwrap_or_default().iter().any(|it| it.pattern == pattern);
+                    if is_its_own && json.len() <= DESCRIPTION_BYTES_MAX {
+                        self.descriptions.add(member, pattern, json);
+                    }
+                }
                 Up::Resumed => self.finish_resuming(link),
                 Up::Begun(request) => self.scheduler.note_begun(member, request),
                 Up::HandedBack(request) => {

@@ -205,7 +205,8 @@ fn awaits_ending(core: &mut Core, peer: &Identity, story: &Story) -> Result<bool
 
 /// What its receiver would check before the key. Else a handler could hand one caller another's reply.
 fn check_own_rules(receiver: &Identity, request: &Unsealed) -> std::result::Result<(), Verdict> {
-    let Some(chain) = &request.scope.chain else { return Ok(()) };
+    let chain = request.scope.chain.as_ref().filter(|_| !request.scope.capability.is_ask());
+    let Some(chain) = chain else { return Ok(()) };
     let attempt = Attempt {
         receiver,
         capability: &request.scope.capability,

@@ -128,6 +128,7 @@ impl Member {
         let service = Service {
             id: MemberId(self.processes_started.to_be_bytes()),
             handlers: HANDLERS.iter().map(|(name, it)| (name.parse().unwrap(), *it)).collect(),
+            descriptions: Vec::new(),
             handlers_at_once,
             handlers_per_task: 2,
             roots: Vec::new(),

@@ -26,6 +26,8 @@ pub struct CallOptions {
     pub delegate: Vec<Grant>,
     #[serde(deserialize_with = "list::<_, form::Signed>")]
     pub approvals: Vec<Grant>,
+    #[serde(deserialize_with = "optional::<_, form::Span>")]
+    pub wait_for_approval: Option<Duration>,
     pub traceparent: Option<String>,
     /// In place of five minutes. Only a front end sets it.
     #[serde(skip)]
@@ -37,6 +39,12 @@ impl CallOptions {
         if let Some(key) = &self.key {
             check_name("an idempotency key", key)?;
         }
+        if self.wait_for_approval.is_some() && !self.approvals.is_empty() {
+            return Err(Error::Invalid("give approvals or wait for them, and not both".into()));
+        }
+        if self.wait_for_approval.is_some_and(|span| span.is_zero()) {
+            return Err(Error::Invalid("nobody can approve in no time; wait longer".into()));
+        }
         if let Some(text) = self.traceparent.as_ref().filter(|text| !is_traceparent(text)) {
             return Err(Error::Invalid(format!(
                 "{text:?} is not a W3C traceparent, such as \
@@ -45,4 +53,18 @@ impl CallOptions {
         }
         Ok(())
     }
+}
+
+/// How a peer's capabilities become tools. The methods of [`ToolsBuilder`](crate::tools::ToolsBuilder)
+/// say what each field means.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct ToolOptions {
+    pub trusted: bool,
+    pub prefix: Option<String>,
+    #[serde(deserialize_with = "optional::<_, form::Span>")]
+    pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "optional::<_, form::Span>")]
+    pub wait_for_approval: Option<Duration>,
 }

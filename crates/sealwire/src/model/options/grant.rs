@@ -63,6 +63,8 @@ pub struct RuleOptions {
     pub approvers: Option<Vec<String>>,
     /// By default, all of the approvers.
     pub approvals_needed: Option<u8>,
+    #[serde(deserialize_with = "optional_list::<_, form::Text>")]
+    pub approve_when: Option<Vec<String>>,
     pub overrides: bool,
 }
 
@@ -116,6 +118,7 @@ impl RuleOptions {
         for (name, is_empty) in [
             ("allow", self.allow.as_ref().is_some_and(Vec::is_empty)),
             ("where", self.conditions.as_ref().is_some_and(Vec::is_empty)),
+            ("approve_when", self.approve_when.as_ref().is_some_and(Vec::is_empty)),
             ("budget", self.budget.as_ref().is_some_and(BTreeMap::is_empty)),
         ] {
             if is_empty {

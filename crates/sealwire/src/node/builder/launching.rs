@@ -9,8 +9,8 @@ use sealwire_proto::{Keypair, Pattern};
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::{NodeBuilder, Prepared};
-use crate::engine::Service;
 use crate::engine::queue::Queue;
+use crate::engine::{Query, Service};
 use crate::issuer::Signer;
 use crate::model::runtime::blocking;
 use crate::node::Core;
@@ -18,7 +18,7 @@ use crate::node::handler::start_dispatchers;
 use crate::node::membership::{Duties, Process, Remote};
 use crate::node::revocation::record::keep_logging_issued;
 use crate::node::status::keep_watching_standing;
-use crate::{Config, Error, Handler, Issuer, Node, Result};
+use crate::{Config, Error, Handler, Issuer, Node, Result, State};
 
 /// Enough that a handler which does block seldom shares one with another task.
 const DISPATCHERS: usize = 64;
@@ -51,6 +51,7 @@ impl NodeBuilder {
         };
         let issuer = Issuer::with_signer(signer, config.peers.clone(), self.clock.clone(), spool);
         let service = self.service(&handlers, &file)?;
+        let is_described = !service.descriptions.is_empty();
         let is_in_postgres = self.is_in_postgres(&config);
         let node = Node { core: Arc::new(Core::new(self, file, issuer, queue)), _owner: None };
 
@@ -85,6 +86,10 @@ impl NodeBuilder {
         if !node.core.builder.is_command {
             tokio::spawn(keep_watching_standing(node.issuer().clone(), node.core.queue.clone()));
         }
+        if is_described && !node.has_log() {
+            // It is answered after the descriptions have been heard.
+            drop(node.queue().query::<State>(Query::State).await);
+        }
         upkeep.await;
         Ok(node)
     }
@@ -94,7 +99,11 @@ impl NodeBuilder {
             |(pattern, _): &&(Pattern, _)| self.options.serves() || pattern.is_built_in();
         let handlers = handlers.iter().filter(is_served);
         let in_code = self.overlay(Config { trust: Vec::new(), ..file.clone() })?.trust;
+        let descriptions = handlers.clone().filter_map(|(pattern, handler)| {
+            Some(handler.description.as_ref()?.to_json(pattern).map(|json| (pattern.clone(), json)))
+        });
         Ok(Service {
+            descriptions: descriptions.collect::<Result<_>>()?,
             id: MemberId(rand::random()),
             handlers: handlers.map(|(pattern, it)| (pattern.clone(), it.options)).collect(),
             handlers_at_once: self.options.handlers_at_once(),

@@ -24,13 +24,20 @@ pub enum Mode {
     Post,
 }
 
+#[derive(Clone)]
 pub struct Submission {
     pub task: Task,
     peer: Peer,
-    capability: Capability,
-    payload: Payload,
+    pub(super) capability: Capability,
+    pub(super) payload: Payload,
     pub options: CallOptions,
     pub names_cause: bool,
+    /// Whether this node makes the call by itself once it is approved.
+    pub goes_on: bool,
+    /// Its caller waits only for this node's log, whatever its mode.
+    pub(super) is_detached: bool,
+    /// Its key is no step's, so its task needs no name.
+    pub(super) has_own_key: bool,
 }
 
 /// What front ends need of the four kinds of request.
@@ -78,6 +85,9 @@ impl Submission {
             payload: args.to_payload()?,
             options: CallOptions { traceparent, ..CallOptions::default() },
             names_cause: false,
+            goes_on: true,
+            is_detached: false,
+            has_own_key: false,
         }))
     }
 
@@ -141,6 +151,9 @@ impl Submission {
 
     /// Returns the time until which the caller waits.
     pub async fn submit(&mut self, mode: Mode, listener: Listener) -> Result<Time> {
+        if self.options.wait_for_approval.is_some() {
+            self.gather_approvals(mode).await?;
+        }
         let Some(grant) = self.authority() else {
             let refused = Report::Refused { verdict: Code::NotGranted.into(), request: None };
             return self.interpret(refused).map(|_| Time::NEVER);
@@ -172,8 +185,8 @@ impl Submission {
         let kind = Kind::Request { wants_reply: matches!(mode, Mode::Call | Mode::Start) };
         let mut unsealed = Unsealed::new(scope, kind, deadline, slot);
         self.attach_extras(mode, &mut unsealed)?;
-        let wants_only_logged = matches!(mode, Mode::Start | Mode::Post);
-        let withdraws = mode == Mode::Send && !self.has_deadline();
+        let wants_only_logged = self.is_detached || matches!(mode, Mode::Start | Mode::Post);
+        let withdraws = mode == Mode::Send && !self.is_detached && !self.has_deadline();
         let waiter = Waiter { wants_only_logged, withdraws, ..Waiter::new(listener, until) };
         let cause = self.task.0.cause.as_ref().map(|cause| cause.position);
         let submit = engine::Call::Submit { peer: self.peer.clone(), unsealed, cause };
@@ -181,9 +194,9 @@ impl Submission {
         Ok(until)
     }
 
-    fn check_options(&self) -> Result<()> {
+    pub(super) fn check_options(&self) -> Result<()> {
         self.options.check()?;
-        if self.options.key.is_some() && self.task.0.is_unnamed {
+        if self.options.key.is_some() && self.task.0.is_unnamed && !self.has_own_key {
             return Err(Error::Invalid(
                 "a key in a task with no name could never be found again, so the step would run \
                  twice; name the task, or give no key"
@@ -198,7 +211,7 @@ impl Submission {
     }
 
     /// Until when the caller waits, and the request's deadline.
-    fn times(&self, mode: Mode) -> (Time, Time) {
+    pub(super) fn times(&self, mode: Mode) -> (Time, Time) {
         let now = self.task.node().issuer().now();
         if let Some(span) = self.options.deadline.or(self.options.timeout) {
             return (now + self.options.timeout.unwrap_or(span), now + span);
@@ -240,7 +253,7 @@ impl Submission {
     }
 
     /// Of several grants, the first that allows this call. If none does, the receiver says why.
-    fn authority(&self) -> Option<&Grant> {
+    pub(super) fn authority(&self) -> Option<&Grant> {
         let grants = self.task.grants();
         let receiver = &self.peer.identity();
         if let (None, Some(handover)) = (&self.options.grant, &self.task.0.handover)

@@ -2,7 +2,6 @@
 
 mod review;
 mod sets;
-pub(crate) mod strict;
 #[cfg(test)]
 mod tests;
 
@@ -55,7 +54,7 @@ impl Descriptor {
 
     /// Takes the last value of a repeated key, as JavaScript and Python do. That is safe only where
     /// the value is served and the text is not.
-    pub(crate) fn parse_leniently(json: &str) -> Result<Self, DescriptorError> {
+    pub fn parse_leniently(json: &str) -> Result<Self, DescriptorError> {
         Self::parse(json).or_else(|error| match (&error, serde_json::from_str(json)) {
             (DescriptorError::Json(_), Ok(value)) => Self::from_value(&value).or(Err(error)),
             _ => Err(error),

@@ -24,7 +24,7 @@ static NO_ORDER: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Scanner {
     /// The first rule that a result's text breaks. `given` are the texts in its call's arguments.
-    pub(crate) fn scan_result(&self, text: &str, given: &[String]) -> Option<Rule> {
+    pub fn scan_result(&self, text: &str, given: &[String]) -> Option<Rule> {
         let scan = Scan {
             scanner: self,
             parameters: HashSet::new(),
