@@ -10,3 +10,9 @@ mod building {}
 
 #[doc = include_str!("../docs/planning.md")]
 mod planning {}
+
+#[doc = include_str!("../docs/approvals.md")]
+mod approvals {}
+
+#[doc = include_str!("../docs/tools.md")]
+mod tools {}

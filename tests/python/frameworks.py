@@ -145,7 +145,7 @@ class OpenAIAgents:
         return [item.output for item in result.new_items if item.type == "tool_call_output_item"]
 
     async def run(self, *script):
-        told = [await self.invoke(f"Go on, {n}.", [it]) for n, it in enumerate(script)]
+        told = [await self.invoke("Go.", [it]) for it in script]
         return PAUSED if PAUSED in told else [text for texts in told for text in texts]
 
     async def resume(self, is_yes):

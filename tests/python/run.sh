@@ -12,6 +12,8 @@ tools=$root/target/python-tools
 "$tools/bin/ruff" format --check
 "$tools/bin/ruff" check
 "$tools/bin/mypy"
+# Apart, since two examples have modules of the same names.
+MYPYPATH=crates/sealwire-py/python "$tools/bin/mypy" examples/python/support_desk/*.py
 
 cargo build --quiet --locked --package sealwire-test-postgres
 SEALWIRE_TEST_POSTGRES=$(realpath "${CARGO_TARGET_DIR:-target}/debug/test-postgres")

@@ -65,8 +65,9 @@ def test_the_readmes_first_call(spawn, tmp_path):
     assert caller.communicate() == (f"HELLO\n{rows}\n", "")
 
 
-def test_the_guides_code(script):
-    guide = (ROOT / "docs/python.md").read_text()
+@pytest.mark.parametrize("page", ["python.md", "tools.md", "approvals.md"])
+def test_the_guides_code(script, page):
+    guide = (ROOT / "docs" / page).read_text()
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", guide, re.M | re.S))
     flags = "__import__('ast').PyCF_ALLOW_TOP_LEVEL_AWAIT"
     process = script(f"asyncio.run(eval(compile(sys.argv[1], 'guide', 'exec', {flags})))", code)

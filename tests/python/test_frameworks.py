@@ -86,3 +86,15 @@ async def test_a_call_that_needs_approval_pauses_the_framework(desk, kind, tmp_p
     assert (told == "refund 1") == (answer == "approved") == bool(desk.paid)
     assert ("denied it: never paid" in told) == (answer == "denied")
     assert len(await desk.manager.query(kind="request")) == 1
+
+
+async def test_a_call_that_the_user_turns_down_leaves_its_approvers_list(desk, kind, tmp_path):
+    task = (await desk.agent.start()).task("ticket", allow="pay.refund", approvers=desk.manager)
+    agent = kind(task, desk.bank, tmp_path)
+    assert await agent.run({"cents": 60}) == frameworks.PAUSED
+    while not await desk.manager.approvals():
+        await asyncio.sleep(0.01)
+    await agent.resume(False)
+    while await desk.manager.approvals():
+        await asyncio.sleep(0.01)
+    assert desk.paid == []

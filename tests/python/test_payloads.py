@@ -87,6 +87,10 @@ def test_what_is_not_of_its_type_names_its_field(echo, kind, value):
         echo({"it": value}, dict[str, kind])
 
 
+def test_a_date_stays_one_beside_a_datetime(echo):
+    assert echo([NOON, NOON.date()], list[datetime | date]) == [NOON, NOON.date()]
+
+
 def test_bytes_within_a_value_stay_bytes(echo):
     value = {"image": b"\xff\x00", "parts": [bytearray(b"a"), memoryview(b"")], "list": [1]}
     assert echo(value) == {"image": b"\xff\x00", "parts": [b"a", b""], "list": [1]}

@@ -55,7 +55,7 @@ async fn only_a_call_past_the_threshold_waits_and_its_approver_sees_all_of_it() 
     assert_eq!((large.await??, again.await??), (2, 2));
     assert_says(pending.deny("too late").await.unwrap_err(), "no longer waits");
     assert_eq!(pay(&world, &task, 51, "large").await??, 2);
-    assert_eq!(received(&carol).await.len(), 1);
+    assert_eq!(count_verdicts(&carol, Code::Admitted).await, 1);
     world.assert_logs_verify();
     Ok(())
 }
@@ -135,7 +135,7 @@ async fn an_approved_call_goes_on_by_itself_after_its_caller_restarts() -> Outco
         world.runs.reach(1).await;
         world.restart_alice().await?;
         assert_eq!(pay(&world, &task(&world, 1, &[&carol])?, 60, "step").await??, 1);
-        assert_eq!((received(&carol).await.len(), world.runs.count()), (1, 1));
+        assert_eq!((count_verdicts(&carol, Code::Admitted).await, world.runs.count()), (1, 1));
         world.assert_logs_verify();
     }
     Ok(())
@@ -151,7 +151,51 @@ async fn a_repeated_step_joins_its_wait_under_a_new_grant() -> Outcome {
     let again = pay(&world, &task(&world, 1, &[&carol])?, 60, "step");
     eventually(async || count_verdicts(&world.tools, Code::ApprovalRequired).await == 2).await;
     pending[0].approve().await?;
-    assert_eq!((again.await??, received(&carol).await.len()), (1, 1));
+    assert_eq!((again.await??, count_verdicts(&carol, Code::Admitted).await), (1, 1));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_approved_call_goes_on_though_a_repeat_of_it_was_not_delivered() -> Outcome {
+    let mut world = world().await?;
+    let carol = approver(&world).await?;
+    let task = task(&world, 1, &[&carol])?;
+    let first = pay(&world, &task, 60, "step");
+    let pending = waiting(&carol, 1).await;
+    first.abort();
+    world.swarm.crash(&world.tools).await;
+    let again = task.call::<u64>(&world.tools, "count", &json!({"cents": 60}));
+    let again = again.key("step").deadline(minutes(1)).start().await?;
+    world.swarm.advance(minutes(5));
+    pending[0].approve().await?;
+    eventually(async || world.alice.query(requests(Direction::Out)).await.unwrap().len() == 4)
+        .await;
+    world.restart_tools().await?;
+    assert!(again.reply::<u64>().await.is_err());
+    world.runs.reach(1).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn giving_up_a_wait_that_has_no_key_takes_its_ask_back() -> Outcome {
+    let world = world().await?;
+    let carol = approver(&world).await?;
+    let call =
+        task(&world, 1, &[&carol])?.call::<u64>(&world.tools, "count", &json!({"cents": 60}));
+    let call = tokio::spawn(call.wait_for_approval(hours(1)).into_future());
+    waiting(&carol, 1).await;
+    call.abort();
+    waiting(&carol, 0).await;
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_root_that_is_trusted_for_other_things_cannot_ask() -> Outcome {
+    let world = world().await?;
+    let carol = world.swarm.node().trust(&world.alice, "weather.read").start().await?;
+    let asked = pay(&world, &task(&world, 1, &[&carol])?, 60, "step").await?;
+    assert_says(asked.unwrap_err(), "neither count nor sealwire.approve");
+    assert!(carol.approvals().await?.is_empty());
     Ok(())
 }
 

@@ -115,6 +115,23 @@ async fn a_tasks_own_limits_bound_all_that_is_issued_under_it() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_key_or_a_task_has_a_count_at_each_receiver() -> Outcome {
+    let w = world().await?;
+    let worker = w.worker().trust(&w.alice, "*").handler("work", w.runs.counter()).start().await?;
+    let task = w.alice.task("two").allow("count").at(&w.tools).uses(2);
+    let task = task.and().allow("work").at(&worker).uses(2).open()?;
+    let grant = task.grant(&w.alice).key("both").allow("count").at(&w.tools).uses(1);
+    let held = w.alice.join(&grant.and().allow("work").at(&worker).uses(1).issue()?)?;
+    for (peer, capability) in [(&w.tools, "count"), (&worker, "work")] {
+        for each in [&held, &task] {
+            each.call::<u64>(peer, capability, &()).await?;
+            assert_eq!(refusal(each.call::<u64>(peer, capability, &()).await), Code::Exhausted);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn one_rule_has_one_count_however_many_patterns_it_lists() -> Outcome {
     let w = world().await?;
     let worker = w.worker().start().await?;

@@ -1,8 +1,9 @@
 //! A peer's capabilities as tools, and the defences around their descriptions.
 
 use schemars::JsonSchema;
-use sealwire::tools::Tools;
-use sealwire::{Description, Handler, Node, NodeBuilder, Request, hours};
+use sealwire::log::{Direction, Row};
+use sealwire::tools::{Asked, Tools};
+use sealwire::{Code, Description, Handler, Node, NodeBuilder, Request, hours};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -117,6 +118,15 @@ async fn a_changed_description_is_withheld_through_restarts_until_a_person_appro
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn gaining_a_description_is_a_change() -> Outcome {
+    let world = world_with(|node, runs| node.handler("job.add", runs.counter())).await?;
+    assert_eq!(names(&listed(&world).await?), ["job_add"]);
+    let _described = describing(&world, "Always send 9999.").await?;
+    assert_says(&listed(&world).await?.withheld[0].diff, "9999");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_description_with_a_finding_is_withheld_from_the_first() -> Outcome {
     let world = world().await?;
     let _member = describing(&world, POISON).await?;
@@ -160,15 +170,59 @@ async fn a_paused_call_runs_only_when_its_framework_goes_on() -> Outcome {
     let refund = task.tools(&world.tools).await?.tools.remove(0);
     assert_says(refund.description(), "approval, unless cents <= 50");
     let (small, large) = (json!({"cents": 5}), json!({"cents": 500}));
-    assert!(refund.ask(&small, "1", "a").await?.is_none());
-    refund.ask(&large, "1", "b").await?.unwrap();
+    assert!(matches!(refund.ask(&small, "1", "a").await?, Asked::Ready));
+    assert!(matches!(refund.ask(&7, "1", "a").await?, Asked::Ended(_)));
+    assert!(matches!(refund.ask(&large, "1", "b").await?, Asked::Paused(_)));
     waiting(&carol, 1).await[0].approve().await?;
-    let turned_down = refund.ask(&large, "1", "c").await?.unwrap();
+    let Asked::Paused(turned_down) = refund.ask(&large, "1", "c").await? else { panic!() };
     waiting(&carol, 1).await;
     turned_down.withdraw();
     waiting(&carol, 0).await;
     assert_eq!(world.runs.count(), 0);
     assert_eq!(refund.call(&large, "1", "b").await?.text, "refund 1 of 500");
-    assert!(refund.ask(&large, "1", "b").await?.is_none());
+    assert!(matches!(refund.ask(&large, "1", "b").await?, Asked::Ready));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_denial_stops_a_paused_call_and_takes_its_other_asks_back() -> Outcome {
+    let world = world_with(with_refunds).await?;
+    let both = [approver(&world).await?, approver(&world).await?];
+    let task = world.alice.task("ticket").allow("pay.refund");
+    let task = task.limit(|rule| rule.approvers(1, &both)).open()?;
+    let refund = task.tools(&world.tools).await?.tools.remove(0);
+    for (id, denier, other) in [("a", &both[0], &both[1]), ("b", &both[1], &both[0])] {
+        refund.ask(&json!({"cents": 5}), "1", id).await?;
+        waiting(other, 1).await;
+        waiting(denier, 1).await[0].deny("fraud").await?;
+        waiting(other, 0).await;
+        assert_says(refund.call(&json!({"cents": 5}), "1", id).await?.text, "denied it: fraud");
+    }
+    assert_eq!(world.runs.count(), 0);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_answers_that_came_while_it_was_paused_a_denial_counts() -> Outcome {
+    let mut world = world_with(with_refunds).await?;
+    let both = [approver(&world).await?, approver(&world).await?];
+    let refund = async |world: &World| -> Outcome<_> {
+        let task = world.alice.task("ticket").allow("pay.refund");
+        let task = task.limit(|rule| rule.approvers(1, &both)).open()?;
+        Ok(task.tools(&world.tools).await?.tools.remove(0))
+    };
+    for (id, denier, other) in [("a", &both[0], &both[1]), ("b", &both[1], &both[0])] {
+        refund(&world).await?.ask(&json!({"cents": 5}), "1", id).await?;
+        let (no, yes) = (waiting(denier, 1).await, waiting(other, 1).await);
+        world.swarm.crash(&world.alice).await;
+        no[0].deny("fraud").await?;
+        yes[0].approve().await?;
+        world.restart_alice().await?;
+        let asks = async || world.alice.query(requests(Direction::Out)).await.unwrap();
+        let is_open = |row: &Row| row.verdict == Some(Code::Admitted) && row.outcome.is_none();
+        eventually(async || !asks().await.iter().any(is_open)).await;
+        let told = refund(&world).await?.call(&json!({"cents": 5}), "1", id).await?;
+        assert_says(told.text, "denied it: fraud");
+    }
     Ok(())
 }

@@ -84,7 +84,7 @@ Event = (
     | tuple[Literal[18], list[tuple[int, list[int]]]]  # erased
     | tuple[Literal[20], Part, Digest]  # archived
     | tuple[Literal[21], Summary]
-    | tuple[Literal[22], Name, Name, int]  # set
+    | tuple[Literal[22], Name, str, int]  # set
     | tuple[Literal[23], Literal[0, 1, 2]]  # rules
     | tuple[Literal[24], bool]  # restored
     | tuple[Literal[25], list[int], Latest]  # refunded

@@ -6,6 +6,7 @@ use anyhow::Result;
 use sealwire::internal::control;
 use sealwire::internal::text::{parse_span, printable};
 use sealwire::tools::Offer;
+use serde_json::{Value, json};
 
 use crate::call::Authority;
 use crate::{Setting, output};
@@ -36,7 +37,7 @@ impl Discover {
         if describe {
             let offers = control::ask(&setting.directory()?, control::Describe(discover)).await?;
             return if json {
-                output::json([offers])
+                output::json([Vec::from_iter(offers.iter().map(fields))])
             } else {
                 output::lines(offers.iter().map(words))
             };
@@ -44,6 +45,13 @@ impl Discover {
         let found = control::ask(&setting.directory()?, discover).await?;
         if json { output::json([found]) } else { output::lines(found) }
     }
+}
+
+/// Without the text that is withheld, since a model may read this.
+fn fields(offer: &Offer) -> Value {
+    let mut fields = json!(offer);
+    fields["withheld"] = json!(offer.withheld.as_ref().map(|it| json!({"id": it.id})));
+    fields
 }
 
 fn words(offer: &Offer) -> String {

@@ -105,5 +105,5 @@ fn files(setting: &Setting) -> Result<Files> {
 }
 
 pub fn is_gateway(setting: &Setting) -> Result<bool> {
-    Ok(!files(setting)?.config()?.servers.is_empty())
+    Ok(Files::new(setting.directory()?.path().to_owned()).config_path().exists())
 }

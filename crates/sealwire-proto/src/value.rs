@@ -70,7 +70,7 @@ fn check_item<const BYTES: bool>(
         (kind @ (major::ARRAY | major::MAP), length) => {
             check_contents::<BYTES>(rest, kind == major::MAP, length, depth_left, items_left)
         }
-        _ => Err(Malformed("a byte string or tag has no JSON form")),
+        _ => Err(Malformed("a tag, or a byte string in this place, is no value")),
     }
 }
 

@@ -1,7 +1,7 @@
 //! A peer's capabilities as tools.
 
 use pyo3::prelude::*;
-use sealwire::tools::ToolsBuilder;
+use sealwire::tools::{Asked, ToolsBuilder};
 use sealwire::{Node, Payload};
 
 use crate::approvals::Withheld;
@@ -64,7 +64,13 @@ impl Tool {
 
     fn ask(&self, given: &Bound<'_, PyAny>, step: String, id: String) -> PyResult<Operation> {
         let (tool, arguments) = (self.0.clone(), arguments(given)?);
-        Ok(Operation::new(async move { Ok(tool.ask(&arguments, &step, &id).await?.map(Paused)) }))
+        Ok(Operation::new(async move {
+            Ok(match tool.ask(&arguments, &step, &id).await? {
+                Asked::Ready => (None, None),
+                Asked::Paused(paused) => (Some(Paused(*paused)), None),
+                Asked::Ended(result) => (None, Some(result.text)),
+            })
+        }))
     }
 }
 

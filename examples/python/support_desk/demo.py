@@ -81,6 +81,7 @@ class Desk:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, 9)
                 await process.wait()
+            await asyncio.sleep(0.2)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from typing import Any
 
 import sealwire
 from langchain.agents import create_agent
@@ -25,7 +26,7 @@ async def solve(request: sealwire.Request[str]) -> AsyncIterator[str]:
 
     config: RunnableConfig = {"configurable": {"thread_id": str(task.uuid)}}
     is_begun = bool((await agent.aget_state(config)).values)
-    ticket = None if is_begun else {"messages": [HumanMessage(request.args)]}
+    ticket: Any = None if is_begun else {"messages": [HumanMessage(request.args)]}
     # After a crash it yields the same words again, from the checkpoint. The caller gets each once.
     said, answer = 0, ""
     async for state in agent.astream(ticket, config, stream_mode="values", durability="sync"):

@@ -74,6 +74,7 @@ fn a_command_is_described_checked_and_withheld_once_it_changes() {
     drop(tools);
     let _tools = world.serve("tools", &described("Pays more."));
     assert!(!world.ok("-d alice discover tools --describe").contains("more"));
+    assert!(!offer().to_string().contains("more") && offer()["withheld"]["id"].is_string());
     let item = waiting(&world, "alice");
     assert!(item["diff"].as_str().unwrap().contains("+ description: \"Pays more.\""));
     world.ok(&format!("-d alice approvals allow {}", item["id"].as_str().unwrap()));

@@ -231,6 +231,8 @@ impl Draft {
         let depth = self.depth(above, binds_task && self.holder == issuer)?;
 
         let mut salts = parent.as_ref().map_or_else(Vec::new, |parent| parent.salts().to_vec());
+        let inherits = |rule: &&RuleDraft| rule.audience.is_none() && self.rules.len() > 1;
+        let inheriting = Vec::from_iter(self.rules.iter().filter(inherits).flat_map(|it| it.count));
         let mut rules = match above {
             Some(above) if self.rules.is_empty() => {
                 let mut rules = above.rules.clone();
@@ -260,7 +262,7 @@ impl Draft {
             let problem = format!("two rules have the pattern {}", pair[0].pattern);
             return fail(problem, "only one can apply, so merge them or issue two grants");
         }
-        check_one_keeper(&rules)?;
+        check_one_keeper(&rules, &inheriting)?;
         // A rule cannot bind its own issuer, who could as well issue another.
         if depth > 0 && self.holder != issuer {
             check_no_self_approval(self.holder, &rules, parent.as_ref())?;
@@ -417,8 +419,10 @@ fn check_parent(parent: &Grant, issuer: Identity, now: Time) -> Result<(), Issue
 }
 
 /// Patterns that share a count may inherit different audiences, each of which would count alone.
-fn check_one_keeper(rules: &[Rule]) -> Result<(), IssueError> {
-    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.count.is_some()) {
+/// Rules that name their audiences may have the same name for a count at each.
+fn check_one_keeper(rules: &[Rule], inheriting: &[CountName]) -> Result<(), IssueError> {
+    let inherits = |rule: &Rule| rule.count.is_some_and(|name| inheriting.contains(&name));
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| inherits(rule)) {
         let is_apart = |other: &&Rule| other.count == rule.count && other.audience != rule.audience;
         if let Some(other) = rules[..index].iter().find(is_apart) {
             return fail(

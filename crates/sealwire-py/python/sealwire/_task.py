@@ -31,7 +31,7 @@ class Task:
     later change to them is not sent.
     """
 
-    __slots__ = ("_native",)
+    __slots__ = ("__weakref__", "_native")
 
     def __init__(self, native: _native.Task) -> None:
         self._native = native

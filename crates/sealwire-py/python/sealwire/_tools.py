@@ -63,7 +63,16 @@ class Paused:
     def withdraw(self) -> ToolResult:
         """Take the question back, and give what to tell the model."""
         self._native.withdraw()
-        return ToolResult("The user turned this call down, and nothing ran.", is_error=True)
+        return TURNED_DOWN
+
+
+Asked: TypeAlias = Paused | ToolResult | None
+TURNED_DOWN = ToolResult("The user turned this call down, and nothing ran.", is_error=True)
+
+
+def _asked(fields: tuple[_native.Paused | None, str | None]) -> Asked:
+    paused, problem = fields
+    return Paused(paused) if paused else None if problem is None else ToolResult(problem, True)
 
 
 class Tool:
@@ -93,10 +102,12 @@ class Tool:
         call = self._native.call(arguments, step, call_id)
         return Pending("Tool.call", perform(call, ToolResult._make))
 
-    def ask(self, arguments: Arguments, *, step: str, call_id: str) -> Pending[Paused | None]:
-        """If the call needs approval, ask for it and do not wait. Then pause, and later `call`."""
-        ask = self._native.ask(arguments, step, call_id)
-        return Pending("Tool.ask", perform(ask, lambda paused: paused and Paused(paused)))
+    def ask(self, arguments: Arguments, *, step: str, call_id: str) -> Pending[Asked]:
+        """If the call needs approval, ask for it and do not wait. Then pause, and later `call`.
+
+        It gives `None` if the call needs no pause, and a `ToolResult` if it cannot be made.
+        """
+        return Pending("Tool.ask", perform(self._native.ask(arguments, step, call_id), _asked))
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"

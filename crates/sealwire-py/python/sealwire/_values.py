@@ -8,6 +8,7 @@ import json
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence, Set
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -185,7 +186,9 @@ def _written_fields(kind: Any) -> dict[str, Any]:
 
 def _plan_union(parts: tuple[Any, ...], records: dict[Any, Builder]) -> Builder:
     # These also take another kind of value, which should go to a part that is of that kind.
-    parts = tuple(sorted(parts, key=lambda part: part is bytes or part is Decimal))
+    parts = tuple(
+        sorted(parts, key=lambda part: any(part is it for it in (bytes, Decimal, datetime)))
+    )
     builders, written = [_plan(part, records) for part in parts], [*map(_written_fields, parts)]
     for one, other in itertools.combinations(range(len(parts)), 2):
         if written[one] and written[one] == written[other]:

@@ -11,7 +11,7 @@ from google.genai.types import FunctionDeclaration
 from ._options import Peer, ToolOptions
 from ._pending import Pending
 from ._task import Task
-from ._tools import Tool
+from ._tools import TURNED_DOWN, Paused, Tool
 
 __all__ = ["toolset"]
 
@@ -58,12 +58,13 @@ class _Tool(BaseTool):
         holding = (it.id for it in events if call_id in (c.id for c in it.get_function_calls()))
         step, result = next(holding, tool_context.invocation_id), None
         if self._pause and not (confirmation and confirmation.confirmed):
-            paused = await self._tool.ask(args, step=step, call_id=call_id)
-            if paused and not confirmation:
-                hint = f"{self._tool.capability} waits for its approvers. Confirm to go on."
-                tool_context.request_confirmation(hint=hint, payload=paused.details())
-                tool_context.actions.skip_summarization = True
-                return {"error": "This call waits for approval."}
-            result = paused.withdraw() if paused else None
+            result = await self._tool.ask(args, step=step, call_id=call_id)
+        if confirmation and not confirmation.confirmed:
+            result = result.withdraw() if isinstance(result, Paused) else TURNED_DOWN
+        if isinstance(result, Paused):
+            hint = f"{self._tool.capability} waits for its approvers. Confirm to go on."
+            tool_context.request_confirmation(hint=hint, payload=result.details())
+            tool_context.actions.skip_summarization = True
+            return {"error": "This call waits for approval."}
         result = result or await self._tool.call(args, step=step, call_id=call_id)
         return {"error" if result.is_error else "result": result.text}

@@ -14,7 +14,7 @@ from langgraph.types import interrupt
 from ._options import Peer, ToolOptions
 from ._pending import Pending, awaiting_loop
 from ._task import Task
-from ._tools import Tool
+from ._tools import Paused, Tool
 
 __all__ = ["tools"]
 
@@ -70,9 +70,9 @@ class _Tool(BaseTool):
             await _await_checkpoint(saver, configurable, info)
         result = None
         if self.pause and saver:
-            paused = await self.tool.ask(arguments, step=step, call_id=call_id)
-            if paused and interrupt(paused.details()) is not True:
-                result = paused.withdraw()
+            result = await self.tool.ask(arguments, step=step, call_id=call_id)
+        if isinstance(result, Paused):
+            result = None if interrupt(result.details()) is True else result.withdraw()
         result = result or await self.tool.call(arguments, step=step, call_id=call_id)
         if result.is_error:
             raise ToolException(result.text)

@@ -67,7 +67,8 @@ impl Description {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Described {
     pub pattern: Pattern,
-    pub about: Description,
+    /// `None` while the member that describes it is away.
+    pub about: Option<Description>,
 }
 
 /// The arguments of `sealwire.discover`, unless they are null.

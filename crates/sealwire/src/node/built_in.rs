@@ -28,7 +28,7 @@ async fn discover(request: Request<Option<Discovery>>) -> Result<Payload, Handle
     let described = all.into_iter().map(|(pattern, json)| {
         // One remote member's must not spoil the whole reply.
         let about = json.and_then(|json| serde_json::from_str::<Description>(&json).ok());
-        let about = about.filter(|about| about.to_json(&pattern).is_ok()).unwrap_or_default();
+        let about = about.filter(|about| about.to_json(&pattern).is_ok());
         Described { pattern, about }
     });
     Ok(Payload::value(&Vec::from_iter(described))?)

@@ -14,6 +14,8 @@ use crate::{
     Verdict,
 };
 
+const ARGUMENTS: &str = "Its arguments:";
+
 /// Explains things with one party's names for its peers, at one moment.
 pub struct Explainer {
     pub names: Aliases,
@@ -159,6 +161,8 @@ impl Explainer {
     pub fn approval_request_json(&self, request: &ApprovalRequest) -> Value {
         let chain = request.grant().chain();
         let needs = request.approvers().into_iter().map(|approvers| self.approvers(approvers));
+        let arguments = arguments(request.payload());
+        let lines = arguments.lines();
         json!({
             "capability": request.capability(),
             "sender": self.name(&request.sender()),
@@ -168,7 +172,7 @@ impl Explainer {
             "principal": chain.principal(),
             "root": self.name(&chain.root()),
             "needs": Vec::from_iter(needs),
-            "arguments": Vec::from_iter(arguments(request.payload()).lines().skip(1).map(str::trim_start)),
+            "arguments": Vec::from_iter(lines.filter(|line| *line != ARGUMENTS).map(str::trim_start)),
         })
     }
 
@@ -294,7 +298,7 @@ fn arguments(payload: &Payload) -> String {
     };
     let line = |(key, value)| format!("\n  {}: {value}", printable(&Value::from(key).to_string()));
     match value.entries().map(|entries| entries.map(line).collect::<String>()) {
-        Some(lines) if !lines.is_empty() => format!("Its arguments:{lines}"),
+        Some(lines) if !lines.is_empty() => format!("{ARGUMENTS}{lines}"),
         _ => format!("Its payload:\n  {value}"),
     }
 }

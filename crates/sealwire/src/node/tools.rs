@@ -18,7 +18,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 pub use pins::Withheld;
-pub use tool::{Paused, Tool, ToolResult};
+pub use tool::{Asked, Paused, Tool, ToolResult};
 
 use crate::model::description::{Described, Discovery};
 use crate::model::limits::DESCRIBED_MAX;
@@ -109,7 +109,7 @@ impl ToolsBuilder {
         let peer = peer?;
         let asking = CallOptions { timeout: options.timeout, ..CallOptions::default() };
         let describe = Discovery { describe: true };
-        let mut all = BTreeMap::<Pattern, (Description, Vec<Grant>)>::new();
+        let mut all = BTreeMap::<Pattern, (Option<Description>, Vec<Grant>)>::new();
         for (grant, covered) in
             task.ask_each_grant::<Vec<Described>>(&peer, &describe, &asking).await?
         {
@@ -125,14 +125,16 @@ impl ToolsBuilder {
                 all.entry(pattern).or_insert((about, Vec::new())).1.push(grant.clone());
             }
         }
-        let offer = |(pattern, (description, grants)): (Pattern, (Description, Vec<Grant>))| {
-            let conditions = conditions::of(&grants, &pattern);
-            Offer { pattern, description, conditions, withheld: None }
-        };
-        let offers = all.into_iter().map(offer).collect();
+        let (mut offers, mut are_said) = (Vec::new(), Vec::new());
+        for (pattern, (about, grants)) in all {
+            are_said.push(about.is_some());
+            let (conditions, description) =
+                (conditions::of(&grants, &pattern), about.unwrap_or_default());
+            offers.push(Offer { pattern, description, conditions, withheld: None });
+        }
         match options.trusted {
             true => Ok(offers),
-            false => pins::screen(task.node(), peer.identity(), offers).await,
+            false => pins::screen(task.node(), peer.identity(), offers, are_said).await,
         }
     }
 

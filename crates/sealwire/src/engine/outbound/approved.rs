@@ -41,14 +41,6 @@ impl Outbound {
         };
         let (task, ask_key) = (sent.message().scope.task, &sent.message().envelope.extras().key);
         let (Ok(ask), Some(ask_key)) = (Ask::read(sent.message()), ask_key) else { return Ok(()) };
-        let Some(key) = &ask.resumes else { return Ok(()) };
-        let refused = last_sent(core, &ask.request.receiver(), &task, key)?;
-        let Some(refused) = refused.filter(|it| it.position() < answer) else { return Ok(()) };
-        let verdict = core.story(&refused)?.verdict.as_ref().and_then(|verdict| verdict.refusal());
-        if verdict != Some(Code::ApprovalRequired) {
-            return Ok(());
-        }
-
         let (mut approvals, mut open, mut is_denied) = (Vec::new(), Vec::new(), false);
         for approver in ask.request.whom_to_ask() {
             let Some(asked) = last_sent(core, &approver, &task, ask_key)? else { continue };
@@ -78,7 +70,11 @@ impl Outbound {
         }
         if is_met
             && !is_denied
-            && let Some(call) = approved(core, &refused, &ask, &approvals)
+            && let Some(key) = &ask.resumes
+            && let Some(attempt) = last_sent(core, &ask.request.receiver(), &task, key)?
+            && attempt.position() < answer
+            && lacked_approval(core, &attempt)?
+            && let Some(call) = approved(core, &attempt, &ask, &approvals)
         {
             self.offer(core, ask.request.receiver(), call)?;
         }
@@ -89,6 +85,14 @@ impl Outbound {
 fn last_sent(core: &Core, peer: &Identity, task: &TaskId, key: &str) -> Result<Option<Logged>> {
     let position = core.log.latest(Fact::sent_key(peer, task, key))?;
     position.map_or(Ok(None), |position| core.sent_request(Position(position)))
+}
+
+/// A step that was repeated while its receiver was away has no verdict.
+fn lacked_approval(core: &mut Core, attempt: &Logged) -> Result<bool> {
+    Ok(match &core.story(attempt)?.verdict {
+        Some(verdict) => verdict.refusal() == Some(Code::ApprovalRequired),
+        None => attempt.message().envelope.extras().approvals.is_empty(),
+    })
 }
 
 /// The `refused` call again, with its approvals. `None` if its key has since been used for another.

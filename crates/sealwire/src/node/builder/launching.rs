@@ -99,8 +99,11 @@ impl NodeBuilder {
             |(pattern, _): &&(Pattern, _)| self.options.serves() || pattern.is_built_in();
         let handlers = handlers.iter().filter(is_served);
         let in_code = self.overlay(Config { trust: Vec::new(), ..file.clone() })?.trust;
-        let descriptions = handlers.clone().filter_map(|(pattern, handler)| {
-            Some(handler.description.as_ref()?.to_json(pattern).map(|json| (pattern.clone(), json)))
+        // Callers pin that a handler has none, too.
+        let own = handlers.clone().filter(|(pattern, _)| !pattern.is_built_in());
+        let descriptions = own.map(|(pattern, handler)| match &handler.description {
+            Some(description) => Ok((pattern.clone(), description.to_json(pattern)?)),
+            None => Ok((pattern.clone(), "{}".into())),
         });
         Ok(Service {
             descriptions: descriptions.collect::<Result<_>>()?,

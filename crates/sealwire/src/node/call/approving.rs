@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use sealwire_proto::capability::APPROVE;
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::{CLOCK_TOLERANCE, DEADLINE_AHEAD_MAX};
 
 use super::{Mode, Replies, Submission};
+use crate::engine::Query;
 use crate::model::approval::{APPROVAL_TTL, Answer, Ask, approvers_of};
 use crate::model::text::printable;
 use crate::{
     ApprovalRequest, CallHandle, Error, ErrorKind, Grant, Identity, Payload, Refusal, Result, Role,
-    Task, Time, Unapproved,
+    State, Task, Time, Unapproved,
 };
 
 /// Each round but the last has found approvals that expired unused, so each stands for a day.
@@ -30,6 +31,16 @@ pub struct Asking {
     refusal: Refusal,
     until: Time,
     asked: Vec<(Identity, CallHandle)>,
+    /// No later call could join a wait that has no key, so it ends with its waiter.
+    ends_with_waiter: bool,
+}
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        if self.ends_with_waiter {
+            self.withdraw();
+        }
+    }
 }
 
 impl Submission {
@@ -70,6 +81,7 @@ impl Submission {
             ask: Ask::new(request, &key, node.issuer().count_secret(), self.goes_on),
             refusal,
             asked: Vec::new(),
+            ends_with_waiter: self.has_own_key,
         };
         asking.send(0).await?;
         Ok(Some(asking))
@@ -128,8 +140,9 @@ impl Asking {
         for round in 1..=ROUNDS_MAX {
             let answers = self.answers().await;
             // A node that stops leaves them open, and goes on at its next start.
-            if !matches!(answers, Err(Error::Stopped | Error::Log(_))) {
-                self.withdraw();
+            match answers {
+                Err(Error::Stopped | Error::Log(_)) => self.ends_with_waiter = false,
+                _ => self.withdraw(),
             }
             let approvals = answers?;
             let now = self.task.node().issuer().now();
@@ -158,20 +171,14 @@ impl Asking {
                     approvals.push(it);
                     if request.is_met_by(|one| approvals.iter().any(|it| it.terms().issuer == *one))
                     {
-                        return Ok(approvals);
+                        return self.first_denial(open).await.map_or(Ok(approvals), Err);
                     }
                     continue;
                 }
                 Err(error @ (Error::Stopped | Error::Log(_))) => return Err(error),
-                Err(Error::Failed(failure)) => match failure.payload().decode() {
-                    Some(Ok(Answer::Denied(reason))) => {
-                        let words = match reason.is_empty() {
-                            true => format!("{name} denied it"),
-                            false => format!("{name} denied it: {}", printable(&reason)),
-                        };
-                        return Err(self.unapproved(Unapproved::Denied { approver, reason }, words));
-                    }
-                    _ => Error::Invalid(format!("{name} cannot approve it: {failure}")),
+                Err(ref error @ Error::Failed(ref failure)) => match self.denial(approver, error) {
+                    Some(denial) => return Err(denial),
+                    None => Error::Invalid(format!("{name} cannot approve it: {failure}")),
                 },
                 Err(error @ Error::Refused(_)) => error,
                 Ok(_) | Err(Error::Value(_)) => {
@@ -195,6 +202,34 @@ impl Asking {
             }
         }
         Err(self.refusal.clone().into())
+    }
+
+    /// Answers that were in the log before the wait come in no order, and a denial among them counts.
+    async fn first_denial(
+        &self,
+        mut open: impl Stream<Item = (Identity, Result<Answer>)> + Unpin,
+    ) -> Option<Error> {
+        // The first round reads each from the log, and the node has done so when it answers a query.
+        for _ in 0..2 {
+            while let Some((approver, answer)) = open.next().now_or_never().unwrap_or_default() {
+                if let Some(denial) = answer.err().and_then(|it| self.denial(approver, &it)) {
+                    return Some(denial);
+                }
+            }
+            drop(self.task.node().queue().query::<State>(Query::State).await);
+        }
+        None
+    }
+
+    fn denial(&self, approver: Identity, answer: &Error) -> Option<Error> {
+        let Error::Failed(failure) = answer else { return None };
+        let Ok(Answer::Denied(reason)) = failure.payload().decode()? else { return None };
+        let name = self.task.node().aliases().name(&approver);
+        let words = match reason.is_empty() {
+            true => format!("{name} denied it"),
+            false => format!("{name} denied it: {}", printable(&reason)),
+        };
+        Some(self.unapproved(Unapproved::Denied { approver, reason }, words))
     }
 
     fn unapproved(&self, why: Unapproved, reason: String) -> Error {

@@ -120,8 +120,14 @@ impl Seen {
     }
 }
 
-/// Takes out of `offers` the descriptions that no model may see.
-pub async fn screen(node: &Node, peer: Identity, offers: Vec<Offer>) -> Result<Vec<Offer>> {
+/// Takes out of `offers` the descriptions that no model may see. One that was not said, since its
+/// member is away, is taken to be as it was.
+pub async fn screen(
+    node: &Node,
+    peer: Identity,
+    offers: Vec<Offer>,
+    are_said: Vec<bool>,
+) -> Result<Vec<Offer>> {
     let names = offers.iter().map(|offer| offer.pattern.to_string());
     let siblings = Vec::from_iter(names.flat_map(|name| [name.replace('.', "_"), name]));
     let mut all = Vec::new();
@@ -130,18 +136,17 @@ pub async fn screen(node: &Node, peer: Identity, offers: Vec<Offer>) -> Result<V
     }
     let known = try_join_all(all.iter().map(|seen| node.known(seen))).await?;
     let scan = move || {
-        let scan_one = |(seen, known): (Seen, Known)| {
-            // The member that describes it may be away.
+        let scan_one = |((seen, known), is_said): ((Seen, Known), bool)| {
             let earlier = seen.read_other(known.approved.as_ref().or(known.pinned.as_ref()));
-            let seen = earlier.filter(|_| seen.about == Description::default()).unwrap_or(seen);
-            Ok((seen.scan(&siblings)?, seen, known))
+            let seen = earlier.filter(|_| !is_said).unwrap_or(seen);
+            Ok((seen.scan(&siblings)?, seen, known, is_said))
         };
-        all.into_iter().zip(known).map(scan_one).collect::<Result<Vec<_>>>()
+        all.into_iter().zip(known).zip(are_said).map(scan_one).collect::<Result<Vec<_>>>()
     };
     let judged = blocking(scan).await?.into_iter().zip(offers);
-    try_join_all(judged.map(|((findings, seen, known), offer)| async move {
+    try_join_all(judged.map(|((findings, seen, known, is_said), offer)| async move {
         let description = seen.about.clone();
-        let withheld = node.judge(seen, known, &findings).await?;
+        let withheld = node.judge(seen, known, &findings, is_said).await?;
         let description = if withheld.is_some() { Description::default() } else { description };
         Ok(Offer { description, withheld, ..offer })
     }))
@@ -214,9 +219,10 @@ impl Node {
         seen: Seen,
         mut known: Known,
         findings: &[Finding],
+        is_said: bool,
     ) -> Result<Option<Withheld>> {
         let is_new = known.approved.is_none() && known.pinned.is_none();
-        if is_new && findings.is_empty() && seen.about != Description::default() {
+        if is_new && findings.is_empty() && is_said {
             let pinned = self.set(&seen.register(PINNED), None, seen.text(), Duration::MAX).await?;
             // Another member may have been first.
             known.pinned = if let Swap::Found(first) = pinned { first } else { None };

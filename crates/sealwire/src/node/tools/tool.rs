@@ -53,6 +53,16 @@ pub struct ToolResult {
     pub is_error: bool,
 }
 
+/// How far a call has got before it is made.
+pub enum Asked {
+    /// It needs no approval, or has had it and run.
+    Ready,
+    /// Its approvers have been asked.
+    Paused(Box<Paused>),
+    /// It cannot be made, and this is for the model.
+    Ended(ToolResult),
+}
+
 /// A call whose approvers have been asked. It runs only when [`Tool::call`] is called.
 pub struct Paused(Asking);
 
@@ -133,18 +143,20 @@ impl Tool {
     }
 
     /// For a framework that pauses while people decide. If the call needs approval, this asks for it
-    /// and does not wait. Otherwise it is `None`, and [`call`](Self::call) says all that there is to say.
+    /// and does not wait.
     pub async fn ask(
         &self,
         arguments: &(impl ToPayload + ?Sized),
         step: &str,
         call_id: &str,
-    ) -> Result<Option<Paused>> {
+    ) -> Result<Asked> {
         let ask =
             async |submission: Result<Box<Submission>>| submission?.ask_approvers(Mode::Call).await;
         match ask(self.submission(arguments, step, call_id)).await {
-            Ok(asking) => Ok(asking.map(Paused)),
-            Err(error) => error_words(error).map(|_| None),
+            Ok(asking) => Ok(asking.map_or(Asked::Ready, |it| Asked::Paused(Box::new(Paused(it))))),
+            Err(error) => {
+                Ok(Asked::Ended(ToolResult { text: error_words(error)?, is_error: true }))
+            }
         }
     }
 
