@@ -34,7 +34,7 @@ def test_a_peers_capabilities_are_reviewed_limited_approved_and_pinned(world):
     gateway.run("peer", "add", "owner", f"{ids[owner]}@{address}")
     gateway.write("mcp.toml", '[servers.bank]\npeer = "bank"\ngrant = "bank.grant"\n')
     client = gateway.serve_stdio()
-    assert client.tools() == []
+    assert client.tools() == {}
 
     gateway.approve_all()
     [tool] = client.request("tools/list")["result"]["tools"]
@@ -55,4 +55,4 @@ def test_a_peers_capabilities_are_reviewed_limited_approved_and_pinned(world):
     running.wait()
     serve(world, bank, "Pays more.")
     assert "has changed" in denied(client.call("bank__pay_send", {"cents": 5}))
-    assert client.tools() == []
+    assert client.tools() == {}

@@ -53,6 +53,7 @@ test("the gateway's page has the same view, where a changed description shows it
   assert.match(discover(), /Takes/);
 
   run("-d gateway init");
+  writeFileSync(join(folder, "gateway/mcp.toml"), "");
   const gateway = await open((await start("-d gateway mcp ui")).line);
   await gateway.go("#/approvals");
   await gateway.sees("h2", "Nothing waits for your approval");

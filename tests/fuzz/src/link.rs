@@ -89,6 +89,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         array([vec![4], array([request.encode(), slot.encode(), ended.encode()])]),
         array([vec![9], vec![1], array([vec![2], vec![1], vec![2]])]),
         Up::Leave(vec![request]).encode(),
+        Up::Describe { pattern: "pay.*".parse().unwrap(), json: "{}".into() }.encode(),
     ];
     seeds.extend(ups.map(|up| seed(UP, up)));
     let downs = [Down::Dismissed("why".into()), Down::Placed { id: 1, position: request }];
