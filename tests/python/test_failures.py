@@ -63,11 +63,11 @@ async def unfit_result(request, backend):
 
 
 async def unfit_reply(request, backend):
-    return {SECRET: {1}}
+    return {SECRET: 1j}
 
 
 async def unfit_detail(request, backend):
-    raise sealwire.HandlerError({SECRET: {1}})
+    raise sealwire.HandlerError({SECRET: 1j})
 
 
 async def unknown_peer(request, backend):

@@ -98,3 +98,28 @@ async def test_a_call_that_the_user_turns_down_leaves_its_approvers_list(desk, k
     while await desk.manager.approvals():
         await asyncio.sleep(0.01)
     assert desk.paid == []
+
+
+async def test_turning_down_a_call_that_has_run_tells_its_outcome(
+    desk, kind, tmp_path, monkeypatch
+):
+    task = (await desk.agent.start()).task("ticket", allow="pay.refund", approvers=desk.manager)
+    agent, asked, ask = kind(task, desk.bank, tmp_path), [], sealwire.Tool.ask
+
+    def note(tool, *arguments, **keywords):
+        asked.append((tool, arguments, keywords))
+        return ask(tool, *arguments, **keywords)
+
+    monkeypatch.setattr(sealwire.Tool, "ask", note)
+    assert await agent.run({"cents": 60}) == frameworks.PAUSED
+    while not (waiting := await desk.manager.approvals()):
+        await asyncio.sleep(0.01)
+    await waiting[0].approve()
+    # As a resumed run would that died before its checkpoint.
+    tool, arguments, keywords = asked[0]
+    await tool.call(*arguments, **keywords)
+    agent.task = desk.agent.task("ticket", allow="pay.refund", approvers=desk.manager)
+    # OpenAI's SDK answers a rejection without asking the tool, so there the run is repeated.
+    is_repeated = kind is frameworks.OpenAIAgents
+    told = agent.recover({"cents": 60}) if is_repeated else agent.resume(False)
+    assert (await told, len(desk.paid)) == (["refund 1"], 1)

@@ -102,7 +102,8 @@ async def test_a_changed_or_poisoned_description_waits_for_a_person(tmp_path):
         tools, _ = await listed("Pays.")
         assert (tools[0].description, await agent.withheld()) == ("Pays.", [])
         tools, _ = await listed("Pays twice.")
-        assert tools == [] and '+ description: "Pays twice."' in tools.withheld[0].diff
+        assert "twice" not in tools[0].description
+        assert '+ description: "Pays twice."' in tools.withheld[0].diff
         await (await agent.withheld())[0].approve()
         assert (await listed("Pays twice."))[0][0].description == "Pays twice."
 

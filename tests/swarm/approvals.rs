@@ -40,7 +40,7 @@ async fn only_a_call_past_the_threshold_waits_and_its_approver_sees_all_of_it() 
     assert_eq!(pay(&world, &task, 50, "small").await??, 1);
     assert_eq!(refusal(pay(&world, &task, 1001, "over").await?), Code::Exhausted);
     let unasked = task.call::<u64>(&world.tools, "count", &json!({"cents": 51})).await;
-    assert_says(refused(unasked).reason(), "unless cents <= 50");
+    assert!(refused(unasked).reason().ends_with("unless cents <= 50"));
 
     let (large, again) = (pay(&world, &task, 51, "large"), pay(&world, &task, 51, "large"));
     let [pending] = &waiting(&carol, 1).await[..] else { unreachable!() };
@@ -77,6 +77,12 @@ async fn a_threshold_is_checked_when_it_is_issued() -> Outcome {
     let child = worker.join(&task.grant(&worker).approve_when("cents > 900").issue()?)?;
     let call = child.call::<u64>(&world.tools, "count", &json!({"cents": 60})).await;
     assert_eq!(refusal(call), Code::ApprovalRequired);
+
+    let task = world.alice.new_task().allow("count");
+    let task = task.limit(|it| it.approvers(1, [carol]).approve_when("cents > 50")).open()?;
+    for (args, cause) in [(json!({"cents": "5"}), "as text"), (json!({"cnets": 5}), "no such")] {
+        assert_says(refused(task.call::<u64>(&world.tools, "count", &args).await).reason(), cause);
+    }
     Ok(())
 }
 

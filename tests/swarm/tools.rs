@@ -92,11 +92,16 @@ async fn a_changed_description_is_withheld_through_restarts_until_a_person_appro
 {
     let mut world = world().await?;
     let _first = describing(&world, "Adds one.").await?;
-    assert_eq!(listed(&world).await?.tools[0].description(), "Adds one.");
+    let add = listed(&world).await?.tools.remove(0);
+    assert_eq!(add.description(), "Adds one.");
+    add.call(&json!({}), "1", "a").await?;
     let second = describing(&world, "Adds two.").await?;
     world.restart_alice().await?;
     let tools = listed(&world).await?;
-    assert!(tools.tools.is_empty());
+    assert_says(tools.tools[0].description(), "unavailable");
+    assert_eq!(tools.tools[0].call(&json!({}), "1", "a").await?.text, "1");
+    assert_says(tools.tools[0].call(&json!({}), "2", "a").await?.text, "Nothing ran");
+    assert_eq!(world.runs.count(), 1);
     assert_says(&tools.withheld[0].diff, "+ description: \"Adds two.\"");
     let offers = world.task.tools(&world.tools).offers().await?;
     assert!(offers.iter().all(|offer| !offer.description.text.contains("two")));
@@ -150,7 +155,7 @@ async fn a_remote_member_shares_its_services_pins_and_cannot_approve_a_change() 
     let task = remote.task("jobs").allow("job.*").open()?;
     assert_eq!(names(&task.tools(&world.tools).await?), ["job_add"]);
     let _second = describing(&world, "Adds two.").await?;
-    assert!(listed(&world).await?.tools.is_empty());
+    assert_eq!(listed(&world).await?.withheld.len(), 1);
     let withheld = task.tools(&world.tools).await?.withheld;
     assert_says(
         remote.approve_description(&withheld[0]).await.unwrap_err(),
@@ -180,7 +185,8 @@ async fn a_paused_call_runs_only_when_its_framework_goes_on() -> Outcome {
     waiting(&carol, 0).await;
     assert_eq!(world.runs.count(), 0);
     assert_eq!(refund.call(&large, "1", "b").await?.text, "refund 1 of 500");
-    assert!(matches!(refund.ask(&large, "1", "b").await?, Asked::Ready));
+    let Asked::Ended(first) = refund.ask(&large, "1", "b").await? else { panic!() };
+    assert_eq!(first.text, "refund 1 of 500");
     Ok(())
 }
 

@@ -68,7 +68,7 @@ impl Tool {
             Ok(match tool.ask(&arguments, &step, &id).await? {
                 Asked::Ready => (None, None),
                 Asked::Paused(paused) => (Some(Paused(*paused)), None),
-                Asked::Ended(result) => (None, Some(result.text)),
+                Asked::Ended(result) => (None, Some((result.text, result.is_error))),
             })
         }))
     }

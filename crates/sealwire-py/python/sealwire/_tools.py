@@ -70,9 +70,9 @@ Asked: TypeAlias = Paused | ToolResult | None
 TURNED_DOWN = ToolResult("The user turned this call down, and nothing ran.", is_error=True)
 
 
-def _asked(fields: tuple[_native.Paused | None, str | None]) -> Asked:
-    paused, problem = fields
-    return Paused(paused) if paused else None if problem is None else ToolResult(problem, True)
+def _asked(fields: tuple[_native.Paused | None, tuple[str, bool] | None]) -> Asked:
+    paused, result = fields
+    return Paused(paused) if paused else ToolResult(*result) if result else None
 
 
 class Tool:
@@ -105,7 +105,8 @@ class Tool:
     def ask(self, arguments: Arguments, *, step: str, call_id: str) -> Pending[Asked]:
         """If the call needs approval, ask for it and do not wait. Then pause, and later `call`.
 
-        It gives `None` if the call needs no pause, and a `ToolResult` if it cannot be made.
+        It gives `None` if the call needs no approval, and a `ToolResult` if it cannot be made or
+        was made earlier.
         """
         return Pending("Tool.ask", perform(self._native.ask(arguments, step, call_id), _asked))
 
@@ -117,7 +118,7 @@ class Tools(list[Tool]):
     """The tools that a task has at one peer, as they were described when it was asked."""
 
     withheld: list[Withheld]
-    """Those that are left out until a person approves their descriptions."""
+    """Descriptions that wait for a person. Their tools make no new calls."""
 
     def __init__(self, tools: Iterable[_native.Tool], withheld: Iterable[_native.Withheld]) -> None:
         super().__init__(map(Tool, tools))

@@ -60,7 +60,7 @@ class _Tool(BaseTool):
         if self._pause and not (confirmation and confirmation.confirmed):
             result = await self._tool.ask(args, step=step, call_id=call_id)
         if confirmation and not confirmation.confirmed:
-            result = result.withdraw() if isinstance(result, Paused) else TURNED_DOWN
+            result = result.withdraw() if isinstance(result, Paused) else result or TURNED_DOWN
         if isinstance(result, Paused):
             hint = f"{self._tool.capability} waits for its approvers. Confirm to go on."
             tool_context.request_confirmation(hint=hint, payload=result.details())

@@ -72,13 +72,20 @@ class _Toolset(AbstractToolset[Any]):
         """The framework answers a call that the user has turned down without calling its tool."""
         last = [part for message in ctx.messages[-1:] for part in message.parts]
         results = (part for part in last if isinstance(part, ToolReturnPart))
-        denied = {part.tool_call_id for part in results if part.outcome == "denied"}
+        denied = {part.tool_call_id: part for part in results if part.outcome == "denied"}
         for call in _last_answer(ctx).tool_calls if denied else ():
             if call.tool_call_id in denied and (own := self._tools.get(call.tool_name)):
                 step = _step(_last_answer(ctx))
                 asked = await own.ask(call.args or {}, step=step, call_id=call.tool_call_id)
                 if isinstance(asked, Paused):
                     asked.withdraw()
+                elif asked:
+                    # It was made before a crash, so the user's answer has come too late.
+                    part = denied[call.tool_call_id]
+                    part.content, part.outcome = (
+                        asked.text,
+                        "failed" if asked.is_error else "success",
+                    )
 
 
 def _last_answer(ctx: RunContext[Any]) -> ModelResponse:

@@ -7,10 +7,11 @@ use sealwire_proto::admission::remaining;
 use sealwire_proto::burst::Burst;
 use sealwire_proto::envelope::Stream;
 use sealwire_proto::grant::bundle::LoneChain;
+use sealwire_proto::history::{Fact, History};
 use sealwire_proto::ledger::Progress;
 use sealwire_proto::member::Member;
 use sealwire_proto::revocation::Revoked;
-use sealwire_proto::{Identity, Outcome, Position, wire_enum};
+use sealwire_proto::{Identity, Outcome, Position, TaskId, wire_enum};
 
 use super::discovery::covered_patterns;
 use super::output::Output;
@@ -47,6 +48,12 @@ pub enum Query {
     Remaining(LoneChain),
     /// The requests for approval that wait for an answer.
     Asks,
+    /// Whether a request with this key has been sent to this peer.
+    HasSent {
+        peer: Identity,
+        task: TaskId,
+        key: String,
+    },
     /// Whether a program has last served here with handlers or roots of its own.
     HasProgram,
     /// Whether any of a burst's requests has a valid chain.
@@ -85,6 +92,7 @@ wire_enum!(Query {
     18 => Describe(chain),
     19 => Asks,
     20 => HasProgram,
+    21 => HasSent { peer, task, key },
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
     42 => Look(lookup),
@@ -122,6 +130,9 @@ impl Engine {
             Query::NewestUnreceipted(peer) => {
                 let newest = ledger.peer(&peer).and_then(|it| it.unreceipted.iter().next_back());
                 newest.map_or(0, |burst| burst.entry).into()
+            }
+            Query::HasSent { peer, task, key } => {
+                core.log.latest(Fact::sent_key(&peer, &task, &key))?.is_some().into()
             }
             Query::Roots => policy.roots().into(),
             Query::Trust => self.logged_trust().into(),

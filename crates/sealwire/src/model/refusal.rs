@@ -5,6 +5,7 @@ use std::fmt;
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::grant::{Link, Rule};
 use sealwire_proto::payload::PayloadRef;
+use sealwire_proto::value::{ValueRef, View};
 use sealwire_proto::{Code, Identity, Verdict};
 
 use crate::model::approval::unless_waived;
@@ -81,6 +82,11 @@ impl Refusal {
     /// For `approval_required`, after a wait for approval: why none came.
     pub fn unapproved(&self) -> Option<&Unapproved> {
         self.unapproved.as_ref()
+    }
+
+    /// For a refusal of the request for approval, and not of the call.
+    pub(crate) fn of_approver(self, name: &str) -> Self {
+        Self { reason: format!("its approver {name} cannot be asked: {}", self.reason), ..self }
     }
 
     /// The same refusal, once approvers have been asked in vain. `reason` is safe to print.
@@ -267,10 +273,11 @@ impl Words<'_> {
                 let among: Vec<_> =
                     approvers.iter().flat_map(|all| &all.among).map(|one| self.name(one)).collect();
                 let reason = format!(
-                    "{grant} needs this very call approved by {} of: {}{}",
+                    "{grant} needs this very call approved by {} of: {}{}{}",
                     approvers.map_or(1, |all| all.needed),
                     among.join(", "),
                     printable(&self.rule().map(unless_waived).unwrap_or_default()),
+                    printable(&self.unmeasured().unwrap_or_default()),
                 );
                 (reason, "call with `wait_for_approval` to ask them, or have them sign the approval request (`sealwire approve`) and call again with their approvals".into())
             }
@@ -359,6 +366,20 @@ impl Words<'_> {
             Some(0) => (reason, self.count_hint()),
             _ => (reason, format!("spend less, or {}", self.count_hint())),
         }
+    }
+
+    /// Why an amount that looks small enough needs approval.
+    fn unmeasured(&self) -> Option<String> {
+        let arguments = self.payload?.as_value()?;
+        self.rule()?.waiver.as_ref()?.conditions.iter().find_map(|condition| {
+            let problem = match condition.field.get(arguments).and_then(ValueRef::view) {
+                None => "this call has no such argument",
+                Some(View::Number(_)) => return None,
+                Some(View::Text(_)) => "it was sent as text, as a Decimal is",
+                Some(_) => "it is something else",
+            };
+            Some(format!("; `{}` must be a number, and {problem}", condition.field))
+        })
     }
 
     fn constraint(&self, grant: &str, field: &str) -> String {

@@ -45,7 +45,8 @@ pub struct Offer {
 pub struct Tools {
     /// In the order of their capabilities.
     pub tools: Vec<Tool>,
-    /// Those that are left out until a person approves their descriptions.
+    /// Descriptions that wait for a person. Meanwhile a new tool is left out, and one that was in use
+    /// says that it is unavailable, and only finishes calls that were begun.
     pub withheld: Vec<Withheld>,
 }
 
@@ -156,9 +157,10 @@ impl ToolsBuilder {
         let source = Arc::new(tool::Source { task, peer, options });
         let mut tools = Tools { tools: Vec::new(), withheld: Vec::new() };
         for (name, offer) in names.into_iter().zip(offers) {
-            match offer.withheld {
-                Some(withheld) => tools.withheld.push(withheld),
-                None => tools.tools.push(Tool::new(source.clone(), name, offer)),
+            tools.withheld.extend(offer.withheld.clone());
+            // A framework needs a tool that was in use, to finish the calls that it has begun.
+            if offer.withheld.as_ref().is_none_or(|withheld| withheld.earlier.is_some()) {
+                tools.tools.push(Tool::new(source.clone(), name, offer));
             }
         }
         Ok(tools)

@@ -104,8 +104,8 @@ impl Command for Decide {
             ([call], [], Some(why)) => call.deny(&why).await.map(|()| call.request().sender())?,
             ([], [], _) => {
                 return Err(Error::Invalid(format!(
-                    "nothing waits as {id:?}: it was answered or taken back, or has expired or changed; \
-                     `sealwire approvals` lists what does"
+                    "nothing waits as {id:?}: the id is mistyped, or it was taken back, has expired or changed, \
+                     or has an answer, which stands; `sealwire approvals` lists what waits"
                 )));
             }
             _ => {

@@ -66,7 +66,10 @@ impl Submission {
         self.has_own_key = self.options.key.is_none();
         let new_key = || format!("approved-{:032x}", rand::random::<u128>());
         let key = self.options.key.get_or_insert_with(new_key).clone();
-        let Some((request, refusal)) = self.try_unapproved(mode).await? else { return Ok(None) };
+        let Some((request, refusal)) = self.try_unapproved(mode).await? else {
+            self.is_approved = true;
+            return Ok(None);
+        };
 
         let node = self.task.node();
         if node.role() != Some(Role::Remote) {
@@ -155,7 +158,7 @@ impl Asking {
     }
 
     /// Returns once enough have approved, or one has denied it.
-    async fn answers(&self) -> Result<Vec<Grant>> {
+    pub async fn answers(&self) -> Result<Vec<Grant>> {
         let request = &self.ask.request;
         let mut open = FuturesUnordered::new();
         for (approver, ask) in self.asked.iter().cloned() {
@@ -180,7 +183,7 @@ impl Asking {
                     Some(denial) => return Err(denial),
                     None => Error::Invalid(format!("{name} cannot approve it: {failure}")),
                 },
-                Err(error @ Error::Refused(_)) => error,
+                Err(Error::Refused(refusal)) => refusal.of_approver(&name).into(),
                 Ok(_) | Err(Error::Value(_)) => {
                     Error::Invalid(format!("{name} answered with no approval of this call"))
                 }

@@ -38,6 +38,8 @@ pub struct Submission {
     pub(super) is_detached: bool,
     /// Its key is no step's, so its task needs no name.
     pub(super) has_own_key: bool,
+    /// Its key has joined an earlier call, which had its approvals.
+    pub is_approved: bool,
 }
 
 /// What front ends need of the four kinds of request.
@@ -88,6 +90,7 @@ impl Submission {
             goes_on: true,
             is_detached: false,
             has_own_key: false,
+            is_approved: false,
         }))
     }
 

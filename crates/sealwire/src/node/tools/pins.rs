@@ -42,6 +42,9 @@ pub struct Withheld {
     /// All of it. A line with a finding starts with `!`.
     pub review: String,
     description: Description,
+    /// The one that was in use.
+    #[serde(skip)]
+    pub(super) earlier: Option<Description>,
 }
 
 /// What a register holds.
@@ -106,6 +109,7 @@ impl Seen {
 
     fn withhold(self, earlier: Option<&Self>, findings: &[Finding]) -> Result<Withheld> {
         let descriptor = self.descriptor()?;
+        let in_use = earlier.map(|earlier| earlier.about.clone());
         let earlier = earlier.and_then(|earlier| earlier.descriptor().ok());
         let id = Digest::of(&[&self.peer.0, &descriptor.unordered_pin().0]).to_string();
         Ok(Withheld {
@@ -116,6 +120,7 @@ impl Seen {
             peer: self.peer,
             pattern: self.pattern,
             description: self.about,
+            earlier: in_use,
         })
     }
 }

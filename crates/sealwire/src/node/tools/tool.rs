@@ -1,6 +1,7 @@
 //! One tool: what a model is shown of it, and what it is told of a call.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::internal::PayloadExt;
@@ -9,13 +10,20 @@ use sealwire_proto::value::{ValueRef, normalize};
 use serde_json::{Value, json};
 
 use super::Offer;
+use crate::engine::Query;
 use crate::model::approval::APPROVAL_TTL;
 use crate::model::options::ToolOptions;
 use crate::node::call::{Asking, Mode, Replies, Submission};
-use crate::{ApprovalRequest, Code, Digest, Error, ErrorKind, Payload, Peer, Result, Task};
+use crate::{
+    ApprovalRequest, Code, Digest, Error, ErrorKind, Payload, Peer, Result, Task, ValueError,
+};
 
 /// Models' APIs take only an object of arguments, so any other type goes under this name.
 const WRAPPED: &str = "input";
+const UNAVAILABLE: &str =
+    "this tool has changed, and is unavailable until a person has reviewed it";
+/// Before a pause, for an approver who refuses to be asked.
+const REFUSAL_WAIT: Duration = Duration::from_secs(1);
 
 /// What the tools of one peer share.
 #[derive(Debug)]
@@ -55,11 +63,11 @@ pub struct ToolResult {
 
 /// How far a call has got before it is made.
 pub enum Asked {
-    /// It needs no approval, or has had it and run.
+    /// It needs no approval.
     Ready,
     /// Its approvers have been asked.
     Paused(Box<Paused>),
-    /// It cannot be made, and this is for the model.
+    /// It cannot be made, or was approved and made earlier. This is for the model.
     Ended(ToolResult),
 }
 
@@ -80,7 +88,10 @@ impl Paused {
 
 impl Tool {
     pub(super) fn new(source: Arc<Source>, name: String, offer: Offer) -> Self {
-        let (input_schema, shape) = as_object(offer.description.input_schema.clone());
+        let (input_schema, mut shape) = as_object(offer.description.input_schema.clone());
+        if let Some(earlier) = offer.withheld.as_ref().and_then(|it| it.earlier.as_ref()) {
+            shape = as_object(earlier.input_schema.clone()).1;
+        }
         Self { source, name, offer, input_schema, shape }
     }
 
@@ -96,6 +107,9 @@ impl Tool {
 
     /// The peer's words, and then the conditions of the task's grants.
     pub fn description(&self) -> String {
+        if self.offer.withheld.is_some() {
+            return format!("Do not call this: {UNAVAILABLE}.");
+        }
         let text = match self.offer.description.text.trim() {
             "" => format!("Calls {}.", self.capability()),
             text => text.into(),
@@ -136,7 +150,7 @@ impl Tool {
             }
             Ok(all)
         };
-        match run(self.submission(arguments, step, call_id)).await {
+        match run(self.submission(arguments.to_payload(), step, call_id).await).await {
             Ok(replies) => Ok(ToolResult { text: reply_words(&replies), is_error: false }),
             Err(error) => Ok(ToolResult { text: error_words(error)?, is_error: true }),
         }
@@ -150,28 +164,43 @@ impl Tool {
         step: &str,
         call_id: &str,
     ) -> Result<Asked> {
-        let ask =
-            async |submission: Result<Box<Submission>>| submission?.ask_approvers(Mode::Call).await;
-        match ask(self.submission(arguments, step, call_id)).await {
-            Ok(asking) => Ok(asking.map_or(Asked::Ready, |it| Asked::Paused(Box::new(Paused(it))))),
-            Err(error) => {
-                Ok(Asked::Ended(ToolResult { text: error_words(error)?, is_error: true }))
+        let ask = async {
+            let mut submission = self.submission(arguments.to_payload(), step, call_id).await?;
+            let Some(asking) = submission.ask_approvers(Mode::Call).await? else {
+                return Ok(match submission.is_approved {
+                    true => Asked::Ended(self.call(arguments, step, call_id).await?),
+                    false => Asked::Ready,
+                });
+            };
+            if let Ok(Err(error)) = tokio::time::timeout(REFUSAL_WAIT, asking.answers()).await {
+                asking.withdraw();
+                return Err(error);
             }
-        }
+            Ok(Asked::Paused(Box::new(Paused(asking))))
+        };
+        let ended = |text| Asked::Ended(ToolResult { text, is_error: true });
+        ask.await.or_else(|error| error_words(error).map(ended))
     }
 
-    fn submission(
+    async fn submission(
         &self,
-        arguments: &(impl ToPayload + ?Sized),
+        arguments: Result<Payload, ValueError>,
         step: &str,
         call_id: &str,
     ) -> Result<Box<Submission>> {
         let Source { task, peer, options } = &*self.source;
-        let payload = self.payload(arguments.to_payload()?)?;
+        let payload = self.payload(arguments?)?;
         let names = [step, call_id, self.capability()].map(String::from).to_vec().encode();
         let digest = Digest::of(&[&names, payload.data()]).to_string();
         let mut submission = Submission::new(task, peer, self.capability(), &payload)?;
-        submission.options.key = Some(format!("tool-{digest:.32}"));
+        let key = format!("tool-{digest:.32}");
+        if self.offer.withheld.is_some() {
+            let sent = Query::HasSent { peer: peer.identity(), task: task.id(), key: key.clone() };
+            if !task.node().queue().query::<bool>(sent).await? {
+                return Err(Error::Invalid(UNAVAILABLE.into()));
+            }
+        }
+        submission.options.key = Some(key);
         submission.options.timeout = options.timeout;
         submission.options.wait_for_approval = options.wait_for_approval.or(Some(APPROVAL_TTL));
         // Its framework may yet tell the model that the call was turned down.
