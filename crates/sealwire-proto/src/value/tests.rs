@@ -50,7 +50,8 @@ fn invalid_encodings_are_refused_with_their_cause() {
         ("indefinite", &["9f ff", "bf ff", "7f 6161 ff", "1c"]),
         ("repeated or out of order", &["a2 6161 00 6161 01", "a2 6162 00 6161 00"]),
         ("repeated or out of order", &["a2 626161 00 617a 00", "81 a2 60 00 60 00"]),
-        ("no JSON form", &["41 00", "c2 41 01", "d9d9f7 00", "a1 00 00", "a1 4161 00"]),
+        ("is no value", &["41 00", "c2 41 01", "d9d9f7 00"]),
+        ("no JSON form", &["a1 00 00", "a1 4161 00"]),
         ("no JSON form", &["f7", "f0", "f8 20", "ff", "f9 7e00", "f9 fc00", "fa 7f800000"]),
         ("below -2^63", &["3b 8000000000000000"]),
         ("UTF-8", &["61 80", "62 c0ae", "63 eda080", "a1 61ff 00"]),
@@ -166,7 +167,11 @@ fn one_value_has_one_encoding() {
             let view = ValueRef::new(&changed);
             let (json, _) = (view.to_string(), (view.get("a"), view == ValueRef::new(&bytes)));
             if is_canonical {
-                assert_eq!(from_json(&json).unwrap(), changed);
+                // In JSON a byte string is a list of numbers.
+                assert_eq!(
+                    from_json(&json).unwrap(),
+                    encode(&decode::<Value>(&changed).unwrap()).unwrap()
+                );
             }
             *(if is_canonical { &mut accepted } else { &mut refused }) += 1;
         }

@@ -263,9 +263,12 @@ fn patterns_with_one_count_name_share_their_uses() {
 
 #[test]
 fn patterns_that_share_a_count_have_one_receiver() {
-    let named: RuleChange = |it| (it.uses, it.count) = (Some(2), Some([1; 16]));
-    let apart = nested(named, |it| it.audience = Some(Bob.id()));
-    assert_fails(issued(Alice, apart, keep), "share a count", "a rule of its own");
+    let apart: Change = |it| it.rules.push(RuleDraft { audience: Some(Bob.id()), ..allow("pay") });
+    let shared: Change = |it| {
+        it.rules.push(allow("pay"));
+        it.rules.iter_mut().for_each(|it| (it.uses, it.count) = (Some(2), Some([1; 16])));
+    };
+    assert_fails(child(apart, shared), "share a count", "a rule of its own");
 }
 
 #[test]
