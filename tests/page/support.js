@@ -2,7 +2,8 @@
 
 import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -71,6 +72,6 @@ export const closeTabs = () => Promise.all(browser.contexts().map((context) => c
 export async function cleanUp() {
   await browser.close();
   await Promise.all(children.map(({ child, exit }) => (child.kill(), exit)));
-  // A gateway ends a moment after its last command.
-  rmSync(folder, { recursive: true, maxRetries: 10 });
+  // A gateway ends a moment after its last command. `rmSync` would not see the files that it then writes.
+  await rm(folder, { recursive: true, maxRetries: 20 });
 }
