@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 import sealwire
+import sealwire.audit
 
 GUIDE = (Path(__file__).parents[2] / "docs/services.md").read_text()
 WORKERS = 4
