@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sealwire::internal::text::parse_span;
 use sealwire::internal::{DirectoryExt, NodeBuilderExt, NodeOptions};
-use sealwire::{Description, Node, Pattern, Peer};
+use sealwire::{Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
 
 use crate::{Setting, exit, input, output};
@@ -133,10 +133,7 @@ impl Serve {
         for (pattern, command) in self.exec {
             let is_among = |chosen: &[Pattern]| chosen.iter().any(|one| one.covers(&pattern));
             let (description, schema) = self.descriptions.of(&pattern)?;
-            let mut handler = shell.handler(command, schema);
-            if description != Description::default() {
-                handler = handler.describe(description);
-            }
+            let mut handler = shell.handler(command, schema).describe(description);
             if is_among(&self.idempotent) {
                 handler = handler.idempotent();
             }

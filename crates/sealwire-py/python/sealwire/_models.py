@@ -144,20 +144,17 @@ def build_model(model: Any, value: Any) -> Any:
         text = json.dumps(readable)
     except TypeError:
         text = None
+    validate, given = (
+        (model.model_validate, readable) if text is None else (model.model_validate_json, text)
+    )
     try:
         # Lax rules would turn "5" into 5 after the grant's constraints had seen text.
-        if text is None:
-            built = model.model_validate(readable, strict=True)
-        else:
-            built = model.model_validate_json(text, strict=True)
+        built = validate(given, strict=True)
     except failure as strict:
         # After a `before` validator, or beside bytes, strict rules take no date as text either.
         errors = strict.errors(include_url=False)
         try:
-            if text is None:
-                built = model.model_validate(readable, strict=False)
-            else:
-                built = model.model_validate_json(text, strict=False)
+            built = validate(given, strict=False)
         except failure as lax:
             places = {error["loc"] for error in errors}
             own = [error for error in lax.errors(include_url=False) if error["loc"] in places]

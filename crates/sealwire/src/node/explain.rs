@@ -162,7 +162,6 @@ impl Explainer {
         let chain = request.grant().chain();
         let needs = request.approvers().into_iter().map(|approvers| self.approvers(approvers));
         let arguments = arguments(request.payload());
-        let lines = arguments.lines();
         json!({
             "capability": request.capability(),
             "sender": self.name(&request.sender()),
@@ -172,7 +171,7 @@ impl Explainer {
             "principal": chain.principal(),
             "root": self.name(&chain.root()),
             "needs": Vec::from_iter(needs),
-            "arguments": Vec::from_iter(lines.filter(|line| *line != ARGUMENTS).map(str::trim_start)),
+            "arguments": Vec::from_iter(arguments.lines().filter(|line| *line != ARGUMENTS).map(str::trim_start)),
         })
     }
 

@@ -212,16 +212,23 @@ impl Asking {
         &self,
         mut open: impl Stream<Item = (Identity, Result<Answer>)> + Unpin,
     ) -> Option<Error> {
-        // The first round reads each from the log, and the node has done so when it answers a query.
-        for _ in 0..2 {
-            while let Some((approver, answer)) = open.next().now_or_never().unwrap_or_default() {
-                if let Some(denial) = answer.err().and_then(|it| self.denial(approver, &it)) {
-                    return Some(denial);
+        let mut has_read_log = false;
+        loop {
+            match open.next().now_or_never() {
+                Some(None) => return None,
+                Some(Some((approver, answer))) => {
+                    if let Some(denial) = answer.err().and_then(|it| self.denial(approver, &it)) {
+                        return Some(denial);
+                    }
+                }
+                None if has_read_log => return None,
+                // Each has now been asked of the log, which has answered them when it answers this.
+                None => {
+                    drop(self.task.node().queue().query::<State>(Query::State).await);
+                    has_read_log = true;
                 }
             }
-            drop(self.task.node().queue().query::<State>(Query::State).await);
         }
-        None
     }
 
     fn denial(&self, approver: Identity, answer: &Error) -> Option<Error> {
