@@ -4,7 +4,9 @@ mod archive;
 mod collecting;
 mod erasure;
 mod evidence;
+mod queries;
 mod remote;
+mod rereading;
 mod tampering;
 
 use std::path::Path;

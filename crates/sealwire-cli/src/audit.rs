@@ -2,7 +2,8 @@
 
 mod collect;
 pub mod proof;
-mod query;
+pub mod query;
+pub mod show;
 mod sources;
 mod trace;
 mod ui;
@@ -12,7 +13,7 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 
 use crate::Setting;
-pub use sources::Archives;
+pub use sources::{Archives, Opened};
 
 /// Verify, query and trace many nodes' logs: directories, exports, a collector's database, or the nodes themselves
 #[derive(clap::Subcommand)]
@@ -23,6 +24,7 @@ Examples:
 pub enum Audit {
     Verify(verify::Verify),
     Query(Box<query::Query>),
+    Show(show::Show),
     Trace(trace::Trace),
     Evidence(trace::Evidence),
     Ui(ui::Ui),
@@ -35,6 +37,7 @@ impl Audit {
         tokio::task::block_in_place(|| match self {
             Self::Verify(command) => command.run(setting),
             Self::Query(command) => command.run(setting),
+            Self::Show(command) => command.run(setting),
             Self::Trace(command) => command.run(setting),
             Self::Evidence(command) => command.run(setting),
             Self::Ui(command) => command.run(setting),

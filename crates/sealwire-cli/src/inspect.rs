@@ -42,7 +42,7 @@ pub struct Inspect {
 /// What a file may hold.
 enum Subject {
     Grants(Vec<Grant>),
-    ApprovalRequest(ApprovalRequest),
+    ApprovalRequest(Box<ApprovalRequest>),
     Proof(Box<Proof>),
 }
 
@@ -50,7 +50,7 @@ impl Subject {
     fn recognize(text: &str) -> Result<Self> {
         Ok(match input::label(text).as_deref() {
             Some("sealwire-grant") => Self::Grants(parse_grants(text)?),
-            Some("sealwire-approval-request") => Self::ApprovalRequest(text.parse()?),
+            Some("sealwire-approval-request") => Self::ApprovalRequest(Box::new(text.parse()?)),
             Some(label) if let Some(proof) = Proof::parse(label, text) => {
                 Self::Proof(proof?.into())
             }

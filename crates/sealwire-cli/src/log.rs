@@ -6,6 +6,7 @@ pub mod query;
 mod removal;
 mod rerun;
 pub mod rows;
+mod show;
 pub mod verify;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ Examples:
   sealwire -d tools log verify")]
 pub enum Log {
     Query(Box<query::Query>),
+    Show(show::Show),
     Verify(verify::Verify),
     Head(proof::Head),
     Prove(proof::Prove),
@@ -89,6 +91,7 @@ impl Log {
         crate::mcp::kept::apply_retention(&directory).await;
         match self {
             Self::Query(command) => command.run(setting).await,
+            Self::Show(command) => command.run(setting).await,
             Self::Verify(command) => command.run(&directory),
             Self::Head(command) => command.run(&directory).await,
             Self::Prove(command) => command.run(&directory).await,

@@ -98,6 +98,10 @@ pub fn note(note: impl Display) {
     io::stderr().write_all(text.as_bytes()).ok();
 }
 
+pub fn warn(warnings: impl IntoIterator<Item = impl Display>) {
+    warnings.into_iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
 /// A word as a shell must be given it.
 pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use sealwire_proto::cbor::Wire;
 use sealwire_proto::ledger::{Ledger, Progress};
 use sealwire_proto::record::{Entry, Event, Part};
 use sealwire_proto::{Digest, Head, Identity, Time};
@@ -87,6 +88,9 @@ impl Backend for WithArchives {
                 archives.insert(archive.header.first, archive);
             }
         }
+        if archives.is_empty() {
+            return Ok(log);
+        }
         Ok(Arc::new(Joined { log, archives: Arc::new(archives) }))
     }
 }
@@ -116,6 +120,11 @@ impl Journal for Joined {
 
     fn has_payloads(&self) -> bool {
         self.log.has_payloads()
+    }
+
+    fn archives(&self) -> Vec<u8> {
+        let headers = Vec::from_iter(self.archives.values().map(|archive| archive.header));
+        Digest::of(&[&headers.encode()]).0.into()
     }
 
     fn scan(&self, mut from: u64, mut locator: Option<Locator>) -> Scan {

@@ -11,7 +11,7 @@ use sealwire_os::{space, spares};
 use crate::backend::{Backend, Mark, Space};
 use crate::disk::{Directory, Disk};
 use crate::error::{At, Result};
-use crate::index::{PageStore, SledPages};
+use crate::index::{PageStore, SplitPages};
 use crate::journal::{FileJournal, Journal};
 use crate::tuning::Tuning;
 
@@ -81,7 +81,7 @@ impl Backend for LogDirectory {
     }
 
     fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
-        Ok(Arc::new(SledPages::open(&self.0.join("sled"), empty)?))
+        Ok(Arc::new(SplitPages::open(&self.0.join("sled"), empty)?))
     }
 
     fn space(&self) -> Option<Space> {

@@ -9,14 +9,15 @@ use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
 use sealwire_proto::ledger::{Ledger, Progress};
 use sealwire_proto::record::{Entry, Event, Part};
-use sealwire_proto::{Identity, Position, Time};
+use sealwire_proto::{Identity, Position, TaskId, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::disk::BLOCK_BYTES;
 use crate::error::Result;
 use crate::query::Filter;
-use crate::reader::Reader;
+use crate::reader::{Cursor, Reader};
+use crate::topic::Topic;
 pub use remnants::{Remnant, RemnantKind, Remnants};
 
 /// Envelopes chosen at a time, which bounds memory and the size of an `Erased` entry.
@@ -43,6 +44,8 @@ pub struct Erasure {
 pub struct Chosen {
     /// Each envelope, with the request that it belongs to.
     pub envelopes: BTreeMap<Position, Option<Position>>,
+    /// Each name of a task, and each reason for a failure.
+    pub notes: BTreeSet<Position>,
     /// The entry at which the next batch starts, if there may be one.
     pub next: Option<u64>,
     /// For an erasure by age: the first entry that is not old enough, or was not looked at.
@@ -60,30 +63,44 @@ impl Reader {
         let mut chosen = Chosen { end: from, ..Chosen::default() };
         let mut file_end = None;
         let parts = self.0.parts();
-        for candidate in self.candidates(&filter)? {
-            let (number, entry) = candidate?;
-            if chosen.envelopes.len() >= BATCH_ENVELOPES
+        let is_named = |of: &TaskId| {
+            task.is_none_or(|uuid| uuid == of.uuid)
+                && originator.is_none_or(|it| it == of.originator)
+        };
+        let is_old = |entry: &Entry| until.is_none_or(|until| entry.time() < until);
+        let mut candidates = self.candidates(&filter)?;
+        let mut journal = Cursor::new(self.clone());
+        while let Some(number) = candidates.next()? {
+            if chosen.envelopes.len() + chosen.notes.len() >= BATCH_ENVELOPES
                 || file_end.is_some_and(|end| number >= end)
             {
                 chosen.next = Some(number);
                 break;
             }
+            let entry = journal.entry(number)?;
             // After the clock has gone back, entries that are too new lie among the old ones.
-            if chosen.end == number && until.is_none_or(|until| entry.time() < until) {
-                chosen.end += 1;
-            }
-            if !filter.allows_entry(&entry) {
+            if !is_old(&entry) {
                 continue;
             }
+            chosen.end += u64::from(chosen.end == number);
+            chosen.add_notes(number, &entry, is_named);
             let before = chosen.envelopes.len();
             let messages = entry.burst().into_iter().flat_map(|burst| burst.messages());
-            for message in messages.filter(|it| filter.allows_header(*it)) {
+            for message in messages.filter(|it| is_named(&it.scope.task)) {
                 chosen.add(number, &entry, message.index);
                 chosen.left.add_header(message);
             }
             if chosen.envelopes.len() > before {
                 file_end = parts.iter().map(|part| part.end).find(|&end| end > number);
                 self.choose_copies(number, &mut chosen)?;
+            }
+        }
+        if let Some(task) = task.filter(|_| chosen.next.is_none()) {
+            for number in self.noted(Topic::Name(task))?.chain(self.noted(Topic::Failure(task))?) {
+                let entry = self.entry(number)?;
+                if is_old(&entry) {
+                    chosen.add_notes(number, &entry, is_named);
+                }
             }
         }
         Ok(chosen)
@@ -150,8 +167,7 @@ impl Reader {
         let from = self.first_retained()?;
         for found in self.scan(from) {
             let (number, entry) = found?;
-            let mut messages = entry.burst().into_iter().flat_map(|burst| burst.messages());
-            if messages.any(|it| it.payload_ref().is_some())
+            if entry.event().section().is_some_and(|section| section.has_any())
                 || number - from >= RETENTION_SCAN_ENTRIES
             {
                 return Ok(Some(entry.time()));
@@ -182,9 +198,18 @@ impl Chosen {
         self.envelopes.insert(Position::new(number, index), about);
     }
 
+    fn add_notes(&mut self, number: u64, entry: &Entry, is_named: impl Fn(&TaskId) -> bool) {
+        let Event::Noted(notes) = entry.event() else { return };
+        for (index, (note, text)) in notes.iter().enumerate() {
+            if text.is_some() && is_named(&note.task) {
+                self.notes.insert(Position::new(number, index));
+            }
+        }
+    }
+
     /// Whether this batch has nothing to erase.
     pub fn is_empty(&self) -> bool {
-        self.envelopes.is_empty()
+        self.envelopes.is_empty() && self.notes.is_empty()
     }
 
     /// Splits it into what can be erased now, as an `Erased` entry names it, and what must stay: a
@@ -203,7 +228,8 @@ impl Chosen {
             bursts.filter(|burst| burst.is_needed(now)).map(|burst| burst.entry).collect();
         let mut erased = BTreeMap::<u64, Vec<u16>>::new();
         let mut kept = Vec::new();
-        for (position, request) in self.envelopes {
+        let notes = self.notes.into_iter().map(|note| (note, None));
+        for (position, request) in self.envelopes.into_iter().chain(notes) {
             if unreceipted.contains(&position.entry())
                 || open.contains(&request.unwrap_or(position))
             {

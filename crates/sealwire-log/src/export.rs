@@ -163,6 +163,15 @@ impl Journal for Export {
         self.header.end
     }
 
+    /// It never grows, so this only finds that the file has been replaced, cut or removed.
+    fn refresh(&self) -> Result<()> {
+        let now = Self::open(&self.path)?;
+        if (now.bytes, now.header.head) != (self.bytes.clone(), self.header.head) {
+            return Err(LogError::io(&self.path, io::Error::other("it has changed")));
+        }
+        Ok(())
+    }
+
     fn head(&self) -> Option<Head> {
         self.header.head
     }

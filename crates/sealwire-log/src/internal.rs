@@ -5,9 +5,9 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use sealwire_proto::history::{Fact, History, HistoryError, Story};
-use sealwire_proto::record::{Entry, Logged, Part};
-use sealwire_proto::{Digest, Time};
+use sealwire_proto::history::{Fact, History, HistoryError};
+use sealwire_proto::record::{Entry, Part};
+use sealwire_proto::{Digest, Payload, Time};
 use uuid::Uuid;
 
 pub use crate::archive::Archiving;
@@ -16,7 +16,9 @@ use crate::error::{LogError, Result};
 use crate::export::ExportHeader;
 use crate::index::MemoryPages;
 use crate::memory::MemoryDisk;
-use crate::query::Row;
+pub use crate::notes::TaskNames;
+pub use crate::query::Omitted;
+use crate::query::{Filter, Query, Row};
 use crate::reader::Reader;
 pub use crate::topic::{Topic, WITHHELD_REGISTERS};
 
@@ -30,6 +32,8 @@ pub trait ReaderExt {
     fn scan(&self, from: u64) -> Box<dyn Iterator<Item = Result<(u64, Arc<Entry>)>> + Send>;
     /// The first `limit` entries posted under `fact`, from number `from` upwards.
     fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>>;
+    /// Like [`Reader::query`], and adds what it cannot look at to `omitted`.
+    fn query_into(&self, filter: &Filter, omitted: Omitted) -> Query;
 
     /// The RFC 6962 root hash of the first `size` entries.
     fn root(&self, size: u64) -> Result<Digest, HistoryError>;
@@ -73,6 +77,10 @@ impl ReaderExt for Reader {
 
     fn postings_from(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>> {
         Reader::postings_from(self, fact, from, limit)
+    }
+
+    fn query_into(&self, filter: &Filter, omitted: Omitted) -> Query {
+        Reader::query_into(self, filter, omitted)
     }
 
     fn root(&self, size: u64) -> Result<Digest, HistoryError> {
@@ -129,8 +137,8 @@ impl ReaderExt for Reader {
 
 /// Making a [`Row`] with no query. Unstable.
 pub trait RowExt: Sized {
-    /// One envelope, and what became of it.
-    fn new(logged: &Logged, story: &Story) -> Self;
+    /// Sets `payload`, and with it `is_opaque`.
+    fn set_payload(&mut self, payload: Option<Payload>);
     /// All the rows of entry `number`, with what `history` says became of them.
     fn of_entry(
         history: &impl History,
@@ -140,8 +148,8 @@ pub trait RowExt: Sized {
 }
 
 impl RowExt for Row {
-    fn new(logged: &Logged, story: &Story) -> Self {
-        Row::new(logged, story)
+    fn set_payload(&mut self, payload: Option<Payload>) {
+        Row::set_payload(self, payload);
     }
 
     fn of_entry(

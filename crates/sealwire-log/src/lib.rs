@@ -5,11 +5,11 @@
 //!
 //! Each module imports only those that come before it here, and a test holds that.
 //!
-//! 1. Basics: `error`, `tuning`, `tree`, `topic`
+//! 1. Basics: `error`, `tuning`, `tree`, `topic`, `headers`
 //! 2. Bytes: `disk`, `journal`, `index`
 //! 3. Places: `backend`, `directory`, `memory`, `storage`, `postgres`
 //! 4. Entries: `tail`, `summary`, `shared`, `source`, `reader`, `lookup`, `log`
-//! 5. Reading: `query`, `view`, `export`, `verify`
+//! 5. Reading: `notes`, `query`, `scratch`, `view`, `export`, `verify`
 //! 6. Upkeep: `erasure`, `archive`, `backup`, `moving`
 //! 7. For the other crates: `internal`
 
@@ -23,6 +23,8 @@ mod erasure;
 #[warn(missing_docs)]
 mod error;
 mod export;
+#[warn(missing_docs)]
+mod headers;
 mod index;
 #[warn(missing_docs)]
 pub mod internal;
@@ -32,12 +34,15 @@ pub mod lookup;
 #[warn(missing_docs)]
 mod memory;
 mod moving;
+#[warn(missing_docs)]
+mod notes;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[warn(missing_docs)]
 mod query;
 #[warn(missing_docs)]
 mod reader;
+mod scratch;
 mod shared;
 mod source;
 mod storage;
@@ -55,12 +60,13 @@ pub use erasure::{
 };
 pub use error::{Damage, LogError};
 pub use export::ExportHeader;
+pub use headers::EnvelopeKind;
 pub use index::{MemoryPages, PageId, PageStore};
 pub use journal::{Journal, Locator, Record, Scan, Stored};
 pub use log::Log;
 pub use memory::{Fault, MemoryDisk};
-pub use query::{Direction, EnvelopeKind, Filter, Follower, Query, Row};
+pub use query::{Direction, Filter, Follower, Omissions, Query, Row};
 pub use reader::Reader;
 pub use storage::Storage;
-pub use verify::{Finding, Frontier, Problem, Report, Stretch, verify, verify_with};
+pub use verify::{Finding, Frontier, Problem, Report, Stretch, Verification, verify};
 pub use view::View;

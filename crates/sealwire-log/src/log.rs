@@ -6,7 +6,6 @@
 //! commit only lacked room.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Buf;
 use sealwire_proto::history::{Fact, History, HistoryError};
@@ -20,7 +19,7 @@ use crate::journal::{Journal, Record, Stored, frame_bytes};
 use crate::reader::{CachingReader, Reader};
 use crate::shared::Shared;
 use crate::storage::Storage;
-use crate::tail::{Tail, decode};
+use crate::tail::{Tail, decode, unindexed};
 use crate::tree::Tree;
 
 /// Closing takes a savepoint for this fraction of the usual tail, so the next start is quick and
@@ -363,29 +362,14 @@ fn recover(
 ) -> Result<(Arc<Shared>, Tail, Option<Ledger>)> {
     let (index, saved) = storage.open_index(from_scratch)?;
     let mut tail = Tail::after(&index)?;
-    let entries = match index.size().checked_sub(1) {
-        None => journal.scan(0, None),
-        Some(last) => {
-            let mut entries = journal.scan(last, Some(index.locator(last)?));
-            let leaf = Tree::new(index.size(), |number| index.hash(number)).leaf(last)?;
-            let logged = match entries.next() {
-                Some(Err(shortage)) if shortage.is_out_of_room() => return Err(shortage),
-                // If it is the journal that is damaged there, the rebuild will say so.
-                stored => stored.and_then(|stored| decode(last, stored.ok()?.record).ok()),
-            };
-            if logged.is_none_or(|entry| entry.leaf().hash() != leaf) {
-                return Err(LogError::IndexDamaged("it does not match the journal".into()));
-            }
-            entries
-        }
-    };
+    let entries = unindexed(&index, &**journal)?;
     let snapshot_size = index.size();
     let shared = Arc::new(Shared::new(storage.clone(), journal.clone(), index));
     let history = CachingReader::new(Reader(shared.clone()));
     let restore = |saved: Vec<u8>| {
         let mut saved = bytes::Bytes::from(saved);
         let mut number = || saved.try_get_u64_le().unwrap_or(0);
-        shared.first_kept.store(number(), Ordering::Release);
+        shared.keep_from(number());
         let count = number();
         *shared.unfinished.lock() = (0..count).map(|_| number()).collect();
         Ledger::restore(&saved, &history)

@@ -29,6 +29,7 @@ pub enum Lookup {
     Postings { fact: Fact, from: u64, limit: u64 },
     Hash(u64),
     LatestTime(u64),
+    Headers(u64),
 }
 wire_enum!(Lookup {
     0 => Extent,
@@ -38,6 +39,7 @@ wire_enum!(Lookup {
     4 => Postings { fact, from, limit },
     5 => Hash(number),
     6 => LatestTime(entry),
+    7 => Headers(entry),
 });
 wire_struct!(Record { encoding, payloads });
 
@@ -75,6 +77,7 @@ impl Lookup {
             }
             Self::Hash(number) => log.hash(number)?.encode(),
             Self::LatestTime(entry) => log.latest_time(entry)?.encode(),
+            Self::Headers(entry) => log.headers(entry)?.encode(),
         };
         Ok(answer.into())
     }
@@ -159,6 +162,10 @@ impl Source for Elsewhere {
             }
             Some(record.map(|record| Stored { entry, locator: 0, record }))
         }))
+    }
+
+    fn headers(&self, entry: u64) -> Result<Bytes> {
+        self.ask.get(Lookup::Headers(entry))
     }
 
     fn latest(&self, fact: Fact) -> Result<Option<u64>> {

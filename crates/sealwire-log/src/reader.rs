@@ -9,7 +9,7 @@ use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Digest, Head};
 
 use crate::error::{LogError, Result};
-use crate::journal::Stored;
+use crate::journal::{Scan, Stored};
 use crate::source::Source;
 use crate::tail::{decode, stored_bytes};
 use crate::tree::Tree;
@@ -86,6 +86,41 @@ impl History for Reader {
 
     fn first_posting(&self, fact: Fact) -> Result<Option<u64>, HistoryError> {
         Ok(self.postings_from(fact, 0, 1)?.first().copied())
+    }
+}
+
+/// Reads entries whose numbers mostly rise, in one pass where they lie close together.
+pub(crate) struct Cursor {
+    reader: Reader,
+    /// With the number of its next entry.
+    scan: Option<(u64, Scan)>,
+    last: Option<(u64, Arc<Entry>)>,
+}
+
+impl Cursor {
+    /// Passing over more entries than this costs more than seeking.
+    const SKIPPED_MAX: u64 = 4;
+
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, scan: None, last: None }
+    }
+
+    pub fn entry(&mut self, number: u64) -> Result<Arc<Entry>> {
+        if let Some((_, entry)) = self.last.as_ref().filter(|(last, _)| *last == number) {
+            return Ok(entry.clone());
+        }
+        let is_near =
+            |(next, _): &(u64, Scan)| (*next..=next + Self::SKIPPED_MAX).contains(&number);
+        let mut scan = self.scan.take().filter(is_near).map(|(_, scan)| scan);
+        let is_wanted = |stored: &Result<Stored>| !matches!(stored, Ok(it) if it.entry < number);
+        // A scan ends at the size that the log had when it began.
+        let stored = scan.as_mut().and_then(|scan| scan.find(is_wanted));
+        let stored = stored.or_else(|| scan.insert(self.reader.0.scan(number)).next());
+        let absent = || LogError::NoSuchEntry { entry: number, size: self.reader.size() };
+        let entry = Arc::new(decode(number, stored.ok_or_else(absent)??.record)?);
+        self.scan = scan.map(|scan| (number + 1, scan));
+        self.last = Some((number, entry.clone()));
+        Ok(entry)
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     /// Entries that are durable and indexed.
     size: AtomicU64,
     /// The index's locators are void below this entry, since archiving has rewritten those files.
-    pub first_kept: AtomicU64,
+    first_kept: AtomicU64,
     /// The `Erased` and `Archived` entries whose files could not be rewritten for lack of room.
     pub unfinished: Mutex<Vec<u64>>,
 }
@@ -56,6 +56,14 @@ impl Shared {
 
     pub fn first_kept(&self) -> u64 {
         self.first_kept.load(Ordering::Acquire)
+    }
+
+    /// Says that the entries before `entry` are archived.
+    pub fn keep_from(&self, entry: u64) {
+        self.first_kept.fetch_max(entry, Ordering::AcqRel);
+        if let Ok(index) = &self.slot.read().index {
+            index.drop_headers_before(entry.min(index.size()));
+        }
     }
 
     /// Shows readers what was just added to `index`.
@@ -195,7 +203,7 @@ impl Shared {
     }
 
     fn archive(&self, part: Part) -> Result<()> {
-        self.first_kept.fetch_max(part.end, Ordering::AcqRel);
+        self.keep_from(part.end);
         let summarized = summarize(self.journal.scan(part.first, None), part)?;
         if !summarized.is_changed {
             return Ok(());

@@ -1,10 +1,11 @@
 //! All that a [`Reader`](crate::Reader) asks of a log, whether that is open in this process or not.
 
+use bytes::Bytes;
 use sealwire_proto::Head;
 use sealwire_proto::history::Fact;
 use sealwire_proto::record::Part;
 
-use crate::error::Result;
+use crate::error::{LogError, Result};
 use crate::journal::{Record, Scan};
 use crate::shared::Shared;
 use crate::tuning::Tuning;
@@ -18,6 +19,8 @@ pub(crate) trait Source: Send + Sync {
     fn record(&self, entry: u64) -> Result<Record>;
     /// The records from `from` up to the present size.
     fn scan(&self, from: u64) -> Scan;
+    /// From the index. They are empty for an archived entry.
+    fn headers(&self, entry: u64) -> Result<Bytes>;
     fn latest(&self, fact: Fact) -> Result<Option<u64>>;
     fn postings(&self, fact: Fact, from: u64, limit: usize) -> Result<Vec<u64>>;
     fn hash(&self, number: u64) -> Result<[u8; 32]>;
@@ -52,6 +55,15 @@ impl Source for Shared {
 
     fn scan(&self, from: u64) -> Scan {
         Self::scan(self, from)
+    }
+
+    fn headers(&self, entry: u64) -> Result<Bytes> {
+        let size = Self::size(self);
+        match entry {
+            entry if entry >= size => Err(LogError::NoSuchEntry { entry, size }),
+            entry if entry < Self::first_kept(self) => Ok(Bytes::new()),
+            entry => self.with_index(|index| index.headers(entry)),
+        }
     }
 
     fn latest(&self, fact: Fact) -> Result<Option<u64>> {

@@ -57,7 +57,7 @@ pub(crate) fn summarize(from_first: Scan, part: Part) -> Result<Summarized> {
             Event::Assigned { .. } | Event::Called { .. } | Event::Lent { .. } => false,
             // The node has logged again what is still in force.
             Event::Issued(_) => false,
-            Event::Garbled { .. } | Event::Erased { .. } => false,
+            Event::Garbled { .. } | Event::Erased { .. } | Event::Noted(_) => false,
             _ => true,
         };
         if !stays {

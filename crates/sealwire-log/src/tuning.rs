@@ -29,6 +29,8 @@ pub(crate) struct Tuning {
     pub cached_totals: usize,
     /// Otherwise all work, the indexer's too, is done in the caller.
     pub uses_threads: bool,
+    /// Otherwise the index has no headers and no topics, as verifying needs none.
+    pub answers_queries: bool,
 }
 
 impl Tuning {
@@ -42,6 +44,7 @@ impl Tuning {
         cached_entry_bytes: 4 << 20,
         cached_totals: 100_000,
         uses_threads: true,
+        answers_queries: true,
     };
 
     /// Small enough that a test of a few dozen messages rolls files, takes snapshots and merges.
@@ -55,5 +58,6 @@ impl Tuning {
         cached_entry_bytes: 32 << 10,
         cached_totals: 4,
         uses_threads: false,
+        answers_queries: true,
     };
 }

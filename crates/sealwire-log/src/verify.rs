@@ -13,16 +13,16 @@ use sealwire_proto::history::History;
 use sealwire_proto::internal::HeadExt;
 use sealwire_proto::ledger::{Ledger, Recheck};
 use sealwire_proto::receipt::Receipt;
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::record::{Entry, Event, Part};
 use sealwire_proto::{Code, Head, Position, Verifier};
 
 use crate::error::{LogError, Result};
-use crate::journal::{Journal, Locator, Stored};
+use crate::journal::{Journal, Locator, Scan, Stored};
 use crate::log::replay;
 use crate::reader::{CachingReader, Reader};
+use crate::scratch::Scratch;
 use crate::storage::Storage;
-use crate::tail::decode;
-use crate::view::Scratch;
+use crate::tail::{decode, unindexed};
 use removals::Removals;
 pub use report::{Finding, Problem, Report};
 pub use stretch::{Frontier, Stretch};
@@ -37,35 +37,77 @@ const GROUP_BYTES: usize = 256 << 10;
 /// nothing, ignores the node's index and may run beside the node. `progress` is told the entries done
 /// and their total.
 pub fn verify(storage: Storage, progress: impl FnMut(u64, u64)) -> Report {
-    verify_with(storage, progress, |_, _| ()).0
+    Verification::new(storage, progress, |_, _| ()).report
 }
 
-/// Like [`verify`]. It shows `observe` each entry, and returns a reader of those that it checked.
-pub fn verify_with(
-    storage: Storage,
-    mut progress: impl FnMut(u64, u64),
-    mut observe: impl FnMut(u64, &Entry),
-) -> (Report, Option<Reader>) {
-    let mut report = Report::default();
-    let mut reader = None;
-    let checked = storage.read_journal().and_then(|journal| {
-        let mut checker = Checker::new(Scratch::new(&storage, journal.clone())?);
-        reader = Some(checker.scratch.reader.clone());
-        let checked = checker.check_all(&*journal, &mut report, &mut progress, &mut observe);
-        report.root = checker.scratch.tail.edge.root();
-        report.is_complete = checked?;
-        if report.is_complete && report.size > 0 {
-            checker.finish(&*journal, &mut report)?;
-        }
-        Ok(())
-    });
-    let finding = match checked {
-        Ok(()) => (report.size == 0).then_some((0, Problem::NoLog)),
-        Err(LogError::Damaged(damage)) => Some((damage.entry, Problem::Damaged(damage))),
-        Err(error) => Some((report.size, Problem::Unreadable(error.to_string()))),
-    };
-    report.findings.extend(finding.map(|(entry, problem)| Finding { entry, problem }));
-    (report, reader)
+/// A log that has been verified, and whose new entries can be verified in turn.
+pub struct Verification {
+    pub report: Report,
+    /// `None` if the journal could not be opened.
+    checker: Option<Checker>,
+}
+
+impl Verification {
+    /// Like [`verify`]. It shows `observe` each entry.
+    pub fn new(
+        mut storage: Storage,
+        mut progress: impl FnMut(u64, u64),
+        mut observe: impl FnMut(u64, &Entry),
+    ) -> Self {
+        storage.tuning.answers_queries = false;
+        let mut this = Self { report: Report::default(), checker: None };
+        let checked = storage.read_journal().and_then(|journal| {
+            let checker =
+                this.checker.insert(Checker::new(Scratch::new(&storage, journal.clone())?));
+            checker.check_rest(journal.scan(0, None), &mut this.report, &mut progress, &mut observe)
+        });
+        let size = this.report.size;
+        let finding = match checked {
+            Ok(()) => (size == 0).then_some((0, Problem::NoLog)),
+            Err(LogError::Damaged(damage)) => Some((damage.entry, Problem::Damaged(damage))),
+            Err(error) => Some((size, Problem::Unreadable(error.to_string()))),
+        };
+        this.report.findings.extend(finding.map(|(entry, problem)| Finding { entry, problem }));
+        this
+    }
+
+    /// Of the entries that were checked. It answers no queries.
+    pub fn reader(&self) -> Option<&Reader> {
+        self.checker.as_ref().map(|checker| &checker.scratch.reader)
+    }
+
+    /// How many entries the log has now. `None` if that cannot be learnt from what is open.
+    pub fn size_now(&self) -> Option<u64> {
+        let journal = &self.checker.as_ref()?.scratch.shared.journal;
+        journal.refresh().ok().map(|()| journal.size())
+    }
+
+    /// Checks the entries that have been added. False if anything else has changed or is newly wrong.
+    /// This is then of no further use, and a new one tells what happened.
+    pub fn go_on(
+        &mut self,
+        mut progress: impl FnMut(u64, u64),
+        mut observe: impl FnMut(u64, &Entry),
+    ) -> bool {
+        let Self { report, checker: Some(checker) } = self else { return false };
+        let shared = checker.scratch.shared.clone();
+        let before = report.findings.clone();
+        report.findings.retain(|finding| !checker.last_findings.contains(finding));
+        let mut has_archived = false;
+        let mut observe = |number, entry: &Entry| {
+            has_archived |= matches!(entry.event(), Event::Archived { .. });
+            observe(number, entry);
+        };
+        let checked = shared.journal.refresh().and_then(|()| {
+            let entries = shared.with_index(|index| Ok(unindexed(index, &*shared.journal)))??;
+            let is_whole = shared.journal.parts().starts_with(&checker.parts);
+            checker.check_rest(entries, report, &mut progress, &mut observe).map(|()| is_whole)
+        });
+        matches!(checked, Ok(true))
+            && report.is_complete
+            && report.findings == before
+            && !has_archived
+    }
 }
 
 /// An entry, and what is wrong with it whatever came before.
@@ -85,8 +127,7 @@ fn prefetch<'scope, T: Send + 'scope>(
     receiver.into_iter()
 }
 
-fn read_groups(journal: &dyn Journal) -> impl Iterator<Item = Vec<Result<Stored>>> + Send + use<> {
-    let mut records = journal.scan(0, None);
+fn read_groups(mut records: Scan) -> impl Iterator<Item = Vec<Result<Stored>>> + Send + use<> {
     std::iter::from_fn(move || {
         let mut group = Vec::new();
         let mut bytes = 0;
@@ -122,6 +163,7 @@ fn check_signatures(entry: &Entry, verifier: &Verifier) -> Option<Problem> {
             let shown = recipients.iter().flat_map(|recipient| &recipient.standing);
             (verifier.are_sealed(shown.flat_map(|chain| chain.0.ancestry())), Problem::NotAuthentic)
         }
+        Event::Noted(notes) => (notes.is_intact(), Problem::NotAuthentic),
         Event::Issued(issued) => (verifier.are_sealed(issued.links()), Problem::NotAuthentic),
         Event::Linked { head } | Event::Forked { head } | Event::RolledBack { head, .. } => {
             (head.is_signed_by(&head.owner, verifier), Problem::BadHead)
@@ -143,18 +185,41 @@ struct Checker {
     removals: Removals,
     /// The end of the last part in which a summary was seen.
     summarized: u64,
+    /// The journal's parts, and what [`finish`](Self::finish) found, when it last got to the end.
+    parts: Vec<Part>,
+    last_findings: Vec<Finding>,
 }
 
 impl Checker {
     fn new(scratch: Scratch) -> Self {
         let history = CachingReader::new(scratch.reader.clone());
-        Self { history, scratch, ledger: None, removals: Removals::default(), summarized: 0 }
+        let (removals, parts, last_findings) = Default::default();
+        Self { history, scratch, ledger: None, removals, summarized: 0, parts, last_findings }
+    }
+
+    fn check_rest(
+        &mut self,
+        entries: Scan,
+        report: &mut Report,
+        progress: &mut dyn FnMut(u64, u64),
+        observe: &mut dyn FnMut(u64, &Entry),
+    ) -> Result<()> {
+        let journal = self.scratch.shared.journal.clone();
+        self.parts = journal.parts();
+        let checked = self.check_all(&*journal, entries, report, progress, observe);
+        report.root = self.scratch.tail.edge.root();
+        report.is_complete = checked?;
+        if report.is_complete && report.size > 0 {
+            self.finish(&*journal, report)?;
+        }
+        Ok(())
     }
 
     /// Says whether it got to the end.
     fn check_all(
         &mut self,
         journal: &dyn Journal,
+        entries: Scan,
         report: &mut Report,
         progress: &mut dyn FnMut(u64, u64),
         observe: &mut dyn FnMut(u64, &Entry),
@@ -174,7 +239,7 @@ impl Checker {
             }
             Ok(true)
         };
-        let groups = read_groups(journal);
+        let groups = read_groups(entries);
         let verifier = Verifier::default();
         let examine_all =
             |group: Vec<_>| group.into_iter().map(|stored| examine(stored, &verifier)).collect();
@@ -202,6 +267,10 @@ impl Checker {
         }
         match entry.event() {
             Event::Receipted { .. } => report.receipts += 1,
+            Event::Noted(notes) if has_payloads => {
+                let absent = notes.iter().filter(|(_, text)| text.is_none()).count();
+                self.removals.miss_payloads(number, &entry, absent);
+            }
             Event::Summary(summary) => {
                 self.summarized = summary.part.end;
                 report.archived += 1;
@@ -220,18 +289,21 @@ impl Checker {
     }
 
     /// The checks that need the whole log.
-    fn finish(mut self, journal: &dyn Journal, report: &mut Report) -> Result<()> {
+    fn finish(&mut self, journal: &dyn Journal, report: &mut Report) -> Result<()> {
         let finding = self.check_head(journal.head(), report)?;
-        if !self.removals.is_settled() {
+        self.removals.excuse_mixed_parts(journal)?;
+        let mut removals = self.removals.clone();
+        if !removals.is_settled() {
             // A running node may have removed something, and said so, since the reading began.
             journal.refresh()?;
             for stored in journal.scan(report.size, None) {
                 let Stored { entry, record, .. } = stored?;
-                self.removals.account(&decode(entry, record)?);
+                removals.account(&decode(entry, record)?);
             }
+            removals.excuse_mixed_parts(journal)?;
         }
-        self.removals.excuse_mixed_parts(journal)?;
-        report.findings.extend(self.removals.findings().take(FINDINGS_MAX).chain(finding));
+        self.last_findings = removals.findings().take(FINDINGS_MAX).chain(finding).collect();
+        report.findings.extend(self.last_findings.clone());
         report.findings.sort_by_key(|finding| finding.entry);
         report.findings.truncate(FINDINGS_MAX);
         Ok(())

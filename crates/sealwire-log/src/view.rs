@@ -3,115 +3,112 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::history::History;
+use sealwire_proto::record::Event;
 
-use crate::backend::Backend;
-use crate::error::{At, LogError, Result};
-use crate::index::{PageStore, SledPages};
-use crate::journal::{Journal, Locator, Stored};
-use crate::memory::MemoryDisk;
+use crate::error::{LogError, Result};
+use crate::journal::{Journal, Stored};
 use crate::reader::Reader;
-use crate::shared::Shared;
+use crate::scratch::Scratch;
 use crate::storage::Storage;
-use crate::tail::{Tail, decode};
+use crate::tail::{decode, unindexed};
 
-/// A shorter log's scratch index is kept in memory.
-const SCRATCH_ON_DISK_ENTRIES: u64 = 256;
+/// A kept index is saved once it lacks this fraction of the usual tail.
+const SAVED_TAIL_SHARE: u64 = 128;
 
-/// Someone else's log, running or not. Its own index is ignored.
+/// Someone else's log, running or not. Its own index is ignored: opening that writes to it, and its
+/// owner could have left envelopes out.
 pub struct View {
     storage: Storage,
+    name: Option<Vec<u8>>,
     scratch: Mutex<Option<Scratch>>,
 }
 
+type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
 impl View {
-    /// Reads nothing yet.
-    pub fn new(storage: Storage) -> Self {
-        Self { storage, scratch: Mutex::new(None) }
+    /// Reads nothing yet. With a `name`, the index of a long log is kept in the user's cache, where
+    /// the next view of that name finds it.
+    pub fn new(storage: Storage, name: Option<Vec<u8>>) -> Self {
+        Self { storage, name, scratch: Mutex::new(None) }
     }
 
-    pub fn storage(&self) -> &Storage {
-        &self.storage
-    }
-
-    /// Indexes what has been added since the last call, which the first time is the whole journal.
-    /// `progress` is told the entries done and their total.
+    /// Indexes what has been added since the last call. `progress` is told the entries done and
+    /// their total.
     pub fn reader(&self, mut progress: impl FnMut(u64, u64)) -> Result<Reader> {
         let mut slot = self.scratch.lock();
-        // After an archiving or a restore, what was indexed is no longer where it was.
-        let is_current = match slot.as_mut() {
-            Some(old) => matches!(old.catch_up(&mut progress), Ok(false)),
-            None => false,
+        let current = slot.take().and_then(|mut old| {
+            old.shared.journal.refresh().and_then(|()| old.catch_up(&mut progress)).ok()?;
+            Some(old)
+        });
+        let scratch = current.map_or_else(|| self.index(&mut progress), Ok)?;
+        Ok(slot.insert(scratch).reader.clone())
+    }
+
+    fn index(&self, progress: Progress<'_>) -> Result<Scratch> {
+        let journal = self.storage.read_journal()?;
+        let place =
+            self.name.as_ref().and_then(|it| Scratch::kept_place(&self.storage, &*journal, it));
+        let Some(place) = place else {
+            let mut scratch = Scratch::new(&self.storage, journal)?;
+            return scratch.catch_up(progress).map(|()| scratch);
         };
-        if !is_current {
-            *slot = None;
-            let mut new = Scratch::new(&self.storage, self.storage.read_journal()?)?;
-            new.catch_up(&mut progress)?;
-            *slot = Some(new);
-        }
-        Ok(slot.as_ref().expect("it was just filled").reader.clone())
+        // It may be of a log that has been restored or replaced since.
+        resume(place.clone(), &journal, false, progress)
+            .or_else(|_| resume(place, &journal, true, progress))
     }
 }
 
-/// An index that lasts as long as its readers.
-pub(crate) struct Scratch {
-    pub reader: Reader,
-    shared: Arc<Shared>,
-    pub tail: Tail,
+fn resume(
+    place: Storage,
+    journal: &Arc<dyn Journal>,
+    empty: bool,
+    progress: Progress<'_>,
+) -> Result<Scratch> {
+    let (mut scratch, saved) = Scratch::open(place, journal.clone(), empty)?;
+    let label = journal.archives();
+    if saved.is_some_and(|saved| saved != label) {
+        return Err(LogError::IndexDamaged("it was made with other archives".into()));
+    }
+    scratch.label = Some(label);
+    scratch.catch_up(progress)?;
+    if let Some(head) = journal.head().filter(|head| !empty && head.size <= scratch.reader.size())
+        && scratch.reader.root(head.size)? != head.root
+    {
+        return Err(LogError::IndexDamaged("it is not of the entries under the log's head".into()));
+    }
+    Ok(scratch)
 }
 
 impl Scratch {
-    pub fn new(storage: &Storage, journal: Arc<dyn Journal>) -> Result<Self> {
-        let mut scratch = storage.clone();
-        scratch.tuning.uses_threads &= journal.size() >= SCRATCH_ON_DISK_ENTRIES;
-        scratch.backend = match scratch.tuning.uses_threads {
-            true => Arc::new(TemporaryPages(tempfile::tempdir().at(&std::env::temp_dir())?)),
-            false => Arc::new(MemoryDisk::default()),
-        };
-        let (index, _) = scratch.open_index(true)?;
-        let tail = Tail::after(&index)?;
-        let shared = Arc::new(Shared::new(scratch, journal, index));
-        Ok(Self { reader: Reader(shared.clone()), shared, tail })
-    }
-
-    pub fn add(&mut self, entry: &Entry, locator: Locator) -> Result<()> {
-        self.shared.replay(&mut self.tail, entry, locator, || None)
-    }
-
-    /// Says whether any entries were archived meanwhile.
-    fn catch_up(&mut self, progress: &mut dyn FnMut(u64, u64)) -> Result<bool> {
-        let journal = self.shared.journal.clone();
-        journal.refresh()?;
-        let entries = match self.reader.size().checked_sub(1) {
-            None => journal.scan(0, None),
-            Some(last) => {
-                let locator = self.shared.with_index(|index| index.locator(last))?;
-                let mut entries = journal.scan(last, Some(locator));
-                let size = journal.size();
-                entries.next().ok_or(LogError::NoSuchEntry { entry: last, size })??;
-                entries
-            }
-        };
-        let mut has_archived = false;
+    /// It fails if what has been indexed is no longer what the journal has, or where it has it.
+    fn catch_up(&mut self, progress: Progress<'_>) -> Result<()> {
+        let shared = self.shared.clone();
+        let journal = &*shared.journal;
+        let is_new = self.reader.size() == 0;
+        // Outside `with_index`, which would take a mismatch for damage and rebuild in place.
+        let entries = shared.with_index(|index| Ok(unindexed(index, journal)))??;
         for stored in entries {
             let Stored { entry: number, locator, record } = stored?;
             let entry = decode(number, record)?;
-            has_archived |= matches!(entry.event(), Event::Archived { .. });
+            if !is_new
+                && matches!(entry.event(), Event::Archived { .. })
+                && !journal.archives().is_empty()
+            {
+                return Err(LogError::IndexDamaged("more has been archived".into()));
+            }
             self.add(&entry, locator)?;
             progress(number + 1, journal.size());
         }
-        Ok(has_archived)
-    }
-}
-
-struct TemporaryPages(tempfile::TempDir);
-
-impl Backend for TemporaryPages {
-    fn read_journal(&self) -> Result<Arc<dyn Journal>> {
-        Err(LogError::Closed)
-    }
-
-    fn open_pages(&self, empty: bool) -> Result<Arc<dyn PageStore>> {
-        Ok(Arc::new(SledPages::open(&self.0.path().join("sled"), empty)?))
+        if journal.replaces_parts() {
+            shared.keep_from(self.reader.archived()?);
+        }
+        let Some(label) = &self.label else { return Ok(()) };
+        shared.with_index(|index| {
+            if index.has_tail(SAVED_TAIL_SHARE) {
+                index.savepoint(Some(label.clone()));
+            }
+            Ok(())
+        })
     }
 }

@@ -81,6 +81,12 @@ impl Burst {
         &self.scopes
     }
 
+    /// Which of [`scopes`](Self::scopes) the envelope at `index` has.
+    #[inline]
+    pub fn scope_index(&self, index: usize) -> u16 {
+        self.envelopes[index].0
+    }
+
     /// Every link that the burst carries.
     pub fn grants(&self) -> impl Iterator<Item = &crate::grant::Link> {
         self.grants.links()

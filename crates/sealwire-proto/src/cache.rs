@@ -45,6 +45,11 @@ impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
         self.young_weight -= replaced.map_or(0, |(_, weight)| weight);
     }
 
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let young = self.young.remove(key).inspect(|(_, weight)| self.young_weight -= weight);
+        young.or(self.old.remove(key)).map(|(value, _)| value)
+    }
+
     /// Drops what has not been used since the last call, with the room that it took.
     pub fn age(&mut self) {
         self.old = std::mem::take(&mut self.young);

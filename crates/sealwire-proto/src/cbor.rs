@@ -273,6 +273,15 @@ impl Wire for String {
     }
 }
 
+impl Wire for Arc<str> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_string(out, major::TEXT, self.as_bytes());
+    }
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.text().map(Into::into)
+    }
+}
+
 impl<T: Wire> Wire for Option<T> {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

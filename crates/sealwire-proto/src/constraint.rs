@@ -29,12 +29,13 @@ pub use pattern::{Glob, Regex};
 pub struct ConstraintError(String);
 
 /// A constraint on one field. It parses from, and displays as, plain words: `amount <= 500`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Condition {
     pub field: Field,
     pub constraint: Constraint,
 }
 wire_struct!(Condition { field, constraint } where Condition::check_form);
+crate::serde_as_text!(Condition);
 
 impl Condition {
     /// For a threshold such as `cents > 5000`, the other side of it: `cents <= 5000`.
@@ -163,15 +164,23 @@ fn compiled<T: Compile>(sources: &[Lazy<T>]) -> impl Iterator<Item = &T> {
 }
 
 /// The work that one rule may still spend on one message. Running out fails the condition.
-struct Steps(usize);
+struct Steps {
+    left: usize,
+    has_run_out: bool,
+}
 
 impl Steps {
     fn new() -> Self {
-        Self(CONSTRAINT_STEPS_MAX)
+        Self { left: CONSTRAINT_STEPS_MAX, has_run_out: false }
     }
 
     fn spend(&mut self, steps: usize) -> bool {
-        self.0.checked_sub(steps).map(|left| self.0 = left).is_some()
+        let Some(left) = self.left.checked_sub(steps) else {
+            self.has_run_out = true;
+            return false;
+        };
+        self.left = left;
+        true
     }
 
     /// The value's text, if there are steps left to read it `times` times.

@@ -2,10 +2,12 @@
 //! memory: each entry implies facts, and the log indexes them.
 
 mod story;
+mod update;
 
 use std::sync::Arc;
 
 pub use story::{Stories, Story, replies_after, replies_in};
+pub use update::{Change, Update};
 
 use crate::burst::Burst;
 use crate::cbor::Wire;

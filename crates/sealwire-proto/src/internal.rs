@@ -22,6 +22,10 @@ pub trait GrantExt: Sized {
     fn new(chain: Chain, salts: Vec<Salt>) -> Self;
     /// Has its text wait for `record`.
     fn set_record(&mut self, record: Arc<dyn Record>);
+    /// The name of its task, which only the process that issued it knows.
+    fn task_name(&self) -> Option<&Arc<str>>;
+    /// See [`task_name`](Self::task_name).
+    fn set_task_name(&mut self, name: Option<Arc<str>>);
     /// Call it before the chain leaves in any way that its issuer's log does not show.
     fn sync_record(&self) -> io::Result<()>;
     /// The signed links.
@@ -53,6 +57,15 @@ impl GrantExt for Grant {
 
     fn set_record(&mut self, record: Arc<dyn Record>) {
         Grant::set_record(self, record);
+    }
+
+    #[inline]
+    fn task_name(&self) -> Option<&Arc<str>> {
+        Grant::task_name(self)
+    }
+
+    fn set_task_name(&mut self, name: Option<Arc<str>>) {
+        Grant::set_task_name(self, name);
     }
 
     #[inline]

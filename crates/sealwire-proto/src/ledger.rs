@@ -440,6 +440,7 @@ impl Ledger {
             Event::Recalled(saved) => self.recall(saved),
             Event::Archived { part, .. } => self.close_archived(part.end),
             Event::Erased { .. } | Event::Retained { .. } | Event::Called { .. } => {}
+            Event::Noted(_) => {}
             Event::Set { .. } | Event::Issued(_) | Event::Skipped(_) => {}
         }
         if self.policy.rules == 1 {

@@ -110,3 +110,6 @@ pub const OFFER_OUTLASTS_MEMBER: Duration = Duration::from_secs(60);
 /// The grants of one envelope. It may be the last of a burst that is nearly full, and the whole must
 /// still be accepted.
 pub const ATTACHED_BYTES_MAX: usize = BURST_BYTES_MAX / 2 - BURST_FILL_BYTES;
+
+/// Of a task's name that a log keeps, and of the reason for a failure. A usual traceback fits.
+pub const NOTE_BYTES_MAX: usize = 16 << 10;

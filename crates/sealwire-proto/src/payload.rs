@@ -154,6 +154,27 @@ impl<'a> PayloadRef<'a> {
         (self.kind == PayloadType::Value).then(|| ValueRef::new(self.data))
     }
 
+    /// A copy. It must have been checked.
+    pub fn to_payload(self) -> Payload {
+        Payload { kind: self.kind, data: Bytes::copy_from_slice(self.data) }
+    }
+
+    /// A structured value as its JSON, and opaque bytes as `hex:` and their digits.
+    pub fn to_text(self) -> String {
+        match self.as_value() {
+            Some(value) => value.to_string(),
+            None => format!("hex:{}", hex::encode(self.data)),
+        }
+    }
+
+    /// A failure's payload as words: the text itself, if it is one.
+    pub fn to_message(self) -> String {
+        match self.as_value() {
+            Some(value) => value.text().map_or_else(|| value.to_string(), String::from),
+            None => String::from_utf8_lossy(self.data).into(),
+        }
+    }
+
     pub(crate) fn check(self) -> Result<(), Malformed> {
         if self.kind == PayloadType::Value { value::check(self.data) } else { Ok(()) }
     }
@@ -294,6 +315,11 @@ impl Section {
     #[inline]
     pub fn slot(&self, index: usize) -> Option<(&[Salt], &[u8])> {
         open_slot(&self.bytes[*self.starts.get(index)? as usize..])
+    }
+
+    /// Whether any slot has not been erased.
+    pub fn has_any(&self) -> bool {
+        (0..self.starts.len()).any(|index| self.slot(index).is_some())
     }
 
     /// The bytes that a slot takes, erased or not.

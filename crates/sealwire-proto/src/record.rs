@@ -2,6 +2,7 @@
 
 mod copies;
 mod issued;
+mod notes;
 mod summary;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 
 pub use copies::Copies;
 pub use issued::{Issued, Outflow};
+pub use notes::{Note, Notes, abridged};
 pub use summary::{Part, Summary};
 
 use crate::burst::{Burst, Message};
@@ -22,6 +24,7 @@ use crate::history::Fact;
 use crate::ledger::Saved;
 use crate::limits::RULES;
 use crate::member::{Loan, Member, MemberId, Name};
+use crate::payload::Section;
 use crate::receipt::{Leaf, Receipt};
 use crate::revocation::{Recipient, Revoked, Target};
 use crate::{
@@ -117,7 +120,7 @@ pub enum Event {
     StrangersDropped {
         bursts: u64,
     },
-    /// These envelopes' payloads are about to be erased: an entry, and indices in its burst.
+    /// These payloads are about to be erased: an entry, and indices in its burst or its notes.
     Erased {
         payloads: Vec<(u64, Vec<u16>)>,
     },
@@ -217,6 +220,7 @@ pub enum Event {
     Lent {
         loans: Vec<Loan>,
     },
+    Noted(Box<Notes>),
 }
 wire_enum!(Event {
     0 => Born { identity, log, with_key },
@@ -262,6 +266,7 @@ wire_enum!(Event {
     40 => Called { member, requests },
     41 => Serves { handlers },
     42 => Lent { loans },
+    43 => Noted(notes),
 });
 
 crate::words!(
@@ -370,6 +375,15 @@ impl Event {
             _ => None,
         }
     }
+
+    /// Its payloads, if it is of a kind that has any.
+    #[inline]
+    pub fn section(&self) -> Option<&Section> {
+        match self {
+            Self::Noted(notes) => Some(&notes.texts),
+            _ => self.burst().map(Burst::payloads),
+        }
+    }
 }
 
 impl Entry {
@@ -388,6 +402,7 @@ impl Entry {
         match &mut event {
             Event::Received(received) => received.burst.set_payloads(payloads)?,
             Event::Sent(sent) => sent.burst.set_payloads(payloads)?,
+            Event::Noted(notes) => notes.set_texts(payloads)?,
             Event::Rules { version } if *version > RULES => return Err(crate::UNSUPPORTED_VERSION),
             _ if payloads.is_empty() => {}
             _ => return Err(Malformed("payloads without a burst")),
@@ -416,7 +431,7 @@ impl Entry {
 
     /// The payload section, which may be empty.
     pub fn payloads(&self) -> Bytes {
-        self.burst().map(|burst| burst.payloads().bytes().clone()).unwrap_or_default()
+        self.event.section().map(|section| section.bytes().clone()).unwrap_or_default()
     }
 
     /// The payload section that the log keeps.
@@ -429,7 +444,7 @@ impl Entry {
 
     /// A payload section of the same length, without the payloads at the chosen indices.
     pub fn erase(&self, chosen: impl FnMut(usize) -> bool) -> Vec<u8> {
-        self.burst().map(|burst| burst.payloads().erased(chosen)).unwrap_or_default()
+        self.event.section().map(|section| section.erased(chosen)).unwrap_or_default()
     }
 
     pub fn leaf(&self) -> Leaf {

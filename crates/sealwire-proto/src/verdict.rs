@@ -104,6 +104,13 @@ pub struct Ending {
     pub stopped_by: Option<StopCause>,
 }
 
+impl Code {
+    /// Whether it refuses an envelope. A `retry` decides nothing: the first verdict stands.
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::Admitted | Self::Retry)
+    }
+}
+
 impl Ending {
     /// Of a handler that returned an error.
     pub fn failed(safe_to_retry: bool) -> Self {

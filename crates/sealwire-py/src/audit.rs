@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sealwire::audit::{self, Local, Remote, Subject};
-use sealwire::{Aliases, Error, Payload, Result};
+use sealwire::{Aliases, Error, Payload, Position, Result};
 use serde::Serialize;
 
 use crate::convert::{PeerText, TaskName};
@@ -24,15 +24,16 @@ pub struct Source(Arc<dyn audit::Source>, Aliases);
 #[pymethods]
 impl Source {
     #[new]
-    fn open(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+    fn open(py: Python<'_>, path: PathBuf, archives: Vec<PathBuf>) -> PyResult<Self> {
         runtime()?;
-        Ok(Self(py.detach(|| Local::open(path)).or_raise()?.shared(), Aliases::default()))
+        let log = py.detach(|| with_archives(Local::open(path)?, &archives));
+        Ok(Self(log.or_raise()?, Aliases::default()))
     }
 
     #[staticmethod]
-    fn of(node: &Node) -> PyResult<Self> {
+    fn of(node: &Node, archives: Vec<PathBuf>) -> PyResult<Self> {
         let _runtime = runtime()?.enter();
-        Ok(Self(Local::of(&node.0).shared(), node.0.aliases()))
+        Ok(Self(with_archives(Local::of(&node.0), &archives).or_raise()?, node.0.aliases()))
     }
 
     #[staticmethod]
@@ -45,12 +46,58 @@ impl Source {
     fn name(&self) -> String {
         self.0.name()
     }
+}
 
-    fn query(&self, conditions: &Bound<'_, PyDict>) -> PyResult<Operation> {
-        let source = self.0.clone();
-        let filter = filter(conditions, &self.1)?;
-        Ok(Operation::new(blocking(move || source.rows(&filter)?.collect::<Result<_>>().map(Rows))))
-    }
+fn with_archives(log: Local, directories: &[PathBuf]) -> Result<Arc<dyn audit::Source>> {
+    let files = directories.iter().map(Local::archives_in).collect::<Result<Vec<_>>>()?;
+    Ok(log.with_archives(files.concat()).shared())
+}
+
+/// Those of the first source's node come first.
+fn names(sources: &[Py<Source>]) -> Aliases {
+    let known = sources.first().map(|source| source.get().1.clone());
+    audit::names(&shared(sources), known.unwrap_or_default())
+}
+
+/// Gives the rows, and warnings of what they may lack.
+#[pyfunction]
+pub fn query(sources: Vec<Py<Source>>, conditions: &Bound<'_, PyDict>) -> PyResult<Operation> {
+    let filter = filter(conditions, &names(&sources))?;
+    let sources = shared(&sources);
+    Ok(Operation::new(blocking(move || {
+        let mut found = audit::query(&sources, &filter)?;
+        let rows = found.by_ref().map(|found| found.map(|it| (it.node, it.row)));
+        Ok((Rows(rows.collect::<Result<_>>()?), found.warnings()))
+    })))
+}
+
+/// Gives the envelope's row and then its replies', and the rest of its details.
+#[pyfunction]
+pub fn show(
+    position: u64,
+    sources: Vec<Py<Source>>,
+    conditions: &Bound<'_, PyDict>,
+) -> PyResult<Operation> {
+    let names = names(&sources);
+    let filter = filter(conditions, &names)?;
+    let sources = shared(&sources);
+    Ok(Operation::new(blocking(move || {
+        let details = audit::show(&sources[0], Position(position), &filter, &sources, &names)?;
+        let text = details.to_text(&names);
+        let audit::Details {
+            node,
+            row,
+            summary,
+            refusal,
+            step,
+            replies,
+            replies_left_out,
+            warnings,
+            ..
+        } = details;
+        let rows = Rows([row].into_iter().chain(replies).map(|row| (node, row)).collect());
+        Ok((rows, structured(&(summary, refusal, step, replies_left_out, warnings))?, text))
+    })))
 }
 
 #[pyfunction]
@@ -63,10 +110,11 @@ pub fn verify(sources: Vec<Py<Source>>) -> Operation {
 }
 
 #[pyfunction]
-pub fn trace(task: TaskName, sources: Vec<Py<Source>>) -> Operation {
+pub fn trace(task: TaskName, sources: Vec<Py<Source>>, with_payloads: bool) -> Operation {
     let task = Subject::from(task.uuid());
     let sources = shared(&sources);
-    Operation::new(blocking(move || structured(&audit::trace(&sources, &task))))
+    let trace = if with_payloads { audit::trace_with_payloads } else { audit::trace };
+    Operation::new(blocking(move || structured(&trace(&sources, &task))))
 }
 
 #[pyfunction]

@@ -152,6 +152,15 @@ impl Job {
         self.answer(Err(if safe_to_retry { error.safe_to_retry() } else { error }));
     }
 
+    /// The caller is told `words`, and this node's own log keeps `traceback`.
+    fn crash(&self, words: &str, traceback: String) {
+        self.answer(Err(sealwire::internal::with_traceback(HandlerError::new(words), traceback)));
+    }
+
+    fn task_uuid(&self) -> uuid::Uuid {
+        self.context.task_id().uuid
+    }
+
     fn emit(&self, part: Value) -> Operation {
         let context = self.context.clone();
         Operation::unit(async move { context.emit(&part.0).await })

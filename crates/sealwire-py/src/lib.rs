@@ -28,7 +28,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         approvals::{PendingApproval, Withheld},
-        audit::{Evidence, Source, gather, trace, verify},
+        audit::{Evidence, Source, gather, query, show, trace, verify},
         call::{CallHandle, Replies},
         convert::check_span,
         grant::{ApprovalRequest, Draft, Grant, Issuer},

@@ -289,12 +289,6 @@ impl Node {
         Operation::new(async move { Ok(Withheld::all(&node, node.withheld().await?)) })
     }
 
-    fn query(&self, filter: &Bound<'_, PyDict>) -> PyResult<Operation> {
-        let node = self.0.clone();
-        let filter = crate::query::filter(filter, &self.0.aliases())?;
-        Ok(Operation::new(async move { node.query(filter).await.map(crate::query::Rows) }))
-    }
-
     fn erase(
         &self,
         task: Option<TaskName>,

@@ -8,13 +8,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use sealwire::internal::proto::check_name;
 use sealwire::log::{Filter, Row};
-use sealwire::{Aliases, Position, ToPeer};
+use sealwire::{Aliases, Identity, Position, ToPeer};
 
 use crate::convert::{
     Moment, Number, PeerText, TaskName, datetime, fold_keywords, parse, unexpected,
 };
 use crate::error::OrRaise;
 use crate::grant::Grant;
+use crate::value::Value;
 
 pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filter> {
     fold_keywords(keywords, Filter::default(), |mut filter, name, value| {
@@ -23,6 +24,19 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
         let identity = || -> PyResult<_> {
             Ok(value.extract::<PeerText>()?.to_peer(aliases).or_raise()?.identity())
         };
+        match name {
+            "refused" => return Ok(Filter { refused: value.is_truthy()?, ..filter }),
+            "payloads" => return Ok(Filter { payloads: value.is_truthy()?, ..filter }),
+            "where" if is_given => {
+                let texts =
+                    value.extract::<String>().map_or_else(|_| value.extract(), |one| Ok(vec![one]));
+                filter.conditions =
+                    texts?.iter().map(|text| parse(text)).collect::<PyResult<_>>()?;
+                return Ok(filter);
+            }
+            "where" => return Ok(filter),
+            _ => {}
+        }
         macro_rules! set {
             ($($field:ident = $value:expr,)*) => {
                 match name {
@@ -37,6 +51,7 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
             principal = check_name("a principal", value.extract()?).or_raise()?.into(),
             sender = identity()?,
             receiver = identity()?,
+            carrier = identity()?,
             capability = parse(&text()?)?,
             grant = value.cast::<Grant>().map_or_else(|_| parse(&text()?), |grant| Ok(grant.get().0.digest()))?,
             direction = parse(&text()?)?,
@@ -46,14 +61,15 @@ pub fn filter(keywords: &Bound<'_, PyDict>, aliases: &Aliases) -> PyResult<Filte
             since = value.extract::<Moment>()?.0,
             until = value.extract::<Moment>()?.0,
             after = Position(value.extract::<Number<_>>()?.0),
+            before = Position(value.extract::<Number<_>>()?.0),
             limit = value.extract::<Number<_>>()?.0,
         }
         Ok(filter)
     })
 }
 
-/// Each becomes a tuple with the fields of Python's `Row`, in order.
-pub struct Rows(pub Vec<Row>);
+/// Each row, with whose log it is from, becomes a tuple with the fields of Python's `Row`, in order.
+pub struct Rows(pub Vec<(Option<Identity>, Row)>);
 
 /// Rows repeat most of their values, and spelling an identity costs more than the rest of a row.
 struct Shared<'py, T>(Python<'py>, HashMap<T, Bound<'py, PyAny>>);
@@ -99,7 +115,7 @@ impl<'py> IntoPyObject<'py> for Rows {
         let mut digests = Shared::new(py);
         let mut members = Shared::new(py);
         let rows = PyList::empty(py);
-        for row in self.0 {
+        for (node, row) in self.0 {
             let fields = [
                 row.position.0.into_bound_py_any(py)?,
                 times.get(Some(row.time), datetime)?,
@@ -130,6 +146,12 @@ impl<'py> IntoPyObject<'py> for Rows {
                 row.safe_to_retry.into_bound_py_any(py)?,
                 members.text(row.member)?,
                 identities.text(row.member_key)?,
+                row.task_name.into_bound_py_any(py)?,
+                identities.text(node)?,
+                row.payload.is_some().into_bound_py_any(py)?,
+                row.payload.map(Value).into_bound_py_any(py)?,
+                row.error.into_bound_py_any(py)?,
+                row.traceback.into_bound_py_any(py)?,
             ];
             rows.append(PyTuple::new(py, fields)?)?;
         }

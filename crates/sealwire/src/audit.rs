@@ -1,6 +1,7 @@
 //! Who caused an action, under whose authority, and whether the logs are whole.
 //!
-//! A [`Source`] is one node's log, wherever it is. [`verify`], [`trace`] and [`Evidence`] take many.
+//! A [`Source`] is one node's log, wherever it is. [`query`], [`verify`], [`trace`] and [`Evidence`]
+//! take many.
 //! All of it blocks, so async code calls it inside `spawn_blocking`.
 //!
 //! ```no_run
@@ -18,31 +19,36 @@
 
 #[cfg(feature = "postgres")]
 mod collect;
+mod details;
 pub(crate) mod evidence;
 pub(crate) mod excerpt;
+mod logs;
 mod opening;
 pub(crate) mod remote;
 pub(crate) mod requests;
 mod retention;
-mod rows;
+pub(crate) mod rows;
 mod serving;
 pub(crate) mod source;
 mod swarm;
 mod trace;
 mod trimming;
 mod upkeep;
+mod words;
 
 #[cfg(feature = "postgres")]
 pub use collect::{Collection, Collector};
+pub use details::{Details, Explanation, show};
 pub use evidence::{Disclosure, Evidence};
 pub use excerpt::Subject;
+pub use logs::{Found, Merged, Names, names, query};
 pub use remote::Remote;
 pub(crate) use retention::{is_erasure_due, start_retention};
-pub use rows::{Group, count, newest};
+pub use rows::{Group, Rows, count, newest};
 pub use sealwire_log::{Remnant, RemnantKind};
 pub(crate) use serving::handlers;
-pub use source::{Local, Progress, Rows, Source};
-pub use swarm::{Finding, Kind, LogReport, Severity, SwarmReport, verify};
-pub use trace::{GrantLink, MemberName, Sighting, Step, Trace, trace};
+pub use source::{Local, Progress, Source};
+pub use swarm::{Audit, Finding, Kind, LogReport, Severity, SwarmReport, verify};
+pub use trace::{GrantLink, MemberName, Sighting, Step, Trace, trace, trace_with_payloads};
 pub(crate) use trimming::start_trimming;
 pub use upkeep::{Archived, Erased};

@@ -333,7 +333,10 @@ impl Engine {
     fn call(&mut self, call: Call, waiter: Waiter) -> Result {
         let Self { core, outbound, .. } = self;
         match call {
-            Call::Submit { peer, unsealed, cause } => {
+            Call::Submit { peer, unsealed, cause, task_name } => {
+                if let Some(name) = task_name {
+                    core.offer_name(unsealed.scope.task.uuid, name);
+                }
                 outbound.submit(core, &peer, Outgoing::new(unsealed, cause, Then::Wait(waiter)))
             }
             Call::Watch { request, after } => {

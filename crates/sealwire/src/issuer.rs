@@ -14,6 +14,7 @@ use sealwire_proto::grant::{Chain, Draft, Grant, issue, issue_unsigned};
 use sealwire_proto::internal::GrantExt;
 use sealwire_proto::limits::SEAL_GRANTS_MAX;
 use sealwire_proto::{Digest, Identity, Keypair, Time};
+use smallvec::SmallVec;
 
 pub use builder::GrantBuilder;
 use counts::{Namer, Naming};
@@ -143,7 +144,10 @@ impl Issuer {
     fn sign(&self, drafts: impl IntoIterator<Item = (Draft, Naming)>) -> Result<Vec<Grant>> {
         let mut namer = Namer::new(&self.0.signer);
         let mut is_under_standing = false;
-        let named = drafts.into_iter().map(|(mut draft, naming)| {
+        let mut task_names = SmallVec::<[_; 1]>::new();
+        let named = drafts.into_iter().map(|(mut draft, mut naming)| {
+            let inherited = || draft.parent.as_ref()?.task_name().cloned();
+            task_names.push(naming.task_name.take().or_else(inherited));
             namer.name(&mut draft, naming);
             if let Some(parent) = &draft.parent {
                 is_under_standing |= self.0.standing.note(parent.chain(), self.identity());
@@ -151,6 +155,11 @@ impl Issuer {
             draft
         });
         let kept = self.0.signer.sign(named, self.now()).and_then(|mut grants| {
+            for (grant, name) in grants.iter_mut().zip(task_names) {
+                // Only the originator keeps it.
+                let is_own = grant.task().is_some_and(|task| task.originator == self.identity());
+                grant.set_task_name(name.filter(|_| is_own));
+            }
             if let Some(spool) = &self.0.spool {
                 spool.add(&mut grants)?;
             }

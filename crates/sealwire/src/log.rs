@@ -3,8 +3,10 @@
 
 #[doc(inline)]
 pub use sealwire_log::{
-    Damage, Direction, EnvelopeKind, Erasure, Filter, Finding, LogError, Problem, Query, Reader,
-    Report, Row,
+    Damage, Direction, EnvelopeKind, Erasure, Filter, Finding, LogError, Omissions, Problem, Query,
+    Reader, Report, Row,
 };
+#[doc(inline)]
+pub use sealwire_proto::constraint::Condition;
 #[doc(inline)]
 pub use sealwire_proto::record::Loss;

@@ -14,7 +14,7 @@ use sealwire_proto::cbor::{Wire, put_array};
 use sealwire_proto::endings::Endings;
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::Terms;
-use sealwire_proto::history::{Story, replies_after};
+use sealwire_proto::history::replies_after;
 use sealwire_proto::internal::{GrantExt, HeadExt};
 use sealwire_proto::ledger::{Ledger, Recheck};
 use sealwire_proto::merkle::{self, Tree};
@@ -284,12 +284,10 @@ impl Player {
         Who::ALL.iter().for_each(|who| drop(ledger.decide_recall_peer(&who.id(), history)));
         for (number, entry) in (0..).zip(&history.entries) {
             assert_eq!(canonical::<Leaf>(&entry.leaf().encode()), Some(entry.leaf()));
-            for (index, story) in
-                Story::of_burst(history, number, entry).unwrap().iter().enumerate()
-            {
-                let position = Position::new(number, index);
-                let logged = Logged::new(position, Arc::clone(entry)).unwrap();
-                serde_json::to_string(&Row::new(&logged, story)).unwrap();
+            for row in <Row as RowExt>::of_entry(history, number, entry).unwrap() {
+                serde_json::to_string(&row).unwrap();
+                let position = row.position;
+                let Some(logged) = Logged::new(position, Arc::clone(entry)) else { continue };
                 replies_after(history, position, position, usize::MAX).unwrap();
                 drop(ledger.decide_revival(&logged, history, ledger.time()));
             }
@@ -317,6 +315,7 @@ fn is_a_nodes_choice(event: &Event) -> bool {
             | Event::Assigned { .. }
             | Event::Called { .. }
             | Event::Lent { .. }
+            | Event::Noted(_)
             | Event::Serves { .. }
             | Event::Erased { .. }
             | Event::Rules { .. }

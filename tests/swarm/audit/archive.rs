@@ -112,7 +112,7 @@ async fn nothing_archived_is_admitted_again_even_without_the_index() -> Outcome 
         let [bare, joined] =
             [&bare[..], &joined].map(|it| audit::trace(it, &Subject::named("filler")));
         assert!(
-            bare.steps.len() < 120 && bare.warnings.iter().any(|it| it.ends_with("are archived"))
+            bare.steps.len() < 120 && bare.warnings.iter().any(|it| it.contains("are archived"))
         );
         assert_eq!((joined.steps.len(), joined.warnings), (120, vec![]));
     })

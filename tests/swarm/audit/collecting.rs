@@ -89,7 +89,7 @@ impl Fleet {
         let own = rows.iter().map(|row| {
             let Value::Object(mut row) = json!(row) else { unreachable!() };
             row.retain(|name, _| {
-                !["deadline", "receipt", "payload_bytes", "member", "member_key"]
+                !["deadline", "receipt", "payload_bytes", "member", "member_key", "task_name"]
                     .contains(&name.as_str())
             });
             Value::Object(row)
@@ -469,5 +469,43 @@ async fn collectors_that_race_through_a_restart_of_the_database_leave_one_whole_
 
     f.sql("INSERT INTO versions VALUES (3)");
     assert_says(Collection::create(&f.server.url()).await.err().unwrap(), "format version 3");
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_payloads_the_tables_have_values_and_names_to_select_by() -> Outcome {
+    let fleet = Fleet::start().await?;
+    fleet.chain.export("report", "a NUL \0, and \\u0000").await?;
+    let (_node, collector) = fleet.collector("sealwire.*").await?;
+    fleet.catch_up(&collector.with_payloads()).await?;
+    let select = "SELECT DISTINCT task_name || ': ' || (value(payload) ->> 'text') \
+        FROM envelopes JOIN task_names USING (task) WHERE capability = 'notes.export' AND kind = 'request'";
+    assert_eq!(fleet.sql(select), "report: a NUL \u{fffd}, and \\u0000");
+    let logs = fleet.logs().await;
+    let filter = Filter { conditions: vec!["text length >= 5".parse()?], ..Filter::default() };
+    let found: Vec<_> = blocking(move || audit::query(&logs, &filter).unwrap().collect()).await;
+    assert_eq!(found.len(), 4);
+    assert!(
+        found.into_iter().all(|found| found.unwrap().row.task_name.as_deref() == Some("report"))
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_cannot_make_a_collector_take_more_than_its_share_of_a_day() -> Outcome {
+    let fleet = Fleet::start().await?;
+    fleet.chain.export("large", &"x".repeat(3 << 20)).await?;
+    let (node, collector) = fleet.collector("sealwire.*").await?;
+    let collector = collector.with_payloads().max_per_day(1 << 20);
+    for _ in 0..3 {
+        assert_says(collector.catch_up("tools").await.unwrap_err(), "1.0 MiB for today");
+    }
+    assert_eq!(fleet.sql("SELECT count(*) FROM entries"), "0");
+    assert_says(fleet.sql("SELECT trouble FROM nodes"), "for today");
+    let asked = node.query(requests(sealwire::log::Direction::Out)).await?;
+    assert_eq!(asked.len(), 1);
+    fleet.sql("UPDATE nodes SET day = day - 1");
+    collector.max_per_day(7 << 20).catch_up("tools").await?;
+    assert_ne!(fleet.sql("SELECT count(*) FROM entries"), "0");
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use sealwire::audit::{Collection, Collector};
 use sealwire::internal::NodeBuilderExt;
-use sealwire::internal::text::parse_span;
+use sealwire::internal::text::{parse_size, parse_span};
 use sealwire::{Node, Peer};
 use tokio::task::JoinSet;
 
@@ -38,6 +38,9 @@ pub struct Collect {
     /// The least time between two requests to one node
     #[arg(long, value_name = "SPAN", default_value = "1s", value_parser = parse_span)]
     interval: Duration,
+    /// The most to take from one node in a day. The rest waits [default: 10GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_per_day: Option<u64>,
     /// Collect what is there now and stop, with status 1 after an alarm or any failure
     #[arg(long)]
     once: bool,
@@ -65,6 +68,9 @@ impl Collect {
         let mut collector = Collector::new(&node, collection.clone()).interval(self.interval);
         if let Some(grant) = &grant {
             collector = collector.under(grant);
+        }
+        if let Some(bytes) = self.max_per_day {
+            collector = collector.max_per_day(bytes);
         }
         if self.payloads {
             collector = collector.with_payloads();

@@ -1,19 +1,24 @@
 //! `sealwire audit query`
 
-use std::sync::mpsc::sync_channel;
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::Identity;
-use sealwire::audit::{self, Rows};
-use sealwire::log::{Filter, Row};
+use sealwire::audit::{self, Group, Names, Source};
+use sealwire::internal::RowsExt;
+use sealwire::log::{Filter, Omissions, Row};
 use serde::Serialize;
 
 use super::sources::{Opened, Sources};
 use crate::Setting;
 use crate::log::query::Conditions;
 use crate::log::rows::{Printer, Shape};
+use crate::output::warn;
 
-const PAGE_ROWS: usize = 4096;
+const PAGE_BYTES: usize = 4 << 20;
+const FOLLOWED_ROWS: usize = 256;
 
 /// Like `log query`, over many logs, in the order of their clocks
 ///
@@ -22,6 +27,7 @@ const PAGE_ROWS: usize = 4096;
 #[command(after_help = "\
 Examples:
   sealwire audit query exports/*.export --verdict replay --since 2027-01-02
+  sealwire audit query front bank --capability pay.refund --where 'cents > 10000' --payloads
   sealwire -d auditor audit query tools --under audit.grant --follow")]
 pub struct Query {
     #[command(flatten)]
@@ -32,76 +38,90 @@ pub struct Query {
     shape: Shape,
 }
 
-#[derive(Serialize)]
-struct Found {
-    node: Option<Identity>,
-    #[serde(flatten)]
-    row: Row,
-}
-
 impl Query {
     pub fn run(self, setting: &Setting) -> Result<()> {
         let Opened { sources, names } = self.sources.open(setting)?;
-        let filter: Filter = self.conditions.filter(&names)?;
-        if filter.after.is_some() && sources.len() > 1 {
+        let filter = self.shape.asking(self.conditions.filter(&names)?);
+        if filter.after.or(filter.before).is_some() && sources.len() > 1 {
             return Err(crate::exit::usage(
                 "a position is one log's; page through several with --since",
             ));
         }
-        let mut printer = Printer::new(self.shape.format(), names);
+        let mut printer = self.shape.printer(names);
         printer.has_nodes = true;
-        let mut all = Vec::new();
-        for source in &sources {
-            let rows =
-                if self.shape.follow { source.follow(&filter)? } else { source.rows(&filter)? };
-            all.push((source.owner(), rows));
+        print(&sources, filter, &self.shape, printer)
+    }
+}
+
+pub fn print(
+    sources: &[Arc<dyn Source>],
+    filter: Filter,
+    shape: &Shape,
+    mut printer: Printer,
+) -> Result<()> {
+    if shape.follow {
+        return follow(sources, &filter, printer);
+    }
+    let groups = shape.groups();
+    let filter = groups.iter().fold(filter, |filter, by| Group::narrow(filter, by));
+    let mut found = audit::query(sources, &filter)?;
+    if let Some(by) = groups {
+        let counts = audit::count(found.by_ref().map(|found| Ok(found?.row)), &by)?;
+        printer.counts(&by, counts.into_iter().collect())?;
+    } else {
+        let mut lines = String::new();
+        for found in &mut found {
+            let found = found?;
+            lines += &line(printer.has_nodes.then_some(found.node), &found.row)?;
+            if lines.len() >= PAGE_BYTES {
+                printer.rows(std::mem::take(&mut lines))?;
+            }
         }
-        if self.shape.follow {
-            return follow(all, printer);
+        printer.rows(lines)?;
+    }
+    warn(found.warnings());
+    Ok(())
+}
+
+fn line(node: Option<Option<Identity>>, row: &Row) -> Result<String> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        node: Option<Option<Identity>>,
+        #[serde(flatten)]
+        row: &'a Row,
+    }
+    Ok(serde_json::to_string(&Line { node, row })? + "\n")
+}
+
+fn follow(sources: &[Arc<dyn Source>], filter: &Filter, mut printer: Printer) -> Result<()> {
+    let (sender, found) = sync_channel(FOLLOWED_ROWS);
+    let mut watched = Vec::new();
+    for source in sources {
+        let (node, sender, mut rows) = (source.owner(), sender.clone(), source.follow(filter)?);
+        watched.push((source.name(), rows.omitted(), Omissions::default()));
+        std::thread::spawn(move || rows.all(|row| sender.send((node, row)).is_ok()));
+    }
+    drop(sender);
+    loop {
+        let first = match found.recv_timeout(Duration::from_secs(1)) {
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            first => first.ok(),
+        };
+        // Each time anew, since the logs gain names.
+        let mut names = Names::new(sources);
+        let mut lines = String::new();
+        for (node, row) in first.into_iter().chain(found.try_iter().take(FOLLOWED_ROWS)) {
+            let mut row = row?;
+            names.fill(&mut row)?;
+            lines += &line(printer.has_nodes.then_some(node), &row)?;
         }
-        let mut found =
-            merge(all).take(filter.limit.map_or(usize::MAX, |it| it as usize)).peekable();
-        if let Some(by) = self.shape.groups() {
-            let counts = audit::count(found.map(|found| Ok(found?.row)), &by)?;
-            return printer.counts(&by, counts.into_iter().collect());
-        }
-        loop {
-            printer.rows(lines(found.by_ref().take(PAGE_ROWS))?)?;
-            if found.peek().is_none() {
-                return Ok(());
+        printer.rows(lines)?;
+        for (name, omitted, told) in &mut watched {
+            let now = omitted.get();
+            if std::mem::replace(told, now) != now {
+                warn(now.warnings().iter().map(|warning| format!("{name}: {warning}")));
             }
         }
     }
-}
-
-fn lines(found: impl Iterator<Item = sealwire::Result<Found>>) -> Result<String> {
-    found.map(|found| Ok(serde_json::to_string(&found?)? + "\n")).collect()
-}
-
-/// Takes the earliest of the logs' next rows, and an error before any row.
-fn merge(all: Vec<(Option<Identity>, Rows)>) -> impl Iterator<Item = sealwire::Result<Found>> {
-    let mut all: Vec<_> = all.into_iter().map(|(node, rows)| (node, rows.peekable())).collect();
-    std::iter::from_fn(move || {
-        let next = all.iter_mut().enumerate().filter_map(|(index, (_, rows))| {
-            Some((rows.peek()?.as_ref().ok().map(|row| row.time), index))
-        });
-        let (_, index) = next.min()?;
-        let (node, rows) = &mut all[index];
-        Some(rows.next()?.map(|row| Found { node: *node, row }))
-    })
-}
-
-fn follow(all: Vec<(Option<Identity>, Rows)>, mut printer: Printer) -> Result<()> {
-    let (sender, found) = sync_channel(PAGE_ROWS);
-    for (node, mut rows) in all {
-        let sender = sender.clone();
-        let pass_on = move |row: sealwire::Result<Row>| {
-            sender.send(row.map(|row| Found { node, row })).is_ok()
-        };
-        std::thread::spawn(move || rows.all(pass_on));
-    }
-    drop(sender);
-    found.iter().try_for_each(|first| {
-        printer.rows(lines([first].into_iter().chain(found.try_iter().take(PAGE_ROWS)))?)
-    })
 }

@@ -1,11 +1,14 @@
 //! The logs that an `audit` command reads.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sealwire::audit::{Collection, Local, Source};
-use sealwire::{Aliases, Directory, Identity, PostgresUrl};
+use sealwire::audit::{self, Collection, Local, Source};
+use sealwire::internal::control::remote_log;
+use sealwire::log::Filter;
+use sealwire::{Aliases, Directory, Position, PostgresUrl};
 use tokio::runtime::Handle;
 
 use crate::progress::Bar;
@@ -34,69 +37,57 @@ pub struct Archives {
 /// Sources that are ready to be read.
 pub struct Opened {
     pub sources: Vec<Arc<dyn Source>>,
-    /// The directory's names for its peers, and then each source's for its owner.
+    /// See [`audit::names`].
     pub names: Aliases,
 }
 
 impl Archives {
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        for directory in &self.directories {
-            let paths =
-                std::fs::read_dir(directory).and_then(|all| all.map(|it| Ok(it?.path())).collect());
-            let paths: Vec<PathBuf> =
-                paths.with_context(|| format!("cannot read {}", directory.display()))?;
-            files.extend(
-                paths.into_iter().filter(|path| path.extension().is_some_and(|it| it == "archive")),
-            );
-        }
-        Ok(files)
+    pub fn are_given(&self) -> bool {
+        !self.directories.is_empty()
     }
+
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        let files = self.directories.iter().map(Local::archives_in);
+        Ok(files.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}
+
+fn prepared(source: Local, archives: &[PathBuf]) -> Arc<dyn Source> {
+    let bar = Bar::new(format!("indexing {}", source.name()));
+    let source = source.with_archives(archives.into());
+    source.with_progress(Arc::new(move |done, total| bar.show(done, total))).shared()
 }
 
 impl Sources {
     pub fn open(&self, setting: &Setting) -> Result<Opened> {
+        if self.sources.is_empty() {
+            let unnamed = |_| exit::usage("name the logs: directories, exports or peers");
+            setting.directory().map_err(unnamed)?;
+            return Opened::own(setting, &self.archives);
+        }
         let archives = self.archives.files()?;
         let known = setting.explainer()?.names;
         let grant = self.under.as_deref().map(input::grant).transpose()?;
         let database = crate::setting::postgres()?;
-        let indexed = |source: Local| {
-            let bar = Bar::new(format!("indexing {}", source.name()));
-            let source = source.with_archives(archives.clone());
-            source.with_progress(Arc::new(move |done, total| bar.show(done, total))).shared()
-        };
-        let mut opened = Opened { sources: Vec::new(), names: known.clone() };
+        let mut sources = Vec::new();
         for text in &self.sources {
             // Whatever its scheme, since an error about a path would show its password.
-            if text.contains("://") {
-                for log in Handle::current().block_on(Collection::open(text))?.logs()? {
-                    opened.name(Path::new(&log.name()), log.owner());
-                    opened.sources.push(indexed(log));
-                }
+            if text.contains("://") && !text.starts_with("did:") {
+                let logs = Handle::current().block_on(Collection::open(text))?.logs()?;
+                sources.extend(logs.into_iter().map(|log| prepared(log, &archives)));
                 continue;
             }
             // A peer's name wins only under a grant, since directories are often named alike.
             let is_local =
                 Path::new(text).exists() && !(grant.is_some() && known.resolve(text).is_ok());
-            let source = match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
-                true => indexed(open_local(text, database.as_ref(), setting)?),
-                false => sealwire::internal::control::remote_log(
-                    &setting.directory()?,
-                    text,
-                    grant.as_ref(),
-                )?
-                .shared(),
-            };
-            opened.name(Path::new(text), source.owner());
-            opened.sources.push(source);
+            sources.push(
+                match is_local || !(text.contains("did:") || known.resolve(text).is_ok()) {
+                    true => prepared(open_local(text, database.as_ref(), setting)?, &archives),
+                    false => remote_log(&setting.directory()?, text, grant.as_ref())?.shared(),
+                },
+            );
         }
-        if self.sources.is_empty() {
-            let unnamed = |_| exit::usage("name the logs: directories, exports or peers");
-            let directory = setting.directory().map_err(unnamed)?;
-            opened.sources.push(indexed(Local::in_directory(&directory)?));
-            opened.name(directory.path(), opened.sources[0].owner());
-        }
-        Ok(opened)
+        Ok(Opened { names: audit::names(&sources, known), sources })
     }
 }
 
@@ -114,14 +105,39 @@ fn open_local(path: &str, database: Option<&PostgresUrl>, setting: &Setting) -> 
 }
 
 impl Opened {
-    fn name(&mut self, path: &Path, owner: Option<Identity>) {
-        let (Some(name), Some(owner)) = (path.file_stem().and_then(|it| it.to_str()), owner) else {
-            return;
+    /// The log of the directory that `-d` names.
+    pub fn own(setting: &Setting, archives: &Archives) -> Result<Self> {
+        let sources =
+            vec![prepared(Local::in_directory(&setting.directory()?)?, &archives.files()?)];
+        Ok(Self { names: audit::names(&sources, setting.explainer()?.names), sources })
+    }
+
+    /// The log of `node` that has an envelope at `position`, or else its first. `node` is a name, an
+    /// identity or its short form, and may be empty if all the logs are one node's.
+    pub fn holding(
+        &self,
+        node: &str,
+        position: Position,
+        within: &Filter,
+    ) -> Result<&Arc<dyn Source>> {
+        let owners = BTreeSet::from_iter(self.sources.iter().filter_map(|source| source.owner()));
+        let owner = match node.trim() {
+            "" if owners.len() > 1 => {
+                return Err(exit::usage(format!(
+                    "say whose position it is, as in NODE:{position}"
+                )));
+            }
+            "" => owners.first().copied(),
+            node => match owners.iter().find(|owner| self.names.name(owner) == node) {
+                Some(owner) => Some(*owner),
+                None => Some(self.names.resolve(node)?.identity()),
+            },
         };
-        let is_named = self.names.iter().any(|(_, peer)| peer.identity() == owner);
-        if !is_named && self.names.resolve(name).is_err() {
-            // A file's name need not be fit for a peer.
-            self.names.insert(name, owner.into()).ok();
-        }
+        let logs = Vec::from_iter(self.sources.iter().filter(|source| source.owner() == owner));
+        let at = within.within(position..Position(position.0.saturating_add(1)));
+        let has =
+            |log: &&&Arc<dyn Source>| log.rows(&at).is_ok_and(|mut rows| rows.next().is_some());
+        let holding = logs.iter().filter(|_| logs.len() > 1).find(has).or(logs.first());
+        holding.copied().with_context(|| format!("the log of {node} is not among the sources"))
     }
 }

@@ -44,6 +44,9 @@ Example:
 pub struct Trace {
     #[command(flatten)]
     which: Which,
+    /// Show arguments and results too, and why requests failed
+    #[arg(long)]
+    payloads: bool,
     /// Print a JSON object
     #[arg(long)]
     json: bool,
@@ -52,8 +55,9 @@ pub struct Trace {
 impl Trace {
     pub fn run(self, setting: &Setting) -> Result<()> {
         let (Opened { sources, names }, task) = self.which.open(setting)?;
-        let trace = audit::trace(&sources, &task);
-        trace.warnings.iter().for_each(|it| output::note(format_args!("warning: {it}")));
+        let trace = if self.payloads { audit::trace_with_payloads } else { audit::trace };
+        let trace = trace(&sources, &task);
+        output::warn(&trace.warnings);
         let printed = match (trace.steps.is_empty(), self.json) {
             (true, _) => Err(anyhow!("no envelope of task {:?} was found", self.which.task)),
             (false, true) => output::json([&trace]),
@@ -89,7 +93,7 @@ impl Evidence {
     pub fn run(self, setting: &Setting) -> Result<()> {
         let (Opened { sources, .. }, task) = self.which.open(setting)?;
         let evidence = audit::Evidence::gather(&sources, &task, self.payloads)?;
-        evidence.trace().warnings.iter().for_each(|it| output::note(format_args!("warning: {it}")));
+        output::warn(&evidence.trace().warnings);
         output::note(proof::disclosure(&evidence).join("\n"));
         output::line(evidence)
     }
@@ -108,7 +112,9 @@ pub fn tree(steps: &[Step], names: &Aliases) -> Vec<String> {
         let indent = "  ".repeat(step.depth.min(32));
         if task.replace((step.originator, step.task)) != Some((step.originator, step.task)) {
             let originator = tree.name(step.originator);
-            lines.push(format!("{:11} {indent}task {} of {originator}", "", step.task));
+            let name = step.task_name.as_ref().map(|name| format!(", named {name:?}"));
+            let name = name.unwrap_or_default();
+            lines.push(format!("{:11} {indent}task {} of {originator}{name}", "", step.task));
         }
         lines.push(format!("{:>11} {indent}{}", offset(start, step.sent), tree.headline(step)));
         lines.extend(
@@ -177,6 +183,8 @@ impl Tree<'_> {
             Some(value) => format!("payload {value}"),
             None => format!("payload b\"{}\"", payload.data().escape_ascii()),
         }));
+        let traceback = step.traceback.iter().flat_map(|text| text.trim_end().lines());
+        details.extend(traceback.map(|line| format!("traceback: {line}")));
         let (plain, notable): (Vec<_>, Vec<_>) = step.sightings.iter().partition(|it| {
             it.is_proven && (it.direction == Direction::Out || it.verdict == Some(Code::Admitted))
         });
@@ -189,7 +197,10 @@ impl Tree<'_> {
             step.commitment
         ));
         details.extend(step.sightings.iter().filter_map(|sighting| self.members(sighting)));
-        details.extend(notable.into_iter().map(|sighting| self.sighting(sighting)));
+        for sighting in notable {
+            details.push(self.sighting(sighting));
+            details.extend(step.explain(sighting, self.names).map(|it| format!("  {}", it.reason)));
+        }
         details
     }
 
@@ -200,10 +211,7 @@ impl Tree<'_> {
         if !self.shown.insert(link.digest) {
             return line;
         }
-        let rules = self.names.iter().fold(link.rules.join("; "), |rules, (name, peer)| {
-            rules.replace(&format!("at {}", peer.identity()), &format!("at {name}"))
-        });
-        format!("{line}: {rules}; until {:.0}", link.expires)
+        format!("{line}: {}; {}", self.names.name_in(&link.rules.join("; ")), link.validity())
     }
 
     fn members(&mut self, at: &Sighting) -> Option<String> {
@@ -220,6 +228,7 @@ impl Tree<'_> {
         let mut line = it.verdict.map_or("sent".into(), |code| code.to_string());
         line.extend(it.link.map(|link| format!(" at link {}", link + 1)));
         line.extend(it.field.as_ref().map(|field| format!(" in {field:?}")));
+        line.extend(it.carrier.map(|carrier| format!(", carried by {}", self.name(carrier))));
         let proof = if it.is_proven { "" } else { ", NOT PROVEN" };
         let node = self.name(it.node);
         let time = offset(self.start, it.time);

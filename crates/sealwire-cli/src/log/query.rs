@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sealwire::internal::control::{self, Follow, FollowNews};
-use sealwire::log::{Direction, EnvelopeKind, Filter};
+use sealwire::log::{Condition, Direction, EnvelopeKind, Filter, Omissions};
 use sealwire::{Code, Directory, Outcome, Pattern, Position, TaskId, Time};
 use sealwire::{ErrorKind, Failure};
 
 use super::rows::{Printer, Shape};
+use crate::audit::{Archives, Opened};
+use crate::output::warn;
 use crate::progress::Bar;
 use crate::{Setting, input};
 
@@ -22,12 +24,15 @@ use crate::{Setting, input};
 Examples:
   sealwire -d tools log query --task report
   sealwire -d tools log query --verdict constraint_failed --since 1h --json
+  sealwire -d bank log query --principal ada --since 7d --where 'cents > 10000' --payloads
   sealwire -d tools log query --since 2027-01-02 --count-by sender,verdict --csv")]
 pub struct Query {
     #[command(flatten)]
     conditions: Conditions,
     #[command(flatten)]
     shape: Shape,
+    #[command(flatten)]
+    archives: Archives,
 }
 
 /// The options that choose envelopes.
@@ -48,6 +53,9 @@ pub struct Conditions {
     /// Whom it was for
     #[arg(long, value_name = "ID")]
     receiver: Option<String>,
+    /// Whose connection brought it
+    #[arg(long, value_name = "ID")]
+    carrier: Option<String>,
     /// A capability, or a pattern
     #[arg(long, value_name = "PATTERN")]
     capability: Option<Pattern>,
@@ -63,6 +71,12 @@ pub struct Conditions {
     /// admitted, or a code such as replay
     #[arg(long, value_name = "CODE")]
     verdict: Option<Code>,
+    /// Only what was refused, for whatever reason
+    #[arg(long)]
+    refused: bool,
+    /// A condition on its payload, as in a grant: 'cents > 10000'. It may be repeated
+    #[arg(long = "where", value_name = "CONDITION")]
+    conditions: Vec<Condition>,
     /// done, failed, cancelled or interrupted
     #[arg(long)]
     outcome: Option<Outcome>,
@@ -75,6 +89,9 @@ pub struct Conditions {
     /// Logged after this position, for paging
     #[arg(long, value_name = "POSITION")]
     after: Option<u64>,
+    /// Logged before this position
+    #[arg(long, value_name = "POSITION")]
+    before: Option<u64>,
     /// At most this many
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -103,8 +120,12 @@ impl Conditions {
             since: self.since,
             until: self.until,
             after: self.after.map(Position),
-            before: None,
+            before: self.before.map(Position),
             limit: self.limit,
+            carrier: identity(self.carrier)?,
+            refused: self.refused,
+            conditions: self.conditions,
+            ..Filter::default()
         })
     }
 }
@@ -113,18 +134,21 @@ impl Query {
     pub async fn run(self, setting: &Setting) -> Result<()> {
         let directory = setting.directory()?;
         let names = setting.explainer()?.names;
-        let filter = self.conditions.filter(&names)?;
-        let mut printer = Printer::new(self.shape.format(), names);
+        let filter = self.shape.asking(self.conditions.filter(&names)?);
+        let mut printer = self.shape.printer(names);
+        if self.archives.are_given() {
+            return tokio::task::block_in_place(|| {
+                let Opened { sources, .. } = Opened::own(setting, &self.archives)?;
+                crate::audit::query::print(&sources, filter, &self.shape, printer)
+            });
+        }
         if let Some(by) = self.shape.groups() {
-            let mut counts = Vec::new();
             let bar = Bar::spinner("counting");
-            let each = |count| {
-                counts.push(count);
-                Ok::<_, Failure>(())
-            };
-            control::run(&directory, control::Count(filter, by.clone()), each).await?;
+            let found = control::ask(&directory, control::Count(filter, by.clone())).await?;
             drop(bar);
-            return printer.counts(&by, counts);
+            printer.counts(&by, found.counts)?;
+            warn(found.omissions.warnings());
+            return Ok(());
         }
         if self.shape.follow {
             return follow(&directory, filter, printer).await;
@@ -135,11 +159,14 @@ impl Query {
 
 pub async fn print(directory: &Directory, filter: Filter, printer: &mut Printer) -> Result<()> {
     let mut next = Some(control::Query::new(filter));
+    let mut omissions = Omissions::default();
     while let Some(query) = next {
         let page = control::ask(directory, query).await?;
         printer.rows(page.rows)?;
+        omissions.add(page.omissions);
         next = page.next;
     }
+    warn(omissions.warnings());
     Ok(())
 }
 
@@ -151,7 +178,8 @@ async fn follow(directory: &Directory, filter: Filter, mut printer: Printer) -> 
         let mut pause = Duration::ZERO;
         let each = |news| match news {
             FollowNews::Rows(rows) => printer.rows(rows),
-            FollowNews::GoOn { from, is_running } => {
+            FollowNews::GoOn { from, is_running, omissions } => {
+                warn(omissions.warnings());
                 next = from;
                 pause = Duration::from_millis(if is_running { 100 } else { 1000 });
                 Ok(())

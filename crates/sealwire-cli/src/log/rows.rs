@@ -5,20 +5,26 @@ use std::collections::HashMap;
 use anyhow::Result;
 use sealwire::audit::Group;
 use sealwire::internal::text::printable;
+use sealwire::log::Filter;
 use sealwire::{Aliases, Time};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::output;
 
 /// The fields of a row, after `node` if it has that.
 #[rustfmt::skip]
-const COLUMNS: [&str; 30] = [
+const COLUMNS: [&str; 31] = [
     "position", "time", "direction", "kind", "sender", "receiver", "originator", "task", "capability",
     "sequence", "root", "grant", "cause", "verdict", "outcome", "digest", "principal", "carrier", "key",
     "deadline", "about", "link", "field", "receipt", "loss", "payload_bytes", "stopped_by", "safe_to_retry",
-    "member", "member_key",
+    "member", "member_key", "task_name",
 ];
+/// Those that follow with `--payloads`.
+const PAYLOAD_COLUMNS: [&str; 3] = ["payload", "error", "traceback"];
+/// A table cuts a longer payload or error short.
+const CELL_CHARS_MAX: usize = 120;
 
 /// The options that say what a query prints.
 #[derive(clap::Args)]
@@ -29,10 +35,13 @@ pub struct Shape {
     /// Print CSV, with every field
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Show arguments and results too, and why requests failed
+    #[arg(long, conflicts_with_all = ["count", "count_by"])]
+    payloads: bool,
     /// Print only how many there are
     #[arg(long)]
     count: bool,
-    /// Count by task, originator, principal, sender, receiver, capability, grant, verdict, outcome,
+    /// Count by task, task_name, originator, principal, sender, receiver, carrier, capability, grant, verdict, outcome,
     /// kind, direction, day, hour or minute
     #[arg(long, value_name = "FIELD", value_delimiter = ',', visible_alias = "group-by")]
     count_by: Vec<Group>,
@@ -49,7 +58,16 @@ pub enum Format {
 }
 
 impl Shape {
-    pub fn format(&self) -> Format {
+    /// `filter`, asking for what is to be printed.
+    pub fn asking(&self, filter: Filter) -> Filter {
+        Filter { payloads: self.payloads, ..filter }
+    }
+
+    pub fn printer(&self, aliases: Aliases) -> Printer {
+        Printer { has_payloads: self.payloads, ..Printer::new(self.format(), aliases) }
+    }
+
+    fn format(&self) -> Format {
         match (self.json, self.csv) {
             (true, _) => Format::Json,
             (_, true) => Format::Csv,
@@ -59,7 +77,14 @@ impl Shape {
 
     /// What to count by, if counts are wanted.
     pub fn groups(&self) -> Option<Vec<Group>> {
-        (self.count || !self.count_by.is_empty()).then(|| self.count_by.clone())
+        let mut by = self.count_by.clone();
+        if self.format() == Format::Table
+            && by.contains(&Group::Task)
+            && !by.contains(&Group::TaskName)
+        {
+            by.push(Group::TaskName);
+        }
+        (self.count || !by.is_empty()).then_some(by)
     }
 }
 
@@ -69,6 +94,7 @@ pub struct Printer {
     names: HashMap<String, String>,
     /// Whether rows say whose log they are from.
     pub has_nodes: bool,
+    has_payloads: bool,
     /// Each column's width so far. Empty until the heading is printed.
     widths: Vec<usize>,
 }
@@ -90,11 +116,24 @@ struct Shown<'a> {
     stopped_by: Option<&'a str>,
     loss: Option<&'a str>,
     task: Option<&'a str>,
+    task_name: Option<String>,
+    payload_bytes: Option<u64>,
+    #[serde(borrow)]
+    payload: Option<&'a RawValue>,
+    error: Option<String>,
+    traceback: Option<String>,
 }
 
 impl Printer {
     pub fn new(format: Format, aliases: Aliases) -> Self {
-        Self { format, aliases, names: HashMap::new(), has_nodes: false, widths: Vec::new() }
+        Self {
+            format,
+            aliases,
+            names: HashMap::new(),
+            has_nodes: false,
+            has_payloads: false,
+            widths: Vec::new(),
+        }
     }
 
     /// Prints some more rows, which are lines of JSON.
@@ -103,16 +142,26 @@ impl Printer {
         match self.format {
             Format::Json => output::bytes(&output::json_bytes(rows)),
             Format::Csv => {
-                let columns: Vec<_> = node.into_iter().chain(COLUMNS).collect();
+                let payloads = PAYLOAD_COLUMNS.into_iter().filter(|_| self.has_payloads);
+                let columns: Vec<_> = node.into_iter().chain(COLUMNS).chain(payloads).collect();
                 let cells = |line| {
                     let row: Value = serde_json::from_str(line)?;
-                    Ok(columns.iter().map(|&column| plain(&row[column])).collect())
+                    let cell = |&column: &&str| match (column, row.get(column)) {
+                        // As JSON, so that a text is not taken for a number.
+                        ("payload", Some(value)) if row.get("is_opaque").is_none() => {
+                            printable(&value.to_string())
+                        }
+                        _ => plain(&row[column]),
+                    };
+                    Ok(columns.iter().map(cell).collect())
                 };
                 self.csv(&columns, rows.lines().map(cells).collect::<Result<_>>()?)
             }
             Format::Table => {
                 let heading =
                     "position time way peer kind capability verdict outcome task".split(' ');
+                let more = if self.has_payloads { &PAYLOAD_COLUMNS[..2] } else { &[] };
+                let heading = heading.chain(more.iter().copied());
                 let rows = rows.lines().map(|line| Ok(self.cells(serde_json::from_str(line)?)));
                 let rows = rows.collect::<Result<_>>()?;
                 self.table(&node.into_iter().chain(heading).collect::<Vec<_>>(), rows)
@@ -135,7 +184,7 @@ impl Printer {
             Format::Table if by.is_empty() => output::lines(values.flatten()),
             Format::Table => {
                 let mut cell = |(value, &name): (&Value, &&str)| match name {
-                    "sender" | "receiver" | "originator" => self.name(value.as_str()),
+                    "sender" | "receiver" | "originator" | "carrier" => self.name(value.as_str()),
                     _ if value.is_null() => "-".into(),
                     _ => plain(value),
                 };
@@ -163,8 +212,19 @@ impl Printer {
             [row.position.to_string(), format!("{:.3}", row.time), row.direction.into(), peer];
         let stopped = row.stopped_by.map(|cause| format!("cancelled:{cause}"));
         let outcome = stopped.as_deref().or(row.outcome).or(row.loss);
-        let rest = [row.kind, row.capability, row.verdict, outcome, row.task];
-        node.into_iter().chain(place).chain(rest.map(|it| it.unwrap_or("-").into())).collect()
+        let name = row.task_name.as_deref().map(printable);
+        let rest = [row.kind, row.capability, row.verdict, outcome, name.as_deref().or(row.task)];
+        let mut cells = Vec::from_iter(
+            node.into_iter().chain(place).chain(rest.map(|it| it.unwrap_or("-").into())),
+        );
+        if self.has_payloads {
+            let absent = if row.payload_bytes.is_some() { "null" } else { "(not here)" };
+            // The last line of a traceback is its exception.
+            let cause = row.traceback.as_deref().and_then(|text| text.trim_end().lines().last());
+            cells.push(cut_short(row.payload.map_or(absent, RawValue::get)));
+            cells.push(cut_short(cause.or(row.error.as_deref()).unwrap_or("-")));
+        }
+        cells
     }
 
     /// Later rows keep the columns of earlier ones, unless they need wider ones.
@@ -188,6 +248,13 @@ impl Printer {
         }
         rows.iter().try_for_each(|row| writer.write_record(row.iter().map(|cell| inert(cell))))?;
         output::bytes(&writer.into_inner()?)
+    }
+}
+
+fn cut_short(text: &str) -> String {
+    match text.char_indices().nth(CELL_CHARS_MAX) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
     }
 }
 

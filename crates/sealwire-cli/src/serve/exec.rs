@@ -105,12 +105,19 @@ impl Shell {
         let not_started = || HandlerError::new("its command did not start").safe_to_retry();
         // If it yielded before it had joined the queue, a later request could pass it.
         let (turn, room, started) = unconstrained(start).await.ok_or_else(not_started)?;
+        let tail = operator::Tail::default();
+        let failed = async |error, why: String| {
+            let error = tail.explain(error, &why);
+            operator::tell(&request, why).await;
+            error
+        };
         let (mut family, error_file) = match started {
             Ok(started) => started,
             Err(error) => {
                 drop(turn);
-                operator::tell(&request, format!("the command did not start: {error}")).await;
-                return Err(not_started());
+                return Err(
+                    failed(not_started(), format!("the command did not start: {error}")).await
+                );
             }
         };
         if !request.begin() {
@@ -122,7 +129,7 @@ impl Shell {
         drop(turn);
         let ended = tokio::select! {
             biased;
-            ended = communicate(&mut family.leader, &request, room.clone()) => Some(ended),
+            ended = communicate(&mut family.leader, &request, room.clone(), tail.clone()) => Some(ended),
             () = request.cancelled() => None,
         };
         // The request keeps its place among the running ones until its processes have ended.
@@ -135,16 +142,15 @@ impl Shell {
                 Ok(reply::from_stdout(stdout, request.args.kind()))
             }
             Ok((status, _)) => {
-                let failure = failure(status, &error_file);
-                operator::tell(&request, format!("the command failed: {status}")).await;
-                Err(failure)
+                Err(failed(failure(status, &error_file), format!("the command failed: {status}"))
+                    .await)
             }
             Err(error) => {
-                operator::tell(&request, format!("the command was stopped: {error}")).await;
-                Err(HandlerError::new(match error.kind() {
+                let told = HandlerError::new(match error.kind() {
                     io::ErrorKind::FileTooLarge => OUTPUT_TOO_LARGE,
                     _ => FAILED,
-                }))
+                });
+                Err(failed(told, format!("the command was stopped: {error}")).await)
             }
         }
     }

@@ -2,18 +2,22 @@
 //!
 //! A thread of its own writes the events, so that a stderr which nobody reads holds up no handler.
 
+use std::collections::VecDeque;
 use std::io;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use sealwire::{Capability, Payload, Position, Request};
+use parking_lot::Mutex;
+use sealwire::internal::with_traceback;
+use sealwire::{Capability, HandlerError, Payload, Position, Request, TaskId};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 use tokio::sync::mpsc;
 
 /// A longer line is split.
 const LINE_BYTES_MAX: u64 = 4096;
+const TAIL_BYTES: usize = 8 << 10;
 const WAITING_LINES_MAX: usize = 256;
 /// How long a line waits for room. After that, lines are dropped until one has been written.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,13 +31,33 @@ static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
 
 struct Line {
     capability: Capability,
+    task: TaskId,
     position: Position,
     text: String,
 }
 
+/// The end of what a command has written to stderr. Clones share it.
+#[derive(Clone, Default)]
+pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+impl Tail {
+    fn push(&self, bytes: &[u8]) {
+        let mut tail = self.0.lock();
+        tail.extend(bytes);
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
+    }
+
+    /// For the log: `error`, with why the command failed and its last words.
+    pub fn explain(&self, error: HandlerError, why: &str) -> HandlerError {
+        let said = String::from_utf8_lossy(self.0.lock().make_contiguous()).into_owned();
+        with_traceback(error, format!("{why}\n{said}").trim_end().into())
+    }
+}
+
 fn write_events(mut lines: mpsc::Receiver<Line>) {
-    while let Some(Line { capability, position, text }) = lines.blocking_recv() {
-        tracing::warn!(%capability, %position, "{text}");
+    while let Some(Line { capability, task, position, text }) = lines.blocking_recv() {
+        tracing::warn!(%capability, task = %task.uuid, %position, "{text}");
         let dropped = DROPPED_LINES.swap(0, Ordering::Relaxed);
         if dropped > 0 {
             tracing::warn!(dropped, "stderr was not read, so handlers' lines were dropped");
@@ -42,8 +66,8 @@ fn write_events(mut lines: mpsc::Receiver<Line>) {
 }
 
 pub async fn tell(request: &Request<Payload>, text: String) {
-    send(Line { capability: request.capability().clone(), position: request.position(), text })
-        .await;
+    let (task, position) = (request.task_id(), request.position());
+    send(Line { capability: request.capability().clone(), task, position, text }).await;
 }
 
 async fn send(line: Line) {
@@ -63,14 +87,17 @@ async fn send(line: Line) {
 pub fn forward(
     request: &Request<Payload>,
     stderr: ChildStderr,
+    tail: Tail,
 ) -> impl Future<Output = io::Result<()>> + use<> {
     let (capability, position) = (request.capability().clone(), request.position());
+    let task = request.task_id();
     async move {
         let mut stderr = BufReader::new(stderr);
         let mut line = Vec::new();
         while (&mut stderr).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
+            tail.push(&line);
             let text = format!("stderr: {}", String::from_utf8_lossy(&line).trim_end());
-            send(Line { capability: capability.clone(), position, text }).await;
+            send(Line { capability: capability.clone(), task, position, text }).await;
             line.clear();
         }
         Ok(())

@@ -28,6 +28,7 @@ pub async fn communicate(
     shell: &mut Child,
     request: &Request<Payload>,
     room: Arc<OwnedSemaphorePermit>,
+    tail: operator::Tail,
 ) -> io::Result<(ExitStatus, Vec<u8>)> {
     let pipes = (shell.stdin.take(), shell.stdout.take(), shell.stderr.take());
     let (Some(mut stdin), Some(mut stdout), Some(stderr)) = pipes else {
@@ -42,7 +43,7 @@ pub async fn communicate(
         drop(stdin.write_all(input).await);
         Ok(())
     };
-    let forwarding = tokio::spawn(holding(room.clone(), operator::forward(request, stderr)));
+    let forwarding = tokio::spawn(holding(room.clone(), operator::forward(request, stderr, tail)));
     let forwarded = async { forwarding.await? };
     let mut reply = Vec::new();
     let closed = async { tokio::try_join!(feed, read_reply(&mut stdout, &mut reply), forwarded) };

@@ -1,14 +1,15 @@
 //! Writes savepoints, merges runs and removes garbage, in short steps.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use super::manifest::{Manifest, ROOT, StoredColumn, StoredSavepoint};
 use super::memtable::Row;
 use super::pages::{Object, PAGE_BYTES, PageId};
 use super::run::{Merge, Run, RunWriter};
-use super::{Contents, LATEST, Savepoint};
-use crate::error::Result;
+use super::{Contents, ENTRIES, HASHES, HEADERS, LATEST, Savepoint};
+use crate::error::{LogError, Result};
 
 /// The pages that one step merges or removes.
 const STEP_PAGES: usize = 64;
@@ -22,6 +23,8 @@ pub(super) struct Indexer {
     /// Objects to remove, each once no lookup uses its run.
     garbage: Vec<(u64, Weak<Run>)>,
     has_swept: bool,
+    /// The pages of headers before this one have been removed.
+    first_header_page: u32,
 }
 
 impl Indexer {
@@ -45,7 +48,9 @@ impl Indexer {
         }
         match savepoint {
             Some(savepoint) => self.write_savepoint(contents, &savepoint).map(|()| true),
-            None => Ok(self.remove_garbage(contents)? | self.merge(contents)?),
+            None => Ok(self.remove_garbage(contents)?
+                | self.remove_archived(contents)?
+                | self.merge(contents)?),
         }
     }
 
@@ -57,7 +62,7 @@ impl Indexer {
         live.extend(state.view.runs.iter().flatten().flat_map(|run| run.layout.objects()));
         drop(state);
         if let Some((savepoint, manifest)) = self.stored {
-            live.extend(savepoint.objects().into_iter().chain([manifest]));
+            live.extend(savepoint.objects().chain([manifest]));
         }
         let mut from = Some(0);
         while let Some(object) = from {
@@ -90,6 +95,28 @@ impl Indexer {
         Ok(true)
     }
 
+    /// Nothing reads the headers of archived entries, so no manifest needs to know of this.
+    fn remove_archived(&mut self, contents: &Contents) -> Result<bool> {
+        let start = contents.headers_start(contents.first_kept.load(Ordering::Acquire))?;
+        let Object { id: object, pages } = contents.state.read().columns[HEADERS].full_pages;
+        let end = pages.min((start / PAGE_BYTES as u64) as u32);
+        if self.first_header_page >= end {
+            return Ok(false);
+        }
+        let store = &contents.pages.store;
+        let mut remove = || {
+            let first = store.first_from(PageId { object, number: self.first_header_page })?;
+            let first = first.filter(|page| page.object == object).map_or(end, |page| page.number);
+            let next = end.min(first.saturating_add(STEP_PAGES as u32));
+            (first..next).try_for_each(|number| store.remove(PageId { object, number }))?;
+            self.first_header_page = next;
+            Ok(true)
+        };
+        // The next savepoint tries again.
+        remove()
+            .or_else(|error: LogError| if error.is_out_of_room() { Ok(false) } else { Err(error) })
+    }
+
     fn write_savepoint(&mut self, contents: &Contents, savepoint: &Savepoint) -> Result<()> {
         let pages = &contents.pages;
         let write_run = |rows: Vec<Row>| {
@@ -100,8 +127,9 @@ impl Indexer {
         };
         let [latest, postings] = savepoint.memtable.sorted().map(write_run);
         let runs = [latest?, postings?];
-        let [entries, hashes] = [0, 1].map(|column| write_column(contents, savepoint, column));
-        let columns = [entries?, hashes?];
+        let [entries, hashes, headers] =
+            [ENTRIES, HASHES, HEADERS].map(|column| write_column(contents, savepoint, column));
+        let columns = [entries?, hashes?, headers?];
 
         let mut state = contents.state.write();
         for (column, (full_pages, _)) in state.columns.iter_mut().zip(&columns) {
@@ -115,10 +143,10 @@ impl Indexer {
         drop(state);
 
         let Some(snapshot) = &savepoint.snapshot else { return Ok(()) };
-        let [entries, hashes] = columns.map(|(full_pages, remainder)| {
+        let [entries, hashes, headers] = columns.map(|(full_pages, remainder)| {
             pages.write_object([remainder]).map(|remainder| StoredColumn { full_pages, remainder })
         });
-        let (columns, snapshot) = ([entries?, hashes?], pages.write_object([snapshot])?);
+        let (columns, snapshot) = ([entries?, hashes?, headers?], pages.write_object([snapshot])?);
         self.discard(self.stored.into_iter().flat_map(|(old, _)| old.objects()));
         self.write_manifest(contents, StoredSavepoint { size: savepoint.size, columns, snapshot })
     }
@@ -135,7 +163,7 @@ impl Indexer {
     /// Advances the merge of the lowest tier. A merge takes the oldest runs of its tier, so runs
     /// stay in the order of their entries.
     fn merge(&mut self, contents: &Contents) -> Result<bool> {
-        let Contents { pages, tuning, state } = contents;
+        let Contents { pages, tuning, state, .. } = contents;
         let view = state.read().view.clone();
         for (table, runs) in view.runs.iter().enumerate() {
             for runs in runs.chunk_by(|a, b| a.layout.tier == b.layout.tier) {

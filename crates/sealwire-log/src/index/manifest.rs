@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::COLUMNS;
 use super::pages::{Object, PageId, Pages};
 use super::run::RunLayout;
 use crate::error::{LogError, Result};
@@ -10,7 +11,7 @@ use crate::error::{LogError, Result};
 /// The only page that is ever overwritten with something else. It names the manifest.
 pub(super) const ROOT: PageId = PageId { object: 0, number: 0 };
 /// An index of any other format is rebuilt.
-const FORMAT: u32 = 6;
+const FORMAT: u32 = 7;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -22,7 +23,7 @@ pub(super) struct Manifest {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct StoredSavepoint {
     pub size: u64,
-    pub columns: [StoredColumn; 2],
+    pub columns: [StoredColumn; COLUMNS],
     /// The ledger after `size` entries.
     pub snapshot: Object,
 }
@@ -36,8 +37,8 @@ pub(super) struct StoredColumn {
 
 impl StoredSavepoint {
     /// The objects that the next savepoint replaces.
-    pub fn objects(&self) -> [u64; 3] {
-        [self.snapshot.id, self.columns[0].remainder.id, self.columns[1].remainder.id]
+    pub fn objects(&self) -> impl Iterator<Item = u64> + use<> {
+        self.columns.map(|column| column.remainder.id).into_iter().chain([self.snapshot.id])
     }
 }
 

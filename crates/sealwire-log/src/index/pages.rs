@@ -45,9 +45,17 @@ pub(super) struct Object {
     pub pages: u32,
 }
 
+/// An object from this id on is large, and only queries read it.
+pub(super) const FIRST_BULK_ID: u64 = 1 << 63;
+
 pub(super) fn new_object_id() -> u64 {
-    // Zero is the root's, and the last has no successor to search from.
-    rand::random_range(1..u64::MAX)
+    // Zero is the root's.
+    rand::random_range(1..FIRST_BULK_ID - 1)
+}
+
+pub(super) fn new_bulk_id() -> u64 {
+    // The last has no successor to search from.
+    rand::random_range(FIRST_BULK_ID..u64::MAX)
 }
 
 pub(super) struct Pages {

@@ -32,7 +32,7 @@ const WRITE_ROOM_BYTES: u64 = 6 << 20;
 const CHANGES_PER_CHECK: u32 = 128;
 const CHECK_TERM: Duration = Duration::from_millis(100);
 
-pub(crate) struct SledPages {
+pub(super) struct SledPages {
     path: PathBuf,
     /// An empty index that has no room opens its database only when it gets some.
     database: OnceLock<Database>,

@@ -22,11 +22,18 @@ fn key(number: u64) -> Key {
     SmallRng::seed_from_u64(number).random::<[u8; 16]>().into()
 }
 
+/// Some are empty, and some span pages.
+fn headers(entry: u64) -> Vec<u8> {
+    vec![entry as u8; if entry % 100 == 7 { 9000 } else { entry as usize % 5 * 40 }]
+}
+
 fn grow(index: &Index, seed: u64, size: u64) {
     for entry in index.size()..size {
         let mut batch = Batch {
             hashes: vec![[entry as u8; 32]],
             latest_times: vec![entry * 3],
+            headers: headers(entry),
+            header_ends: vec![headers(entry).len()],
             ..Batch::default()
         };
         for (is_latest, key, value) in facts(seed, entry) {
@@ -50,6 +57,7 @@ fn compare(index: &Index, seed: u64) -> Result<()> {
     for entry in 0..index.size() {
         assert_eq!((index.locator(entry)?, index.latest_time(entry)?), (entry * 7, entry * 3));
         assert_eq!(index.hash(entry)?, [entry as u8; 32]);
+        assert_eq!(index.headers(entry)?, headers(entry));
         for (is_latest, key, value) in facts(seed, entry) {
             if is_latest {
                 latest.insert(key, value.max(latest.get(&key).copied().unwrap_or(0)));
@@ -81,7 +89,7 @@ fn answers_as_a_naive_map_does_across_restarts() {
         let memory = MemoryPages::default();
         for size in [0, 5, 130, 131, 700, 1500] {
             let store: Arc<dyn PageStore> = match seed {
-                0 => Arc::new(SledPages::open(directory.path(), false).unwrap()),
+                0 => Arc::new(SplitPages::open(directory.path(), false).unwrap()),
                 _ => Arc::new(memory.clone()),
             };
             let index = reopen(store, Tuning { uses_threads: seed < 2, ..Tuning::MEMORY }).unwrap();
@@ -113,6 +121,20 @@ fn every_page_is_needed_and_its_loss_is_an_error() {
         let answers = reopen(Arc::new(pages), Tuning::MEMORY).and_then(|index| compare(&index, 1));
         assert!(matches!(answers, Err(LogError::IndexDamaged(_))), "{id:?}");
     }
+}
+
+#[test]
+fn the_headers_of_archived_entries_leave_the_store() {
+    let pages = MemoryPages::default();
+    let index = reopen(Arc::new(pages.clone()), Tuning::MEMORY).unwrap();
+    let stored = || pages.ids().iter().filter(|id| id.object >= pages::FIRST_BULK_ID).count();
+    grow(&index, 1, 800);
+    let before = stored();
+    index.drop_headers_before(700);
+    grow(&index, 1, 816);
+    assert!(stored() < before / 4, "{} of {before}", stored());
+    assert!(index.headers(607).unwrap().is_empty());
+    assert!((700..816).all(|entry| index.headers(entry).unwrap() == headers(entry)));
 }
 
 #[cfg(feature = "postgres")]

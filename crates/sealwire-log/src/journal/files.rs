@@ -280,6 +280,10 @@ impl Files {
 }
 
 impl Journal for FileJournal {
+    fn replaces_parts(&self) -> bool {
+        true
+    }
+
     fn size(&self) -> u64 {
         self.size.load(Ordering::Acquire)
     }

@@ -82,6 +82,16 @@ pub trait Journal: Send + Sync {
         true
     }
 
+    /// Whether archiving puts summaries in the place of its entries. A copy stays as it was taken.
+    fn replaces_parts(&self) -> bool {
+        false
+    }
+
+    /// Tells apart the sets of archives that it may be read with. It is empty with none.
+    fn archives(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// Stores all of `records` or none, as entries `first` and up, with one sync.
     ///
     /// After an error they may or may not be there, and nothing more is accepted until the

@@ -301,6 +301,10 @@ fn stamped(lease: &Lease, first: u64, records: &[Record]) -> Vec<Stored> {
 }
 
 impl Journal for PostgresJournal {
+    fn replaces_parts(&self) -> bool {
+        true
+    }
+
     fn size(&self) -> u64 {
         self.state.lock().size
     }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use sealwire_proto::burst::Message;
-use sealwire_proto::record::{Entry, Event};
-use sealwire_proto::{Code, Digest, Identity, Outcome, Pattern, Position, Time};
+use sealwire_proto::constraint::Condition;
+use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::{Code, Digest, Identity, Outcome, Pattern, Payload, Position, Time};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::row::{Direction, EnvelopeKind, Row};
+use super::row::{Direction, Row};
+use crate::headers::{EnvelopeKind, Envelopes};
 
 /// An envelope must meet every condition that is set. More may come, so end a literal with
 /// `..Filter::default()`.
@@ -47,6 +48,23 @@ pub struct Filter {
     pub before: Option<Position>,
     /// At most this many rows, from the oldest.
     pub limit: Option<u64>,
+    /// Whose connection brought it. Only received envelopes have one.
+    pub carrier: Option<Identity>,
+    /// Only the replies to the request at this position.
+    pub answers: Option<Position>,
+    /// Only those with a verdict other than `admitted` and `retry`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
+    /// Conditions on its payload, in the words of a grant's: `"cents > 10000".parse()?`. Other
+    /// arguments make no difference.
+    #[serde(rename = "where", skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// Gives each row its `payload`, and a failed request its `error` and `traceback`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub payloads: bool,
+    /// Leaves `task_name` out, which saves a read for each task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_names: bool,
 }
 
 fn allows<T: PartialEq>(wanted: Option<T>, actual: T) -> bool {
@@ -61,17 +79,26 @@ impl Filter {
         Self { after, before: Some(before), ..self.clone() }
     }
 
-    pub(crate) fn allows_entry(&self, entry: &Entry) -> bool {
-        let direction = match entry.event() {
-            Event::Received(_) | Event::Garbled { .. } => Direction::In,
-            Event::Sent(_) => Direction::Out,
-            _ => return false,
-        };
-        allows(self.direction, direction) && self.allows_time(entry.time())
+    /// Whether answering it discloses anything of payloads.
+    pub fn reads_payloads(&self) -> bool {
+        self.payloads || !self.conditions.is_empty()
     }
 
-    /// Whether a row that a wider filter found meets this one too. `limit` is not asked, and `grant`
-    /// is compared only with the last link of a row's chain.
+    /// Whether `payload` meets the conditions. `None` if that cannot be told, as when it is erased.
+    pub fn allows_payload(&self, payload: Option<&Payload>) -> Option<bool> {
+        let mut verdict = Some(true);
+        for condition in &self.conditions {
+            match payload?.view().as_value().map_or(Some(false), |args| condition.is_met_by(args)) {
+                Some(false) => return Some(false),
+                Some(true) => {}
+                None => verdict = None,
+            }
+        }
+        verdict
+    }
+
+    /// Whether a row that a wider filter found meets this one too. `limit` and `conditions` are
+    /// not asked, and `grant` is compared only with the last link of a row's chain.
     pub fn allows_row(&self, row: &Row) -> bool {
         fn has<T: PartialEq>(wanted: &Option<T>, actual: &Option<T>) -> bool {
             wanted.is_none() || wanted == actual
@@ -88,7 +115,9 @@ impl Filter {
             && has(&self.receiver, &row.receiver)
             && has(&self.grant, &row.grant)
             && has(&self.kind, &row.kind)
-            && has(&self.verdict, &row.verdict)
+            && has(&self.carrier, &row.carrier)
+            && self.allows_reference(row.kind, row.about)
+            && self.allows_verdict(row.verdict)
             && has(&self.outcome, &row.outcome)
     }
 
@@ -96,35 +125,57 @@ impl Filter {
         self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
     }
 
-    pub(super) fn allows_position(&self, position: Position) -> bool {
+    fn allows_reference(&self, kind: Option<EnvelopeKind>, about: Option<Position>) -> bool {
+        self.answers.is_none() || (kind, about) == (Some(EnvelopeKind::Reply), self.answers)
+    }
+
+    fn allows_position(&self, position: Position) -> bool {
         self.after < Some(position) && self.before.is_none_or(|before| position < before)
     }
 
-    pub(crate) fn allows_header(&self, message: Message<'_>) -> bool {
-        let (route, scope) = (&message.burst.route, message.scope);
-        let principal = || scope.chain.as_ref().and_then(|chain| chain.principal());
-        let carries = |grant| {
-            let chains = scope.chain.iter().chain(message.delegated()).chain(message.approvals());
-            chains.flat_map(|chain| chain.ancestry()).any(|link| link.digest() == grant)
+    /// The indices of the envelopes of entry `number` that meet all that a header can decide.
+    pub(super) fn choose(&self, number: u64, burst: &Envelopes) -> Vec<usize> {
+        let carrier = burst.carrier.map(|place| burst.identity(place));
+        let direction = if carrier.is_some() { Direction::In } else { Direction::Out };
+        if !(self.allows_time(burst.time)
+            && allows(self.direction, direction)
+            && allows(self.carrier.map(Some), carrier)
+            && allows(self.sender, burst.identity(burst.sender))
+            && allows(self.receiver, burst.identity(burst.receiver)))
+        {
+            return Vec::new();
+        }
+        let mut is_under_grant = Vec::with_capacity(burst.grants.len());
+        for grant in &burst.grants {
+            let is_below = grant.parent.is_some_and(|parent| is_under_grant[parent as usize]);
+            is_under_grant.push(is_below || self.grant == Some(grant.digest));
+        }
+        let scopes = Vec::from_iter(burst.scopes.iter().map(|scope| {
+            let principal = burst.grant_of(scope).and_then(|grant| grant.principal.as_deref());
+            allows(self.task, scope.task)
+                && allows(self.originator, burst.identity(scope.originator))
+                && allows(self.principal.as_deref().map(Some), principal)
+                && self.capability.as_ref().is_none_or(|it| it.matches(&scope.capability))
+        }));
+        let is_allowed = |&index: &usize| {
+            let header = &burst.headers[index];
+            let carries_grant = || {
+                let attached = header.extras.iter().flat_map(|extras| &extras.attached);
+                let own = &burst.scopes[header.scope as usize].grant;
+                own.iter().chain(attached).any(|&place| is_under_grant[place as usize])
+            };
+            scopes[header.scope as usize]
+                && self.allows_position(Position::new(number, index))
+                && allows(self.kind, header.kind)
+                && self.allows_reference(Some(header.kind), header.about)
+                && (self.grant.is_none() || carries_grant())
         };
-        allows(self.task, scope.task.uuid)
-            && allows(self.originator, scope.task.originator)
-            && allows(self.sender, route.sender)
-            && allows(self.receiver, route.receiver)
-            && allows(self.kind, (&message.envelope.kind).into())
-            && self.capability.as_ref().is_none_or(|pattern| pattern.matches(&scope.capability))
-            && self.principal.as_deref().is_none_or(|wanted| principal() == Some(wanted))
-            && self.grant.is_none_or(carries)
-    }
-
-    /// Whether bytes that have no header can be among the answers.
-    pub(super) fn allows_no_header(&self) -> bool {
-        let Self { direction, verdict, since, until, after, before, limit, .. } = *self;
-        *self == Self { direction, verdict, since, until, after, before, limit, ..Self::default() }
+        (0..burst.headers.len()).filter(is_allowed).collect()
     }
 
     pub(super) fn allows_verdict(&self, verdict: Option<Code>) -> bool {
         allows(self.verdict.map(Some), verdict)
+            && (!self.refused || verdict.is_some_and(Code::is_refusal))
     }
 
     pub(super) fn allows_outcome(&self, outcome: Option<Outcome>) -> bool {

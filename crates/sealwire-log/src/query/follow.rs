@@ -4,7 +4,7 @@ use sealwire_proto::Position;
 use sealwire_proto::history::Story;
 use sealwire_proto::record::{Entry, Event};
 
-use super::{Filter, Row};
+use super::{Filter, Omitted, Row};
 use crate::error::{LogError, Result};
 use crate::reader::Reader;
 
@@ -14,12 +14,14 @@ pub struct Follower {
     filter: Filter,
     /// The first entry that has not been looked at.
     pub next: u64,
+    /// Of all the polls.
+    pub omitted: Omitted,
 }
 
 impl Follower {
     /// Starts at entry number `next`.
     pub fn new(filter: Filter, next: u64) -> Self {
-        Self { filter: Filter { limit: None, ..filter }, next }
+        Self { filter: Filter { limit: None, ..filter }, next, omitted: Omitted::default() }
     }
 
     /// The rows that have come since the last call.
@@ -32,10 +34,12 @@ impl Follower {
         self.next = end;
         let filter = self.filter.clone();
         let reader = reader.clone();
+        let omitted = self.omitted.clone();
         let (start, stop) = (Position::new(first, 0), Position::new(end, 0));
-        let is_late = first > 0 && (filter.outcome.is_some() || filter.verdict.is_some());
+        let is_late =
+            first > 0 && (filter.outcome.is_some() || filter.verdict.is_some() || filter.refused);
         if !is_late {
-            return Box::new(reader.query(&filter.within(start..stop)));
+            return Box::new(reader.query_into(&filter.within(start..stop), omitted));
         }
         let entries = reader.scan(first).take((end - first) as usize);
         Box::new(entries.flat_map(move |entry| {
@@ -51,7 +55,8 @@ impl Follower {
             let is_decided = |row: &Row| decided.binary_search(&row.position).is_ok();
             let bursts = decided.chunk_by(|a, b| a.entry() == b.entry());
             let rows = bursts.flat_map(|burst| {
-                reader.query(&filter.within(burst[0]..Position(burst[burst.len() - 1].0 + 1)))
+                let within = filter.within(burst[0]..Position(burst[burst.len() - 1].0 + 1));
+                reader.query_into(&within, omitted.clone())
             });
             rows.filter(|row| row.as_ref().map_or(true, is_decided)).collect()
         }))

@@ -1,185 +1,220 @@
-//! Finds envelopes, with what became of them.
+//! Finds envelopes, with what became of them. It reads the index, and the journal only for payloads
+//! and notes.
 
+mod candidates;
 mod filter;
 mod follow;
+mod omissions;
 mod row;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use sealwire_proto::history::{Fact, History, Stories};
-use sealwire_proto::record::{Entry, Event, Logged};
-use sealwire_proto::{Code, Outcome, Position, Time};
+use sealwire_proto::cache::Cache;
+use sealwire_proto::history::{Fact, History, Story};
+use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::record::{Entry, abridged};
+use sealwire_proto::{Outcome, Payload, Position};
 
 use crate::error::{LogError, Result};
-use crate::reader::{CachingReader, Reader};
-use crate::tail::OUT_OF_ORDER;
+use crate::headers::{Content, EnvelopeKind, Envelopes, Headers};
+use crate::notes::TaskNames;
+use crate::reader::{Cursor, Reader};
 use crate::topic::Topic;
+use candidates::Candidates;
 pub use filter::Filter;
 pub use follow::Follower;
-pub use row::{Direction, EnvelopeKind, Row};
-
-/// Postings fetched at a time.
-const POSTINGS_BATCH: usize = 1024;
-
-/// With more postings a topic is not rare, and each page of a query would read them all.
-const RARE_POSTINGS_MAX: usize = 4096;
-
-type Entries = Box<dyn Iterator<Item = Result<(u64, Arc<Entry>)>> + Send>;
+pub use omissions::{Omissions, Omitted};
+pub use row::{Direction, Row};
 
 /// The rows that meet a [`Filter`], oldest first. It ends after its first error.
 pub struct Query {
     filter: Filter,
-    history: CachingReader,
-    /// The entries that may hold an answer.
-    candidates: Entries,
+    reader: Reader,
+    candidates: Result<Candidates>,
+    /// Those of entries that follow others, since one may follow many.
+    followers: Cache<u64, Arc<Headers>>,
+    has_erasures: bool,
+    journal: Cursor,
+    names: TaskNames,
     /// The answers in the current entry.
     rows: VecDeque<Row>,
     remaining: u64,
+    pub(crate) omitted: Omitted,
+    /// The entries before this one were archived when it began.
+    first_kept: u64,
 }
 
 impl Reader {
     /// Looks among the envelopes that are durable now. Memory does not grow with their number.
     pub fn query(&self, filter: &Filter) -> Query {
+        self.query_into(filter, Omitted::default())
+    }
+
+    pub(crate) fn query_into(&self, filter: &Filter, omitted: Omitted) -> Query {
+        let first_kept = self.first_kept();
+        let mut has_erasures = false;
+        let mut begin = || {
+            let candidates = self.candidates(filter)?;
+            omitted.add(Omissions { archived: self.archived_matches(filter)?, unjudged: 0 });
+            has_erasures = self.first_posting(Topic::Erasure.fact())?.is_some();
+            Ok(candidates)
+        };
         Query {
+            candidates: begin(),
             filter: filter.clone(),
-            history: CachingReader::new(self.clone()),
-            candidates: self
-                .candidates(filter)
-                .unwrap_or_else(|error| Box::new([Err(error)].into_iter())),
+            reader: self.clone(),
+            followers: Cache::new(self.0.tuning().cached_entry_bytes),
+            has_erasures,
+            journal: Cursor::new(self.clone()),
+            names: TaskNames::new(self.clone()),
             rows: VecDeque::new(),
             remaining: filter.limit.unwrap_or(u64::MAX),
+            omitted,
+            first_kept,
         }
-    }
-
-    pub(crate) fn candidates(&self, filter: &Filter) -> Result<Entries> {
-        let first = filter.after.map_or(0, |after| Position(after.0.saturating_add(1)).entry());
-        let mut entries = first.max(self.first_kept())..self.size();
-        if let Some(before) = filter.before {
-            entries.end = entries.end.min(before.entry() + u64::from(before.index() > 0));
-        }
-        if let Some(since) = filter.since {
-            entries.start = entries.start.max(self.first_to_reach(since, entries.end)?);
-        }
-        if let Some(until) = filter.until {
-            let in_order_from = self.latest(OUT_OF_ORDER)?.map_or(0, |last| last + 1);
-            entries.end =
-                entries.end.min(self.first_to_reach(until, entries.end)?.max(in_order_from));
-        }
-
-        let reader = self.clone();
-        let read = move |number: Result<u64>| number.and_then(|at| Ok((at, reader.entry(at)?)));
-        let grant = filter.grant.as_ref().map(Fact::grant);
-        Ok(if let Some(fact) = filter.task.as_ref().map(Fact::task).or(grant) {
-            let posted = self.posted(fact, entries.start);
-            Box::new(
-                posted.take_while(move |at| !matches!(at, Ok(at) if *at >= entries.end)).map(read),
-            )
-        } else if let Some(numbers) = self.about_rare_topic(filter, &entries)? {
-            Box::new(numbers.into_iter().filter(move |at| entries.contains(at)).map(Ok).map(read))
-        } else {
-            Box::new(
-                self.scan(entries.start).take(entries.end.saturating_sub(entries.start) as usize),
-            )
-        })
-    }
-
-    /// The entries whose envelopes have to do with the first of `filter`'s topics that is rare.
-    fn about_rare_topic(
-        &self,
-        filter: &Filter,
-        entries: &Range<u64>,
-    ) -> Result<Option<BTreeSet<u64>>> {
-        // Postings run to the log's end, so a short stretch is cheaper to read whole.
-        let most = RARE_POSTINGS_MAX.min(entries.end.saturating_sub(entries.start) as usize);
-        let verdict = filter.verdict.filter(|code| *code != Code::Admitted).map(Topic::Verdict);
-        let outcome = filter.outcome.filter(|it| *it != Outcome::Done).map(Topic::Outcome);
-        let parties = [filter.sender, filter.receiver].map(|party| party.map(Topic::Party));
-        for topic in [verdict, outcome].into_iter().chain(parties).flatten() {
-            let posted = self.postings_from(topic.fact(), entries.start, most)?;
-            if posted.len() == most {
-                continue;
-            } else if let Topic::Party(_) = topic {
-                return Ok(Some(posted.into_iter().collect()));
-            }
-            let mut numbers = BTreeSet::new();
-            for number in posted {
-                Topic::each_in(number, &*self.entry(number)?, |found, about| {
-                    if found == topic {
-                        numbers.insert(about);
-                    }
-                });
-            }
-            return Ok(Some(numbers));
-        }
-        Ok(None)
-    }
-
-    /// The first entry below `end` that was logged at or after `time`, or else `end`.
-    fn first_to_reach(&self, time: Time, end: u64) -> Result<u64> {
-        let (mut low, mut high) = (0, end);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.0.latest_time(middle)? < time.0 {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        Ok(low)
-    }
-
-    fn posted(&self, fact: Fact, from: u64) -> impl Iterator<Item = Result<u64>> + Send + use<> {
-        let reader = self.clone();
-        let mut from = Some(from);
-        let batches = std::iter::from_fn(move || {
-            Some(match reader.postings_from(fact, from.take()?, POSTINGS_BATCH) {
-                Ok(batch) => {
-                    from = batch.get(POSTINGS_BATCH - 1).map(|last| last + 1);
-                    batch.into_iter().map(Ok).collect()
-                }
-                Err(error) => vec![Err(error)],
-            })
-        });
-        batches.flatten()
     }
 }
 
 impl Query {
-    fn gather(&mut self, number: u64, entry: &Arc<Entry>) -> Result<()> {
-        let filter = &self.filter;
-        if !filter.allows_entry(entry) {
+    /// Why the rows so far may not be all that meet the filter. Ask once they have all been taken.
+    pub fn omissions(&self) -> Omissions {
+        self.omitted.get()
+    }
+
+    /// Says whether there was another entry to look at.
+    fn advance(&mut self) -> Result<bool> {
+        let candidates = self.candidates.as_mut().map_err(|error| error.clone())?;
+        let Some(number) = candidates.next()? else {
+            // The node may have archived some of the entries before they were reached.
+            if self.reader.first_kept() > self.first_kept {
+                let archived = self.reader.archived_matches(&self.filter)?;
+                self.omitted.add(Omissions { archived, unjudged: 0 });
+            }
+            return Ok(false);
+        };
+        let headers = Headers::read(&self.reader.0.headers(number)?)?;
+        if let Content::Burst(burst) = &headers.content {
+            self.gather(number, &headers, burst)?;
+        } else if let Some(row) = Row::of_garbled(number, &headers) {
+            let is_met = self.filter.allows_row(&row) && self.filter.conditions.is_empty();
+            self.rows.extend(is_met.then_some(row));
+        }
+        Ok(true)
+    }
+
+    fn gather(&mut self, number: u64, headers: &Headers, burst: &Envelopes) -> Result<()> {
+        let mut chosen = self.filter.choose(number, burst);
+        if chosen.is_empty() {
             return Ok(());
         }
-        if let Some(row) = Row::of_garbled(number, entry)
-            && filter.allows_no_header()
-            && filter.allows_position(row.position)
-            && filter.allows_verdict(row.verdict)
-        {
-            self.rows.push_back(row);
+        let mut stories = vec![Story::default(); burst.headers.len()];
+        headers.updates.iter().for_each(|update| update.apply(number, number, &mut stories));
+        let verdict = |story: &Story| story.verdict.as_ref().map(|verdict| verdict.code);
+        // What follows costs reading other entries, so all that can be asked without it comes first.
+        if burst.carrier.is_some() {
+            chosen.retain(|&index| self.filter.allows_verdict(verdict(&stories[index])));
         }
-        let mut stories = Stories::default();
-        for message in entry.burst().into_iter().flat_map(|burst| burst.messages()) {
-            let position = Position::new(number, message.index);
-            // A story costs reading other entries, so all that can be asked without it comes first.
-            let is_candidate = filter.allows_position(position)
-                && filter.allows_header(message)
-                && !matches!(entry.event(), Event::Received(received)
-                    if !filter.allows_verdict(Some(received.judgement.verdicts[message.index].code)));
-            if !is_candidate {
-                continue;
+        let mut entry = None;
+        let mut unjudged = Vec::new();
+        if !self.filter.conditions.is_empty() && !chosen.is_empty() {
+            let read = entry.insert(self.journal.entry(number)?);
+            chosen.retain(|&index| {
+                let is_met = self.filter.allows_payload(payload(read, index).as_ref());
+                // No log stores its answers to auditors.
+                let scope = &burst.scopes[burst.headers[index].scope as usize];
+                unjudged
+                    .extend((is_met.is_none() && !scope.capability.reads_log()).then_some(index));
+                is_met == Some(true)
+            });
+        }
+        if chosen.is_empty() && unjudged.is_empty() {
+            return Ok(());
+        }
+        for later in self.reader.postings(Fact::follows(number))? {
+            self.follower(later)?
+                .updates
+                .iter()
+                .for_each(|it| it.apply(later, number, &mut stories));
+        }
+        let is_met = |&index: &usize| {
+            let story = &stories[index];
+            self.filter.allows_verdict(verdict(story))
+                && self.filter.allows_outcome(story.ending.map(|ending| ending.outcome))
+        };
+        chosen.retain(is_met);
+        self.omitted.add_unjudged(unjudged.into_iter().filter(is_met).count() as u64);
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        if self.filter.payloads && entry.is_none() {
+            entry = Some(self.journal.entry(number)?);
+        }
+        let is_erased = self.erased(number, burst.headers.len())?;
+        for index in chosen {
+            let mut row = Row::new(Position::new(number, index), burst, &stories[index]);
+            row.payload_bytes = row.payload_bytes.filter(|_| !is_erased[index]);
+            if let Some(task) = row.task.filter(|_| !self.filter.without_names) {
+                row.task_name = self.names.get(task)?;
             }
-            let Some(logged) = Logged::new(position, entry.clone()) else { continue };
-            let story = stories.get(&self.history, &logged)?;
-            if filter.allows_verdict(story.verdict.as_ref().map(|verdict| verdict.code))
-                && filter.allows_outcome(story.ending.map(|ending| ending.outcome))
-            {
-                self.rows.push_back(Row::new(&logged, story));
+            if let Some(entry) = entry.as_ref().filter(|_| self.filter.payloads) {
+                // A copy, so that a row does not keep its neighbours in memory.
+                row.set_payload(payload(entry, index).map(|payload| payload.view().to_payload()));
+                self.add_failure(&mut row, &stories[index])?;
             }
+            self.rows.push_back(row);
         }
         Ok(())
     }
+
+    fn follower(&mut self, number: u64) -> Result<Arc<Headers>> {
+        if let Some(headers) = self.followers.get(&number) {
+            return Ok(headers);
+        }
+        let bytes = self.reader.0.headers(number)?;
+        let headers = Arc::new(Headers::read(&bytes)?);
+        self.followers.insert(number, headers.clone(), 128 + 4 * bytes.len());
+        Ok(headers)
+    }
+
+    /// For each of the `count` envelopes of entry `number`, whether its payload has been erased.
+    fn erased(&mut self, number: u64, count: usize) -> Result<Vec<bool>> {
+        let mut is_erased = vec![false; count];
+        if !self.has_erasures {
+            return Ok(is_erased);
+        }
+        for later in self.reader.postings(Topic::Erased(number).fact())? {
+            let erasure = self.follower(later)?;
+            let Content::Erased(runs) = &erasure.content else { continue };
+            let runs = &runs[runs.partition_point(|(first, _)| first.entry() < number)..];
+            for &(first, count) in runs.iter().take_while(|(first, _)| first.entry() == number) {
+                is_erased
+                    .iter_mut()
+                    .skip(first.index())
+                    .take(count.into())
+                    .for_each(|it| *it = true);
+            }
+        }
+        Ok(is_erased)
+    }
+
+    fn add_failure(&mut self, row: &mut Row, story: &Story) -> Result<()> {
+        if (row.kind, row.outcome) != (Some(EnvelopeKind::Request), Some(Outcome::Failed)) {
+            return Ok(());
+        }
+        if let Some(reply) = story.last_reply {
+            let entry = self.journal.entry(reply.entry())?;
+            let message = entry.burst().and_then(|burst| burst.message(reply.index()));
+            row.error =
+                message.and_then(|it| it.payload_ref()).map(|told| abridged(told.to_message()));
+        }
+        row.traceback = self.reader.traceback(row.position)?;
+        Ok(())
+    }
+}
+
+fn payload(entry: &Entry, index: usize) -> Option<Payload> {
+    entry.burst()?.message(index)?.payload()
 }
 
 impl Iterator for Query {
@@ -188,10 +223,13 @@ impl Iterator for Query {
     fn next(&mut self) -> Option<Self::Item> {
         self.remaining = self.remaining.checked_sub(1)?;
         while self.rows.is_empty() {
-            let candidate = self.candidates.next()?;
-            if let Err(error) = candidate.and_then(|(number, entry)| self.gather(number, &entry)) {
-                self.remaining = 0;
-                return Some(Err(error));
+            match self.advance() {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => {
+                    self.remaining = 0;
+                    return Some(Err(error));
+                }
             }
         }
         self.rows.pop_front().map(Ok)

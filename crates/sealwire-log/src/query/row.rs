@@ -1,16 +1,17 @@
 //! One envelope as a query shows it.
 
-use std::sync::Arc;
-
-use sealwire_proto::envelope::Kind;
-use sealwire_proto::history::{History, HistoryError, Story};
+use sealwire_proto::history::{Change, History, HistoryError, Story};
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::member::MemberId;
-use sealwire_proto::record::{Entry, Event, Logged, Loss};
+use sealwire_proto::payload::PayloadType;
+use sealwire_proto::record::{Entry, Loss};
 use sealwire_proto::{
-    Capability, Code, Digest, Identity, Outcome, Position, StopCause, Time, Verdict, words,
+    Capability, Code, Digest, Identity, Outcome, Payload, Position, StopCause, Time, Verdict, words,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
+
+use crate::headers::{Content, EnvelopeKind, Envelopes, Headers};
 
 words!(
     /// Whether this node received an envelope or sent it.
@@ -20,33 +21,6 @@ words!(
     /// Sent.
     1 => Out "out",
 });
-
-words!(
-    /// An envelope's kind, without what goes with it.
-    EnvelopeKind, "a kind of envelope" {
-    /// It asks a handler to run, and may want no reply.
-    0 => Request "request",
-    /// A request's last reply, or a part ahead of it.
-    1 => Reply "reply",
-    /// It stops a request.
-    2 => Cancel "cancel",
-    /// Fresh grants for a running call.
-    3 => Renew "renew",
-    /// It takes back a grant, a task or an identity's authority.
-    4 => Revoke "revoke",
-});
-
-impl From<&Kind> for EnvelopeKind {
-    fn from(kind: &Kind) -> Self {
-        match kind {
-            Kind::Request { .. } => Self::Request,
-            Kind::Reply { .. } => Self::Reply,
-            Kind::Cancel(_) => Self::Cancel,
-            Kind::Renew(_) => Self::Renew,
-            Kind::Revoke(_) => Self::Revoke,
-        }
-    }
-}
 
 /// An envelope, with its verdict and outcome. Bytes that were no burst get a row too, in which the
 /// fields of the header are `None`. A refused envelope's fields are only what it claimed.
@@ -117,46 +91,71 @@ pub struct Row {
     /// That member's own key, if it is remote.
     #[serde(default)]
     pub member_key: Option<Identity>,
+    /// Its task's name, if a log that was read has it. Only the originator's does.
+    #[serde(default)]
+    pub task_name: Option<String>,
+
+    /// Its arguments, result or part, if [`Filter::payloads`](super::Filter::payloads) asked and it
+    /// is still there. It is serialized as its value, or as `hex:` and the digits of opaque bytes.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none", serialize_with = "shown")]
+    pub payload: Option<Payload>,
+    /// Whether `payload` is opaque bytes.
+    #[serde(skip_deserializing, skip_serializing_if = "std::ops::Not::not")]
+    pub is_opaque: bool,
+    /// What the caller of a failed request was told. It comes only with payloads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What its handler kept from the caller: a traceback, an error's causes, or the end of a
+    /// command's stderr. It comes only with payloads, and from the receiver's log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceback: Option<String>,
+}
+
+fn shown<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S::Ok, S::Error> {
+    let Some(payload) = payload else { return out.serialize_none() };
+    match payload.view().as_value() {
+        Some(value) => value.serialize(out),
+        None => out.serialize_str(&payload.view().to_text()),
+    }
 }
 
 impl Row {
-    pub(crate) fn new(logged: &Logged, story: &Story) -> Self {
-        let message = logged.message();
-        let index = logged.position().index();
-        let route = &message.burst.route;
-        let scope = message.scope;
-        let extras = message.envelope.extras();
-        let (carrier, about) = match logged.entry().event() {
-            Event::Received(received) => (Some(received.carrier), received.judgement.about[index]),
-            Event::Sent(sent) => (None, sent.about[index]),
-            _ => (None, None),
-        };
-        let time = logged.entry().time();
-        let verdict = story.verdict.as_ref();
+    pub(super) fn new(position: Position, burst: &Envelopes, story: &Story) -> Self {
+        let header = &burst.headers[position.index()];
+        let scope = &burst.scopes[header.scope as usize];
+        let grant = burst.grant_of(scope);
+        let extras = header.extras.as_deref();
+        let carrier = burst.carrier.map(|place| burst.identity(place));
         Self {
-            kind: Some((&message.envelope.kind).into()),
-            sender: Some(route.sender),
-            receiver: Some(route.receiver),
-            originator: Some(scope.task.originator),
-            task: Some(scope.task.uuid),
+            kind: Some(header.kind),
+            sender: Some(burst.identity(burst.sender)),
+            receiver: Some(burst.identity(burst.receiver)),
+            originator: Some(burst.identity(scope.originator)),
+            task: Some(scope.task),
             capability: Some(scope.capability.clone()),
-            sequence: Some(message.sequence()),
-            root: scope.chain.as_ref().map(|chain| chain.root()),
-            grant: scope.chain_digest(),
-            cause: extras.cause,
+            sequence: Some(burst.first_sequence + position.index() as u64),
+            root: grant.map(|grant| burst.identity(grant.root)),
+            grant: grant.map(|grant| grant.digest),
+            cause: extras.and_then(|extras| extras.cause),
             outcome: story.ending.map(|ending| ending.outcome),
-            principal: scope.chain.as_ref().and_then(|chain| chain.principal()).map(String::from),
-            key: extras.key.clone(),
-            deadline: Some(message.envelope.deadline),
-            about,
+            principal: grant.and_then(|grant| grant.principal.clone()),
+            key: extras.and_then(|extras| extras.key.clone()),
+            deadline: Some(burst.deadline(header)),
+            about: header.about,
             receipt: story.receipt,
             loss: story.loss,
             member: story.member.map(|member| member.id),
             member_key: story.member.and_then(|member| member.key),
             stopped_by: story.ending.and_then(|ending| ending.stopped_by),
             safe_to_retry: story.ending.is_some_and(|ending| ending.safe_to_retry),
-            payload_bytes: message.payload_ref().map(|payload| payload.data.len()),
-            ..Self::without_header(logged.position(), time, carrier, verdict, message.digest())
+            payload_bytes: header.payload_bytes.map(|bytes| bytes as usize),
+            ..Self::without_header(
+                position,
+                burst.time,
+                carrier,
+                story.verdict.as_ref(),
+                header.digest,
+            )
         }
     }
 
@@ -164,18 +163,27 @@ impl Row {
     pub(crate) fn of_entry(
         history: &impl History,
         number: u64,
-        entry: &Arc<Entry>,
+        entry: &Entry,
     ) -> Result<Vec<Self>, HistoryError> {
+        let headers = Headers::of(number, entry);
+        let Content::Burst(burst) = &headers.content else {
+            return Ok(Vec::from_iter(Self::of_garbled(number, &headers)));
+        };
         let stories = Story::of_burst(history, number, entry)?;
-        let logged = (0..).map_while(|at| Logged::new(Position::new(number, at), entry.clone()));
-        let rows = logged.zip(&stories).map(|(logged, story)| Self::new(&logged, story));
-        Ok(rows.chain(Self::of_garbled(number, entry)).collect())
+        let row = |(index, story)| Self::new(Position::new(number, index), burst, story);
+        Ok(stories.iter().enumerate().map(row).collect())
     }
 
-    pub(super) fn of_garbled(number: u64, entry: &Entry) -> Option<Self> {
-        let Event::Garbled { carrier, verdict, digest } = entry.event() else { return None };
+    pub(super) fn of_garbled(number: u64, headers: &Headers) -> Option<Self> {
+        let Content::Garbled { time, carrier, digest } = headers.content else { return None };
+        let Change::Judged(verdict) = &headers.updates.first()?.change else { return None };
         let first = Position::new(number, 0);
-        Some(Self::without_header(first, entry.time(), Some(*carrier), Some(verdict), *digest))
+        Some(Self::without_header(first, time, Some(carrier), Some(verdict), digest))
+    }
+
+    pub(crate) fn set_payload(&mut self, payload: Option<Payload>) {
+        self.is_opaque = payload.as_ref().is_some_and(|it| it.kind() == PayloadType::Bytes);
+        self.payload = payload;
     }
 
     fn without_header(
@@ -216,6 +224,11 @@ impl Row {
             safe_to_retry: false,
             member: None,
             member_key: None,
+            task_name: None,
+            payload: None,
+            is_opaque: false,
+            error: None,
+            traceback: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::journal::Journal;
 use crate::summary::{chain, summarize};
 
 /// What has been seen missing, and is not accounted for yet.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Removals {
     /// By entry, how many payloads.
     payloads: BTreeMap<u64, usize>,
@@ -26,6 +26,7 @@ impl Removals {
         let were_stored = match entry.event() {
             Event::Received(received) => received.judgement.shows_standing,
             Event::Sent(sent) => !sent.answers_auditor(),
+            Event::Noted(_) => true,
             _ => false,
         };
         if were_stored && count > 0 {

@@ -83,6 +83,18 @@ fn each_filter_answers_as_a_pass_over_all_rows_does() {
         same!(verdict: Code::Malformed),
         same!(verdict: Code::UntrustedRoot),
         same!(outcome: Outcome::Failed),
+        same!(carrier: key(9).identity()),
+        same!(principal: "user of task-1".to_string(), outcome: Outcome::Failed, sender: alice),
+        (
+            Filter { refused: true, ..none() },
+            Box::new(|row| row.verdict.is_some_and(|code| code != Code::Admitted)),
+        ),
+        (
+            Filter { capability: "notes.read".parse().ok(), task: Some(task), ..none() },
+            Box::new(move |row| {
+                row.task == Some(task) && row.capability == "notes.read".parse().ok()
+            }),
+        ),
         same!(outcome: Outcome::Interrupted),
         (
             Filter { direction: Some(Direction::In), ..none() },
@@ -143,19 +155,20 @@ fn a_party_in_too_many_entries_to_be_rare_is_whole() {
 }
 
 #[test]
-fn a_short_stretch_is_answered_without_reading_a_verdicts_later_entries() {
+fn only_a_query_for_payloads_reads_the_journal() {
     let (disk, scope) = (MemoryDisk::default(), scope("refused", "pay.send"));
     let mut tools = Node::open(TOOLS, &Storage::memory(disk.clone())).unwrap();
-    let [first, _] = [1, 2].map(|step| tools.receive(&requests(&scope, step, step..step + 1)));
+    (1..3).for_each(|step| _ = tools.receive(&requests(&scope, step, step..step + 1)));
     tools.commit().unwrap();
-    // Damage shows whether the later one is read.
+    // Damage shows whether an entry is read.
     let its_key = |file: &[u8]| file.windows(6).position(|bytes| bytes == b"step-2");
     let found = disk.files().into_iter().find_map(|(name, file)| Some((name, its_key(&file)?)));
     let (name, offset) = found.unwrap();
     disk.flip_bit(&name, 8 * offset);
 
     let refused = Filter { verdict: Some(Code::UntrustedRoot), ..Filter::default() };
-    assert!(tools.log.reader().query(&refused).any(|row| row.is_err()));
-    let stretch = refused.within(Position::new(first, 0)..Position::new(first + 1, 0));
-    assert_eq!(tools.rows(&stretch).len(), 1);
+    assert_eq!(tools.rows(&refused)[1].key.as_deref(), Some("step-2"));
+    assert!(
+        tools.log.reader().query(&Filter { payloads: true, ..refused }).any(|row| row.is_err())
+    );
 }

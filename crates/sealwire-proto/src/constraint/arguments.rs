@@ -54,6 +54,14 @@ impl Arguments {
 }
 
 impl Condition {
+    /// Whether `args` meet it, whatever else they have. `None` if that takes more steps than a
+    /// receiver would spend.
+    pub fn is_met_by(&self, args: ValueRef) -> Option<bool> {
+        let mut steps = Steps::new();
+        let holds = self.holds(0, args, &mut steps);
+        (holds || !steps.has_run_out).then_some(holds)
+    }
+
     /// Judges `value`, which lies `depth` segments down the field.
     pub(super) fn holds(&self, depth: usize, value: ValueRef, steps: &mut Steps) -> bool {
         match self.field.0.get(depth) {

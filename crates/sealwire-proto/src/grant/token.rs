@@ -27,6 +27,8 @@ pub struct Grant {
     salts: Vec<Salt>,
     /// For one that was issued in this process.
     record: Option<Arc<dyn Record>>,
+    /// Known only to the process that named the task, and in none of a grant's encodings.
+    task_name: Option<Arc<str>>,
 }
 
 /// An issuer's record of a grant, by which a revocation finds its holder and audiences.
@@ -44,7 +46,8 @@ impl Wire for Grant {
 
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.fields(2)?;
-        let grant = Self { chain: reader.read()?, salts: reader.read()?, record: None };
+        let grant =
+            Self { chain: reader.read()?, salts: reader.read()?, record: None, task_name: None };
         grant.check().map(|()| grant)
     }
 }
@@ -58,11 +61,20 @@ impl PartialEq for Grant {
 
 impl Grant {
     pub(crate) fn new(chain: Chain, salts: Vec<Salt>) -> Self {
-        Self { chain: LoneChain(chain), salts, record: None }
+        Self { chain: LoneChain(chain), salts, record: None, task_name: None }
     }
 
     pub(crate) fn set_record(&mut self, record: Arc<dyn Record>) {
         self.record = Some(record);
+    }
+
+    pub(crate) fn set_task_name(&mut self, name: Option<Arc<str>>) {
+        self.task_name = name;
+    }
+
+    #[inline]
+    pub(crate) fn task_name(&self) -> Option<&Arc<str>> {
+        self.task_name.as_ref()
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fact, History, HistoryError, Row};
+use super::{Fact, History, HistoryError, Row, Update};
 use crate::burst::Message;
 use crate::envelope::Kind;
 use crate::member::Name;
@@ -29,7 +29,7 @@ pub struct Story {
 }
 
 /// One thing that an entry says about earlier envelopes.
-enum Note<'a> {
+pub(super) enum Note<'a> {
     Receipt(&'a [Verdict]),
     BurstLost(Loss),
     CallLost,
@@ -42,7 +42,7 @@ enum Note<'a> {
 }
 
 /// Calls `note` with the envelope that each note is about, or the first of a whole burst.
-fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
+pub(super) fn notes<'a>(entry: &'a Entry, mut note: impl FnMut(Position, Note<'a>)) {
     let mut reply = |(message, about): (Message<'_>, Option<Position>)| {
         if let (Kind::Reply { ending, .. }, Some(request)) = (&message.envelope.kind, about) {
             note(request, Note::Reply(message.index, *ending));
@@ -120,47 +120,20 @@ impl Story {
         entry: &Entry,
     ) -> Result<Vec<Self>, HistoryError> {
         let mut stories = vec![Self::default(); entry.burst().map_or(0, |burst| burst.count())];
-        if let Event::Received(received) = entry.event() {
-            Self::set_verdicts(&mut stories, &received.judgement.verdicts, None);
-        }
+        let mut read = |later: u64, entry: &Entry| {
+            Update::all_in(later, entry)
+                .iter()
+                .for_each(|it| it.apply(later, number, &mut stories));
+        };
+        read(number, entry);
         let followers = history.postings(Fact::follows(number))?;
         let is_long = followers.len() > SHORT_STORY_ENTRIES;
         for later in followers {
-            if is_long && history.latest(Fact::only_parts(later))?.is_some() {
-                continue;
+            if !is_long || history.latest(Fact::only_parts(later))?.is_none() {
+                read(later, &*history.entry(later)?);
             }
-            notes(&*history.entry(later)?, |about, note| {
-                if about.entry() == number {
-                    Self::add(&mut stories, about.index(), note, later);
-                }
-            });
         }
         Ok(stories)
-    }
-
-    fn set_verdicts(stories: &mut [Self], verdicts: &[Verdict], receipt: Option<u64>) {
-        for (story, verdict) in stories.iter_mut().zip(verdicts) {
-            story.verdict = Some(verdict.clone());
-            story.receipt = receipt;
-        }
-    }
-
-    fn add(stories: &mut [Self], index: usize, note: Note<'_>, entry: u64) {
-        let Some(story) = stories.get_mut(index) else { return };
-        match note {
-            Note::Receipt(verdicts) => Self::set_verdicts(stories, verdicts, Some(entry)),
-            Note::BurstLost(loss) => stories.iter_mut().for_each(|story| story.loss = Some(loss)),
-            Note::CallLost => story.loss = Some(Loss::Unknown),
-            Note::Assigned(member) => story.member = Some(member),
-            Note::Released => story.member = None,
-            Note::Called(member) => story.member = story.member.or(Some(member)),
-            Note::Claim | Note::Reply(_, None) => {}
-            Note::Reply(index, ending) => {
-                story.ending = ending;
-                story.last_reply = Some(Position::new(entry, index));
-            }
-            Note::End(ending) => (story.ending, story.last_reply) = (Some(ending), None),
-        }
     }
 
     /// Whether the request surely had no effect, so that its idempotency key is free.

@@ -30,7 +30,7 @@ from ._native import ApprovalRequest, Draft, Grant
 from ._node import Node
 from ._options import Rule
 from ._pending import Pending
-from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row
+from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row, Rows
 from ._request import Request
 from ._status import Backlog, DiskStatus, MemberStatus, PeerStatus, StandingGrant, Status
 from ._task import Task
@@ -73,6 +73,7 @@ __all__ = [
     "Revocation",
     "RevocationIncomplete",
     "Row",
+    "Rows",
     "Rule",
     "StandingGrant",
     "Status",

@@ -26,7 +26,7 @@ from ._options import (
     TaskTerms,
 )
 from ._pending import Pending, perform
-from ._records import Erased, Revocation, Row
+from ._records import Erased, Revocation, Rows
 from ._server import Server, check_can_run
 from ._status import Status, read_status
 from ._task import Task
@@ -350,10 +350,10 @@ class Node:
         """The identities that are connected now. Being connected grants nothing."""
         return self._node.connected_peers()
 
-    def query(self, **conditions: Unpack[Filter]) -> Pending[list[Row]]:
+    def query(self, **conditions: Unpack[Filter]) -> Pending[Rows]:
         """The logged envelopes that meet every condition, oldest first."""
-        rows = perform(self._node.query(conditions), lambda rows: [*map(Row._make, rows)])
-        return Pending("Node.query", rows)
+        rows = _native.query([_native.Source.of(self._node, [])], conditions)
+        return Pending("Node.query", perform(rows, Rows._of))
 
     def erase(
         self,

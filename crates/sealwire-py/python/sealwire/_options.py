@@ -184,6 +184,8 @@ class Filter(TypedDict, total=False):
     principal: str | None
     sender: Peer | None
     receiver: Peer | None
+    carrier: Peer | None
+    """Whose connection brought it."""
     capability: str | None
     """A pattern."""
     grant: Grant | str | None
@@ -197,7 +199,14 @@ class Filter(TypedDict, total=False):
     until: Moment | None
     after: int | None
     """For paging: the last position already seen."""
+    before: int | None
     limit: int | None
+    refused: bool
+    """Only what was refused, for whatever reason."""
+    where: str | list[str] | None
+    """Conditions on the payload, as in a grant: `"cents > 10000"`."""
+    payloads: bool
+    """Gives each row its `payload`, and a failed request its `error` and `traceback`."""
 
 
 def unexpected(keyword: str, options: type) -> TypeError:

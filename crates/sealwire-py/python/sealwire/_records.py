@@ -1,5 +1,6 @@
 """Plain results."""
 
+import logging
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -52,6 +53,34 @@ class Row(NamedTuple):
     """The member that was last given a received request, or the remote one that had one sent."""
     member_key: str | None = None
     """That member's own key, if it is remote."""
+    task_name: str | None = None
+    """Its task's name, if a log that was read has it. Only the originator's does."""
+    node: str | None = None
+    """Whose log it is from."""
+    has_payload: bool = False
+    """Whether payloads were asked for, and its own is still there."""
+    payload: Any = None
+    error: str | None = None
+    """What the caller of a failed request was told. It comes only with payloads."""
+    traceback: str | None = None
+    """What its handler kept from the caller. It comes only with payloads, in the receiver's log."""
+
+
+class Rows(list[Row]):
+    """The answer to a query."""
+
+    warnings: list[str]
+    """Why it may lack envelopes, as when they are archived. Each has gone to `logging` too."""
+
+    def __init__(self, rows: Iterable[Row] = (), warnings: Iterable[str] = ()) -> None:
+        super().__init__(rows)
+        self.warnings = list(warnings)
+
+    @classmethod
+    def _of(cls, found: tuple[list[Any], list[str]]) -> "Rows":
+        for warning in found[1]:
+            logging.getLogger("sealwire.audit").warning("%s", warning)
+        return cls(map(Row._make, found[0]), found[1])
 
 
 class Ending(NamedTuple):

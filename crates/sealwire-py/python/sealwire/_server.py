@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, closing
 from types import AsyncGeneratorType, GeneratorType
@@ -241,9 +242,13 @@ def _fail(job: Job, error: BaseException) -> None:
             return job.fail(error.detail, bool(error.safe_to_retry))
         except Exception as unfit:
             error = unfit
-    job.fail(_words(error), False)
+    # A lone surrogate has no UTF-8.
+    text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace").decode()
+    job.crash(_words(error), text)
     if not job.is_cancelled():
-        logger.error("the handler of %s failed", job.capability(), exc_info=error)
+        place = {"capability": job.capability(), "task": job.task_uuid(), "position": job.position()}
+        message = "the handler of %(capability)s failed, at position %(position)d in task %(task)s"
+        logger.error(message, place, exc_info=error, extra=place)
     return None
 
 

@@ -6,6 +6,7 @@ Wherever a log is asked for, give a `Log`, a `Node`, or the path of a node's dir
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeAlias, Unpack
 from uuid import UUID
@@ -15,21 +16,40 @@ from ._errors import Invalid
 from ._node import Node
 from ._options import AnyGrant, Filter, Peer
 from ._pending import Pending, perform
-from ._records import Row
+from ._records import Row, Rows
 
-__all__ = ["Evidence", "Finding", "Log", "Report", "Step", "Trace", "evidence", "trace", "verify"]
+__all__ = [
+    "Details",
+    "Evidence",
+    "Finding",
+    "Log",
+    "Report",
+    "Step",
+    "Trace",
+    "evidence",
+    "query",
+    "show",
+    "trace",
+    "verify",
+]
+
+Path: TypeAlias = str | os.PathLike[str]
 
 
 class Log:
-    """One node's log, running or not. Reading never changes it."""
+    """One node's log, running or not. Reading never changes it.
 
-    def __init__(self, source: Node | str | os.PathLike[str]) -> None:
+    `archives` names the directories to which its old entries were moved, to read those too.
+    """
+
+    def __init__(self, source: Node | Path, *, archives: Path | Iterable[Path] = ()) -> None:
+        folders = [archives] if isinstance(archives, str | os.PathLike) else [*archives]
         if not isinstance(source, Node):
-            self._native = _native.Source(source)
+            self._native = _native.Source(source, folders)
         elif source.is_running or source.directory is None:
-            self._native = _native.Source.of(source._node)
+            self._native = _native.Source.of(source._node, folders)
         else:
-            self._native = _native.Source(source.directory)
+            self._native = _native.Source(source.directory, folders)
 
     @classmethod
     def remote(cls, auditor: Node, peer: Peer, grant: AnyGrant | None = None) -> Self:
@@ -41,16 +61,15 @@ class Log:
         log._native = _native.Source.remote(auditor._node, peer, grant)
         return log
 
-    def query(self, **conditions: Unpack[Filter]) -> Pending[list[Row]]:
+    def query(self, **conditions: Unpack[Filter]) -> Pending[Rows]:
         """The logged envelopes that meet every condition, oldest first."""
-        rows = perform(self._native.query(conditions), lambda rows: [*map(Row._make, rows)])
-        return Pending("Log.query", rows)
+        return query(self, **conditions)
 
     def __repr__(self) -> str:
         return f"<Log {self._native.name()}>"
 
 
-AnyLog: TypeAlias = Log | Node | str | os.PathLike[str]
+AnyLog: TypeAlias = Log | Node | Path
 
 
 class Finding(NamedTuple):
@@ -107,8 +126,33 @@ class Step(NamedTuple):
     sightings: list[dict[str, Any]]
     """Each time that a log took it in, with the `node`, `position`, `verdict` and `members`."""
     has_payload: bool
-    """Only evidence that was gathered with payloads has them."""
+    """Only a trace or evidence that was asked for with payloads has them."""
     payload: Any
+    task_name: str | None = None
+    """If the originator's log was read and has it."""
+    traceback: str | None = None
+    """What a failed handler kept from its caller. Only a trace with payloads has it."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """All that one log says of one envelope. Printing it gives what `sealwire log show` does."""
+
+    row: Row
+    summary: str
+    """What became of it, in a sentence or two."""
+    refusal: dict[str, Any] | None
+    """Its `reason` and `hint`, the failing `link` of the step's grants, and the `failing` limits."""
+    step: Step | None
+    """Its grants and approvals. `None` for bytes that were no envelope."""
+    replies: list[Row]
+    """The first hundred, and the last."""
+    replies_left_out: int
+    warnings: list[str]
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
 
 
 class Trace(NamedTuple):
@@ -146,6 +190,34 @@ class Evidence:
         return f"<Evidence of {self.disclosure['envelopes']} envelopes>"
 
 
+def query(*logs: AnyLog, **conditions: Unpack[Filter]) -> Pending[Rows]:
+    """The envelopes in all the logs that meet every condition, in the order of their clocks."""
+    return Pending("query", perform(_native.query(_sources(logs), conditions), Rows._of))
+
+
+def show(
+    position: int,
+    log: AnyLog,
+    *others: AnyLog,
+    task: str | UUID | None = None,
+    payloads: bool = True,
+) -> Pending[Details]:
+    """The envelope at `position` of `log`, with its arguments, replies and error.
+
+    The `others` name its task and its parties. A grant for one task needs `task`.
+    """
+
+    def details(found: tuple[list[Any], list[Any], str]) -> Details:
+        row, *replies = map(Row._make, found[0])
+        summary, refusal, step, left_out, warnings = found[1]
+        step = step and _step(step)
+        return Details(row, summary, refusal, step, replies, left_out, warnings, found[2])
+
+    conditions = {"task": task, "payloads": payloads}
+    showing = _native.show(position, _sources([log, *others]), conditions)
+    return Pending("show", perform(showing, details))
+
+
 def verify(*logs: AnyLog) -> Pending[Report]:
     """Verify each log, and match each head and receipt in one to the log that it came from."""
 
@@ -156,9 +228,9 @@ def verify(*logs: AnyLog) -> Pending[Report]:
     return Pending("verify", perform(_native.verify(_sources(logs)), report))
 
 
-def trace(task: str | UUID, *logs: AnyLog) -> Pending[Trace]:
+def trace(task: str | UUID, *logs: AnyLog, with_payloads: bool = False) -> Pending[Trace]:
     """Trace a task, by its name or UUID, with the requests that caused it or that it caused."""
-    return Pending("trace", perform(_native.trace(task, _sources(logs)), _trace))
+    return Pending("trace", perform(_native.trace(task, _sources(logs), with_payloads), _trace))
 
 
 def evidence(task: str | UUID, *logs: AnyLog, with_payloads: bool = False) -> Pending[Evidence]:
@@ -192,4 +264,4 @@ def _step(fields: dict[str, Any]) -> Step:
         "has_payload": "payload" in fields,
         "payload": bytes.fromhex(text[4:]) if text.startswith("hex:") else json.loads(text),
     }
-    return Step._make(map(fields.__getitem__, Step._fields))
+    return Step._make(map(fields.get, Step._fields))

@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 pub use crate::audit::requests::{Count, Follow, Prove, Query, ShowHead};
 pub use crate::node::revocation::target::RevokeTarget;
 pub use approvals::{Decide, Decided, ListWaiting, Waiting, WaitingCall};
-pub use audit::{FollowNews, Page, Sign};
+pub use audit::{FollowNews, Page, Show, Sign};
 pub use auditor::remote_log;
 pub use call::{
     COMMAND_TIMEOUT, Call, CallNews, Cancel, Describe, Discover, Left, Loan, Origin, lend,

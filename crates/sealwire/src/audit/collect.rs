@@ -26,6 +26,12 @@ use intake::{Aim, Intake, Taken};
 const INTAKES_AT_ONCE: usize = 4;
 /// Entries that one request asks for, and so what an interruption can undo.
 const STRETCH_ENTRIES: u64 = 1024;
+/// What one node may send in a day by default: about ten million envelopes of 1 KB.
+const DAILY_BYTES: u64 = 10 << 30;
+/// How much of an answer is taken before it is counted, so that a kill cannot leave more uncounted.
+const UNCOUNTED_BYTES_MAX: u64 = 16 << 20;
+/// What a reply takes of the collector's own log, however empty it is.
+const REPLY_OVERHEAD_BYTES: u64 = 1024;
 /// How often a wait for a node's answer makes sure that the node is still there.
 const PRESENCE_INTERVAL: Duration = seconds(2);
 /// The first and the longest rest after a failure.
@@ -50,7 +56,15 @@ pub struct Collector {
     grant: Option<Grant>,
     with_payloads: bool,
     interval: Duration,
+    daily_bytes: u64,
     intakes: Arc<Semaphore>,
+}
+
+/// The bytes of one answer.
+struct Meter {
+    /// Of the node's share for today, when that was last counted.
+    left: u64,
+    uncounted: u64,
 }
 
 impl Collector {
@@ -58,7 +72,15 @@ impl Collector {
     pub fn new(node: &Node, collection: Collection) -> Self {
         let node = node.borrowed();
         let intakes = Arc::new(Semaphore::new(INTAKES_AT_ONCE));
-        Self { node, collection, grant: None, with_payloads: false, interval: seconds(1), intakes }
+        Self {
+            node,
+            collection,
+            grant: None,
+            with_payloads: false,
+            interval: seconds(1),
+            daily_bytes: DAILY_BYTES,
+            intakes,
+        }
     }
 
     /// Asks under this grant, which must allow `sealwire.audit.*`.
@@ -74,6 +96,12 @@ impl Collector {
     /// The least time between two requests to a node that it has caught up with: a second by default.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval, ..self }
+    }
+
+    /// The most that it takes from one node in a day of UTC, with the answers that it has to drop:
+    /// 10 GiB by default. The rest waits for the next day.
+    pub fn max_per_day(self, bytes: u64) -> Self {
+        Self { daily_bytes: bytes, ..self }
     }
 
     /// Collects all that `peer` has logged so far. It fails at an alarm too.
@@ -130,7 +158,8 @@ impl Collector {
     async fn take(&self, peer: &Peer, intake: &Intake, mut waits: bool) -> Result<()> {
         let mut aim = self.in_turn(intake, Intake::latest).await?;
         loop {
-            let Some(export) = self.fetch(peer, aim, std::mem::take(&mut waits)).await? else {
+            let Some(export) = self.fetch(peer, intake, aim, std::mem::take(&mut waits)).await?
+            else {
                 continue;
             };
             match self.in_turn(intake, move |intake| intake.take(export, aim)).await? {
@@ -154,14 +183,25 @@ impl Collector {
     }
 
     /// An export of the next entries that `aim` lacks, or `None` if it waited for some in vain.
-    async fn fetch(&self, peer: &Peer, aim: Aim, waits: bool) -> Result<Option<File>> {
+    async fn fetch(
+        &self,
+        peer: &Peer,
+        intake: &Intake,
+        aim: Aim,
+        waits: bool,
+    ) -> Result<Option<File>> {
+        let left = self.charge(intake, 0).await?;
         self.node.connect(peer, REACH_TIMEOUT).await?;
         let task = audit_task(&self.node, self.grant.as_ref())?;
         let args =
             json!({ "from": aim.entries, "wait": waits, "log": aim.id, "limit": STRETCH_ENTRIES });
         let request = task.stream(peer, EXPORT[usize::from(self.with_payloads)], &args);
         let mut replies = request.timeout(if waits { FOLLOW_TERM } else { hours(24) }).await?;
-        match self.spool(peer, &mut replies).await {
+        let mut meter = Meter { left, uncounted: 0 };
+        let spooled = self.spool(peer, intake, &mut replies, &mut meter).await;
+        let uncounted = meter.uncounted;
+        let counted = self.in_turn(intake, move |intake| intake.charge(uncounted)).await;
+        match spooled.and_then(|export| counted.map(|_| export)) {
             Ok(export) => Ok(Some(export)),
             Err(Error::Cancelled | Error::Interrupted | Error::Unknown { .. }) if waits => Ok(None),
             Err(error) => {
@@ -172,14 +212,40 @@ impl Collector {
         }
     }
 
-    async fn spool(&self, peer: &Peer, replies: &mut Replies<Payload>) -> Result<File> {
+    /// Counts `bytes`, and gives how many more the node may send today. It fails if that is none.
+    async fn charge(&self, intake: &Intake, bytes: u64) -> Result<u64> {
+        let today = self.in_turn(intake, move |intake| intake.charge(bytes)).await?;
+        let left = self.daily_bytes.saturating_sub(today);
+        if left == 0 {
+            return Err(Error::Invalid(format!(
+                "it has sent its {} for today, so the rest waits until midnight UTC; to take more, \
+                 raise the collector's limit for a day",
+                bytesize::ByteSize(self.daily_bytes)
+            )));
+        }
+        Ok(left)
+    }
+
+    async fn spool(
+        &self,
+        peer: &Peer,
+        intake: &Intake,
+        replies: &mut Replies<Payload>,
+        meter: &mut Meter,
+    ) -> Result<File> {
         let failed = || Error::io("keep an export in the temporary directory");
         let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(failed())?);
         let mut heard = Instant::now();
         loop {
             match timeout(PRESENCE_INTERVAL, replies.next()).await {
                 Ok(Some(chunk)) => {
-                    file.write_all(chunk?.data()).await.map_err(failed())?;
+                    let chunk = chunk?;
+                    meter.uncounted += REPLY_OVERHEAD_BYTES + chunk.data().len() as u64;
+                    if meter.uncounted > meter.left.min(UNCOUNTED_BYTES_MAX) {
+                        meter.left =
+                            self.charge(intake, std::mem::take(&mut meter.uncounted)).await?;
+                    }
+                    file.write_all(chunk.data()).await.map_err(failed())?;
                     heard = Instant::now();
                 }
                 Ok(None) => break,

@@ -146,6 +146,8 @@ pub(super) fn of_task(
                 let shown = burst.messages().filter(|it| task.covers(&it.scope.task));
                 prover.add_burst(number, entry, burst, &shown.collect::<Vec<_>>())?;
             }
+            // A grant for the task was issued here.
+            None if entry.as_ref().is_some_and(|it| !matches!(it.event(), Event::Summary(_))) => {}
             None => archived += 1,
         }
     }

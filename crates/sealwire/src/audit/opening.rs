@@ -215,5 +215,7 @@ fn sighting((head, at, is_proven): (&Head, &Inclusion, bool), index: usize) -> S
         field: verdict.and_then(Verdict::field).map(String::from),
         is_proven,
         members: Vec::new(),
+        carrier: None,
+        whole_verdict: verdict.cloned(),
     }
 }

@@ -1,13 +1,14 @@
 //! Another node's log, read over the network under a grant.
 
 pub(crate) mod caller;
+mod pages;
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use sealwire_log::{Filter, Row, Storage};
+use sealwire_log::{Filter, Storage};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::grant::Grant;
@@ -19,13 +20,14 @@ use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use super::excerpt::Excerpt;
-use super::serving::{EXPORT, FOLLOW, HEAD, Page, QUERY, RELATED, TASK};
-use super::source::{SourceExt, Whole, limited};
+use super::serving::{EXPORT, FOLLOW, HEAD, QUERY, RELATED, TASK};
+use super::source::{SourceExt, Whole};
 use super::{Rows, Source, Subject};
 use crate::node::call::decode;
 use crate::{Error, Node, Peer, Result, Task, ToPeer, hours, minutes, seconds};
 use crate::{ErrorKind, Failure};
 use caller::Caller;
+use pages::{pages, rows_of};
 
 /// How long a node may take over a short answer.
 const ANSWER_TIMEOUT: Duration = seconds(30);
@@ -159,7 +161,9 @@ impl Remote {
 
     /// The arguments for a query, and what is left of its filter to apply here.
     fn split(&self, capability: &str, filter: &Filter) -> Result<(Map<String, Value>, Filter)> {
-        let Ok(Value::Object(all)) = serde_json::to_value(filter) else {
+        // The capability says whether rows come with payloads and names.
+        let asked = Filter { payloads: false, without_names: false, ..filter.clone() };
+        let Ok(Value::Object(all)) = serde_json::to_value(asked) else {
             unreachable!("it is a map")
         };
         let mut args = self.fit(capability, all.clone());
@@ -170,7 +174,9 @@ impl Remote {
         if filter.grant.is_some() && !args.contains_key("grant") {
             return Err(Error::Invalid("the audit grant does not allow a query by grant".into()));
         }
-        Ok((args, Filter { grant: None, ..filter.clone() }))
+        let mut rest = Filter { grant: None, ..filter.clone() };
+        rest.conditions.retain(|_| !args.contains_key("where"));
+        Ok((args, rest))
     }
 }
 
@@ -184,18 +190,6 @@ pub(super) fn audit_task(node: &Node, grant: Option<&Grant>) -> Result<Task> {
             task.ttl(hours(24 * 30)).open()
         }
     }
-}
-
-fn rows_of(page: Result<Page>) -> Vec<Result<Row>> {
-    page.map_or_else(|error| vec![Err(error)], |page| page.rows.into_iter().map(Ok).collect())
-}
-
-fn filtered(rows: impl Iterator<Item = Result<Row>> + Send + 'static, filter: Filter) -> Rows {
-    let conditions = filter.clone();
-    limited(
-        rows.filter(move |row| row.as_ref().map_or(true, |it| conditions.allows_row(it))),
-        &filter,
-    )
 }
 
 impl Source for Remote {
@@ -212,21 +206,29 @@ impl Source for Remote {
     }
 
     fn rows(&self, filter: &Filter) -> Result<Rows> {
-        let (args, rest) = self.split(QUERY, filter)?;
-        Ok(filtered(self.stream(QUERY, &args.into(), hours(24))?.flat_map(rows_of), rest))
+        let capability = QUERY[usize::from(filter.reads_payloads())];
+        let (args, rest) = self.split(capability, filter)?;
+        Ok(rows_of(pages(self.clone(), capability, args, hours(24))?, rest))
     }
 
     fn follow(&self, filter: &Filter) -> Result<Rows> {
-        let (mut args, rest) = self.split(FOLLOW, filter)?;
+        let capability = FOLLOW[usize::from(filter.reads_payloads())];
+        let (mut args, rest) = self.split(capability, filter)?;
         let remote = self.clone();
-        let late = [(filter.outcome.is_some(), "outcome"), (filter.verdict.is_some(), "verdict")];
+        let late = [
+            (filter.outcome.is_some(), "outcome"),
+            (filter.verdict.is_some(), "verdict"),
+            (filter.refused, "refused"),
+        ];
         if late.into_iter().any(|(is_set, name)| is_set && !args.contains_key(name)) {
             let why = "to follow by verdict or outcome, the audit grant must allow other arguments";
             return Err(Error::Invalid(why.into()));
         }
-        let mut pages = self.stream::<Page>(FOLLOW, &args.clone().into(), FOLLOW_TERM)?;
+        let ask =
+            move |args: &Map<_, _>| pages(remote.clone(), capability, args.clone(), FOLLOW_TERM);
+        let mut pages = ask(&args)?;
         // The rows that asking anew would bring again.
-        let can_resume = self.conditions(FOLLOW).1;
+        let can_resume = self.conditions(capability).1;
         let mut seen = BTreeSet::new();
         let pages = std::iter::from_fn(move || {
             loop {
@@ -246,13 +248,13 @@ impl Source for Remote {
                 else {
                     return Some(Err(failure.into()));
                 };
-                match remote.stream(FOLLOW, &args.clone().into(), FOLLOW_TERM) {
+                match ask(&args) {
                     Ok(anew) => pages = anew,
                     Err(error) => return Some(Err(error)),
                 }
             }
         });
-        Ok(filtered(pages.flat_map(rows_of), rest))
+        Ok(rows_of(pages, rest))
     }
 }
 

@@ -1,8 +1,8 @@
 //! What can be asked of one log. Each request is answered here, whoever asks: a reader of the
 //! directory, a command on the control socket, or a remote auditor. Those check access and encode.
 
-use sealwire_log::internal::ReaderExt;
-use sealwire_log::{Filter, Follower, LogError, Reader, Row};
+use sealwire_log::internal::{Omitted, ReaderExt, TaskNames};
+use sealwire_log::{Filter, Follower, LogError, Omissions, Reader, Row};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -80,11 +80,12 @@ impl LogRequest for Query {
 
     fn answer(self, log: &Snapshot) -> Result<Matches> {
         let end = self.size.unwrap_or(log.size);
-        let rows = log.reader.query(&self.filter).map(|row| Ok(row?));
+        let omitted = Omitted::default();
+        let rows = log.reader.query_into(&self.filter, omitted.clone()).map(|row| Ok(row?));
         let rows = rows.take_while(
             move |row| !matches!(row, Ok(Row { position, .. }) if position.entry() >= end),
         );
-        Ok(Matches { rows: Box::new(rows), end })
+        Ok(Matches { rows: Rows::new(rows, omitted), end })
     }
 }
 
@@ -103,11 +104,14 @@ impl LogRequest for Follow {
 
     fn answer(self, log: &Snapshot) -> Result<Matches> {
         let Some(from) = self.from else {
-            return Ok(Matches { rows: Box::new(std::iter::empty()), end: log.size });
+            return Ok(Matches {
+                rows: Rows::new(std::iter::empty(), Omitted::default()),
+                end: log.size,
+            });
         };
         let mut follower = Follower::new(self.filter, from);
         let rows = follower.poll(&log.reader).map(|row| Ok(row?));
-        Ok(Matches { rows: Box::new(rows), end: follower.next })
+        Ok(Matches { rows: Rows::new(rows, follower.omitted), end: follower.next })
     }
 }
 
@@ -115,14 +119,23 @@ impl LogRequest for Follow {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Count(pub Filter, pub Vec<Group>);
 
+/// What a [`Count`] found.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Counts {
+    /// Each combination of values, with its count.
+    pub counts: Vec<(Vec<Option<String>>, u64)>,
+    pub omissions: Omissions,
+}
+
 impl LogRequest for Count {
     const NAME: &str = "count";
-    type Answer = Vec<(Vec<Option<String>>, u64)>;
+    type Answer = Counts;
 
     fn answer(self, log: &Snapshot) -> Result<Self::Answer> {
         let Self(filter, groups) = self;
-        let counts = super::count(Query::new(filter).answer(log)?.rows, &groups)?;
-        Ok(counts.into_iter().collect())
+        let mut rows = Query::new(Group::narrow(filter, &groups)).answer(log)?.rows;
+        let counts = super::count(&mut rows, &groups)?.into_iter().collect();
+        Ok(Counts { counts, omissions: rows.omissions() })
     }
 }
 
@@ -195,5 +208,18 @@ impl LogRequest for RelatedTasks {
 
     fn answer(self, log: &Snapshot) -> Result<Vec<Uuid>> {
         excerpt::related_tasks(&log.reader, &self.0)
+    }
+}
+
+/// The name that this log has for a task.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NameTask(pub Uuid);
+
+impl LogRequest for NameTask {
+    const NAME: &str = "task-name";
+    type Answer = Option<String>;
+
+    fn answer(self, log: &Snapshot) -> Result<Option<String>> {
+        Ok(TaskNames::new(log.reader.clone()).get(self.0)?)
     }
 }

@@ -1,12 +1,59 @@
-//! Paging backwards, and counting.
+//! The rows of one log: taking them, paging backwards, and counting.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use sealwire_log::{Filter, Row};
+use sealwire_log::internal::Omitted;
+use sealwire_log::{Filter, Omissions, Row};
 use sealwire_proto::{Position, words};
 
 use super::Source;
 use crate::Result;
+
+/// Oldest first. Taking the next one blocks.
+pub struct Rows {
+    rows: Box<dyn Iterator<Item = Result<Row>> + Send>,
+    pub(crate) omitted: Omitted,
+}
+
+impl Rows {
+    pub(crate) fn new(
+        rows: impl Iterator<Item = Result<Row>> + Send + 'static,
+        omitted: Omitted,
+    ) -> Self {
+        Self { rows: Box::new(rows), omitted }
+    }
+
+    /// The first so many as `filter` asks for.
+    pub(super) fn limited(self, filter: &Filter) -> Self {
+        let limit = filter.limit.map_or(usize::MAX, |limit| limit as usize);
+        Self::new(self.rows.take(limit), self.omitted)
+    }
+
+    /// Why the rows so far may not be all that meet the filter. Ask once they have all been taken.
+    pub fn omissions(&self) -> Omissions {
+        self.omitted.get()
+    }
+}
+
+/// What the command needs of [`Rows`].
+pub trait RowsExt {
+    /// Its omissions, for another thread than the one that takes its rows.
+    fn omitted(&self) -> Omitted;
+}
+
+impl RowsExt for Rows {
+    fn omitted(&self) -> Omitted {
+        self.omitted.clone()
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Row>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.rows.next()
+    }
+}
 
 words!(
     /// What rows can be counted by. Times are in UTC.
@@ -27,6 +74,8 @@ words!(
     11 => Day "day",
     12 => Hour "hour",
     13 => Minute "minute",
+    14 => Carrier "carrier",
+    15 => TaskName "task_name",
 });
 
 /// A row's value, cheap to compare. It becomes text only once for each group.
@@ -40,6 +89,11 @@ enum Value {
 }
 
 impl Group {
+    /// `filter`, without asking for what counting by `groups` has no use for.
+    pub fn narrow(filter: Filter, groups: &[Self]) -> Filter {
+        Filter { payloads: false, without_names: !groups.contains(&Self::TaskName), ..filter }
+    }
+
     fn value(self, row: &Row) -> Value {
         let identity = |it: Option<crate::Identity>| it.map(|it| Value::Bytes(it.0));
         let period = |seconds: u64| Some(Value::Number((row.time.0 / 1_000_000 / seconds).into()));
@@ -48,8 +102,9 @@ impl Group {
             Self::Originator => identity(row.originator),
             Self::Sender => identity(row.sender),
             Self::Receiver => identity(row.receiver),
+            Self::Carrier => identity(row.carrier),
             Self::Grant => row.grant.map(|it| Value::Bytes(it.0)),
-            Self::Principal | Self::Capability => self.of(row).map(Value::Text),
+            Self::Principal | Self::Capability | Self::TaskName => self.of(row).map(Value::Text),
             Self::Verdict => row.verdict.map(|it| Value::Word(it.as_str())),
             Self::Outcome => row.outcome.map(|it| Value::Word(it.as_str())),
             Self::Kind => row.kind.map(|it| Value::Word(it.as_str())),
@@ -73,6 +128,8 @@ impl Group {
             Self::Principal => text(&row.principal),
             Self::Sender => text(&row.sender),
             Self::Receiver => text(&row.receiver),
+            Self::Carrier => text(&row.carrier),
+            Self::TaskName => row.task_name.clone(),
             Self::Capability => text(&row.capability),
             Self::Grant => text(&row.grant),
             Self::Verdict => text(&row.verdict),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sealwire_log::internal::ReaderExt;
-use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Reader, Row};
+use sealwire_log::{EnvelopeKind, ExportHeader, Filter, Omissions, Reader, Row};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::constraint::Constraint;
 use sealwire_proto::internal::GrantExt;
@@ -16,17 +16,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 
-use super::Subject;
 use super::requests::{Follow, LogRequest, Matches, Query, RelatedTasks, ShowTask, Snapshot};
 use super::source::FOLLOW_INTERVAL;
+use super::{Rows, Subject};
 use crate::model::runtime::blocking;
 use crate::{Context, Error, Handler, HandlerError, Request, Result, ToPayload, minutes};
 
 pub const HEAD: &str = "sealwire.audit.head";
-pub const QUERY: &str = "sealwire.audit.query";
-pub const FOLLOW: &str = "sealwire.audit.follow";
 pub const RELATED: &str = "sealwire.audit.related";
 /// Each without payloads, and with. `sealwire.audit.*` does not cover the second.
+pub const QUERY: [&str; 2] = ["sealwire.audit.query", "sealwire.payloads.query"];
+pub const FOLLOW: [&str; 2] = ["sealwire.audit.follow", "sealwire.payloads.follow"];
 pub const TASK: [&str; 2] = ["sealwire.audit.task", "sealwire.payloads.task"];
 pub const EXPORT: [&str; 2] = ["sealwire.audit.export", "sealwire.payloads.export"];
 
@@ -64,19 +64,28 @@ struct Stretch {
     limit: Option<u64>,
 }
 
-/// One reply to a query.
-#[derive(Serialize, Deserialize)]
+/// One reply to a query. Its rows' payloads follow as opaque replies, since one may be too large to
+/// share a reply with anything.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Page {
     pub rows: Vec<Row>,
+    /// For each row that has a payload, its place in `rows` and the length of the payload's encoding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub payloads: Vec<(usize, usize)>,
+    /// Of the whole answer. Only its last page has any.
+    #[serde(default, skip_serializing_if = "Omissions::is_empty")]
+    pub omissions: Omissions,
     /// For a follower: all before this entry has been looked at, and it may go on from there.
     pub from: Option<u64>,
 }
 
-pub fn handlers() -> [(&'static str, Handler); 8] {
+pub fn handlers() -> [(&'static str, Handler); 10] {
     [
         (HEAD, Handler::new(head)),
-        (QUERY, Handler::new(query)),
-        (FOLLOW, Handler::new(follow)),
+        (QUERY[0], Handler::new(|request| query(request, false))),
+        (QUERY[1], Handler::new(|request| query(request, true))),
+        (FOLLOW[0], Handler::new(|request| follow(request, false))),
+        (FOLLOW[1], Handler::new(|request| follow(request, true))),
         (RELATED, Handler::new(related)),
         (TASK[0], Handler::new(|request| task(request, false))),
         (TASK[1], Handler::new(|request| task(request, true))),
@@ -118,7 +127,7 @@ fn check_originator_is_limited(context: &Context, task: &Subject) -> Answer {
 }
 
 /// A filter whose `task` may be a name.
-fn filter(context: &Context, mut args: Map<String, Value>) -> Answer<Filter> {
+fn filter(context: &Context, mut args: Map<String, Value>, with_payloads: bool) -> Answer<Filter> {
     if let Some(Value::String(task)) = args.get_mut("task") {
         *task = subject(task, None)?.uuid.to_string();
     }
@@ -133,31 +142,37 @@ fn filter(context: &Context, mut args: Map<String, Value>) -> Answer<Filter> {
     if let Some(uuid) = filter.task {
         check_originator_is_limited(context, &Subject { uuid, originator: filter.originator })?;
     }
-    Ok(filter)
+    // Conditions would disclose payloads bit by bit.
+    if filter.reads_payloads() && !with_payloads {
+        return Err("only `sealwire.payloads.*` gives payloads, or takes conditions on them".into());
+    }
+    Ok(Filter { payloads: with_payloads, without_names: !with_payloads, ..filter })
 }
 
-async fn query(request: Request<Option<Map<String, Value>>>) -> Answer {
-    let filter = filter(&request.context, request.args.unwrap_or_default())?;
+async fn query(request: Request<Option<Map<String, Value>>>, with_payloads: bool) -> Answer {
+    let filter = filter(&request.context, request.args.unwrap_or_default(), with_payloads)?;
     let Matches { rows, .. } = Query::new(filter).ask(request.context.node()).await?;
-    let emitter = Emitter::new(&request.context);
+    let mut emitter = Emitter::new(&request.context);
     Ok(blocking(move || emitter.rows(rows, None)).await?)
 }
 
-async fn follow(request: Request<Option<Map<String, Value>>>) -> Answer {
+async fn follow(request: Request<Option<Map<String, Value>>>, with_payloads: bool) -> Answer {
     let mut args = request.args.unwrap_or_default();
     let from = args.remove("from").map(serde_json::from_value).transpose();
     let from = from.map_err(|error| format!("the argument \"from\" does not fit: {error}"))?;
     let mut from = from.unwrap_or(0);
-    let filter = filter(&request.context, args)?;
+    let filter = filter(&request.context, args, with_payloads)?;
     let reader = request.context.node().reader().await?;
     loop {
         let follow = Follow { filter: filter.clone(), from: Some(from) };
         let log = Snapshot::new(reader.clone());
-        let emitter = Emitter::new(&request.context);
+        let mut emitter = Emitter::new(&request.context);
         from = blocking(move || {
             let Matches { rows, end } = follow.answer(&log)?;
             // Showing an answer would take another answer, without end.
-            emitter.rows(rows.filter(|row| !row.as_ref().is_ok_and(is_answer)), Some(end))?;
+            let omitted = rows.omitted.clone();
+            let rows = rows.filter(|row| !row.as_ref().is_ok_and(is_answer));
+            emitter.rows(Rows::new(rows, omitted), Some(end))?;
             Ok(end)
         })
         .await?;
@@ -283,14 +298,35 @@ impl Emitter {
             .map_err(|_| Error::Invalid("the auditor stopped reading".into()))?
     }
 
-    fn rows(&self, rows: impl Iterator<Item = Result<Row>>, from: Option<u64>) -> Result<()> {
+    fn rows(&mut self, rows: Rows, from: Option<u64>) -> Result<()> {
+        let omitted = rows.omitted.clone();
         let mut rows = rows.peekable();
-        while rows.peek().is_some() {
-            let page = rows.by_ref().take(CHUNK_ROWS).collect::<Result<_, _>>()?;
-            let page = Page { rows: page, from: from.filter(|_| rows.peek().is_none()) };
-            self.emit(&page)?;
+        loop {
+            let mut page = Page::default();
+            let mut payloads = Vec::new();
+            while page.rows.len() < CHUNK_ROWS
+                && payloads.len() < CHUNK_BYTES
+                && let Some(mut row) = rows.next().transpose()?
+            {
+                if let Some(payload) = row.payload.take() {
+                    let start = payloads.len();
+                    payload.put(&mut payloads);
+                    page.payloads.push((page.rows.len(), payloads.len() - start));
+                }
+                page.rows.push(row);
+            }
+            let is_last = rows.peek().is_none();
+            if is_last {
+                (page.from, page.omissions) = (from, omitted.get());
+            }
+            if !page.rows.is_empty() || !page.omissions.is_empty() {
+                self.emit(&page)?;
+                self.write_all(&payloads).map_err(|_| Error::Cancelled)?;
+            }
+            if is_last {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }
 

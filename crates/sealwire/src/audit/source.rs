@@ -1,10 +1,11 @@
 //! Where an auditor reads a log.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use sealwire_log::{ExportHeader, Filter, LogError, Reader, Row, Storage, View};
+use sealwire_log::internal::Omitted;
+use sealwire_log::{ExportHeader, Filter, LogError, Reader, Storage, View};
 use sealwire_proto::cbor::Wire;
 use sealwire_proto::{Identity, Position, Time};
 use serde::Serialize;
@@ -15,19 +16,16 @@ use uuid::Uuid;
 
 use super::excerpt::{Excerpt, Subject};
 use super::requests::{
-    Follow, LogRequest, Matches, Prove, Query, RelatedTasks, ShowTask, Snapshot,
+    Follow, LogRequest, Matches, NameTask, Prove, Query, RelatedTasks, ShowTask, Snapshot,
 };
-use super::{Evidence, Finding};
+use super::{Evidence, Finding, Rows};
 use crate::directory::socket;
-use crate::{Directory, Error, Node, PostgresUrl, Result};
+use crate::{Aliases, Directory, Error, Node, PostgresUrl, Result};
 
 /// How often a follower looks for new entries.
 pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// A running node keeps a head over each entry well within this time.
 const HEAD_TIMEOUT: Duration = Duration::from_millis(600);
-
-/// Oldest first. Taking the next one blocks.
-pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
 
 /// Is told how much of some long work is done, and its total.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -89,9 +87,16 @@ pub struct Local {
     name: String,
     storage: Storage,
     taken: Option<Time>,
+    owner: OnceLock<Identity>,
     index: Index,
     /// Where a node may be running, whose index finds a task without reading the whole journal.
     directory: Option<Directory>,
+    /// What its owner would be called after it, as `tools` after `tools/log` or `tools.export`.
+    pub(super) label: String,
+    /// Its node's names for its peers.
+    pub(super) peers: Aliases,
+    /// What tells its index from others' in the user's cache.
+    cache_name: Option<Vec<u8>>,
     progress: Progress,
     keeper: Option<Arc<dyn Keeper>>,
 }
@@ -111,12 +116,25 @@ pub(super) trait Keeper: Send + Sync {
 enum Index {
     Scratch(Arc<View>),
     Node(Node, Handle),
+    /// The log's own, which the caller has open.
+    Open(Reader),
+}
+
+impl Index {
+    fn scratch(storage: &Storage, cache_name: Option<Vec<u8>>) -> Self {
+        Self::Scratch(Arc::new(View::new(storage.clone(), cache_name)))
+    }
+}
+
+/// The same for each way of writing one path.
+pub(crate) fn cache_name(path: &Path) -> Option<Vec<u8>> {
+    Some(path.canonicalize().ok()?.into_os_string().into_encoded_bytes())
 }
 
 impl Local {
     /// A node's directory, running or not, or its `log` directory, or an export. The first query
-    /// reads the whole journal, to index it in the temporary directory. Only a task's envelopes are
-    /// asked of the node, if the path is its directory and it runs.
+    /// reads the whole journal, and keeps the index of a long one in the user's cache directory. Only
+    /// a task's envelopes are asked of the node, if the path is its directory and it runs.
     ///
     /// A directory may have its log in the database that its `sealwire.toml` names. Since another
     /// may have written that, it is not sent `PGPASSWORD`.
@@ -128,17 +146,18 @@ impl Local {
     pub fn open_with(path: impl AsRef<Path>, database: Option<&PostgresUrl>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.display().to_string();
+        let in_storage = |storage| Self::in_storage(&name, storage).at(path);
         if !path.metadata().map_err(Error::io(format!("read {name}")))?.is_dir() {
             let taken = Some(ExportHeader::read(path)?.taken);
-            return Ok(Self { taken, ..Self::in_storage(name, Storage::export(path.to_owned())) });
+            return Ok(Self { taken, ..in_storage(Storage::export(path.to_owned())) });
         }
         let directory = Directory::new(path);
         if directory.has_log_in_files() {
-            let log = Self::in_storage(name, directory.files());
+            let log = in_storage(directory.files());
             return Ok(Self { directory: Some(directory), ..log });
         }
         if !matches!(Storage::directory(path).size(), Ok(0)) {
-            return Ok(Self::in_storage(name, Storage::directory(path)));
+            return Ok(in_storage(Storage::directory(path)));
         }
         let url = database.cloned().or(directory.postgres()?.map(PostgresUrl::foreign));
         match url {
@@ -154,25 +173,47 @@ impl Local {
         match storage.size() {
             Ok(0) => Err(LogError::NoLog(directory.path().into()).into()),
             // Damage is for the audit to report.
-            Ok(_) | Err(LogError::Damaged(_)) => {
-                Ok(Self { directory: Some(directory.clone()), ..Self::in_storage(name, storage) })
-            }
+            Ok(_) | Err(LogError::Damaged(_)) => Ok(Self {
+                directory: Some(directory.clone()),
+                ..Self::in_storage(name, storage).at(directory.path())
+            }),
             Err(error) => Err(error.into()),
         }
     }
 
     pub(crate) fn in_storage(name: impl Into<String>, storage: Storage) -> Self {
-        let index = Index::Scratch(Arc::new(View::new(storage.clone())));
-        let progress = Arc::new(|_, _| ());
+        let name = name.into();
         Self {
-            name: name.into(),
+            label: name.clone(),
+            name,
+            index: Index::scratch(&storage, None),
             storage,
             taken: None,
-            index,
+            owner: OnceLock::new(),
             directory: None,
-            progress,
+            peers: Aliases::default(),
+            cache_name: None,
+            progress: Arc::new(|_, _| ()),
             keeper: None,
         }
+    }
+
+    /// Takes its label and its peers' names from where it lies.
+    fn at(self, path: &Path) -> Self {
+        let whole = std::path::absolute(path).unwrap_or(path.into());
+        let is_log = whole.ends_with("log") && whole.join("journal").is_dir();
+        let home = whole.parent().filter(|_| is_log).unwrap_or(&whole);
+        let label = if home.is_dir() { home.file_name() } else { home.file_stem() };
+        Self {
+            label: label.unwrap_or_default().to_string_lossy().into(),
+            // Names are a convenience, and an auditor may have no right to read the settings.
+            peers: Directory::new(home).config().map(|config| config.peers).unwrap_or_default(),
+            ..self.cached_as(cache_name(path))
+        }
+    }
+
+    pub(super) fn cached_as(self, cache_name: Option<Vec<u8>>) -> Self {
+        Self { index: Index::scratch(&self.storage, cache_name.clone()), cache_name, ..self }
     }
 
     #[cfg(feature = "postgres")]
@@ -188,15 +229,41 @@ impl Local {
     pub fn of(node: &Node) -> Self {
         let name = crate::model::text::short(&node.identity());
         let index = Index::Node(node.borrowed(), Handle::current());
-        Self { index, ..Self::in_storage(name, node.core.builder.storage.clone()) }
+        let directory = node.core.builder.directory.as_ref();
+        Self {
+            index,
+            label: String::new(),
+            peers: node.aliases(),
+            cache_name: directory.and_then(|directory| cache_name(directory.path())),
+            ..Self::in_storage(name, node.core.builder.storage.clone())
+        }
+    }
+
+    /// The log of `directory`, through a reader of its own index.
+    pub(crate) fn through(directory: &Directory, reader: Reader) -> Result<Self> {
+        let log = Self::in_storage(directory.path().display().to_string(), directory.storage()?);
+        Ok(Self { index: Index::Open(reader), ..log.at(directory.path()) })
     }
 
     /// Reads archived entries from those of these files that are this log's.
     pub fn with_archives(self, archives: Vec<PathBuf>) -> Self {
-        let directory = self.directory.filter(|_| archives.is_empty());
-        let Self { storage, index, .. } =
-            Self::in_storage("", self.storage.with_archives(archives));
-        Self { storage, index, directory, ..self }
+        if archives.is_empty() {
+            return self;
+        }
+        let cache_name = self.cache_name.as_ref().map(|name| [name, &b"\0archives"[..]].concat());
+        let storage = self.storage.clone().with_archives(archives);
+        Self { storage, directory: None, ..self }.cached_as(cache_name)
+    }
+
+    /// The archives in a directory that [`Node::archive`] wrote to, for
+    /// [`with_archives`](Self::with_archives).
+    pub fn archives_in(directory: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let directory = directory.as_ref();
+        let paths = directory.read_dir().and_then(|all| all.map(|it| Ok(it?.path())).collect());
+        let mut paths: Vec<PathBuf> =
+            paths.map_err(Error::io(format!("read {}", directory.display())))?;
+        paths.retain(|path| path.extension().is_some_and(|it| it == "archive"));
+        Ok(paths)
     }
 
     /// Reports on indexing.
@@ -214,6 +281,7 @@ impl Local {
         match &self.index {
             Index::Scratch(view) => Ok(view.reader(&*self.progress)?),
             Index::Node(node, runtime) => runtime.block_on(node.reader()),
+            Index::Open(reader) => Ok(reader.clone()),
         }
     }
 
@@ -223,13 +291,19 @@ impl Local {
         self.ask(Prove { position, with_payload })
     }
 
+    /// The name that this log has for a task that its node began.
+    pub fn task_name(&self, task: Uuid) -> Result<Option<String>> {
+        let request = NameTask(task);
+        self.ask_socket(&request).map_or_else(|| self.ask(request), Ok)
+    }
+
     fn ask<R: LogRequest>(&self, request: R) -> Result<R::Answer> {
         let log = match &self.index {
             Index::Node(node, runtime) => {
                 runtime.block_on(Snapshot::of_node(node, R::NEEDS_HEAD))?
             }
             Index::Scratch(_) if R::NEEDS_HEAD => self.await_head()?,
-            Index::Scratch(_) => Snapshot::new(self.reader()?),
+            Index::Scratch(_) | Index::Open(_) => Snapshot::new(self.reader()?),
         };
         request.answer(&log)
     }
@@ -262,7 +336,12 @@ impl Source for Local {
     }
 
     fn owner(&self) -> Option<Identity> {
-        Some(self.storage.head().ok()??.owner)
+        if let Index::Node(node, _) = &self.index {
+            return Some(node.identity());
+        }
+        // Opening a live journal reads its last file.
+        let found = self.owner.get().copied().or_else(|| Some(self.storage.head().ok()??.owner))?;
+        Some(*self.owner.get_or_init(|| found))
     }
 
     fn size(&self) -> Result<u64> {
@@ -278,18 +357,24 @@ impl Source for Local {
         let conditions = filter.clone();
         let mut from = 0;
         let mut pause = Duration::ZERO;
-        let polls = std::iter::repeat_with(move || -> Rows {
+        let omitted = Omitted::default();
+        let all_omitted = omitted.clone();
+        let mut last = Omitted::default();
+        let polls = std::iter::repeat_with(move || {
+            omitted.add(last.get());
             std::thread::sleep(pause);
             pause = FOLLOW_INTERVAL;
-            match source.ask(Follow { filter: conditions.clone(), from: Some(from) }) {
+            let rows = match source.ask(Follow { filter: conditions.clone(), from: Some(from) }) {
                 Ok(Matches { rows, end }) => {
                     from = end;
                     rows
                 }
-                Err(error) => Box::new(std::iter::once(Err(error))),
-            }
+                Err(error) => Rows::new(std::iter::once(Err(error)), Omitted::default()),
+            };
+            last = rows.omitted.clone();
+            rows
         });
-        Ok(limited(polls.flatten(), filter))
+        Ok(Rows::new(polls.flatten(), all_omitted).limited(filter))
     }
 }
 
@@ -332,11 +417,4 @@ impl SourceExt for Local {
     fn as_local(&self) -> Option<&Local> {
         Some(self)
     }
-}
-
-pub(super) fn limited(
-    rows: impl Iterator<Item = Result<Row>> + Send + 'static,
-    by: &Filter,
-) -> Rows {
-    Box::new(rows.take(by.limit.map_or(usize::MAX, |limit| limit as usize)))
 }

@@ -8,18 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use sealwire_log::{Problem, Reader, verify_with};
+use sealwire_log::internal::ReaderExt;
+use sealwire_log::{Problem, Reader, Report, Verification};
 use sealwire_proto::record::{Entry, Event};
 use sealwire_proto::{Code, Digest, Identity, LogId, Time};
 
 use super::Source;
 pub use report::{Finding, Kind, LogReport, Severity, SwarmReport};
-use witness::Testimony;
+use witness::{Testimony, Weighed};
 
 /// One log that has been verified by itself.
 struct Audited {
-    summary: LogReport,
-    reader: Option<Reader>,
+    source: String,
+    verification: Verification,
+    /// Only the entries before this one testify. They were logged before any log was read, so that
+    /// running nodes cannot seem to lack what has happened since.
+    testifying: u64,
     /// When it was copied, unless it was read live.
     taken: Option<Time>,
     notes: Notes,
@@ -52,9 +56,7 @@ fn half(root: &Digest) -> [u8; 16] {
 }
 
 impl Notes {
-    /// Only what was logged before any log was read testifies, so that running nodes cannot seem to
-    /// lack what has happened since.
-    fn take(&mut self, number: u64, entry: &Entry, testifies: bool) {
+    fn take(&mut self, number: u64, entry: &Entry) {
         let is_business = |it: &sealwire_proto::burst::Message<'_>| {
             !it.scope.capability.reads_log() && !it.scope.capability.needs_no_rule()
         };
@@ -68,7 +70,6 @@ impl Notes {
                 self.parties.extend(is_party.then_some(sent.burst.route.receiver));
             }
             Event::Summary(summary) => self.sent.extend(summary.leaf.burst.as_ref().map(half)),
-            _ if !testifies => {}
             Event::Received(it) if it.judgement.verdicts[0].code != Code::BadSignature => {
                 let route = &it.burst.route;
                 let root = half(&it.burst.seal().root);
@@ -84,71 +85,171 @@ impl Notes {
 }
 
 impl Audited {
+    fn report(&self) -> &Report {
+        &self.verification.report
+    }
+
+    fn reader(&self) -> Option<&Reader> {
+        self.verification.reader()
+    }
+
     fn identity(&self) -> Option<Identity> {
-        self.summary.report.identity
+        self.report().identity
     }
 
     /// Whether checking got to its end.
     fn is_read_whole(&self) -> bool {
-        self.summary.report.is_complete
+        self.report().is_complete
     }
 
     fn finding(&self, kind: Kind, entry: Option<u64>, text: String) -> Finding {
         let node = self.identity();
-        let source = Some(self.summary.source.clone());
+        let source = Some(self.source.clone());
         Finding { severity: kind.severity(), kind, node, source, entry, witness: None, text }
     }
 }
 
 /// Verifies each log, and then matches each head, receipt and sealed burst that one holds to the log
 /// that it came from. `progress` is told a source's index, its entries done and their total.
-pub fn verify(
-    sources: &[Arc<dyn Source>],
-    mut progress: impl FnMut(usize, u64, u64),
-) -> SwarmReport {
-    let sizes: Vec<_> = sources.iter().map(|source| source.size().unwrap_or(u64::MAX)).collect();
-    let mut logs = Vec::new();
-    let mut findings = Vec::new();
-    for (index, (source, size)) in sources.iter().zip(sizes).enumerate() {
-        let whole = source.findings().and_then(|known| {
-            let source_name = || Some(source.name());
-            findings.extend(known.into_iter().map(|it| Finding { source: source_name(), ..it }));
-            source.whole(false)
-        });
-        let whole = match whole {
-            Ok(whole) => whole,
-            Err(error) => {
+pub fn verify(sources: &[Arc<dyn Source>], progress: impl FnMut(usize, u64, u64)) -> SwarmReport {
+    Audit::new(sources).verify(progress)
+}
+
+/// Verifies the same logs again and again as they grow. It also finds that one has lost entries
+/// since it was last read.
+pub struct Audit {
+    sources: Vec<Arc<dyn Source>>,
+    /// For each source that could be read.
+    logs: BTreeMap<usize, Audited>,
+    weighed: Weighed,
+    /// Each source's owner, size and root, when it was last read.
+    seen: BTreeMap<usize, (Option<Identity>, u64, Digest)>,
+    /// The first loss of each source, which no later reading takes back.
+    losses: BTreeMap<usize, Finding>,
+}
+
+impl Audit {
+    /// It reads nothing yet.
+    pub fn new(sources: &[Arc<dyn Source>]) -> Self {
+        let (logs, weighed, seen, losses) = Default::default();
+        Self { sources: sources.into(), logs, weighed, seen, losses }
+    }
+
+    /// Reads every log from its start, as [`verify`] does.
+    pub fn verify(&mut self, progress: impl FnMut(usize, u64, u64)) -> SwarmReport {
+        self.logs.clear();
+        self.weighed = Weighed::default();
+        self.verify_news(progress)
+    }
+
+    /// Reads only what the logs have gained, and so does not see a change to a file that it has read.
+    /// A log is read from its start if it was cut, replaced or archived, or is a node that is asked.
+    pub fn verify_news(&mut self, mut progress: impl FnMut(usize, u64, u64)) -> SwarmReport {
+        let size = |(index, source): (usize, &Arc<dyn Source>)| {
+            let open = self.logs.get(&index).filter(|_| source.as_local().is_some());
+            let size = open.and_then(|log| log.verification.size_now());
+            size.unwrap_or_else(|| source.size().unwrap_or(u64::MAX))
+        };
+        let sizes = Vec::from_iter(self.sources.iter().enumerate().map(size));
+        let mut findings = Vec::new();
+        for (index, size) in sizes.into_iter().enumerate() {
+            let source = self.sources[index].clone();
+            let read = source.findings().and_then(|known| {
+                findings.extend(
+                    known.into_iter().map(|it| Finding { source: Some(source.name()), ..it }),
+                );
+                self.read(index, size, &mut |done, total| progress(index, done, total))
+            });
+            if let Err(error) = read {
+                if self.logs.remove(&index).is_some() {
+                    self.weighed = Weighed::default();
+                }
                 let finding = Finding::about(Kind::Unreadable, None, error.to_string());
                 findings.push(Finding { source: Some(source.name()), ..finding });
                 continue;
             }
-        };
-        let mut notes = Notes::default();
-        let (report, reader) = verify_with(
-            whole.storage,
-            |done, total| progress(index, done, total),
-            |number, entry| notes.take(number, entry, number < size),
-        );
-        let summary = LogReport { source: source.name(), report, ..LogReport::default() };
-        let log = Audited { summary, reader, taken: whole.taken, notes };
-        findings.extend(log.summary.report.findings.iter().map(|it| {
-            let kind = match it.problem {
-                Problem::Cut(_) => Kind::Cut,
-                Problem::Rewritten => Kind::Rewritten,
-                _ => Kind::Unsound,
-            };
-            log.finding(kind, Some(it.entry), it.to_string())
-        }));
-        logs.push(log);
+            let log = &self.logs[&index];
+            findings.extend(log.report().findings.iter().map(|it| {
+                let kind = match it.problem {
+                    Problem::Cut(_) => Kind::Cut,
+                    Problem::Rewritten => Kind::Rewritten,
+                    _ => Kind::Unsound,
+                };
+                log.finding(kind, Some(it.entry), it.to_string())
+            }));
+        }
+        findings.extend(self.losses.values().cloned());
+
+        let logs = Vec::from_iter(self.logs.values());
+        let mut testimony = Testimony::new(&logs, &mut self.weighed);
+        for step in [Testimony::reconsider, Testimony::read_log] {
+            for (index, log) in logs.iter().enumerate() {
+                if let Err(error) = step(&mut testimony, index) {
+                    findings.push(log.finding(Kind::Unreadable, None, error.to_string()));
+                }
+            }
+        }
+        let logs = testimony.conclude(&mut findings);
+        findings.sort_by_key(|finding| finding.severity);
+        SwarmReport { logs, findings }
     }
 
-    let mut testimony = Testimony::new(&logs);
-    for log in &logs {
-        if let Err(error) = testimony.read_log(log) {
-            findings.push(log.finding(Kind::Unreadable, None, error.to_string()));
+    fn read(
+        &mut self,
+        index: usize,
+        size: u64,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> crate::Result<()> {
+        let source = &self.sources[index];
+        let whole = source.whole(false)?;
+        let is_current = |log: &mut Audited| {
+            let births = log.notes.births.len();
+            let is_damaged =
+                log.report().findings.iter().any(|it| matches!(it.problem, Problem::Damaged(_)));
+            // Reading it again would only come to the same place.
+            if is_damaged || (!log.is_read_whole() && log.report().findings.len() > 1) {
+                return true;
+            }
+            let notes = &mut log.notes;
+            source.as_local().is_some()
+                && log.verification.go_on(&mut *progress, |number, entry| notes.take(number, entry))
+                && notes.births.len() == births
+        };
+        if !self.logs.get_mut(&index).is_some_and(is_current) {
+            self.logs.remove(&index);
+            self.weighed = Weighed::default();
+            let mut notes = Notes::default();
+            let verification = Verification::new(whole.storage, progress, |number, entry| {
+                notes.take(number, entry)
+            });
+            let log =
+                Audited { source: source.name(), verification, testifying: 0, taken: None, notes };
+            self.note_loss(index, &log);
+            self.logs.insert(index, log);
         }
+        let log = self.logs.get_mut(&index).expect("it was read");
+        (log.testifying, log.taken) = (size, whole.taken);
+        if let Some(root) = log.report().root.filter(|_| log.is_read_whole()) {
+            self.seen.insert(index, (log.identity(), log.report().size, root));
+        }
+        Ok(())
     }
-    let logs = testimony.conclude(&mut findings);
-    findings.sort_by_key(|finding| finding.severity);
-    SwarmReport { logs, findings }
+
+    fn note_loss(&mut self, index: usize, log: &Audited) {
+        let Some(&(node, size, root)) = self.seen.get(&index) else { return };
+        let now = log.report().size;
+        let (kind, what) = match log.reader() {
+            // Its own finding says why it could not be read to its end.
+            _ if !log.is_read_whole() && now < size => return,
+            _ if now < size => (Kind::Cut, format!("it has {now} now")),
+            Some(reader) if reader.root(size).is_ok_and(|now| now != root) => {
+                (Kind::Rewritten, "it has others now".into())
+            }
+            _ => return,
+        };
+        let text = format!("this audit had read {size} entries of it, and {what}");
+        self.losses
+            .entry(index)
+            .or_insert(Finding { node, ..log.finding(kind, Some(now.min(size)), text) });
+    }
 }

@@ -3,22 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sealwire_log::{Direction, EnvelopeKind};
+use sealwire_log::{Direction, EnvelopeKind, Filter};
 use sealwire_proto::envelope::Kind;
-use sealwire_proto::grant::{Chain, Link, Rule};
+use sealwire_proto::grant::{Chain, Link};
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::member::MemberId;
 use sealwire_proto::{
     Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, StopCause, TaskId, Time,
-    Verifier,
+    Verdict, Verifier,
 };
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
 use super::opening::{Opened, Opener};
-use super::{Source, Subject};
+use super::{Source, Subject, words};
 use crate::Failure;
-use crate::model::approval::unless_waived;
 
 /// The tasks that a trace follows beyond the one that was asked for.
 const RELATED_TASKS_MAX: usize = 64;
@@ -88,9 +87,16 @@ pub struct Step {
     pub approvals: Vec<GrantLink>,
     /// Each time that a log took it in: also as a `retry`, a `replay` or a forgery.
     pub sightings: Vec<Sighting>,
-    /// Only in evidence that discloses it.
+    /// Only in a trace with payloads, and in evidence that discloses it.
     #[serde(serialize_with = "payload_as_text", skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
+    /// Its task's name, if the originator's log was read and has it. Evidence has none.
+    pub task_name: Option<String>,
+    /// See [`Row::traceback`](crate::log::Row::traceback). Only a trace with payloads has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceback: Option<String>,
+    #[serde(skip)]
+    pub(super) chain: Option<Chain>,
 }
 
 /// An envelope at one place in one log.
@@ -118,6 +124,10 @@ pub struct Sighting {
     /// That node's members which were given the request, in turn. For one that it sent, the remote
     /// members that had it sent.
     pub members: Vec<MemberName>,
+    /// Whose connection brought a replay or a forgery, by that node's word. Evidence has none.
+    pub carrier: Option<Identity>,
+    #[serde(skip)]
+    pub(super) whole_verdict: Option<Verdict>,
 }
 
 /// One process of a service.
@@ -142,6 +152,8 @@ pub struct GrantLink {
     pub holder: Identity,
     /// By its issuer's clock.
     pub issued: Time,
+    /// When it begins to hold.
+    pub not_before: Time,
     /// Its own expiry. A link above it may end sooner.
     pub expires: Time,
     /// How many more times it may be delegated.
@@ -155,6 +167,14 @@ pub struct GrantLink {
 }
 
 impl GrantLink {
+    /// When it holds, in words. Its start is given only if that is after its issue.
+    pub fn validity(&self) -> String {
+        match self.not_before > self.issued {
+            true => format!("from {:.0} until {:.0}", self.not_before, self.expires),
+            false => format!("until {:.0}", self.expires),
+        }
+    }
+
     fn of(link: &Link) -> Self {
         let terms = link.terms();
         Self {
@@ -162,47 +182,32 @@ impl GrantLink {
             issuer: terms.issuer,
             holder: terms.holder,
             issued: terms.issued,
+            not_before: terms.not_before,
             expires: terms.expires,
             depth: terms.depth,
             task: terms.task.map(|task| task.uuid),
             principal: terms.principal.clone(),
-            rules: terms.rules.iter().map(describe).collect(),
+            rules: terms.rules.iter().map(words::rule).collect(),
         }
     }
 }
 
-fn describe(rule: &Rule) -> String {
-    let conditions =
-        rule.arguments.iter().flat_map(|it| &it.conditions).map(|it| format!("where {it}"));
-    let limits = [
-        rule.arguments.as_ref().filter(|it| it.open).map(|_| "other arguments allowed".into()),
-        rule.payload.map(|_| "one exact payload".into()),
-        rule.uses.map(|uses| format!("{uses} use{}", if uses == 1 { "" } else { "s" })),
-        rule.budget.as_ref().map(|it| format!("budget {}={}", it.field, it.limit)),
-        rule.approvers.as_ref().map(|it| {
-            format!("{} of {} approvers{}", it.needed, it.among.len(), unless_waived(rule))
-        }),
-        rule.audience.map(|audience| format!("at {audience}")),
-    ];
-    let limits: Vec<String> = conditions.chain(limits.into_iter().flatten()).collect();
-    format!("{} {}", rule.pattern, limits.join(", ")).trim_end().into()
-}
-
-/// A structured value as its JSON text, and opaque bytes as `hex:` and their digits.
-pub(super) fn payload_text(payload: &Payload) -> String {
-    match payload.view().as_value() {
-        Some(value) => value.to_string(),
-        None => format!("hex:{}", hex::encode(payload.data())),
-    }
-}
-
 fn payload_as_text<S: Serializer>(payload: &Option<Payload>, out: S) -> Result<S::Ok, S::Error> {
-    payload.as_ref().map(payload_text).serialize(out)
+    payload.as_ref().map(|payload| payload.view().to_text()).serialize(out)
 }
 
 /// Traces a task through all `sources`, with the requests of other tasks that caused it or that it
 /// caused. A source that fails is a warning.
 pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
+    gather(sources, task, false)
+}
+
+/// Like [`trace`], with each envelope's payload and each failure's traceback.
+pub fn trace_with_payloads(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
+    gather(sources, task, true)
+}
+
+fn gather(sources: &[Arc<dyn Source>], task: &Subject, with_payloads: bool) -> Trace {
     let verifier = Verifier::default();
     let mut warnings = BTreeSet::new();
     let mut envelopes = Vec::new();
@@ -212,14 +217,14 @@ pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
     while let Some(&task) = tasks.get(done) {
         for source in sources {
             let mut warn = |text: String| _ = warnings.insert(format!("{}: {text}", source.name()));
-            let excerpt = source.excerpt(&task, false).map_err(Failure::from);
+            let excerpt = source.excerpt(&task, with_payloads).map_err(Failure::from);
             failures.extend(excerpt.as_ref().err().filter(|_| done == 0).cloned());
             let found = excerpt.map_err(crate::Error::from).and_then(|excerpt| {
                 let opener = Opener::open(&excerpt.proofs, &verifier);
                 opener.flaw.into_iter().for_each(&mut warn);
                 if excerpt.archived > 0 {
                     warn(format!(
-                        "{} entries of task {} are archived",
+                        "{} entries of task {} are archived; name the directory of the archives (`--archives DIR`)",
                         excerpt.archived, task.uuid
                     ));
                 }
@@ -240,8 +245,68 @@ pub fn trace(sources: &[Arc<dyn Source>], task: &Subject) -> Trace {
         done += 1;
     }
     let mut trace = Trace::of(envelopes, |it| task.covers(it));
+    for source in sources {
+        if let Err(error) = annotate(&mut trace.steps, &**source, with_payloads) {
+            warnings.insert(format!("{}: {error}", source.name()));
+        }
+    }
     trace.warnings.splice(..0, warnings);
     Trace { failures, ..trace }
+}
+
+/// Adds what no proof holds: tasks' names, the carriers of copies, and tracebacks.
+fn annotate(steps: &mut [Step], source: &dyn Source, with_payloads: bool) -> crate::Result<()> {
+    let Some(owner) = source.owner() else { return Ok(()) };
+    let mut tasks = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for step in steps {
+        tasks.entry((step.originator, step.task)).or_default().insert(step.digest, step);
+    }
+    for ((originator, task), mut steps) in tasks {
+        let (task, originator) = (Some(task), Some(originator));
+        let all = Filter { task, originator, without_names: true, ..Filter::default() };
+        let name = match source.as_local().zip(task) {
+            _ if originator != Some(owner) => None,
+            Some((local, task)) => local.task_name(task)?,
+            None if with_payloads => {
+                let first = Filter { payloads: true, limit: Some(1), ..all.clone() };
+                source.rows(&first)?.next().transpose()?.and_then(|row| row.task_name)
+            }
+            None => None,
+        };
+        for step in steps.values_mut().filter(|step| step.task_name.is_none()) {
+            step.task_name = name.clone();
+        }
+
+        let received = Filter { direction: Some(Direction::In), ..all };
+        let is_carried = |it: &Sighting| {
+            it.node == owner
+                && matches!(
+                    it.verdict,
+                    Some(Code::Replay | Code::BadSignature | Code::WrongReceiver)
+                )
+        };
+        if steps.values().flat_map(|step| &step.sightings).any(is_carried) {
+            for row in source.rows(&Filter { refused: true, ..received.clone() })? {
+                let row = row?;
+                let sightings = steps.get_mut(&row.digest).map(|step| &mut step.sightings);
+                let mut sightings = sightings.into_iter().flatten();
+                if let Some(it) = sightings.find(|it| is_carried(it) && it.position == row.position)
+                {
+                    it.carrier = row.carrier;
+                }
+            }
+        }
+        let outcome = Some(Outcome::Failed);
+        if with_payloads && steps.values().any(|it| it.receiver == owner && it.outcome == outcome) {
+            for row in source.rows(&Filter { outcome, payloads: true, ..received })? {
+                let row = row?;
+                if let Some(step) = steps.get_mut(&row.digest).filter(|_| row.traceback.is_some()) {
+                    step.traceback = row.traceback;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Trace {
@@ -344,6 +409,9 @@ impl Step {
             approvals: opened.approvals.iter().flat_map(links).collect(),
             sightings,
             payload,
+            task_name: None,
+            traceback: None,
+            chain,
         }
     }
 

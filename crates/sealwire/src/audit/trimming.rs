@@ -142,7 +142,7 @@ impl Trimmer {
         let mut has_freed = false;
         let mut has_more = false;
         for batch in chosen.await?.chunks(BATCH_ENVELOPES) {
-            let erase = Command::Erase(batch.to_vec());
+            let erase = Command::Erase { envelopes: batch.to_vec(), notes: Vec::new() };
             let (count, in_use): (u64, Vec<Position>) = self.node.queue().command(erase).await?;
             has_freed |= count > 0;
             has_more |= !in_use.is_empty();

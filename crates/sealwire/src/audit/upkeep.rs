@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use sealwire_log::internal::{Archiving, ReaderExt};
+use sealwire_log::internal::{Archiving, ReaderExt, TaskNames};
 use sealwire_log::{Direction, Erasure, Filter, RETENTION_SCAN_ENTRIES, Reader, Remnant, Remnants};
 use sealwire_os::lock::Lock;
 use sealwire_proto::record::Part;
@@ -43,7 +43,7 @@ pub struct Archived {
 }
 
 impl Node {
-    /// Erases payloads with their salts from this node's log. Headers, verdicts and all proofs stay,
+    /// Erases payloads, tasks' names and tracebacks from this node's log. Headers, verdicts and all proofs stay,
     /// and an erased request's idempotency key answers `erased`. Backups, exports, archives and peers
     /// keep their copies. It fails for a task that the log does not know. If several originators have
     /// a task of the name, it must say whose.
@@ -52,6 +52,10 @@ impl Node {
             return Err(Error::Invalid("name the task, or the time before which to erase".into()));
         }
         let _turn = self.core.upkeep.lock().await;
+        if erasure.task.is_some() {
+            // Its name may be waiting beside a grant.
+            self.log_issued_or_warn().await;
+        }
         let reader = self.reader().await?;
         let mut left = Remnants::default();
         let mut start = reader.first_retained()?;
@@ -70,6 +74,7 @@ impl Node {
         }
         let mut retained = start;
         let mut erased = Erased::default();
+        let mut has_erased_notes = false;
         let mut from = Some(start);
         while let Some(first) = from {
             let reader = reader.clone();
@@ -78,7 +83,9 @@ impl Node {
             let end = chosen.end;
             from = chosen.next;
             left.append(&mut chosen.left);
-            let erase = Command::Erase(chosen.envelopes.into_iter().collect());
+            has_erased_notes |= !chosen.notes.is_empty();
+            let envelopes = chosen.envelopes.into_iter().collect();
+            let erase = Command::Erase { envelopes, notes: chosen.notes.into_iter().collect() };
             let (count, in_use): (u64, Vec<Position>) = self.queue().command(erase).await?;
             erased.payloads += count;
             erased.in_use += in_use.len() as u64;
@@ -87,7 +94,8 @@ impl Node {
             }
         }
         erased.left = left.into_list();
-        let has_advanced = erased.payloads > 0 || retained - start > RETENTION_SCAN_ENTRIES;
+        let has_advanced =
+            erased.payloads > 0 || has_erased_notes || retained - start > RETENTION_SCAN_ENTRIES;
         if erasure.task.is_none() && erasure.originator.is_none() && has_advanced {
             self.queue().command::<()>(Command::Retain(retained)).await?;
         }
@@ -196,7 +204,7 @@ fn find_task(
     early_end: u64,
 ) -> Result<u64> {
     let archived = reader.task_entries_before(&task, reader.first_kept().max(early_end))?;
-    let mut is_known = archived > 0;
+    let mut is_known = archived > 0 || TaskNames::new(reader.clone()).get(task)?.is_some();
     let mut originators = BTreeSet::new();
     for row in reader.query(&Filter { task: Some(task), originator, ..Filter::default() }) {
         let row = row?;

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use sealwire_os::files::{private_options, sync_directory};
 use sealwire_os::spares;
@@ -32,8 +33,10 @@ const STANDING: &str = "standing";
 pub struct Batch {
     pub issued: Issued,
     pub addresses: Vec<(Identity, Vec<String>)>,
+    /// Those of their tasks.
+    pub names: Vec<Arc<str>>,
 }
-wire_struct!(Batch { issued, addresses });
+wire_struct!(Batch { issued, addresses, names });
 
 fn unless_absent<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match read {

@@ -6,7 +6,7 @@ use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::grant::sign;
 use sealwire_proto::record::{Event, Issued, Part};
 use sealwire_proto::{
-    Digest, Head, Identity, Pattern, Payload, Position, Time, wire_enum, wire_struct,
+    Digest, Head, Identity, Pattern, Payload, Position, TaskId, Time, wire_enum, wire_struct,
 };
 
 use super::core::Deferred;
@@ -65,8 +65,12 @@ pub enum Command {
         searched: u64,
         notified: Vec<Peer>,
     },
-    /// Erases the payloads of envelopes, each named with the request that it belongs to.
-    Erase(Vec<(Position, Option<Position>)>),
+    /// Erases the payloads of envelopes, each named with the request that it belongs to, and the
+    /// texts of notes.
+    Erase {
+        envelopes: Vec<(Position, Option<Position>)>,
+        notes: Vec<Position>,
+    },
     /// Says that retention has dealt with all entries before this one.
     Retain(u64),
     /// Gives whether `part` was free to be summarized.
@@ -115,7 +119,7 @@ wire_enum!(Command {
     9 => LogIssued(batches),
     10 => KeepIssued(issued),
     11 => Tell { plan, searched, notified },
-    12 => Erase(envelopes),
+    12 => Erase { envelopes, notes },
     13 => Retain(from),
     14 => Archive { part, digest, summary_bytes },
     15 => SetAlarm(time),
@@ -137,7 +141,7 @@ impl Command {
                 | Self::Rerun(_)
                 | Self::Answer { .. }
                 | Self::CompareAndSet { .. }
-                | Self::Erase(_)
+                | Self::Erase { .. }
                 | Self::Archive { .. }
         )
     }
@@ -154,7 +158,7 @@ impl Command {
                 | Self::LogIssued(_)
                 | Self::KeepIssued(_)
                 | Self::Sign(_)
-                | Self::Erase(_)
+                | Self::Erase { .. }
                 | Self::Retain(_)
                 | Self::Archive { .. }
         )
@@ -190,7 +194,7 @@ impl Engine {
                 Deferred::RespondAnyway
             }
             Command::Sync | Command::Tell { .. } => Deferred::RespondUnlessFull,
-            Command::Erase(_) => Deferred::Removed,
+            Command::Erase { .. } => Deferred::Removed,
             _ => Deferred::Respond,
         };
         let mut output = Output::Done(());
@@ -244,7 +248,7 @@ impl Engine {
                 let issued =
                     Issued::split(handed.map(|chain| (chain.terms().holder, chain.clone())));
                 if !issued.is_empty() {
-                    let batch = |issued| Batch { issued, addresses: Vec::new() };
+                    let batch = |issued| Batch { issued, addresses: Vec::new(), names: Vec::new() };
                     outbound.log_issued(core, issued.into_iter().map(batch).collect())?;
                 }
                 output = Vec::from_iter(signed.into_iter().map(LoneChain)).into();
@@ -276,7 +280,12 @@ impl Engine {
                 let ttl = Duration::from_millis(ttl_ms);
                 output = core.compare_and_set(name, expected, value, ttl)?.into();
             }
-            Command::LogIssued(batches) => outbound.log_issued(core, batches)?,
+            Command::LogIssued(batches) => {
+                for name in batches.iter().flat_map(|batch| &batch.names) {
+                    core.offer_name(TaskId::uuid_of(name), name.clone());
+                }
+                outbound.log_issued(core, batches)?;
+            }
             Command::KeepIssued(all) => {
                 for issued in all {
                     core.record(Event::Issued(Box::new(issued)));
@@ -291,7 +300,7 @@ impl Engine {
                 outbound.tell_of(core, plan, searched)?;
                 self.enforce_revocations(&[revoked.target])?;
             }
-            Command::Erase(envelopes) => output = core.erase(envelopes)?,
+            Command::Erase { envelopes, notes } => output = core.erase(envelopes, notes)?,
             Command::Retain(from) => {
                 core.record(Event::Retained { from });
             }

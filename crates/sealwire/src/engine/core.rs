@@ -3,6 +3,7 @@
 //! The ledger has applied every entry of the log, durable or not. `now` never runs backwards, except
 //! at a logged step.
 
+mod notes;
 mod recalling;
 mod registers;
 mod room;
@@ -22,6 +23,7 @@ use sealwire_proto::session::Answer;
 use sealwire_proto::{Digest, Identity, Position, Time};
 use tokio::sync::mpsc::UnboundedSender;
 
+use notes::Notes;
 pub use registers::{WITNESS_REGISTERS, is_own_register, is_witness_register, tool_registers};
 use room::Room;
 pub use upkeep::OWN_ROLLBACK;
@@ -63,6 +65,7 @@ pub struct Core {
     /// The size of the log that `stories` were read from.
     stories_size: u64,
     upkeep: Upkeep,
+    notes: Notes,
     failed_recall: Option<LogError>,
     /// Until when each recalled peer is not forgotten again.
     staying: BTreeMap<Identity, Time>,
@@ -135,6 +138,7 @@ impl Core {
             stories: Stories::default(),
             stories_size: 0,
             upkeep: Upkeep::default(),
+            notes: Notes::default(),
             failed_recall: None,
             staying: BTreeMap::new(),
             setup,
@@ -172,6 +176,7 @@ impl Core {
         self.ledger.apply(&entry);
         self.setup.meters.note(&entry);
         self.note_news(entry.event());
+        self.note_names(entry.event());
         self.log.push(entry.clone());
         self.uncommitted_since.get_or_insert(self.pace);
         (self.ledger.size() - 1, entry)
@@ -253,6 +258,7 @@ impl Core {
         if let Some(error) = &self.failed_recall {
             return Err(error.clone());
         }
+        self.record_notes();
         let start = (self.log.size() > self.log.durable_size()).then(Instant::now);
         if !self.commit_if_room()? {
             return Ok(false);

@@ -55,6 +55,7 @@ pub enum Call {
         peer: Peer,
         unsealed: Unsealed,
         cause: Option<Position>,
+        task_name: Option<Arc<str>>,
     },
     /// A stream gets the replies that come after `after`.
     Watch {
@@ -68,7 +69,7 @@ pub enum Call {
     },
 }
 wire_enum!(Call {
-    0 => Submit { peer, unsealed, cause },
+    0 => Submit { peer, unsealed, cause, task_name },
     1 => Watch { request, after },
     2 => Cancel(request),
     3 => Renew { request, grants },

@@ -237,8 +237,10 @@ pub struct Emitted {
     pub request: Position,
     pub slot: Option<Slot>,
     pub step: Step,
+    /// What a failed handler keeps from its caller.
+    pub traceback: Option<String>,
 }
-wire_struct!(Emitted { request, slot, step });
+wire_struct!(Emitted { request, slot, step, traceback });
 
 pub enum Step {
     /// More follows. It holds these units of the handler's room.

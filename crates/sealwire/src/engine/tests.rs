@@ -102,7 +102,12 @@ fn calls_commands_and_queries_survive_their_encoding() {
     let mut unsealed = request();
     unsealed.delegate(grant().chain());
     let commitment = unsealed.slot.commitment;
-    let submit = Call::Submit { peer: peer(), unsealed, cause: Some(Position::new(7, 1)) };
+    let submit = Call::Submit {
+        peer: peer(),
+        unsealed,
+        cause: Some(Position::new(7, 1)),
+        task_name: Some("report".into()),
+    };
     let Call::Submit { peer: read, unsealed, .. } = round_trip(&submit) else {
         panic!("another call")
     };
@@ -122,6 +127,7 @@ fn calls_commands_and_queries_survive_their_encoding() {
         request: Position::new(7, 1),
         slot: Some(request().slot),
         step: Step::Part(1),
+        traceback: None,
     });
     round_trip(&Query::Discover(LoneChain(grant.chain().clone())));
 }

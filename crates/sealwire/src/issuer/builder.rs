@@ -281,7 +281,8 @@ impl GrantBuilder {
     }
 
     /// Binds it to a task of this identity's. Under a parent that has a task, it must name that one.
-    pub fn task(self, name: &str) -> Self {
+    pub fn task(mut self, name: &str) -> Self {
+        self.naming.task_name = uuid::Uuid::try_parse(name).is_err().then(|| name.into());
         let originator = self.issuer.identity();
         self.try_set(|draft| {
             draft.task = Some(TaskId::named(originator, check_name("a task's name", name)?));

@@ -74,6 +74,8 @@ pub struct Naming {
     pub request: Option<Digest>,
     /// Each rule as its author wrote it, with all its patterns, in the draft's rules.
     pub groups: SmallVec<[Range<usize>; 1]>,
+    /// The name that its task was given, unless that was a UUID.
+    pub task_name: Option<Arc<str>>,
 }
 
 /// Names the counts of grants that are issued together.

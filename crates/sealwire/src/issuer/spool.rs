@@ -103,9 +103,13 @@ impl Spool {
             return Ok(());
         }
         let mut batches = Vec::new();
+        let named = grants.iter().filter_map(|it| Some((it.task()?, it.task_name()?)));
+        let mut names = BTreeMap::from_iter(named);
         for issued in Issued::split(chains) {
             let addresses = self.take_addresses(&issued);
-            batches.push(Batch { issued, addresses });
+            let tasks = issued.chains().iter().filter_map(|(_, chain)| chain.terms().task);
+            let names = tasks.filter_map(|task| names.remove(&task).cloned()).collect();
+            batches.push(Batch { issued, addresses, names });
         }
         match &self.directory {
             Some(directory) => {

@@ -10,8 +10,8 @@ use sealwire_proto::grant::IssueError;
 use sealwire_proto::value::ValueError;
 use sealwire_proto::{Code, ParseError};
 
-pub use handler::HandlerError;
 pub(crate) use handler::Unconfined;
+pub use handler::{HandlerError, with_traceback};
 pub use kind::{ErrorKind, Failure};
 
 use crate::model::text::printable;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sealwire_proto::admission::UNLISTED;
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::grant::{Link, Rule};
 use sealwire_proto::payload::PayloadRef;
@@ -394,6 +395,8 @@ impl Words<'_> {
             format!("{grant} allows only `{}`", conditions.join("` and `"))
         } else if rule.budget_field().is_some_and(|budget| budget.to_string() == field) {
             format!("{grant} has a budget for `{field}`, which must be a whole number, 0 or more")
+        } else if field == UNLISTED {
+            format!("the call has an argument that {grant} does not list")
         } else if field == "(payload)" {
             format!("{grant} has constraints, so the payload must be a JSON object")
         } else if rule.arguments.as_ref().is_none_or(|arguments| arguments.open) {

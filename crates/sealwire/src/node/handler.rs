@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use sealwire_proto::capability::PatternMap;
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::payload::{FromPayload, Slot, ToPayload};
+use sealwire_proto::record::abridged;
 use sealwire_proto::{Ending, Outcome, Payload};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -152,19 +153,27 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
     };
     // What a stopped handler holds may panic as it is dropped, and its request must still end.
     drop(std::panic::catch_unwind(AssertUnwindSafe(|| work.set(None))));
-    let failed = |error: HandlerError| {
+    let mut traceback = None;
+    let mut failed = |error: HandlerError| {
         if error.cause.is_some() {
             let capability = context.capability();
+            let task = context.task_id().uuid;
             let position = context.position();
-            tracing::error!(%capability, %position, %error, "a handler failed");
+            tracing::error!(%capability, %task, %position, %error, "a handler failed");
         }
+        traceback = error.traceback.or(error.cause).map(abridged);
         (Ending::failed(error.safe_to_retry), error.payload)
     };
     let (mut ending, payload) = match result {
         Some(Ok(Ok(reply))) => (Outcome::Done.into(), reply),
         Some(Ok(Err(error))) if !signal.is_stopped() => failed(error),
-        // Its words may hold secrets, and the panic hook has shown them to the operator.
-        Some(Err(_panic)) => failed(HandlerError::new("it panicked")),
+        // Its words may hold secrets.
+        Some(Err(panic)) => {
+            let words = panic.downcast_ref::<&str>().copied();
+            let words = words.or(panic.downcast_ref::<String>().map(String::as_str));
+            let cause = Some(format!("it panicked: {}", words.unwrap_or("with no message")));
+            failed(HandlerError { cause, ..HandlerError::new("it panicked") })
+        }
         _ => (Outcome::Cancelled.into(), Payload::null()),
     };
     let slot = match context.wants_reply() || ending.outcome == Outcome::Failed {
@@ -175,7 +184,7 @@ async fn supervise(context: Context, work: impl Future<Output = Result<Payload, 
         })),
     };
     let Context { node, request, signal } = context;
-    let emitted = Emitted { request: request.position(), slot, step: Step::End(ending) };
+    let emitted = Emitted { request: request.position(), slot, step: Step::End(ending), traceback };
     node.queue().push(Input::Emit(emitted, signal));
 }
 

@@ -30,11 +30,18 @@ impl Node {
         blocking(move || Ok(reader_through(ask)?)).await
     }
 
-    /// The logged envelopes that meet `filter`, oldest first. For more than fit in memory, use
-    /// [`reader`](Self::reader).
+    /// The logged envelopes that meet `filter`, oldest first. If some may be missing, as after
+    /// archiving, it warns through `tracing`. For those [omissions](crate::log::Query::omissions) as
+    /// data, or for more rows than fit in memory, use [`reader`](Self::reader).
     pub async fn query(&self, filter: Filter) -> Result<Vec<Row>> {
         let reader = self.reader().await?;
-        blocking(move || Ok(reader.query(&filter).collect::<Result<_, _>>()?)).await
+        blocking(move || {
+            let mut query = reader.query(&filter);
+            let rows = query.by_ref().collect::<Result<_, _>>()?;
+            query.omissions().warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+            Ok(rows)
+        })
+        .await
     }
 
     /// The log's signed size and root hash.
@@ -105,7 +112,7 @@ impl Node {
     pub(crate) async fn rerunnable(&self, filter: Filter) -> Result<Vec<(Position, Outcome)>> {
         let reader = self.reader().await?;
         let limit = filter.limit.map_or(usize::MAX, |limit| limit as usize);
-        let filter = Filter { limit: None, ..filter };
+        let filter = Filter { limit: None, payloads: false, without_names: true, ..filter };
         let may_run = |row: &Row| {
             let Row { safe_to_retry, stopped_by, .. } = *row;
             let ending = row.outcome.map(|outcome| Ending { outcome, safe_to_retry, stopped_by });

@@ -142,8 +142,12 @@ impl Context {
             let slot = salted(&part?, rand::random(), Vec::new()).await?;
             let units = units_of(&slot);
             self.signal.room.acquire_many(units).await.map_err(|_| Error::Cancelled)?.forget();
-            let emitted =
-                Emitted { request: self.position(), slot: Some(slot), step: Step::Part(units) };
+            let emitted = Emitted {
+                request: self.position(),
+                slot: Some(slot),
+                step: Step::Part(units),
+                traceback: None,
+            };
             self.node.queue().push(Input::Emit(emitted, self.signal.clone()));
             Ok(())
         }

@@ -10,7 +10,7 @@ use sealwire_proto::cbor::Wire;
 use sealwire_proto::history::Fact;
 use sealwire_proto::internal::{HeadExt, VerdictExt};
 use sealwire_proto::receipt::{Inclusion, Leaf, Receipt};
-use sealwire_proto::record::{Entry, Event, Loss};
+use sealwire_proto::record::{Entry, Event, Loss, Notes};
 use sealwire_proto::session::{Answer, Hello};
 use sealwire_proto::{Code, Digest, Ending, Head, LogId, Outcome, Position, TaskId, Time, Verdict};
 use serde_json::Value as Json;
@@ -82,6 +82,7 @@ pub(crate) fn story() -> Vec<Arc<Entry>> {
         Event::Garbled { carrier: peer, verdict: Code::TooLarge.into(), digest: Digest::default() },
         Event::Forked { head: head(1).into() },
         Event::StrangersDropped { bursts: 2 },
+        Event::Noted(Notes::new([(TaskId::named(peer, "report"), None, "report", [1; 16])]).into()),
         Event::Erased { payloads: vec![(3, vec![0])] },
     ] {
         recorder.log(event);

@@ -1,6 +1,6 @@
 //! The log requests as commands. Only the form of their answers on the socket is here.
 
-use sealwire_log::{Filter, Row};
+use sealwire_log::{Filter, Omissions, Row};
 use sealwire_proto::cbor::Wire;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -8,14 +8,16 @@ use uuid::Uuid;
 
 use super::{Command, Host, Output};
 use crate::audit::requests::{
-    Count, Follow, LogRequest, Matches, Prove, Query, RelatedTasks, ShowHead, ShowTask,
+    Count, Counts, Follow, LogRequest, Matches, NameTask, Prove, Query, RelatedTasks, ShowHead,
+    ShowTask,
 };
+use crate::audit::{self, Local};
 use crate::model::runtime::blocking;
-use crate::{Digest, Result};
+use crate::{Digest, Position, Result};
 
 /// Large enough that opening the log again for each page costs little beside it.
 const PAGE_BYTES: usize = 8 << 20;
-const FOLLOW_ROWS: usize = 1024;
+const FOLLOW_BYTES: usize = 1 << 20;
 
 /// Some of a query's rows. The log is free between pages, so a reader that is slow, or that runs a
 /// command for each row, holds nobody up.
@@ -26,21 +28,25 @@ pub struct Page {
     pub rows: String,
     /// Asks for the rest.
     pub next: Option<Query>,
+    /// Of the entries that this page covers.
+    pub omissions: Omissions,
 }
 
 impl Page {
-    fn first(matches: Matches, filter: Filter) -> Result<Self> {
+    fn first(mut matches: Matches, filter: Filter) -> Result<Self> {
         let mut rows = String::new();
-        for (count, row) in (1..).zip(matches.rows) {
+        let mut next = None;
+        for (count, row) in (1..).zip(&mut matches.rows) {
             let row = row?;
             rows += &json_line(&row);
             if rows.len() >= PAGE_BYTES {
                 let limit = filter.limit.map(|limit| limit - count);
                 let filter = Filter { after: Some(row.position), limit, ..filter };
-                return Ok(Self { rows, next: Some(Query { filter, size: Some(matches.end) }) });
+                next = Some(Query { filter, size: Some(matches.end) });
+                break;
             }
         }
-        Ok(Self { rows, next: None })
+        Ok(Self { rows, next, omissions: matches.rows.omissions() })
     }
 }
 
@@ -64,7 +70,7 @@ pub enum FollowNews {
     /// Lines of JSON.
     Rows(String),
     /// The last item.
-    GoOn { from: u64, is_running: bool },
+    GoOn { from: u64, is_running: bool, omissions: Omissions },
 }
 
 impl Command for Follow {
@@ -72,15 +78,24 @@ impl Command for Follow {
     type Item = FollowNews;
 
     async fn run(self, host: &mut Host, output: Output<FollowNews>) -> Result<()> {
-        let Matches { rows, end } = host.ask(self).await?;
+        let Matches { mut rows, end } = host.ask(self).await?;
         let is_running = host.running().is_some();
         blocking(move || {
-            let mut lines = rows.map(|row| Ok(json_line(&row?))).peekable();
-            while lines.peek().is_some() {
-                let text = lines.by_ref().take(FOLLOW_ROWS).collect::<Result<_>>()?;
+            let mut text = String::new();
+            for row in &mut rows {
+                text += &json_line(&row?);
+                if text.len() >= FOLLOW_BYTES {
+                    output.blocking_send(FollowNews::Rows(std::mem::take(&mut text)))?;
+                }
+            }
+            if !text.is_empty() {
                 output.blocking_send(FollowNews::Rows(text))?;
             }
-            output.blocking_send(FollowNews::GoOn { from: end, is_running })
+            output.blocking_send(FollowNews::GoOn {
+                from: end,
+                is_running,
+                omissions: rows.omissions(),
+            })
         })
         .await
     }
@@ -89,13 +104,10 @@ impl Command for Follow {
 impl Command for Count {
     const NAME: &str = <Self as LogRequest>::NAME;
     const IS_SLOW: bool = true;
-    type Item = (Vec<Option<String>>, u64);
+    type Item = Counts;
 
     async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
-        for count in host.ask(self).await? {
-            output.send(count).await?;
-        }
-        Ok(())
+        output.send(host.ask(self).await?).await
     }
 }
 
@@ -138,6 +150,47 @@ impl Command for RelatedTasks {
 
     async fn run(self, host: &mut Host, output: Output<Vec<Uuid>>) -> Result<()> {
         output.send(host.ask(self).await?).await
+    }
+}
+
+impl Command for NameTask {
+    const NAME: &str = <Self as LogRequest>::NAME;
+    type Item = Option<String>;
+
+    async fn run(self, host: &mut Host, output: Output<Self::Item>) -> Result<()> {
+        output.send(host.ask(self).await?).await
+    }
+}
+
+/// Yields one envelope's [`Details`](crate::audit::Details), with its payloads.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Show {
+    pub position: Position,
+    /// Otherwise they are text for a person.
+    pub as_json: bool,
+}
+
+impl Command for Show {
+    const NAME: &str = "show";
+    type Item = String;
+
+    async fn run(self, host: &mut Host, output: Output<String>) -> Result<()> {
+        if let Some(node) = host.running() {
+            // So that the envelope is under a signed head.
+            node.head().await?;
+        }
+        let reader = host.reader().await?;
+        let log = Local::through(host.directory(), reader)?.shared();
+        let names = audit::names(std::slice::from_ref(&log), host.directory().config()?.peers);
+        let filter = Filter { payloads: true, ..Filter::default() };
+        let show = move || {
+            let details = audit::show(&log, self.position, &filter, &[], &names)?;
+            Ok(match self.as_json {
+                true => serde_json::to_string(&details).expect("they are JSON"),
+                false => details.to_text(&names),
+            })
+        };
+        output.send(blocking(show).await?).await
     }
 }
 

@@ -7,6 +7,7 @@ use sealwire_proto::ledger::Ledger;
 use super::server::Server;
 use crate::audit::is_erasure_due;
 use crate::audit::requests::{LogRequest, Snapshot};
+use crate::audit::source::cache_name;
 use crate::directory::lock::try_turn;
 use crate::directory::socket::SOCKET;
 use crate::model::runtime::blocking;
@@ -140,7 +141,7 @@ impl Host {
         }
         match self.read(|log, _| Ok(log.reader())).await {
             Err(Error::Log(LogError::ActiveElsewhere)) => {
-                let view = View::new(self.directory.storage()?);
+                let view = View::new(self.directory.storage()?, cache_name(self.directory.path()));
                 let reader = blocking(move || Ok(view.reader(|_, _| ())?)).await?;
                 self.opened = Opened::Elsewhere(reader.clone());
                 Ok(reader)

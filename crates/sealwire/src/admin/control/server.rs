@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::{Command, Failure, Host, channel};
-use crate::audit::requests::{RelatedTasks, ShowTask};
+use crate::audit::requests::{NameTask, RelatedTasks, ShowTask};
 use crate::directory::socket::JOIN;
 use crate::directory::socket::frame::{self, Answer, Declined, Greeting};
 use crate::net::pipe::Pipe;
@@ -34,7 +34,9 @@ async fn dispatch(name: &str, stream: &mut Stream, host: Host) -> io::Result<()>
         super::Count,
         super::Erase,
         super::Follow,
+        NameTask,
         super::Prove,
+        super::Show,
         RelatedTasks,
         super::ShowHead,
         super::ShowStatus,

@@ -9,8 +9,10 @@ use sealwire_proto::history::HistoryError;
 use tokio::runtime::Handle;
 use tokio_postgres::{IsolationLevel, Transaction};
 
-const SCHEMA: Schema =
-    Schema { name: "sealwire_audit", steps: &[include_str!("schema.sql"), CAUSES] };
+const SCHEMA: Schema = Schema {
+    name: "sealwire_audit",
+    steps: &[include_str!("schema.sql"), CAUSES, include_str!("notes.sql")],
+};
 const CAUSES: &str =
     "ALTER TABLE sealwire_audit.envelopes ADD stopped_by text, ADD safe_to_retry boolean;";
 

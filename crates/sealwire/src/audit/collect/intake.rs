@@ -109,6 +109,19 @@ impl Intake {
         })?)
     }
 
+    /// Counts `bytes` that the node has sent, and gives all that it has sent today, in UTC.
+    pub fn charge(&self, bytes: u64) -> crate::Result<u64> {
+        let node = self.node.to_string();
+        Ok(self.collection.run(async |client| {
+            let update = "UPDATE nodes SET day = today, \
+                    day_bytes = CASE WHEN day = today THEN day_bytes ELSE 0 END + $2 \
+                FROM (SELECT (now() AT TIME ZONE 'UTC')::date) AS clock (today) \
+                WHERE node = $1 RETURNING day_bytes";
+            let row = client.query_one(update, &[&node, &(bytes as i64)]).await?;
+            Ok(row.try_get::<_, i64>(0)? as u64)
+        })?)
+    }
+
     pub fn note(&self, error: &NodeError) -> crate::Result<()> {
         let node = self.node.to_string();
         Ok(self.collection.run(async |client| {

@@ -51,7 +51,9 @@ impl Collection {
             let mut name = name.unwrap_or_else(|| crate::model::text::short(&node));
             name.extend(log.filter(|_| !is_latest).map(|log| format!("#{log}")));
             let collected = Collected { collection: self.clone(), node, log, is_latest };
-            Ok(Local::in_storage(name, Storage::custom(collected.clone())).kept_by(collected))
+            let cache_name = Some(format!("{self} {log:?}").into_bytes());
+            let source = Local::in_storage(name, Storage::custom(collected.clone()));
+            Ok(source.cached_as(cache_name).kept_by(collected))
         };
         rows.into_iter().map(source).collect()
     }

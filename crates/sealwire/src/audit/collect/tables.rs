@@ -1,4 +1,4 @@
-//! Verified entries as rows of `entries` and `envelopes`.
+//! Verified entries as rows of `entries`, `envelopes` and `notes`.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,14 +11,13 @@ use foldhash::HashMap;
 use sealwire_log::internal::RowExt;
 use sealwire_log::{LogError, Row};
 use sealwire_proto::history::{Fact, History, HistoryError, Story};
-use sealwire_proto::record::Entry;
-use sealwire_proto::{Identity, Position, Time};
+use sealwire_proto::record::{Entry, Event};
+use sealwire_proto::{Identity, Position, TaskId, Time};
 use tokio_postgres::Transaction;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::collection::Result;
-use crate::audit::trace::payload_text;
 
 /// Entries are written once they take this much. What became of an envelope within them is written
 /// with it, and only the rest needs an update.
@@ -81,6 +80,7 @@ impl Batch {
         if !self.entries.is_empty() {
             self.write_entries(to).await?;
             self.write_envelopes(to).await?;
+            self.write_notes(to).await?;
             self.update_earlier(to).await?;
         }
         *self = Self::new(self.log, self.first + self.entries.len() as u64, self.with_payloads);
@@ -110,7 +110,7 @@ impl Batch {
                         })
                     });
                 let burst = entry.burst().filter(|_| self.with_payloads);
-                let payload = burst.and_then(|it| it.message(row.position.index())?.payload());
+                let payload = burst.and_then(|it| it.message(row.position.index())?.payload_ref());
                 let values: [&(dyn ToSql + Sync); _] = [
                     &self.log,
                     &(row.position.0 as i64),
@@ -137,9 +137,41 @@ impl Batch {
                     &row.link.map(|it| it as i64),
                     &row.field.as_deref().map(storable),
                     &row.loss.map(|it| it.as_str()),
-                    &payload.as_ref().map(payload_text),
+                    &payload.map(|payload| payload.to_text()),
                     &row.stopped_by.map(|it| it.as_str()),
                     &row.safe_to_retry,
+                ];
+                rows.as_mut().write(&values).await?;
+            }
+        }
+        Ok(rows.finish().await.map(drop)?)
+    }
+
+    async fn write_notes(&self, to: &Transaction<'_>) -> Result<()> {
+        let entries = (self.first as i64..).zip(&self.entries).filter(|_| self.with_payloads);
+        let noted = Vec::from_iter(entries.filter_map(|(number, entry)| match entry.event() {
+            Event::Noted(notes) => Some((number, notes)),
+            _ => None,
+        }));
+        if noted.is_empty() {
+            return Ok(());
+        }
+        let mut rows =
+            pin!(copy(to, "notes", "log, entry, originator, task, position, text").await?);
+        for (number, notes) in noted {
+            for (note, text) in notes.iter() {
+                let Some(text) = text.map(String::from_utf8_lossy) else { continue };
+                // A UUID has one name, so no node can give it another.
+                if note.request.is_none() && TaskId::uuid_of(&text) != note.task.uuid {
+                    continue;
+                }
+                let values: [&(dyn ToSql + Sync); _] = [
+                    &self.log,
+                    &number,
+                    &note.task.originator.to_string(),
+                    &note.task.uuid,
+                    &note.request.map(|at| bigint(at.0).unwrap_or(i64::MAX)),
+                    &Vec::from_iter(text.split('\n').map(storable)).join("\n"),
                 ];
                 rows.as_mut().write(&values).await?;
             }

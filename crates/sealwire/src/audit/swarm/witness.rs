@@ -15,9 +15,15 @@ use super::{Audited, Finding, Kind, LogReport};
 type Result<T = ()> = std::result::Result<T, LogError>;
 
 pub(super) struct Testimony<'a> {
-    logs: &'a [Audited],
+    logs: &'a [&'a Audited],
     verifier: Verifier,
-    /// For each of `logs`.
+    weighed: &'a mut Weighed,
+}
+
+/// What the heads that have been read show. It holds for the same logs as they grow.
+#[derive(Default)]
+pub(super) struct Weighed {
+    /// For each log.
     cases: Vec<Case>,
     /// Log ids that no source has, each with the largest head and its holder.
     absent: BTreeMap<(Identity, [u8; 16]), (u64, Identity)>,
@@ -33,6 +39,12 @@ struct Case {
     receipts_matched: u64,
     /// By the index of the birth of their log id.
     disputes: BTreeMap<usize, Dispute>,
+    /// The entries of those heads, each after its witness's index. A copy may come to have them.
+    disputed: Vec<(usize, u64)>,
+    /// Its size, and when it was copied, as those were weighed.
+    extent: (u64, Option<Time>),
+    /// How many of the heads that it holds of others have been weighed.
+    heads_read: usize,
 }
 
 /// The smallest head that a log lacks.
@@ -54,48 +66,82 @@ struct Claim<'a> {
     bursts: &'a [Inclusion],
     /// When the witness logged it.
     time: Time,
+    /// The index of that log, and the entry. Its own kept head is in none.
+    at: (usize, Option<u64>),
 }
 
 impl<'a> Testimony<'a> {
-    pub fn new(logs: &'a [Audited]) -> Self {
-        let cases = logs.iter().map(|_| Case::default()).collect();
-        let (verifier, absent, forks) = Default::default();
-        Self { logs, verifier, cases, absent, forks }
+    pub fn new(logs: &'a [&'a Audited], weighed: &'a mut Weighed) -> Self {
+        weighed.cases.resize_with(logs.len(), Case::default);
+        Self { logs, verifier: Verifier::default(), weighed }
     }
 
-    pub fn read_log(&mut self, log: &Audited) -> Result {
-        let (Some(reader), Some(witness)) = (&log.reader, log.identity()) else { return Ok(()) };
-        for &number in log.notes.heads.iter().filter(|&&number| number < reader.size()) {
-            let entry = reader.entry(number)?;
-            let (head, bursts, witness) = match entry.event() {
-                Event::Receipted { receipt, .. } => (&receipt.head, &receipt.bursts[..], witness),
-                Event::Linked { head } | Event::Forked { head } => (&**head, &[][..], witness),
-                Event::RolledBack { head, witness } => (&**head, &[][..], *witness),
-                _ => continue,
-            };
-            let is_known =
-                self.weigh(&Claim { witness, head, bursts, time: entry.time() }, None)?;
-            if matches!(entry.event(), Event::Forked { .. }) && !is_known {
-                self.forks.entry(head.owner).or_insert((witness, number));
+    /// A log that has grown may have come to agree with the heads that it lacked.
+    pub fn reconsider(&mut self, index: usize) -> Result {
+        let log = self.logs[index];
+        let case = &mut self.weighed.cases[index];
+        let extent = (log.report().size, log.taken);
+        if std::mem::replace(&mut case.extent, extent) != extent {
+            case.disputes.clear();
+            for (witness, number) in std::mem::take(&mut case.disputed) {
+                self.read_head(witness, number, Some(index))?;
             }
         }
-        // Two copies of one log witness each other.
-        if let Some(head) = reader.head().filter(|_| log.summary.report.signed > 0) {
-            let time = log.taken.unwrap_or(Time::NEVER);
-            self.weigh(&Claim { witness, head: &head, bursts: &[], time }, Some(log))?;
+        Ok(())
+    }
+
+    /// Weighs the heads that the log at `index` has gained.
+    pub fn read_log(&mut self, index: usize) -> Result {
+        let log = self.logs[index];
+        let Some(reader) = log.reader() else { return Ok(()) };
+        let end = log.testifying.min(reader.size());
+        let unread = &log.notes.heads[self.weighed.cases[index].heads_read..];
+        for &number in unread.iter().take_while(|&&number| number < end) {
+            self.read_head(index, number, None)?;
+            self.weighed.cases[index].heads_read += 1;
+        }
+        self.read_own_head(index)
+    }
+
+    /// Two copies of one log witness each other.
+    fn read_own_head(&mut self, index: usize) -> Result {
+        let log = self.logs[index];
+        let head = log.reader().and_then(Reader::head).filter(|_| log.report().signed > 0);
+        let (Some(head), Some(witness)) = (head, log.identity()) else { return Ok(()) };
+        let time = log.taken.unwrap_or(Time::NEVER);
+        self.weigh(&Claim { witness, head: &head, bursts: &[], time, at: (index, None) }, None)
+            .map(drop)
+    }
+
+    /// Weighs the head in entry `number` of the log at `index`, against `only` one log or all.
+    fn read_head(&mut self, index: usize, number: u64, only: Option<usize>) -> Result {
+        let log = self.logs[index];
+        let (Some(reader), Some(witness)) = (log.reader(), log.identity()) else { return Ok(()) };
+        let entry = reader.entry(number)?;
+        let (head, bursts, witness) = match entry.event() {
+            Event::Receipted { receipt, .. } => (&receipt.head, &receipt.bursts[..], witness),
+            Event::Linked { head } | Event::Forked { head } => (&**head, &[][..], witness),
+            Event::RolledBack { head, witness } => (&**head, &[][..], *witness),
+            _ => return Ok(()),
+        };
+        let claim = Claim { witness, head, bursts, time: entry.time(), at: (index, Some(number)) };
+        if !self.weigh(&claim, only)? && matches!(entry.event(), Event::Forked { .. }) {
+            self.weighed.forks.entry(head.owner).or_insert((witness, number));
         }
         Ok(())
     }
 
     /// Holds a head against each log that has its id, and says whether there is any.
-    fn weigh(&mut self, claim: &Claim<'_>, except: Option<&Audited>) -> Result<bool> {
+    fn weigh(&mut self, claim: &Claim<'_>, only: Option<usize>) -> Result<bool> {
         let head = claim.head;
-        let mut is_known = except.is_some();
-        for (log, case) in self.logs.iter().zip(&mut self.cases) {
+        let (holder, entry) = claim.at;
+        let mut is_known = entry.is_none();
+        for (index, (log, case)) in self.logs.iter().zip(&mut self.weighed.cases).enumerate() {
             let birth = log.notes.births.iter().position(|birth| birth.log == head.log);
             let is_meant = log.identity() == Some(head.owner)
-                && except.is_none_or(|except| !std::ptr::eq(except, log));
-            let (true, Some(birth), Some(reader)) = (is_meant, birth, &log.reader) else {
+                && only.is_none_or(|only| only == index)
+                && (entry.is_some() || index != holder);
+            let (true, Some(birth), Some(reader)) = (is_meant, birth, log.reader()) else {
                 continue;
             };
             is_known = true;
@@ -104,17 +150,19 @@ impl<'a> Testimony<'a> {
                 case.receipts_matched += claim.bursts.len() as u64;
                 case.agreed
                     .extend((claim.witness != head.owner).then_some((head.size, claim.witness)));
-            } else if (is_within || (log.is_read_whole() && except.is_none()))
+            } else if (is_within || (log.is_read_whole() && entry.is_some()))
                 // Only the owner's own signature counts against it.
                 && head.is_signed_by(&head.owner, &self.verifier)
             {
                 let dispute = Dispute::new(claim, log, reader)?;
                 let earlier = case.disputes.remove(&birth);
                 case.disputes.insert(birth, earlier.into_iter().fold(dispute, Dispute::join));
+                case.disputed.extend(entry.map(|entry| (holder, entry)));
             }
         }
         if !is_known {
-            let largest = self.absent.entry((head.owner, head.log.0)).or_insert((0, claim.witness));
+            let largest =
+                self.weighed.absent.entry((head.owner, head.log.0)).or_insert((0, claim.witness));
             *largest = (head.size, claim.witness).max(*largest);
         }
         Ok(is_known)
@@ -122,14 +170,15 @@ impl<'a> Testimony<'a> {
 
     pub fn conclude(self, findings: &mut Vec<Finding>) -> Vec<LogReport> {
         let mut reports = Vec::new();
-        for (log, case) in self.logs.iter().zip(&self.cases) {
+        for (log, case) in self.logs.iter().zip(&self.weighed.cases) {
             findings.extend(case.findings(log));
             let (witnessed, witness) = case.agreed.last_key_value().map(|(a, b)| (*a, *b)).unzip();
             let witnessed = witnessed.unwrap_or(0);
             let receipts_matched = case.receipts_matched;
-            reports.push(LogReport { witnessed, witness, receipts_matched, ..log.summary.clone() });
+            let (source, report) = (log.source.clone(), log.report().clone());
+            reports.push(LogReport { source, report, witnessed, witness, receipts_matched });
         }
-        let present: BTreeSet<_> = self.logs.iter().filter_map(Audited::identity).collect();
+        let present: BTreeSet<_> = self.logs.iter().filter_map(|log| log.identity()).collect();
         for &node in &present {
             findings.extend(self.absent_logs(node).chain(self.unlogged(node)));
         }
@@ -147,7 +196,7 @@ impl<'a> Testimony<'a> {
             Finding { witness, ..Finding::about(Kind::Missing, Some(node), text.into()) }
         }));
         // A bad proof is enough for such an entry, so only the log itself can show a fork.
-        let unexplained = self.forks.iter().filter(|(node, _)| !present.contains(node));
+        let unexplained = self.weighed.forks.iter().filter(|(node, _)| !present.contains(node));
         findings.extend(unexplained.map(|(&node, &(witness, entry))| {
             let text = format!(
                 "it showed a head that did not extend its last, which the witness logged at its own \
@@ -159,11 +208,11 @@ impl<'a> Testimony<'a> {
     }
 
     fn logs_of(&self, node: Identity) -> impl Iterator<Item = &Audited> + Clone {
-        self.logs.iter().filter(move |log| log.identity() == Some(node))
+        self.logs.iter().copied().filter(move |log| log.identity() == Some(node))
     }
 
     fn absent_of(&self, node: Identity) -> impl Iterator<Item = (LogId, u64, Identity)> {
-        let ids = self.absent.range((node, [0; 16])..=(node, [u8::MAX; 16]));
+        let ids = self.weighed.absent.range((node, [0; 16])..=(node, [u8::MAX; 16]));
         ids.map(|((_, id), &(size, witness))| (LogId(*id), size, witness))
     }
 
@@ -194,9 +243,11 @@ impl<'a> Testimony<'a> {
         let has_other_log = self.absent_of(node).next().is_some();
         let mut found = BTreeMap::new();
         for witness in self.logs.iter().filter(|_| own.clone().all(Audited::is_read_whole)) {
-            let report = &witness.summary.report;
-            let is_sound =
-                |entry| entry < report.size && report.findings.iter().all(|it| it.entry != entry);
+            let report = witness.report();
+            let is_sound = |entry| {
+                entry < report.size.min(witness.testifying)
+                    && report.findings.iter().all(|it| it.entry != entry)
+            };
             for &(entry, time, root) in witness.notes.received.get(&node).into_iter().flatten() {
                 if own.clone().any(|log| log.notes.sent.contains(&root)) || !is_sound(entry) {
                     continue;
@@ -226,7 +277,7 @@ impl<'a> Testimony<'a> {
 
 impl Dispute {
     fn new(claim: &Claim<'_>, log: &Audited, reader: &Reader) -> Result<Self> {
-        let Claim { witness, head, bursts, time } = *claim;
+        let Claim { witness, head, bursts, time, .. } = *claim;
         // The witness's clock may be behind the owner's, so only a leaf's time is exact.
         let mut existed = time + CLOCK_TOLERANCE;
         let mut changed = None;
@@ -289,7 +340,7 @@ impl Case {
     /// `reborn` is the entry at which the disputed log id was given up.
     fn judge(&self, dispute: &Dispute, log: &Audited, reborn: Option<u64>) -> (Kind, u64, String) {
         let held = dispute.size;
-        let size = log.summary.report.size;
+        let size = log.report().size;
         let agreed = self.agreed.range(..held).next_back().map_or(0, |(size, _)| *size);
         if let (Some(reborn), false) = (reborn, dispute.is_backdated) {
             let text = format!(

@@ -132,11 +132,16 @@ impl Core {
     }
 
     /// Gives how many payloads go at the next commit, and the envelopes that are still in use.
-    pub fn erase(&mut self, envelopes: Vec<(Position, Option<Position>)>) -> Result<Output> {
-        let chosen = Chosen { envelopes: envelopes.into_iter().collect(), ..Chosen::default() };
+    pub fn erase(
+        &mut self,
+        envelopes: Vec<(Position, Option<Position>)>,
+        notes: Vec<Position>,
+    ) -> Result<Output> {
+        let count = envelopes.len();
+        let (envelopes, notes) = (envelopes.into_iter().collect(), notes.into_iter().collect());
+        let chosen = Chosen { envelopes, notes, ..Chosen::default() };
         let (payloads, in_use) = chosen.decide(&self.ledger, self.now);
-        let count = payloads.iter().map(|(_, indices)| indices.len() as u64).sum();
-        if count > 0 {
+        if !payloads.is_empty() {
             match self.log.check_room_to_erase(&payloads) {
                 Err(error) if error.is_out_of_room() => {
                     return Ok(Output::Invalid(NO_ROOM_TO_ERASE.into()));
@@ -145,6 +150,6 @@ impl Core {
             }
             self.record(Event::Erased { payloads });
         }
-        Ok((count, in_use).into())
+        Ok(((count - in_use.len()) as u64, in_use).into())
     }
 }

@@ -175,7 +175,7 @@ impl Engine {
         }
         let member = name.id;
         let is_allowed = match call {
-            Call::Submit { peer, unsealed, cause } => {
+            Call::Submit { peer, unsealed, cause, .. } => {
                 let held = cause.and_then(|cause| self.scheduler.held(member, cause));
                 let digest = held.map(|(request, _)| request.message().digest());
                 *cause = cause.filter(|_| digest.is_some());

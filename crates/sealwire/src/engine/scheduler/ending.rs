@@ -32,7 +32,7 @@ fn place(request: &Logged) -> Place {
 
 impl Scheduler {
     pub fn emit(&mut self, core: &mut Core, emitted: Emitted, signal: Arc<Signal>) {
-        let Emitted { request, slot, step } = emitted;
+        let Emitted { request, slot, step, traceback } = emitted;
         let is_current = |active: &&mut Active| matches!(&active.state, State::Running(run) if Arc::ptr_eq(&run.signal, &signal));
         let Some(active) = self.active.get_mut(&request).filter(is_current) else { return };
         let units = match step {
@@ -40,6 +40,9 @@ impl Scheduler {
                 if let (Outcome::Cancelled, State::Running(run)) = (ending.outcome, &active.state) {
                     ending.stopped_by = run.stopped.map(|(cause, _)| cause);
                     Warning::note_stop(core, request, ending);
+                }
+                if let Some(traceback) = traceback.filter(|_| ending.outcome == Outcome::Failed) {
+                    core.note_failure(&active.request, traceback);
                 }
                 return self.end(core, request, ending, slot);
             }

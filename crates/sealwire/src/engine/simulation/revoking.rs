@@ -93,7 +93,7 @@ impl World {
             return;
         }
         let handed = chains.iter().map(|chain| (chain.terms().holder, chain.clone()));
-        let batch = |issued| Batch { issued, addresses: Vec::new() };
+        let batch = |issued| Batch { issued, addresses: Vec::new(), names: Vec::new() };
         let batches = Issued::split(handed).into_iter().map(batch).collect();
         let output = member.command(Command::LogIssued(batches));
         if let Some(process) = &mut member.process {

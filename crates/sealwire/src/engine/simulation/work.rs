@@ -280,7 +280,7 @@ impl World {
         let waiter = Waiter::new(Listener::Stream(sender, Default::default()), deadline);
         let waiter = Waiter { wants_ending: !call.wants_reply && self.pick(2) == 0, ..waiter };
         let cause = cause.map(|cause| cause.request.position());
-        let submit = engine::Call::Submit { peer: peer.into(), unsealed, cause };
+        let submit = engine::Call::Submit { peer: peer.into(), unsealed, cause, task_name: None };
         self.members[from].push_at(at, Input::Call(submit, waiter));
         let from = (from, at);
         self.work.callers.push(Caller { call, from, position: None, parts_heard: 0, reports });
@@ -393,7 +393,9 @@ impl World {
         handling.order.calls_back &= self.members[member].role(at) != Some(Role::Remote);
         let request = handling.job.request.position();
         let signal = handling.job.signal.clone();
-        let emitted = |slot, step| Input::Emit(Emitted { request, slot, step }, signal.clone());
+        let emitted = |slot, step| {
+            Input::Emit(Emitted { request, slot, step, traceback: None }, signal.clone())
+        };
         if signal.is_stopped() {
             self.members[member].push_at(at, emitted(None, Step::End(Outcome::Cancelled.into())));
             return true;

@@ -13,7 +13,7 @@ use crate::model::text::printable;
 /// gave to [`new`](Self::new) or [`with_payload`](Self::with_payload).
 ///
 /// Any other error converts into one with `?`. Its words may hold secrets, so they go to the operator,
-/// through `tracing`. Only the refusal or failure of a call under the caller's own grant is passed on.
+/// through `tracing` and in this node's own log. Only the refusal or failure of a call under the caller's own grant is passed on.
 #[derive(Clone, Debug)]
 pub struct HandlerError {
     pub(crate) payload: Payload,
@@ -22,6 +22,8 @@ pub struct HandlerError {
     pub(crate) is_delegated: bool,
     /// What only the operator learns.
     pub(crate) cause: Option<String>,
+    /// The same, where the operator has been told in another way and only the log lacks it.
+    pub(crate) traceback: Option<String>,
 }
 
 impl HandlerError {
@@ -33,7 +35,7 @@ impl HandlerError {
 
     /// A failure that carries data in place of a message.
     pub fn with_payload(payload: Payload) -> Self {
-        Self { payload, safe_to_retry: false, is_delegated: false, cause: None }
+        Self { payload, safe_to_retry: false, is_delegated: false, cause: None, traceback: None }
     }
 
     /// Promises that the handler had no effect, so that its idempotency key may be used again.
@@ -53,12 +55,13 @@ impl HandlerError {
 
     /// The handler's own words. [`Display`](fmt::Display) makes them safe to print.
     pub fn message(&self) -> String {
-        match (self.payload.decode::<String>(), self.payload.view().as_value()) {
-            (Some(Ok(message)), _) => message,
-            (_, Some(value)) => value.to_string(),
-            _ => String::from_utf8_lossy(self.payload.data()).into(),
-        }
+        self.payload.view().to_message()
     }
+}
+
+/// `error`, with what only this node's own log keeps of it.
+pub fn with_traceback(error: HandlerError, traceback: String) -> HandlerError {
+    HandlerError { traceback: Some(traceback), ..error }
 }
 
 impl fmt::Display for HandlerError {

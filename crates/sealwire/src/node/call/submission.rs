@@ -165,6 +165,7 @@ impl Submission {
         let attached = self.options.approvals.iter().chain(&self.options.delegate);
         self.task.node().sync_others_records(attached.chain([grant]))?;
         let scope = self.scope(Some(grant));
+        let task_name = grant.task_name().cloned();
         let salt_for = |grant: &Grant| grant.salt_for(&self.capability, self.payload.view());
         let opens = |approval: &&Grant| {
             let Some(salt) = salt_for(approval) else { return false };
@@ -192,7 +193,7 @@ impl Submission {
         let withdraws = mode == Mode::Send && !self.is_detached && !self.has_deadline();
         let waiter = Waiter { wants_only_logged, withdraws, ..Waiter::new(listener, until) };
         let cause = self.task.0.cause.as_ref().map(|cause| cause.position);
-        let submit = engine::Call::Submit { peer: self.peer.clone(), unsealed, cause };
+        let submit = engine::Call::Submit { peer: self.peer.clone(), unsealed, cause, task_name };
         self.task.node().queue().push(Input::Call(submit, waiter));
         Ok(until)
     }

@@ -1,0 +1,164 @@
+//! One envelope, with its arguments, replies and error.
+
+mod text;
+
+use std::sync::Arc;
+
+use sealwire_log::{Direction, EnvelopeKind, Filter, Row};
+use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
+use sealwire_proto::envelope::Scope;
+use sealwire_proto::internal::PayloadExt;
+use sealwire_proto::limits::RULES;
+use serde::Serialize;
+
+use super::logs::Names;
+use super::{Sighting, Source, Step, words};
+use crate::model::clock::Clock;
+use crate::{Aliases, Error, Identity, Position, Refusal, Result, TaskId};
+
+/// A longer stream is shown by its first parts and its last.
+const REPLIES_MAX: usize = 100;
+
+/// All that one log says of one envelope.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Details {
+    /// Whose log it is.
+    pub node: Option<Identity>,
+    /// The envelope, with its `payload`, `error` and `traceback` if payloads were asked for.
+    #[serde(flatten)]
+    pub row: Row,
+    /// What became of it, in a sentence or two.
+    pub summary: String,
+    /// Why it was refused.
+    pub refusal: Option<Explanation>,
+    /// Its grants and approvals, and whether it is proven. `None` for bytes that were no envelope.
+    pub step: Option<Step>,
+    /// For a request: the first hundred, and the last.
+    pub replies: Vec<Row>,
+    /// How many lie between those.
+    pub replies_left_out: u64,
+    /// What could not be read or proven. They may quote a peer.
+    pub warnings: Vec<String>,
+}
+
+/// A refusal in the words that its caller got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What failed.
+    pub reason: String,
+    /// What its sender could do about it.
+    pub hint: String,
+    /// The failing one of the step's `grants`, counted from 0.
+    pub link: Option<usize>,
+    /// The failing limits, as they stand in that link's `rules`.
+    pub failing: Vec<String>,
+}
+
+impl Step {
+    /// Why it was refused at `sighting`, which is one of its own. With its payload, this can name an
+    /// argument that the grant does not list.
+    pub fn explain(&self, sighting: &Sighting, names: &Aliases) -> Option<Explanation> {
+        let mut verdict = sighting.whole_verdict.clone().filter(|it| it.refusal().is_some())?;
+        let payload = self.payload.as_ref().map(|payload| payload.view());
+        let (receiver, capability) = (&self.receiver, &self.capability);
+        if let (Some(UNLISTED), Some(chain), Some(payload)) =
+            (verdict.field(), &self.chain, payload)
+        {
+            let attempt = Attempt {
+                receiver,
+                capability,
+                payload,
+                commitment: None,
+                salt: None,
+                rules: RULES,
+            };
+            let named = check_rules(chain, attempt).err();
+            verdict = named.filter(|it| it.link() == verdict.link()).unwrap_or(verdict);
+        }
+        let link = verdict.link().filter(|_| match verdict.field() {
+            Some("grants" | "approvals") => {
+                verdict.refusal() == Some(crate::Code::ApprovalRequired)
+            }
+            _ => true,
+        });
+        let failed = self.chain.as_ref().zip(link).and_then(|(chain, at)| chain.links().nth(at));
+        let rule = failed.and_then(|link| link.terms().rule_for(capability));
+        let failing = rule.map(|(_, rule)| words::failing(rule, &verdict)).unwrap_or_default();
+        let task = TaskId { originator: self.originator, uuid: self.task };
+        let scope = Scope { task, capability: capability.clone(), chain: self.chain.clone() };
+        // The reader is not the sender, so nobody is called "you".
+        let refusal =
+            Refusal::explain(verdict, Identity([0; 32]), *receiver, &scope, payload, names);
+        Some(Explanation {
+            reason: refusal.reason().into(),
+            hint: refusal.hint().into(),
+            link,
+            failing,
+        })
+    }
+}
+
+/// The envelope at `position` of `source`. Its task is named from any of `others` too. Under a grant
+/// for one task, `within` must name that task; its `payloads` says whether to read those.
+pub fn show(
+    source: &Arc<dyn Source>,
+    position: Position,
+    within: &Filter,
+    others: &[Arc<dyn Source>],
+    names: &Aliases,
+) -> Result<Details> {
+    let mut rows = source.rows(&within.within(position..Position(position.0.saturating_add(1))))?;
+    let Some(mut row) = rows.by_ref().last().transpose()? else {
+        return Err(Error::Invalid(match rows.omissions().archived {
+            Some(_) => format!(
+                "position {position} is archived; name the directory of the archives (`--archives DIR`)"
+            ),
+            None => format!("{} has no envelope at position {position}", source.name()),
+        }));
+    };
+    let mut task_names = Names::new(others);
+    task_names.fill(&mut row)?;
+    let mut warnings = Vec::new();
+    if within.payloads && row.kind.is_some() && row.payload.is_none() {
+        warnings.push("its payload is not in this log: it was erased, or never stored here".into());
+    }
+    let mut step = step_of(source, &row, &mut warnings);
+    let refusal = step.as_mut().and_then(|step| {
+        step.task_name = row.task_name.clone();
+        let step = Step { payload: row.payload.clone(), ..step.clone() };
+        let is_this = |it: &&Sighting| match row.direction {
+            Direction::In => it.direction == Direction::In && it.position == position,
+            Direction::Out => it.direction == Direction::In && it.verdict == row.verdict,
+        };
+        step.explain(step.sightings.iter().find(is_this)?, names)
+    });
+
+    let (mut replies, mut replies_left_out) = (Vec::new(), 0);
+    if row.kind == Some(EnvelopeKind::Request) {
+        for reply in source.rows(&Filter { answers: Some(position), ..within.clone() })? {
+            let mut reply = reply?;
+            reply.task_name = row.task_name.clone();
+            if replies.len() > REPLIES_MAX {
+                replies.pop();
+                replies_left_out += 1;
+            }
+            replies.push(reply);
+        }
+    }
+    let summary = words::fate(&row, Clock::system().now());
+    let node = source.owner();
+    Ok(Details { node, row, summary, refusal, step, replies, replies_left_out, warnings })
+}
+
+fn step_of(source: &Arc<dyn Source>, row: &Row, warnings: &mut Vec<String>) -> Option<Step> {
+    let task = TaskId { originator: row.originator?, uuid: row.task? };
+    if let Some(proof) = source.as_local().and_then(|local| local.prove(row.position, false).ok()) {
+        return proof.trace().steps.first().cloned();
+    }
+    // A trace reads the whole task, but also shows what cannot be proven, and says why.
+    let trace = super::trace(std::slice::from_ref(source), &task.into());
+    warnings.extend(trace.warnings);
+    trace.steps.into_iter().find(|step| step.digest == row.digest)
+}
