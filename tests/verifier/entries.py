@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from .basics import Bytes16, Digest, EncodedVerdict, Identity, Name, Pattern
+from .basics import Bytes16, Digest, EncodedVerdict, Identity, Name, Pattern, Task
 from .codec import encode, sized
 from .crypto import sha256
 from .endings import Endings, FittingSpan
@@ -101,6 +101,7 @@ Event = (
     | tuple[Literal[38], MemberId]  # left
     | tuple[Literal[39, 40], tuple[MemberId, Identity | None], list[int]]  # assigned, called
     | tuple[Literal[42], list[tuple[Digest, int, MemberId, list[int]]]]  # lent
+    | tuple[Literal[43], Annotated[list[tuple[Task, int | None, Digest]], sized(1, 1000)]]  # noted
 )
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .basics import Digest, Task
 from .codec import decode, encode, require
 from .crypto import leaf_hash, sha256, tree_root
 from .entries import Entry, Received, Sent, Summary
-from .envelopes import Frame
+from .envelopes import Frame, split_section
 from .heads import Head
 from .logs import judge_again
 
@@ -56,11 +57,21 @@ def verify_export(export: Export) -> Verified:
     for entry, section in export.entries:
         if isinstance(body := entry.event[1], Received | Sent):
             Frame(encode(body.burst), section, is_logged=True).check_commitments()
+        elif entry.event[0] == 43:
+            _check_notes(entry.event[1], section)
         else:
             require(not section, "an entry that is no burst has payloads")
     if any(isinstance(entry.event[1], Summary) for entry in entries):
         return Verified(head, None)
     return Verified(head, judge_again(export.entries))
+
+
+def _check_notes(notes: list[tuple[Task, int | None, Digest]], section: bytes) -> None:
+    slots = split_section(section)
+    require(not section or len(slots) == len(notes), "there is not one slot for each note")
+    for (_, _, commitment), (salts, text) in zip(notes, slots, strict=False):
+        is_intact = not salts or sha256(text.salt, b"\0", text.data) == commitment
+        require(is_intact, "a note does not match its commitment")
 
 
 def _check_summaries(entries: list[Entry]) -> None:

@@ -192,7 +192,12 @@ async fn check_tables(f: &Fleet) -> Outcome {
     assert!(verify(logs.clone()).await.is_sound());
     let trace =
         |logs: Sources| blocking(move || json!(audit::trace(&logs, &Subject::named("report"))));
-    assert_eq!(trace(logs).await, trace(live(f.chain.nodes())).await);
+    let mut named = trace(live(f.chain.nodes())).await;
+    // Names come only with payloads.
+    for step in named["steps"].as_array_mut().unwrap() {
+        assert_eq!(step["task_name"].take(), "report");
+    }
+    assert_eq!(trace(logs).await, named);
     Ok(())
 }
 

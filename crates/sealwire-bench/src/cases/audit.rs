@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use sealwire::internal::log::{Log, Storage, verify};
 use sealwire::log::Filter;
-use sealwire::{Digest, Position, TaskId};
+use sealwire::{Digest, Position, TaskId, hours};
 
 use super::Case;
 use crate::harness::child::{Child, Parent, Role};
-use crate::harness::load::{Latencies, Measured};
-use crate::harness::pair::{Pair, join};
-use crate::harness::receiver::Setup;
-use crate::harness::workload::WINDOW;
+use crate::harness::load::{Latencies, Load, Measured};
+use crate::harness::pair::Pair;
+use crate::harness::receiver::{DISCARD, Setup};
+use crate::harness::workload::{Authority, WINDOW};
 use crate::harness::{Bench, Report, usage};
 
 pub const CASES: &[Case] = &[
@@ -37,7 +37,8 @@ pub const CASES: &[Case] = &[
 const VERIFIER: Role = Role { name: "verifier", run: |parent| Box::pin(verify_for(parent)) };
 
 pub const MILLION: usize = 1_000_000;
-/// The tasks that are asked for. Each has a grant of its own, and envelopes all through the log.
+/// The tasks that are asked for. Each has a grant and a principal of its own, and envelopes all through
+/// the log. Only they call [`DISCARD`].
 const PROBES: usize = 50;
 const PROBE_ENVELOPES: usize = 20;
 
@@ -48,14 +49,17 @@ async fn run(bench: &Bench) -> Result<Report> {
     let send = pair.measure(bench, WINDOW, async |number| pair.send(number).await).await?;
     drop(pair);
 
-    let task = query(&large, false)?;
+    let task = query(&large, By::Task)?;
     let mut report = Report::from(task).beside("send", send);
     for (prefix, log) in [("baseline_", &small), ("", &large)] {
         let verifier = Child::start(&VERIFIER, &log.path)?;
         let (per_second, memory_mib): (f64, f64) = verifier.receive().await?;
         report = report
-            .beside(&format!("{prefix}task"), query(log, false)?)
-            .beside(&format!("{prefix}grant"), query(log, true)?)
+            .beside(&format!("{prefix}task"), query(log, By::Task)?)
+            .beside(&format!("{prefix}grant"), query(log, By::Grant)?)
+            .beside(&format!("{prefix}principal"), query(log, By::Principal)?)
+            .beside(&format!("{prefix}capability"), query(log, By::Capability)?)
+            .with(&format!("{prefix}where_per_second"), scan(log)?)
             .with(&format!("{prefix}verify_per_second"), per_second)
             .with(&format!("{prefix}verify_memory_mib"), memory_mib);
     }
@@ -75,17 +79,23 @@ pub async fn fill(bench: &Bench, directory: PathBuf, envelopes: usize) -> Result
     }
     let pair = Pair::start_with(bench, &Setup { directory, ..Setup::new(bench) }).await?;
     let sender = pair.task.node();
-    let probes = (0..PROBES).map(|probe| join(bench, sender, &pair.receiver, &probe.to_string()));
+    let root = Authority::new(bench).root;
+    let probes = (0..PROBES).map(|probe| {
+        let grant = root.grant(sender.identity()).allow(DISCARD).ttl(hours(24));
+        Ok(sender.join(&grant.task(&probe.to_string()).principal(probe.to_string()).issue()?)?)
+    });
     let probes = probes.collect::<Result<Vec<_>>>()?;
     let spacing = bench.sized(envelopes).div_ceil(PROBES * PROBE_ENVELOPES);
     let send = async |number: u64| match (number as usize / spacing, number as usize % spacing) {
         (turn, 0) if turn < PROBES * PROBE_ENVELOPES => {
-            pair.send_in(&probes[turn % PROBES], number).await
+            let payload = pair.payloads.get(number);
+            Ok(probes[turn % PROBES].send(&pair.receiver.peer, DISCARD, payload).await?)
         }
         _ => pair.send(number).await,
     };
-    pair.load(bench.sized(WINDOW), send)
-        .await?
+    let probed = (PROBES * PROBE_ENVELOPES) as u64;
+    let settle = async |count: u64| pair.receiver.has_handled(count.saturating_sub(probed)).await;
+    Load::new(bench.sized(WINDOW), send, settle)
         .run_count(spacing * PROBES * PROBE_ENVELOPES)
         .await?;
     sender.shutdown().await?;
@@ -95,23 +105,50 @@ pub async fn fill(bench: &Bench, directory: PathBuf, envelopes: usize) -> Result
     Ok(Filled { path, grants })
 }
 
+#[derive(Clone, Copy)]
+enum By {
+    Task,
+    Grant,
+    Principal,
+    /// It finds the envelopes of all the probes.
+    Capability,
+}
+
 /// Opens the log anew, so that its own caches are cold, and asks once for each probe.
-fn query(log: &Filled, by_grant: bool) -> Result<Measured> {
+fn query(log: &Filled, by: By) -> Result<Measured> {
     let (opened, _) = Log::open(Storage::directory(&log.path))?;
     let (reader, mut latencies, start) = (opened.reader(), Latencies::default(), Instant::now());
-    for (probe, grant) in log.grants.iter().enumerate() {
-        let filter = match by_grant {
-            true => Filter { grant: Some(*grant), ..Filter::default() },
-            false => {
-                Filter { task: Some(TaskId::uuid_of(&probe.to_string())), ..Filter::default() }
-            }
-        };
+    let (queries, expected) = match by {
+        By::Capability => (5, PROBES * PROBE_ENVELOPES),
+        _ => (PROBES, PROBE_ENVELOPES),
+    };
+    for (probe, grant) in log.grants.iter().enumerate().take(queries) {
+        let mut filter = Filter::default();
+        match by {
+            By::Task => filter.task = Some(TaskId::uuid_of(&probe.to_string())),
+            By::Grant => filter.grant = Some(*grant),
+            By::Principal => filter.principal = Some(probe.to_string()),
+            By::Capability => filter.capability = Some(DISCARD.parse()?),
+        }
         let began = Instant::now();
         let rows = reader.query(&filter).collect::<Result<Vec<_>, _>>()?.len();
         latencies.record(began.elapsed());
-        ensure!(rows == PROBE_ENVELOPES, "a query found {rows} of {PROBE_ENVELOPES} envelopes");
+        ensure!(rows == expected, "a query found {rows} of {expected} envelopes");
     }
     Ok(latencies.over(start.elapsed()))
+}
+
+/// The envelopes a second that are held to a condition, which one in a hundred meets.
+fn scan(log: &Filled) -> Result<f64> {
+    let (opened, _) = Log::open(Storage::directory(&log.path))?;
+    let count =
+        |filter| opened.reader().query(&filter).try_fold(0, |sum, row| row.map(|_| sum + 1));
+    let start = Instant::now();
+    let met = count(Filter { conditions: vec!["amount >= 990".parse()?], ..Filter::default() })?;
+    let seconds = start.elapsed().as_secs_f64();
+    let all = count(Filter::default())?;
+    ensure!(met > 0 && met < all / 20, "{met} of {all} envelopes met the condition");
+    Ok(f64::from(all) / seconds)
 }
 
 /// Returns the number of envelopes.

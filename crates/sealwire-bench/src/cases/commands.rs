@@ -45,18 +45,21 @@ const QUICK: &[&str] = &[
     "log query --verdict expired",
     "log query --outcome failed",
     "log query --sender tools",
+    "log query --capability absent",
+    "log query --principal 7",
     "log erase --task report",
 ];
 
-/// These read the whole log, or a whole file of it.
+/// These read the whole log, or a whole file of it. `audit query` finds the index of `audit trace`.
 const THOROUGH: &[&str] = &[
-    "log query --capability absent",
+    "log query --where amount>1000",
     "log verify",
     "log export",
     "log backup backup",
     "log archive archive",
     "audit verify --partial",
     "audit trace report",
+    "audit query --principal 7",
     "log recover",
 ];
 
@@ -106,6 +109,7 @@ async fn time(directory: &Path, words: &str) -> Result<f64> {
     std::fs::create_dir_all(&folder)?;
     let mut command = Command::new(sealwire_command()?);
     command.current_dir(folder).arg("-d").arg(std::path::absolute(directory)?);
+    command.env("XDG_CACHE_HOME", std::path::absolute(directory.with_extension("cache"))?);
     command.args(words.split(' ')).stdin(Stdio::null()).stdout(Stdio::null());
     let start = Instant::now();
     let ran = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?.wait_with_output().await?;

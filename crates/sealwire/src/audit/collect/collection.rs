@@ -11,10 +11,8 @@ use tokio_postgres::{IsolationLevel, Transaction};
 
 const SCHEMA: Schema = Schema {
     name: "sealwire_audit",
-    steps: &[include_str!("schema.sql"), CAUSES, include_str!("notes.sql")],
+    steps: &[include_str!("schema.sql"), include_str!("schema-2.sql")],
 };
-const CAUSES: &str =
-    "ALTER TABLE sealwire_audit.envelopes ADD stopped_by text, ADD safe_to_retry boolean;";
 
 /// Each transaction sets them for itself, since a pooler may run the next in another session. A
 /// collector that is paused in one loses it, and so holds no other up for long. The tables grow faster

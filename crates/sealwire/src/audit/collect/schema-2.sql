@@ -1,6 +1,7 @@
--- Version 3 of the tables that docs/collecting.md describes.
+-- Version 2 of the tables that docs/collecting.md describes.
 SET LOCAL search_path = sealwire_audit;
 
+ALTER TABLE envelopes ADD stopped_by text, ADD safe_to_retry boolean;
 ALTER TABLE nodes ADD day date, ADD day_bytes bigint NOT NULL DEFAULT 0;
 
 CREATE TABLE notes (
