@@ -97,3 +97,51 @@ def test_git_takes_nothing_from_a_nodes_directory(nodes, tmp_path):
     script = "git init -q && git add -A && git ls-files"
     staged = subprocess.check_output(script, shell=True, cwd=tmp_path, text=True).split()
     assert staged == ["alice/.gitignore", "tools/.gitignore", "worker/.gitignore"]
+
+
+def test_queries_choose_by_arguments_and_name_tasks_from_their_originators_log(nodes):
+    alice, worker, tools = nodes
+    [row] = tools.query(where="id = 7", carrier=worker).wait()
+    assert (row.has_payload, row.task_name) == (False, None)
+    assert tools.query(where=["id = 7", "id > 7"]).wait() == tools.query(refused=True).wait() == []
+    rows = audit.query(alice, tools.directory, capability="notes.*", payloads=True).wait()
+    assert [(it.node, it.task_name, it.payload) for it in rows] == [
+        (tools.identity, "report", {"id": 7}),
+        (tools.identity, "report", b"\x00note"),
+    ]
+    assert rows.warnings == []
+    with pytest.raises(sealwire.Invalid, match="cannot read the condition"):
+        tools.query(where="id >> 7")
+
+
+def test_an_answer_that_erasure_may_have_cut_says_so(nodes, caplog):
+    _, _, tools = nodes
+    while tools.erase(task="report").wait().in_use:
+        time.sleep(0.01)
+    rows = tools.query(where="id = 7", kind="request").wait()
+    assert rows == [] and "may be missing" in rows.warnings[0]
+    assert caplog.messages[-1] == rows.warnings[0]
+
+
+def test_a_failed_row_leads_to_its_traceback_and_its_logging_record(tmp_path, caplog):
+    desk = sealwire.Node(tmp_path / "desk")
+    orders = sealwire.Node(tmp_path / "orders", listen="127.0.0.1:0", trust={desk: "*"})
+
+    @orders.handle("orders.get")
+    def get(request):
+        raise KeyError("not in shard eu-3")
+
+    with desk, orders:
+        with pytest.raises(sealwire.Failed) as told:
+            desk.task("ticket").call(orders, "orders.get", {"id": 7}).wait()
+        [row] = orders.query(outcome="failed", kind="request").wait()
+        details = audit.show(row.position, orders, desk).wait()
+        [step, _] = audit.trace("ticket", desk, orders, with_payloads=True).wait().steps
+    assert "eu-3" not in str(told.value)
+    assert details.row.traceback.endswith("KeyError: 'not in shard eu-3'\n")
+    assert (details.row.error, details.replies[0].payload) == ("it raised KeyError",) * 2
+    assert (details.row.task_name, details.row.payload) == ("ticket", {"id": 7})
+    assert (step.task_name, step.traceback) == ("ticket", details.row.traceback)
+    assert ", in get" in str(details)
+    [record] = [it for it in caplog.records if it.exc_info]
+    assert (record.task, record.position) == (row.task, row.position)

@@ -100,6 +100,16 @@ async def test_a_call_that_the_user_turns_down_leaves_its_approvers_list(desk, k
     assert desk.paid == []
 
 
+async def test_a_no_counts_though_the_reopened_task_needs_no_approval(desk, kind, tmp_path):
+    task = (await desk.agent.start()).task("ticket", allow="pay.refund", approvers=desk.manager)
+    agent = kind(task, desk.bank, tmp_path)
+    assert await agent.run({"cents": 60}) == frameworks.PAUSED
+    await desk.agent.close()
+    agent.task = (await desk.agent.start()).task("ticket")
+    [told] = await agent.resume(False)
+    assert (desk.paid, told == "refund 1") == ([], False)
+
+
 async def test_turning_down_a_call_that_has_run_tells_its_outcome(
     desk, kind, tmp_path, monkeypatch
 ):

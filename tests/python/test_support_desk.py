@@ -1,6 +1,11 @@
 import asyncio
+import contextlib
 import importlib
+import json
 import os
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,3 +76,46 @@ async def test_every_ticket_ends_rightly_whichever_process_is_killed(demo):
     paid = sorted(path.read_text() for path in Path("refunds").iterdir())
     assert paid == sorted(["ada 101 1200", *refunds])
     assert len(list(Path("mail").iterdir())) == tickets + 1
+
+
+async def test_an_auditors_questions_are_one_command_each_also_after_archiving(demo):
+    desk = demo.Desk()
+    async with desk.running():
+        manager = asyncio.create_task(demo.act_as_manager())
+        await desk.ask("1", "bob", "Order 101")
+        await desk.ask("2", "bob", "Order 102")
+        await desk.ask("3", "ada", "Order 102")
+        # The bank's books are gone, so its handler raises.
+        Path("refunds").rename("moved")
+        await desk.ask("4", "eve", "Order 101")
+        manager.cancel()
+        await asyncio.wait([manager])
+
+    def run(words):
+        command = [sys.executable, "-m", "sealwire", *shlex.split(words)]
+        return subprocess.run(command, capture_output=True, text=True, check=True)
+
+    def ask(more=""):
+        logs = f"front planner researcher bank mailer manager {more}"
+        bobs = "--principal bob --since 7d --where 'cents > 10000' --verdict admitted"
+        found = run(f"audit query {logs} --capability pay.refund --direction in {bobs} --json")
+        [row] = map(json.loads, found.stdout.splitlines())
+        assert (row["task_name"], found.stderr) == ("ticket-2", "")
+        shown = " ".join(run(f"audit show bank:{row['position']} {logs}").stdout.split())
+        for words in ["originator front (", "principal bob", "sender planner (", '"cents":14000']:
+            assert words in shown
+        assert "approved by manager (" in shown
+        assert "FileNotFoundError" in run(f"audit trace ticket-4 {logs} --payloads").stdout
+
+    ask()
+    # Its requests' deadlines are hours away, and only a log at its limit does not wait for them.
+    async with (
+        sealwire.Node("bank", max_log_size="32MB", archive_to="archives") as bank,
+        sealwire.Node("front") as front,
+    ):
+        while not any(Path("archives").glob("*[0-9].archive")):
+            with contextlib.suppress(sealwire.Refused):
+                await front.task("filler").call(bank, "pay.none", bytes(3 << 20), timeout=2)
+    lacking = run("-d bank log query --principal bob --count")
+    assert lacking.stdout == "0\n" and "are archived" in lacking.stderr
+    ask("--archives archives")

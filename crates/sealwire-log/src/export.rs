@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sealwire_os::positioned;
 use sealwire_proto::cbor::Wire;
-use sealwire_proto::record::Event;
+use sealwire_proto::record::{Event, without_tracebacks};
 use sealwire_proto::{Head, Time, wire_struct};
 
 use crate::backend::Backend;
@@ -75,6 +75,18 @@ impl Reader {
     /// Writes the entries that `header` names.
     pub(crate) fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
         header.write(self.0.scan(header.first), out, &mut |_, _| ())
+    }
+
+    /// The same for a peer, who gets no tracebacks.
+    pub(crate) fn export_to_peer(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
+        let records = self.0.scan(header.first).map(|stored| {
+            let mut stored = stored?;
+            let Record { encoding, payloads } = &mut stored.record;
+            *payloads = without_tracebacks(encoding, std::mem::take(payloads))
+                .map_err(|why| LogError::invalid(stored.entry, why))?;
+            Ok(stored)
+        });
+        header.write(Box::new(records), out, &mut |_, _| ())
     }
 }
 

@@ -45,6 +45,8 @@ pub trait ReaderExt {
     fn prove_consistency(&self, old_size: u64, size: u64) -> Result<Vec<Digest>, HistoryError>;
     /// Writes the entries that `header` names.
     fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()>;
+    /// The same for a peer, who gets no tracebacks.
+    fn export_to_peer(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()>;
 
     /// The next payloads that `erasure` names, from entry `from` on.
     fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen>;
@@ -104,6 +106,10 @@ impl ReaderExt for Reader {
 
     fn export(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
         Reader::export(self, header, out)
+    }
+
+    fn export_to_peer(&self, header: &ExportHeader, out: &mut dyn Write) -> Result<()> {
+        Reader::export_to_peer(self, header, out)
     }
 
     fn choose(&self, erasure: &Erasure, from: u64) -> Result<Chosen> {

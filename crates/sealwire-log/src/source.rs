@@ -6,8 +6,10 @@ use sealwire_proto::history::Fact;
 use sealwire_proto::record::Part;
 
 use crate::error::{LogError, Result};
+use crate::headers::Headers;
 use crate::journal::{Record, Scan};
 use crate::shared::Shared;
+use crate::tail::decode;
 use crate::tuning::Tuning;
 
 pub(crate) trait Source: Send + Sync {
@@ -62,7 +64,17 @@ impl Source for Shared {
         match entry {
             entry if entry >= size => Err(LogError::NoSuchEntry { entry, size }),
             entry if entry < Self::first_kept(self) => Ok(Bytes::new()),
-            entry => self.with_index(|index| index.headers(entry)),
+            entry => match self.with_index(|index| index.headers(entry)) {
+                // Their database cannot be opened on a full disk.
+                Err(error) if error.is_out_of_room() => {
+                    let mut headers = Vec::new();
+                    for stored in Source::scan(self, entry).take(1) {
+                        Headers::of(entry, &decode(entry, stored?.record)?).write(&mut headers);
+                    }
+                    Ok(headers.into())
+                }
+                headers => headers,
+            },
         }
     }
 

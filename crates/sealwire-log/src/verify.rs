@@ -45,6 +45,7 @@ pub struct Verification {
     pub report: Report,
     /// `None` if the journal could not be opened.
     checker: Option<Checker>,
+    began_at: Option<(u64, Option<Head>)>,
 }
 
 impl Verification {
@@ -55,8 +56,9 @@ impl Verification {
         mut observe: impl FnMut(u64, &Entry),
     ) -> Self {
         storage.tuning.answers_queries = false;
-        let mut this = Self { report: Report::default(), checker: None };
+        let mut this = Self { report: Report::default(), checker: None, began_at: None };
         let checked = storage.read_journal().and_then(|journal| {
+            this.began_at = Some((journal.size(), journal.head()));
             let checker =
                 this.checker.insert(Checker::new(Scratch::new(&storage, journal.clone())?));
             checker.check_rest(journal.scan(0, None), &mut this.report, &mut progress, &mut observe)
@@ -82,6 +84,11 @@ impl Verification {
         journal.refresh().ok().map(|()| journal.size())
     }
 
+    /// Whether the log in `storage` has the size and head that this began with.
+    pub fn is_of(&self, storage: &Storage) -> bool {
+        storage.read_journal().ok().map(|journal| (journal.size(), journal.head())) == self.began_at
+    }
+
     /// Checks the entries that have been added. False if anything else has changed or is newly wrong.
     /// This is then of no further use, and a new one tells what happened.
     pub fn go_on(
@@ -89,7 +96,7 @@ impl Verification {
         mut progress: impl FnMut(u64, u64),
         mut observe: impl FnMut(u64, &Entry),
     ) -> bool {
-        let Self { report, checker: Some(checker) } = self else { return false };
+        let Self { report, checker: Some(checker), .. } = self else { return false };
         let shared = checker.scratch.shared.clone();
         let before = report.findings.clone();
         report.findings.retain(|finding| !checker.last_findings.contains(finding));

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 pub use copies::Copies;
 pub use issued::{Issued, Outflow};
-pub use notes::{Note, Notes, abridged};
+pub use notes::{Note, Notes, abridged, without_tracebacks};
 pub use summary::{Part, Summary};
 
 use crate::burst::{Burst, Message};

@@ -193,11 +193,12 @@ async fn a_failed_row_leads_to_what_its_handler_kept_from_the_caller() -> Outcom
     let row = shop.bank.query(failed.clone()).await?.remove(0);
     assert_eq!((&row.error, &row.traceback), (&None, &None));
 
-    let (_auditor, remote) = shop.remote(&swarm, "sealwire.*").await?;
-    for bank in [Local::of(&shop.bank).shared(), remote] {
+    let (auditor, remote) = shop.remote(&swarm, "sealwire.*").await?;
+    let local = Local::of(&shop.bank).shared();
+    for (bank, traceback) in [(local, Some("not in shard eu-3")), (remote.clone(), None)] {
         let details =
             show(vec![bank.clone(), Local::of(&shop.desk).shared()], row.position).await?;
-        assert_eq!(details.row.traceback.as_deref(), Some("not in shard eu-3"));
+        assert_eq!(details.row.traceback.as_deref(), traceback);
         assert_says(details.row.error.as_ref().unwrap(), "its operator can see why");
         assert_eq!(details.row.task_name.as_deref(), Some("ticket-9"));
         assert_eq!(details.replies[0].kind, Some(EnvelopeKind::Reply));
@@ -207,6 +208,9 @@ async fn a_failed_row_leads_to_what_its_handler_kept_from_the_caller() -> Outcom
             blocking(move || audit::trace_with_payloads(&[bank], &Subject::named("ticket-9")));
         assert_eq!(trace.await.steps[0].traceback, details.row.traceback);
     }
+    blocking(move || remote.whole(true).map(drop)).await?;
+    let copied = swarm.disk(&auditor).files().into_values().collect::<Vec<_>>().concat();
+    assert!(contains(&copied, "refunded") && !contains(&copied, "eu-3"));
     settle(&shop.bank).await;
     shop.bank.erase(Erasure { task: row.task, ..Erasure::default() }).await?;
     assert!(!swarm.disk(&shop.bank).files().values().any(|file| contains(file, "eu-3")));
@@ -305,5 +309,30 @@ async fn a_log_that_is_given_twice_is_listed_once() -> Outcome {
     let once = task_names(live([&shop.bank, &shop.desk])).await;
     assert_eq!(once.len(), 3);
     assert_eq!(task_names(live([&shop.bank, &shop.desk, &shop.bank])).await, once);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_stream_is_shown_by_its_start_and_its_end() -> Outcome {
+    let swarm = swarm();
+    let desk = swarm.node().start().await?;
+    let send = async |request: Request<(usize, usize)>| {
+        let (parts, bytes) = request.args;
+        for _ in 0..parts {
+            request.emit(&"x".repeat(bytes)).await?;
+        }
+        Ok::<_, HandlerError>("end")
+    };
+    let files = swarm.node().trust(&desk, "*").handle("read", send).start().await?;
+    let task = desk.task("download").open()?;
+    for (args, shown, left_out) in [((3, 1), 4, 0), ((150, 1), 101, 50), ((8, 5 << 20), 4, 5)] {
+        let mut replies = task.stream::<String>(&files, "read", &args).await?;
+        while replies.next().await.transpose()?.is_some() {}
+        let position = files.query(requests(Direction::In)).await?.last().unwrap().position;
+        let details = show(live([&files]), position).await?;
+        assert_eq!((details.replies.len(), details.replies_left_out), (shown, left_out));
+        assert!(details.replies.iter().all(|reply| reply.payload.is_some()));
+        assert_eq!(json!(details.replies.last())["payload"], "end");
+    }
     Ok(())
 }

@@ -69,6 +69,18 @@ async fn verifying_what_is_new_finds_what_verifying_all_does_and_any_loss_since(
     copy(&root.join("older"), &root.join("tools/log/journal"));
     assert!(news(alone()).await.1.is_sound());
     assert!(kinds(&news(watching).await.1).contains(&Kind::Cut));
+
+    let files = std::fs::read_dir(root.join("tools/log/journal"))?.map(|it| it.unwrap().path());
+    let segment = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let mut bytes = std::fs::read(&segment)?;
+    let sound = bytes.clone();
+    bytes[5000] ^= 1;
+    std::fs::write(&segment, bytes)?;
+    let (watching, damaged, _) = news(alone()).await;
+    assert!(!damaged.is_sound());
+    std::fs::write(&segment, sound)?;
+    Node::builder(root.join("tools")).start().await?.shutdown().await?;
+    assert!(news(watching).await.1.is_sound());
     Ok(())
 }
 

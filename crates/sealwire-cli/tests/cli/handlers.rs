@@ -79,7 +79,14 @@ fn stderr_goes_to_the_operator_and_only_a_chosen_message_to_the_caller() {
         assert!(!world.fails(&format!("-d alice call tools {name}"), 1, told).contains("secret"));
     }
     world.ok("-d alice call tools fine");
-    world.shell("! grep -rq secret alice tools").ok();
+    world.shell("! grep -rq secret alice").ok();
+    let failed = &world.requests("tools", "--outcome failed --payloads")[0];
+    assert_eq!(failed["traceback"], "the command failed: exit status: 3\n\u{1b}[2Jsecret");
+    let shown = world.ok(&format!("-d tools log show {}", failed["position"]));
+    assert!(
+        shown.contains("| \\u{1b}[2Jsecret") && shown.contains("its handler failed"),
+        "{shown}"
+    );
     eventually(|| world.read("events").contains("careful"));
     let events = world.read("events");
     assert!(["[2Jsecret", "exit status: 3", "secret.sh"].iter().all(|it| events.contains(it)));

@@ -17,6 +17,7 @@ mod logs;
 mod monitoring;
 mod postgres;
 mod processes;
+mod queries;
 mod restores;
 mod retention;
 mod revocation;

@@ -4,7 +4,6 @@
 //! room has just been found.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -60,21 +59,11 @@ fn check_room(path: &Path, bytes: u64) -> Result<()> {
 
 impl SledPages {
     /// The caller holds the log's lock.
-    pub fn open(path: &Path, empty: bool) -> Result<Self> {
-        if empty
-            && let Err(error) = fs::remove_dir_all(path)
-            && error.kind() != ErrorKind::NotFound
-        {
-            return Err(error).at(path);
-        }
+    pub fn open(path: &Path) -> Result<Self> {
         let created = create_durably(path).at(path);
         let database = match created.and_then(|()| check_room(path, INDEX_OPEN_BYTES)) {
             Ok(()) => Database::open(path)?.into(),
             Err(LogError::Full { .. }) if !path.join("db").exists() => OnceLock::new(),
-            // Rebuilding deletes it, which makes room.
-            Err(full @ LogError::Full { .. }) => {
-                return Err(LogError::IndexDamaged(full.to_string()));
-            }
             Err(error) => return Err(error),
         };
         Ok(Self { path: path.into(), database, checked: Mutex::default() })
@@ -132,8 +121,8 @@ impl Database {
         });
         let db = opened?.ok_or(LogError::NoDescriptors)?;
         // The directory keeps others out already. These modes stay with a file that is copied.
-        for file in files()? {
-            make_private(&file).at(&file)?;
+        for file in files()?.iter().filter(|file| file.is_file()) {
+            make_private(file).at(file)?;
         }
         Ok(Self { db, data: File::open(&data_path).at(&data_path)? })
     }

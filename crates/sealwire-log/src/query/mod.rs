@@ -39,6 +39,8 @@ pub struct Query {
     names: TaskNames,
     /// The answers in the current entry.
     rows: VecDeque<Row>,
+    /// Those in it that could not be judged. Each counts once it is passed, so pages count it once.
+    unjudged: VecDeque<Position>,
     remaining: u64,
     pub(crate) omitted: Omitted,
     /// The entries before this one were archived when it began.
@@ -69,6 +71,7 @@ impl Reader {
             journal: Cursor::new(self.clone()),
             names: TaskNames::new(self.clone()),
             rows: VecDeque::new(),
+            unjudged: VecDeque::new(),
             remaining: filter.limit.unwrap_or(u64::MAX),
             omitted,
             first_kept,
@@ -143,7 +146,8 @@ impl Query {
                 && self.filter.allows_outcome(story.ending.map(|ending| ending.outcome))
         };
         chosen.retain(is_met);
-        self.omitted.add_unjudged(unjudged.into_iter().filter(is_met).count() as u64);
+        let unjudged = unjudged.into_iter().filter(is_met);
+        self.unjudged = unjudged.map(|index| Position::new(number, index)).collect();
         if chosen.is_empty() {
             return Ok(());
         }
@@ -222,7 +226,15 @@ impl Iterator for Query {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.remaining = self.remaining.checked_sub(1)?;
-        while self.rows.is_empty() {
+        loop {
+            let next = self.rows.front().map(|row| row.position);
+            let passed = self.unjudged.partition_point(|it| next.is_none_or(|next| *it < next));
+            if passed > 0 {
+                self.omitted.add_unjudged(self.unjudged.drain(..passed).len() as u64);
+            }
+            if let Some(row) = self.rows.pop_front() {
+                return Some(Ok(row));
+            }
             match self.advance() {
                 Ok(true) => {}
                 Ok(false) => return None,
@@ -232,6 +244,5 @@ impl Iterator for Query {
                 }
             }
         }
-        self.rows.pop_front().map(Ok)
     }
 }

@@ -106,7 +106,8 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// What its handler kept from the caller: a traceback, an error's causes, or the end of a
-    /// command's stderr. It comes only with payloads, and from the receiver's log.
+    /// command's stderr. It comes only with payloads, from the receiver's log, and never over the
+    /// network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceback: Option<String>,
 }

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use crate::cbor::{Malformed, Reader, Wire};
 use crate::limits::{BURST_ENVELOPES_MAX, NOTE_BYTES_MAX};
 use crate::payload::{PayloadRef, PayloadType, Salt, Section, Slot};
-use crate::{Digest, Position, TaskId, wire_struct};
+use crate::{Digest, Position, TaskId, Time, wire_struct};
+
+/// The tag of [`Event::Noted`](super::Event::Noted).
+const NOTED: u64 = 43;
 
 /// What a text is about.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +38,20 @@ pub fn abridged(mut text: String) -> String {
         text.shrink_to_fit();
     }
     text
+}
+
+/// The payload section of the entry with this `encoding`, as a peer may have it. A traceback can hold
+/// the host's own secrets, which no grant for a log's payloads covers.
+pub fn without_tracebacks(encoding: &Bytes, payloads: Bytes) -> Result<Bytes, Malformed> {
+    let mut reader = Reader::new(encoding);
+    reader.fields(2)?;
+    reader.read::<Time>()?;
+    if reader.variant()?.0 != NOTED {
+        return Ok(payloads);
+    }
+    let mut notes: Notes = reader.read()?;
+    notes.set_texts(payloads)?;
+    Ok(notes.texts.erased(|index| notes.notes[index].request.is_some()).into())
 }
 
 fn as_payload(text: &[u8]) -> PayloadRef<'_> {

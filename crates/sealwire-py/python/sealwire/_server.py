@@ -246,7 +246,11 @@ def _fail(job: Job, error: BaseException) -> None:
     text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace").decode()
     job.crash(_words(error), text)
     if not job.is_cancelled():
-        place = {"capability": job.capability(), "task": job.task_uuid(), "position": job.position()}
+        place = {
+            "capability": job.capability(),
+            "task": job.task_uuid(),
+            "position": job.position(),
+        }
         message = "the handler of %(capability)s failed, at position %(position)d in task %(task)s"
         logger.error(message, place, exc_info=error, extra=place)
     return None

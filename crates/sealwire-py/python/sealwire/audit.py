@@ -142,7 +142,7 @@ class Details:
     summary: str
     """What became of it, in a sentence or two."""
     refusal: dict[str, Any] | None
-    """Its `reason` and `hint`, the failing `link` of the step's grants, and the `failing` limits."""
+    """Its `reason` and `hint`, the failing `link` of its grants, and the `failing` limits."""
     step: Step | None
     """Its grants and approvals. `None` for bytes that were no envelope."""
     replies: list[Row]

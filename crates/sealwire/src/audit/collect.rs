@@ -239,8 +239,14 @@ impl Collector {
         loop {
             match timeout(PRESENCE_INTERVAL, replies.next()).await {
                 Ok(Some(chunk)) => {
+                    // A failure is stored in the collector's own log as any reply is.
+                    let bytes = match &chunk {
+                        Ok(chunk) => chunk.data().len(),
+                        Err(Error::Failed(failure)) => failure.payload().data().len(),
+                        Err(_) => 0,
+                    };
+                    meter.uncounted += REPLY_OVERHEAD_BYTES + bytes as u64;
                     let chunk = chunk?;
-                    meter.uncounted += REPLY_OVERHEAD_BYTES + chunk.data().len() as u64;
                     if meter.uncounted > meter.left.min(UNCOUNTED_BYTES_MAX) {
                         meter.left =
                             self.charge(intake, std::mem::take(&mut meter.uncounted)).await?;

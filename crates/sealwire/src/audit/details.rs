@@ -18,6 +18,8 @@ use crate::{Aliases, Error, Identity, Position, Refusal, Result, TaskId};
 
 /// A longer stream is shown by its first parts and its last.
 const REPLIES_MAX: usize = 100;
+/// The first parts end sooner if they would come to more than this.
+const REPLY_BYTES_MAX: usize = 16 << 20;
 
 /// All that one log says of one envelope.
 #[derive(Clone, Debug, Serialize)]
@@ -34,7 +36,7 @@ pub struct Details {
     pub refusal: Option<Explanation>,
     /// Its grants and approvals, and whether it is proven. `None` for bytes that were no envelope.
     pub step: Option<Step>,
-    /// For a request: the first hundred, and the last.
+    /// For a request: the first hundred, or as many as make 16 MiB, and the last.
     pub replies: Vec<Row>,
     /// How many lie between those.
     pub replies_left_out: u64,
@@ -135,21 +137,39 @@ pub fn show(
         step.explain(step.sightings.iter().find(is_this)?, names)
     });
 
-    let (mut replies, mut replies_left_out) = (Vec::new(), 0);
-    if row.kind == Some(EnvelopeKind::Request) {
-        for reply in source.rows(&Filter { answers: Some(position), ..within.clone() })? {
-            let mut reply = reply?;
-            reply.task_name = row.task_name.clone();
-            if replies.len() > REPLIES_MAX {
-                replies.pop();
-                replies_left_out += 1;
-            }
-            replies.push(reply);
+    let (mut replies, replies_left_out) = match row.kind {
+        Some(EnvelopeKind::Request) => {
+            replies(source, &Filter { answers: Some(position), ..within.clone() })?
         }
-    }
+        _ => Default::default(),
+    };
+    replies.iter_mut().for_each(|reply| reply.task_name = row.task_name.clone());
     let summary = words::fate(&row, Clock::system().now());
     let node = source.owner();
     Ok(Details { node, row, summary, refusal, step, replies, replies_left_out, warnings })
+}
+
+/// The first replies and the last, with how many lie between. It reads no payload of those.
+fn replies(source: &Arc<dyn Source>, all: &Filter) -> Result<(Vec<Row>, u64)> {
+    let (mut replies, mut left_out, mut bytes) = (Vec::new(), 0, 0);
+    for reply in source.rows(&Filter { payloads: false, ..all.clone() })? {
+        let reply = reply?;
+        if replies.len() > REPLIES_MAX || (replies.len() > 1 && bytes > REPLY_BYTES_MAX) {
+            replies.pop();
+            left_out += 1;
+        }
+        bytes += reply.payload_bytes.filter(|_| all.payloads).unwrap_or(0);
+        replies.push(reply);
+    }
+    if all.payloads {
+        let listed = std::mem::take(&mut replies);
+        let (first, last) = listed.split_at(listed.len() - usize::from(left_out > 0));
+        for (from, to) in [first, last].into_iter().filter_map(|run| run.first().zip(run.last())) {
+            let run = all.within(from.position..Position(to.position.0 + 1));
+            replies.extend(source.rows(&run)?.collect::<Result<Vec<_>>>()?);
+        }
+    }
+    Ok((replies, left_out))
 }
 
 fn step_of(source: &Arc<dyn Source>, row: &Row, warnings: &mut Vec<String>) -> Option<Step> {

@@ -117,7 +117,9 @@ impl Iterator for Merged {
     fn next(&mut self) -> Option<Self::Item> {
         self.remaining = self.remaining.checked_sub(1)?;
         let heads = self.logs.iter_mut().enumerate().filter_map(|(index, log)| {
-            Some((log.rows.peek()?.as_ref().ok().map(|row| row.time), index))
+            // Copies of one log then come to each envelope together.
+            let head = log.rows.peek()?.as_ref().ok();
+            Some((head.map(|row| (row.time, log.owner, row.position)), index))
         });
         let (_, first) = heads.min()?;
         let node = self.logs[first].owner;

@@ -242,7 +242,7 @@ async fn export(request: Request<Option<Stretch>>, has_payloads: bool) -> Answer
         // Or a witness of the entries that are left out would show them as cut.
         let taken = if end < reader.size() { now.min(reader.entry(end)?.time()) } else { now };
         let header = ExportHeader { head: Some(head), taken, first, end, has_payloads };
-        Ok(reader.export(&header, &mut out)?)
+        Ok(reader.export_to_peer(&header, &mut out)?)
     })
     .await?)
 }
@@ -313,6 +313,8 @@ impl Emitter {
                     payload.put(&mut payloads);
                     page.payloads.push((page.rows.len(), payloads.len() - start));
                 }
+                // It can hold the host's own secrets.
+                row.traceback = None;
                 page.rows.push(row);
             }
             let is_last = rows.peek().is_none();

@@ -206,9 +206,9 @@ impl Audit {
             let births = log.notes.births.len();
             let is_damaged =
                 log.report().findings.iter().any(|it| matches!(it.problem, Problem::Damaged(_)));
-            // Reading it again would only come to the same place.
+            // Until it changes, reading it again would only come to the same place.
             if is_damaged || (!log.is_read_whole() && log.report().findings.len() > 1) {
-                return true;
+                return source.as_local().is_some() && log.verification.is_of(&whole.storage);
             }
             let notes = &mut log.notes;
             source.as_local().is_some()

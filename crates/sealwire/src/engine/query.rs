@@ -48,8 +48,8 @@ pub enum Query {
     Remaining(LoneChain),
     /// The requests for approval that wait for an answer.
     Asks,
-    /// Whether a request with this key has been sent to this peer.
-    HasSent {
+    /// The position of the last request with this key to this peer, or 0.
+    LastSent {
         peer: Identity,
         task: TaskId,
         key: String,
@@ -92,7 +92,7 @@ wire_enum!(Query {
     18 => Describe(chain),
     19 => Asks,
     20 => HasProgram,
-    21 => HasSent { peer, task, key },
+    21 => LastSent { peer, task, key },
     40 => HasRequestsFor(peer),
     41 => NewestUnreceipted(peer),
     42 => Look(lookup),
@@ -131,8 +131,8 @@ impl Engine {
                 let newest = ledger.peer(&peer).and_then(|it| it.unreceipted.iter().next_back());
                 newest.map_or(0, |burst| burst.entry).into()
             }
-            Query::HasSent { peer, task, key } => {
-                core.log.latest(Fact::sent_key(&peer, &task, &key))?.is_some().into()
+            Query::LastSent { peer, task, key } => {
+                core.log.latest(Fact::sent_key(&peer, &task, &key))?.unwrap_or(0).into()
             }
             Query::Roots => policy.roots().into(),
             Query::Trust => self.logged_trust().into(),

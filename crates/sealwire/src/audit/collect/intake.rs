@@ -4,7 +4,7 @@ use std::fs::File;
 
 use sealwire_log::{Finding, Frontier, LogError, Problem, Stretch};
 use sealwire_proto::cbor::Wire;
-use sealwire_proto::record::Event;
+use sealwire_proto::record::{Event, abridged};
 use sealwire_proto::{Head, Identity, LogId, Position};
 use tokio_postgres::{Row, Transaction};
 
@@ -63,7 +63,7 @@ struct Heads<'a> {
 impl NodeError {
     /// The collector's node is a witness too, and may find a fault before any export comes.
     pub fn of(error: &Error) -> Self {
-        let text = error.to_string();
+        let text = abridged(error.to_string());
         let says = |cause| matches!(error, Error::Undelivered { .. }) && text.contains(cause);
         let causes = [(PEER_FORKED, Kind::Forked), (PEER_ROLLED_BACK, Kind::Cut)];
         Self { alarm: causes.into_iter().find(|(cause, _)| says(*cause)).map(|it| it.1), text }

@@ -1,7 +1,7 @@
-//! Verified entries as rows of `entries`, `envelopes` and `notes`.
+//! Verified entries as rows of `entries`, `envelopes` and `task_names`.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -80,7 +80,7 @@ impl Batch {
         if !self.entries.is_empty() {
             self.write_entries(to).await?;
             self.write_envelopes(to).await?;
-            self.write_notes(to).await?;
+            self.write_names(to).await?;
             self.update_earlier(to).await?;
         }
         *self = Self::new(self.log, self.first + self.entries.len() as u64, self.with_payloads);
@@ -147,36 +147,23 @@ impl Batch {
         Ok(rows.finish().await.map(drop)?)
     }
 
-    async fn write_notes(&self, to: &Transaction<'_>) -> Result<()> {
-        let entries = (self.first as i64..).zip(&self.entries).filter(|_| self.with_payloads);
-        let noted = Vec::from_iter(entries.filter_map(|(number, entry)| match entry.event() {
-            Event::Noted(notes) => Some((number, notes)),
-            _ => None,
-        }));
-        if noted.is_empty() {
-            return Ok(());
+    async fn write_names(&self, to: &Transaction<'_>) -> Result<()> {
+        // A UUID has one name, so no node can give it another.
+        let mut names = BTreeMap::new();
+        for entry in self.entries.iter().filter(|_| self.with_payloads) {
+            let Event::Noted(notes) = entry.event() else { continue };
+            let texts =
+                notes.iter().filter_map(|(it, text)| Some((it, str::from_utf8(text?).ok()?)));
+            let true_names = texts.filter(|(note, name)| TaskId::uuid_of(name) == note.task.uuid);
+            names.extend(true_names.map(|(note, name)| (note.task.uuid, storable(name))));
         }
-        let mut rows =
-            pin!(copy(to, "notes", "log, entry, originator, task, position, text").await?);
-        for (number, notes) in noted {
-            for (note, text) in notes.iter() {
-                let Some(text) = text.map(String::from_utf8_lossy) else { continue };
-                // A UUID has one name, so no node can give it another.
-                if note.request.is_none() && TaskId::uuid_of(&text) != note.task.uuid {
-                    continue;
-                }
-                let values: [&(dyn ToSql + Sync); _] = [
-                    &self.log,
-                    &number,
-                    &note.task.originator.to_string(),
-                    &note.task.uuid,
-                    &note.request.map(|at| bigint(at.0).unwrap_or(i64::MAX)),
-                    &Vec::from_iter(text.split('\n').map(storable)).join("\n"),
-                ];
-                rows.as_mut().write(&values).await?;
-            }
+        if !names.is_empty() {
+            let (tasks, names): (Vec<_>, Vec<_>) = names.into_iter().unzip();
+            let add = "INSERT INTO task_names SELECT * FROM unnest($1::uuid[], $2::text[]) \
+                ON CONFLICT DO NOTHING";
+            to.execute(add, &[&tasks, &names]).await?;
         }
-        Ok(rows.finish().await.map(drop)?)
+        Ok(())
     }
 
     async fn update_earlier(&self, to: &Transaction<'_>) -> Result<()> {

@@ -343,7 +343,7 @@ impl Engine {
 
     pub(super) fn check_query(&self, name: Name, query: &Query) -> Allowed {
         let is_allowed = match query {
-            Query::State | Query::HasSent { .. } => true,
+            Query::State | Query::LastSent { .. } => true,
             Query::Register(register) if register.starts_with(tool_registers::ALL) => true,
             _ => name.key.is_none(),
         };

@@ -17,8 +17,8 @@ use crate::engine::Query;
 use crate::model::approval::{APPROVAL_TTL, Answer, Ask, approvers_of};
 use crate::model::text::printable;
 use crate::{
-    ApprovalRequest, CallHandle, Error, ErrorKind, Grant, Identity, Payload, Refusal, Result, Role,
-    State, Task, Time, Unapproved,
+    ApprovalRequest, CallHandle, Error, ErrorKind, Grant, Identity, Payload, Position, Refusal,
+    Result, Role, State, Task, Time, Unapproved,
 };
 
 /// Each round but the last has found approvals that expired unused, so each stands for a day.
@@ -70,7 +70,33 @@ impl Submission {
             self.is_approved = true;
             return Ok(None);
         };
+        self.ask_for(request, refusal, &key, within).await.map(Some)
+    }
 
+    /// For a call that needs no approval now, and whose key was sent at `earlier`: the asks that were
+    /// made for that attempt. `None` if it made none.
+    pub async fn earlier_asks(&mut self, earlier: Position) -> Result<Option<Asking>> {
+        let key = self.options.key.clone().unwrap_or_default();
+        match self.first_answer(self.handle(earlier), Mode::Call).await {
+            Ok(Some((request, refusal))) => {
+                self.ask_for(request, refusal, &key, APPROVAL_TTL).await.map(Some)
+            }
+            Ok(None) => {
+                self.is_approved = true;
+                Ok(None)
+            }
+            Err(Error::Refused(_) | Error::Undelivered { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn ask_for(
+        &self,
+        request: ApprovalRequest,
+        refusal: Refusal,
+        key: &str,
+        within: Duration,
+    ) -> Result<Asking> {
         let node = self.task.node();
         if node.role() != Some(Role::Remote) {
             // The approvers' addresses may have been named in a grant that was just issued.
@@ -81,21 +107,30 @@ impl Submission {
         let mut asking = Asking {
             until: until.min(request.grant().expires()),
             task: Task::new(node.clone(), self.task.id(), [request.grant().clone()].into(), cause),
-            ask: Ask::new(request, &key, node.issuer().count_secret(), self.goes_on),
+            ask: Ask::new(request, key, node.issuer().count_secret(), self.goes_on),
             refusal,
             asked: Vec::new(),
             ends_with_waiter: self.has_own_key,
         };
-        asking.send(0).await?;
-        Ok(Some(asking))
+        if !asking.left().is_zero() {
+            asking.send(0).await?;
+        }
+        Ok(asking)
     }
 
     /// `None` if its key has joined an earlier call, which was approved.
     async fn try_unapproved(&self, mode: Mode) -> Result<Option<(ApprovalRequest, Refusal)>> {
-        let wait = self.times(mode).0.since(self.task.node().issuer().now());
         let mut unapproved = Box::new(self.clone());
         unapproved.is_detached = true;
-        let call = unapproved.log(mode).await?;
+        self.first_answer(unapproved.log(mode).await?, mode).await
+    }
+
+    async fn first_answer(
+        &self,
+        call: CallHandle,
+        mode: Mode,
+    ) -> Result<Option<(ApprovalRequest, Refusal)>> {
+        let wait = self.times(mode).0.since(self.task.node().issuer().now());
         let first = Replies::<Payload>::from_log(call.timeout(wait)).next_payload().await;
         match first.ok_or(Error::Stopped)?.0 {
             Err(Error::Refused(refusal)) => match refusal.approval_request().cloned() {

@@ -15,7 +15,8 @@ use crate::model::approval::APPROVAL_TTL;
 use crate::model::options::ToolOptions;
 use crate::node::call::{Asking, Mode, Replies, Submission};
 use crate::{
-    ApprovalRequest, Code, Digest, Error, ErrorKind, Payload, Peer, Result, Task, ValueError,
+    ApprovalRequest, Code, Digest, Error, ErrorKind, Payload, Peer, Position, Result, Task,
+    ValueError,
 };
 
 /// Models' APIs take only an object of arguments, so any other type goes under this name.
@@ -167,6 +168,13 @@ impl Tool {
         let ask = async {
             let mut submission = self.submission(arguments.to_payload(), step, call_id).await?;
             let Some(asking) = submission.ask_approvers(Mode::Call).await? else {
+                // It may have paused under an earlier grant, and its user's answer still counts.
+                if !submission.is_approved
+                    && let Some(earlier) = self.earlier(&submission).await?
+                    && let Some(asking) = submission.earlier_asks(earlier).await?
+                {
+                    return Ok(Asked::Paused(Box::new(Paused(asking))));
+                }
                 return Ok(match submission.is_approved {
                     true => Asked::Ended(self.call(arguments, step, call_id).await?),
                     false => Asked::Ready,
@@ -193,20 +201,25 @@ impl Tool {
         let names = [step, call_id, self.capability()].map(String::from).to_vec().encode();
         let digest = Digest::of(&[&names, payload.data()]).to_string();
         let mut submission = Submission::new(task, peer, self.capability(), &payload)?;
-        let key = format!("tool-{digest:.32}");
-        if self.offer.withheld.is_some() {
-            let sent = Query::HasSent { peer: peer.identity(), task: task.id(), key: key.clone() };
-            if !task.node().queue().query::<bool>(sent).await? {
-                return Err(Error::Invalid(UNAVAILABLE.into()));
-            }
+        submission.options.key = Some(format!("tool-{digest:.32}"));
+        if self.offer.withheld.is_some() && self.earlier(&submission).await?.is_none() {
+            return Err(Error::Invalid(UNAVAILABLE.into()));
         }
-        submission.options.key = Some(key);
         submission.options.timeout = options.timeout;
         submission.options.wait_for_approval = options.wait_for_approval.or(Some(APPROVAL_TTL));
         // Its framework may yet tell the model that the call was turned down.
         submission.goes_on = false;
         submission.names_cause = true;
         Ok(submission)
+    }
+
+    /// The last request that was sent with `submission`'s key.
+    async fn earlier(&self, submission: &Submission) -> Result<Option<Position>> {
+        let Source { task, peer, .. } = &*self.source;
+        let key = submission.options.key.clone().unwrap_or_default();
+        let sent = Query::LastSent { peer: peer.identity(), task: task.id(), key };
+        let position: u64 = task.node().queue().query(sent).await?;
+        Ok((position > 0).then_some(Position(position)))
     }
 
     fn payload(&self, given: Payload) -> Result<Payload> {
