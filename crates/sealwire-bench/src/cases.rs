@@ -33,6 +33,7 @@ pub mod mcp;
 mod members;
 mod postgres;
 mod python;
+mod relay;
 mod scale;
 mod scoped;
 mod send;
@@ -57,6 +58,7 @@ const FILES: &[&[Case]] = &[
     isolation::CASES,
     flood::CASES,
     delay::CASES,
+    relay::CASES,
     postgres::CASES,
     scale::CASES,
     churn::CASES,

@@ -48,6 +48,7 @@ fn each_case_gives_the_figures_that_its_rows_need() {
         "isolation",
         "flood",
         "delay",
+        "relay",
         "scale",
         "audit-live",
         "commands",

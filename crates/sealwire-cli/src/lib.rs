@@ -19,6 +19,7 @@ mod output;
 mod page;
 mod peer;
 mod progress;
+mod relay;
 mod remaining;
 mod revoke;
 mod serve;
@@ -70,6 +71,7 @@ enum Command {
     #[command(subcommand)]
     Peer(peer::Peers),
     Serve(serve::Serve),
+    Relay(relay::Run),
     Status(status::Status),
     Call(call::Call),
     Discover(discover::Discover),
@@ -102,6 +104,7 @@ impl Command {
             Self::Trust(command) => command.run(setting).await,
             Self::Peer(command) => command.run(setting).await,
             Self::Serve(command) => command.run(setting).await,
+            Self::Relay(command) => command.run(setting).await,
             Self::Status(command) => command.run(setting).await,
             Self::Call(command) => command.run(setting).await,
             Self::Discover(command) => command.run(setting).await,
@@ -137,7 +140,7 @@ pub fn run(launcher: Vec<OsString>, arguments: impl IntoIterator<Item = OsString
         setting.launcher = launcher;
         logging.start();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        if !matches!(command, Command::Serve(_)) {
+        if !matches!(command, Command::Serve(_) | Command::Relay(_)) {
             runtime.worker_threads(2);
         }
         let runtime = runtime.enable_all().build()?;

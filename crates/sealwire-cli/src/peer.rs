@@ -21,8 +21,8 @@ pub enum Peers {
     Add {
         /// What commands and sealwire.toml call it
         name: String,
-        /// With no address, it is reached when it dials this node
-        #[arg(value_name = "ID[@HOST:PORT]")]
+        /// Each address is HOST:PORT or a relay's URL. With none, it is reached when it dials this node
+        #[arg(value_name = "ID[@ADDRESS,...]")]
         peer: Peer,
     },
     /// Forget a name
@@ -67,11 +67,15 @@ async fn list(setting: &Setting, as_json: bool) -> Result<()> {
                 "identity": peer.identity(),
                 "addresses": peer.addresses(),
                 "connected": connection(peer).map(|connection| connection.address),
+                "relay": connection(peer).and_then(|connection| connection.relay.as_ref()),
             })
         }));
     }
     let rows = peers.iter().map(|(name, peer)| {
-        let state = connection(peer).map(|one| format!("{} ({:.1?})", one.address, one.round_trip));
+        let state = connection(peer).map(|one| {
+            let place = one.relay.clone().unwrap_or(one.address.to_string());
+            format!("{place} ({:.1?})", one.round_trip)
+        });
         [name.clone().unwrap_or("-".into()), peer.to_string(), state.unwrap_or("no".into())]
     });
     output::table(["NAME", "PEER", "CONNECTED"], rows)

@@ -23,6 +23,7 @@ use crate::{Setting, exit, input, output};
 const ANY_LOCAL_PORT: &str = "127.0.0.1:0";
 /// A peer that takes longer to answer is mentioned.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RELAY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Run the node, with shell commands as its handlers
 ///
@@ -37,6 +38,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 #[command(after_help = "\
 Examples:
   sealwire -d tools serve --exec 'text.upper=tr a-z A-Z' --exec 'notes.*=./notes.py'
+  sealwire -d tools serve --relay https://relay.example.com --exec 'text.upper=tr a-z A-Z'
   sealwire -d worker serve --connect planner --exec work.build=./build.sh --idempotent work.build
   sealwire -d worker serve --for tools --grant member.grant --exec 'text.*=./text.py' --grace 5m")]
 pub struct Serve {
@@ -59,7 +61,7 @@ pub struct Serve {
     grace: Duration,
     /// Serve as a member of this service, which needs no log or address here
     #[arg(long = "for", value_name = "PEER", requires_all = ["grant", "exec"])]
-    #[arg(conflicts_with_all = ["listen", "connect", "pool", "max_log_size", "new_log"])]
+    #[arg(conflicts_with_all = ["listen", "relay", "relay_grant", "connect", "pool", "max_log_size", "new_log"])]
     service: Option<String>,
     /// The member grant that the service has issued to this key
     #[arg(long, value_name = "FILE", requires = "service")]
@@ -70,6 +72,15 @@ pub struct Serve {
     /// The UDP address to listen on [default: that of sealwire.toml, or a free port on 127.0.0.1]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Be reachable as ID@URL through this relay, beside those of sealwire.toml
+    #[arg(long, value_name = "URL")]
+    relay: Vec<String>,
+    /// A grant from a key that the relay allows, if it does not allow this one [default: that of sealwire.toml, or none]
+    #[arg(long, value_name = "FILE")]
+    relay_grant: Option<PathBuf>,
+    /// Keep relayed connections on their relay, and tell peers no address of this machine
+    #[arg(long)]
+    relay_only: bool,
     /// The TCP address at which to answer /metrics, /healthz and /readyz [default: that of sealwire.toml, or none]
     #[arg(long, value_name = "ADDR")]
     monitor: Option<String>,
@@ -116,6 +127,9 @@ impl Serve {
         let jobs = self.jobs.get();
         let options = NodeOptions {
             listen: self.listen.or(config.listen).or(any).filter(|_| !is_remote),
+            relay: self.relay,
+            relay_grant: self.relay_grant.as_deref().map(input::grant).transpose()?,
+            relay_only: self.relay_only,
             pool: self.pool,
             member_of,
             monitor: self.monitor,
@@ -164,8 +178,11 @@ impl Serve {
             None => "serving".into(),
         })
         .ok();
-        let connecting: tokio::task::JoinSet<_> =
+        let mut connecting: tokio::task::JoinSet<_> =
             peers.into_iter().map(|peer| connect(node.clone(), peer)).collect();
+        for relay in node.relays() {
+            connecting.spawn(announce(node.clone(), relay.url));
+        }
         let dismissal = tokio::select! {
             () = stop.asked() => Ok(()),
             cause = node.stopped() => Err(cause),
@@ -195,6 +212,14 @@ async fn connect(node: Node, peer: Peer) {
         }
     }
     output::line(format_args!("connected to {name}")).ok();
+}
+
+/// Says when a relay has taken the node. Until then, the node itself warns of what is wrong.
+async fn announce(node: Node, url: String) {
+    while !node.relays().iter().any(|relay| relay.url == url && relay.is_connected) {
+        tokio::time::sleep(RELAY_INTERVAL).await;
+    }
+    output::line(format_args!("reachable as {}@{url}", node.identity())).ok();
 }
 
 /// The signals that ask a process to stop.

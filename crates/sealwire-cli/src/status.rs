@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use sealwire::internal::control::{self, Seen, ShowStatus};
 use sealwire::internal::text::{printable, span};
 use sealwire::{
-    Aliases, Backlog, DiskStatus, Head, MemberStatus, PeerStatus, StandingGrant, State,
+    Aliases, Backlog, DiskStatus, Head, MemberStatus, PeerStatus, RelayStatus, StandingGrant, State,
 };
 use serde_json::json;
 
@@ -53,6 +53,7 @@ impl Status {
         output::lines(
             fields.into_iter().filter_map(|(name, it)| Some(format!("{name:10}{}", it?))),
         )?;
+        output::lines(status.relays.iter().map(relay))?;
         output::lines(status.standing_grants.iter().map(|grant| standing(grant, &names)))?;
         if status.members.len() > 1 {
             output::line("")?;
@@ -60,7 +61,8 @@ impl Status {
             output::table(heading, status.members.iter().map(|it| member(it, &names)))?;
         }
         output::lines(status.peers.first().map(|_| ""))?;
-        let heading = ["PEER", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
+        let heading =
+            ["PEER", "PATH", "CONNECTED", "ROUND TRIP", "CLOCK", "HEAD", "BACKLOG", "TROUBLE"];
         output::table(heading, status.peers.iter().map(row))
     }
 
@@ -79,6 +81,15 @@ impl Status {
             ]),
         }
     }
+}
+
+fn relay(relay: &RelayStatus) -> String {
+    let state = match &relay.trouble {
+        _ if relay.is_connected => "connected".into(),
+        Some(trouble) => format!("not connected: {}", printable(trouble)),
+        None => "connecting".into(),
+    };
+    format!("relay     {}, {state}", relay.url)
 }
 
 fn standing(grant: &StandingGrant, names: &Aliases) -> String {
@@ -110,10 +121,11 @@ fn member(member: &MemberStatus, names: &Aliases) -> [String; 7] {
     ]
 }
 
-fn row(peer: &PeerStatus) -> [String; 7] {
+fn row(peer: &PeerStatus) -> [String; 8] {
     let cells = [
         peer.name.clone().or(Some(peer.identity.to_string())),
-        peer.connected.map(|address| address.to_string()),
+        peer.path.map(|path| path.to_string()),
+        peer.relay.clone().or(peer.connected.map(|address| address.to_string())),
         peer.round_trip_seconds.map(|seconds| format!("{:.1}ms", seconds * 1e3)),
         peer.clock_ahead_seconds.map(|seconds| format!("{seconds:+.3}s")),
         peer.head_size.map(|size| size.to_string()),

@@ -26,3 +26,10 @@ pub fn unread_bytes(pipe: &impl AsFd) -> io::Result<u64> {
 pub fn limit() -> Option<u64> {
     rustix::process::getrlimit(rustix::process::Resource::Nofile).current
 }
+
+/// Raises that limit as far as this process may, and leaves it if the system refuses.
+pub fn raise_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}

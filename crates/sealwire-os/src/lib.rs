@@ -22,6 +22,8 @@ pub mod process;
 pub mod signal;
 pub mod space;
 pub mod spares;
+#[cfg(feature = "net")]
+pub mod tcp;
 pub mod terminal;
 #[cfg(feature = "net")]
 pub mod udp;

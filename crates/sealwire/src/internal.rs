@@ -27,6 +27,15 @@ pub use crate::node::tools::ToolsBuilderExt;
 pub use crate::testing::carrier::{Captured, Carrier, SwarmExt};
 use crate::{Directory, NodeBuilder, Result};
 
+/// The relay that the command runs.
+#[cfg(feature = "relay")]
+pub mod relay {
+    pub use crate::model::options::relay::RelayOptions;
+    pub use crate::net::relay::frame::{Frame, Hello};
+    pub use crate::net::relay::idle::IdleHosts;
+    pub use crate::net::relay::server::Relay;
+}
+
 /// An auditor's source for a log in any storage.
 pub fn local_log(name: &str, storage: log::Storage) -> crate::audit::Local {
     crate::audit::Local::in_storage(name, storage)

@@ -56,7 +56,8 @@ pub use model::register::Swap;
 pub use model::revocation::Revocation;
 pub use model::standing::StandingGrant;
 pub use model::status::{
-    Backlog, DiskStatus, MemberState, MemberStatus, PeerStatus, State, Status,
+    Backlog, DiskStatus, MemberState, MemberStatus, PathKind, PeerStatus, RelayStatus, State,
+    Status,
 };
 pub use model::text::{hours, minutes, seconds};
 pub use node::approvals::PendingApproval;

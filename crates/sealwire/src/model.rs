@@ -14,6 +14,7 @@ pub mod peer;
 pub mod postgres_url;
 pub mod refusal;
 pub mod register;
+pub mod relay;
 pub mod revocation;
 pub mod runtime;
 pub mod standing;

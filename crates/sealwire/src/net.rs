@@ -8,6 +8,8 @@ mod outdated;
 pub mod pipe;
 mod rebuffs;
 mod receiving;
+#[cfg_attr(not(feature = "relay"), path = "net/no_relay.rs")]
+pub mod relay;
 mod resolver;
 pub mod sending;
 pub mod socket;
@@ -36,6 +38,8 @@ use crate::model::limits::{
     CONNECTIONS_MAX, HANDSHAKE_TIMEOUT, LARGE_FRAMES_BYTES, STRANGER_WINDOW_BYTES,
     STREAM_WINDOW_BYTES, VERIFIED_UNUSED,
 };
+use crate::model::relay::RelaySettings;
+use crate::{RelayStatus, Result};
 pub use dialling::dial;
 use members::Joining;
 use outages::Outages;
@@ -146,6 +150,25 @@ impl Network {
         Ok(address)
     }
 
+    /// Adds to how relays are dialled. It blocks.
+    pub fn configure_relays(&self, settings: &RelaySettings) -> Result<()> {
+        self.sockets.relays.configure(settings)
+    }
+
+    /// Becomes reachable at these relays too. It blocks.
+    pub fn host_at_relays(self: &Arc<Self>, settings: &RelaySettings) -> Result<()> {
+        let queue = self.queue.clone();
+        let has_log = Arc::new(move || queue.is_open() && !queue.is_refusing());
+        if let Some(endpoint) = self.sockets.relays.host(&self.sockets, settings, has_log)? {
+            tokio::spawn(self.clone().accept_all(endpoint));
+        }
+        Ok(())
+    }
+
+    pub fn relays(&self) -> Vec<RelayStatus> {
+        self.sockets.relays.statuses()
+    }
+
     /// Opens the sessions that the engine asks for, until it is gone.
     pub async fn open_sessions(self: Arc<Self>, mut requests: UnboundedReceiver<SessionRequest>) {
         let opening = async {
@@ -172,14 +195,14 @@ impl Network {
     }
 
     pub fn changes(&self) -> u64 {
-        self.changes.load(Ordering::Relaxed)
+        self.changes.load(Ordering::Relaxed) + self.sockets.relays.changes()
     }
 
-    /// In order of identity.
-    pub fn connected_peers(&self) -> Vec<(Identity, SocketAddr, Duration)> {
+    /// In order of identity, each with where its datagrams go and the relay if that is one.
+    pub fn connected_peers(&self) -> Vec<(Identity, (SocketAddr, Option<String>), Duration)> {
         let connections = self.connections.lock();
         let describe = |(peer, (connection, _)): (&Identity, &(Connection, _))| {
-            (*peer, connection.remote_address(), connection.rtt())
+            (*peer, self.sockets.relays.path(connection), connection.rtt())
         };
         let mut peers: Vec<_> = connections.by_peer.iter().map(describe).collect();
         peers.sort_unstable();
@@ -191,10 +214,7 @@ impl Network {
     pub async fn say_farewell(&self, has_heir: bool) {
         let patience = if has_heir { FAREWELL / 25 } else { FAREWELL };
         drop(timeout(patience, self.answering.closed()).await);
-        // Only long enough for the closing packets to leave: QUIC would linger for three round trips.
-        let endpoints = self.sockets.close();
-        let idle = futures_util::future::join_all(endpoints.iter().map(Endpoint::wait_idle));
-        drop(timeout(Duration::from_millis(1), idle).await);
+        self.sockets.close_and_flush().await;
     }
 
     pub fn close(&self) {
@@ -225,6 +245,7 @@ impl Network {
         }
         let Ok(Ok(connection)) = timeout(HANDSHAKE_TIMEOUT, incoming).await else { return };
         let Some(peer) = tls::peer_identity(&connection) else { return };
+        self.sockets.relays.adopt(&connection);
         if outdated::turn_away(&connection) {
             if self.outdated_callers.lock().is_news(peer, Instant::now()) {
                 let address = connection.remote_address();
@@ -254,6 +275,7 @@ impl Network {
     /// Lifts a stranger's limits from a connection.
     fn promote(&self, connection: &Connection) {
         self.connections.lock().strangers.remove(connection.stable_id());
+        self.sockets.relays.vouch(connection);
         // Permit for every stream at once, so that unread requests never hold up replies.
         let window = (Stream::ALL.len() + 1) * STREAM_WINDOW_BYTES;
         connection.set_receive_window(VarInt::from_u32(window as u32));

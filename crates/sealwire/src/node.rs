@@ -139,6 +139,8 @@ pub struct ConnectedPeer {
     pub identity: Identity,
     /// The other end of the connection, which need not be where it listens.
     pub address: SocketAddr,
+    /// The URL of the relay that its traffic takes. `address` is then that, or the proxy before it.
+    pub relay: Option<String>,
     /// QUIC's current estimate.
     pub round_trip: Duration,
 }
@@ -185,7 +187,7 @@ impl Node {
         *self.core.monitor_address.lock()
     }
 
-    /// How a node on this machine reaches it.
+    /// How a node on this machine reaches it, and through its relays any other.
     pub fn peer(&self) -> Peer {
         if let Some(service) = self.core.place.lock().service.clone() {
             return service;
@@ -194,7 +196,9 @@ impl Node {
             true => SocketAddr::new(std::net::Ipv4Addr::LOCALHOST.into(), address.port()),
             false => address,
         });
-        Peer::new(self.identity(), reachable).expect("a socket's address is valid")
+        let relays = self.relays().into_iter().map(|relay| relay.url);
+        let addresses = reachable.iter().map(SocketAddr::to_string).chain(relays);
+        Peer::new(self.identity(), addresses).expect("they have been checked")
     }
 
     /// Issues this identity's grants and approvals.
@@ -264,7 +268,12 @@ impl Node {
         let Some(network) = &place.network else { return place.connected.clone() };
         let peers = network.connected_peers().into_iter();
         peers
-            .map(|(identity, address, round_trip)| ConnectedPeer { identity, address, round_trip })
+            .map(|(identity, (address, relay), round_trip)| ConnectedPeer {
+                identity,
+                address,
+                relay,
+                round_trip,
+            })
             .collect()
     }
 

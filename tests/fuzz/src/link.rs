@@ -58,7 +58,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for entry in entries_of_members() {
         if let Event::Joined(member) = Entry::decode(entry.into(), Bytes::new()).unwrap().event() {
             let (member, listen) = ((**member).clone(), Some(("[::]:7401".into(), true)));
-            let hello = Hello { member, serves: true, at_once: 8, per_task: 4, listen };
+            let hello = Hello {
+                member,
+                serves: true,
+                at_once: 8,
+                per_task: 4,
+                listen,
+                relays: Some(Default::default()),
+            };
             seeds.push(seed(HELLO, hello.encode()));
         }
     }

@@ -1,11 +1,12 @@
 //! The node that receives, in a process of its own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use sealwire::{Identity, Payload, Peer, Request};
+use sealwire::internal::{NodeBuilderExt, NodeOptions};
+use sealwire::{Identity, NodeBuilder, Payload, Peer, Request};
 use serde::{Deserialize, Serialize};
 
 use super::Bench;
@@ -35,6 +36,8 @@ pub struct Setup {
     pub root: Identity,
     pub listen: String,
     pub sync_delay: Option<Duration>,
+    /// A relay's URL, and the file of its certificate.
+    pub relay: Option<(String, PathBuf)>,
 }
 
 impl Setup {
@@ -45,6 +48,7 @@ impl Setup {
             root,
             listen: "127.0.0.1:0".into(),
             sync_delay: None,
+            relay: None,
         }
     }
 }
@@ -72,10 +76,20 @@ pub fn tokens(arguments: &Arguments) -> impl Iterator<Item = &str> + Send {
     starts.map(|start| &arguments.text[start..start + TOKEN_BYTES])
 }
 
+/// On loopback it would otherwise leave a relay at once.
+pub fn through_relays(node: NodeBuilder, ca: &Path) -> NodeBuilder {
+    let options = NodeOptions { ignores_proxy: true, ..node.options() };
+    node.with_options(options).relay_ca(ca).relay_only()
+}
+
 async fn serve(mut parent: Parent) -> Result<()> {
     static HANDLED: AtomicU64 = AtomicU64::new(0);
     let setup: Setup = parent.receive().await?;
-    let node = slow_disk::node(setup.directory, setup.sync_delay)
+    let mut node = slow_disk::node(setup.directory, setup.sync_delay);
+    if let Some((url, ca)) = &setup.relay {
+        node = through_relays(node, ca).relay(url);
+    }
+    let node = node
         .listen(setup.listen)
         .trust(setup.root, "work.*")
         .handle(ECHO, async |request: Request<Payload>| {

@@ -18,7 +18,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::engine::Query;
-use crate::model::meters::Meters;
+use crate::model::meters::{Meters, OPEN_METRICS, TEXT};
 use crate::model::runtime::{bind, blocking, resolve};
 use crate::{Error, Node, Result, State};
 
@@ -32,9 +32,6 @@ const CONNECTIONS_MAX: usize = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How often a member looks whether the port has become its own.
 const PORT_INTERVAL: Duration = Duration::from_millis(100);
-
-const TEXT: &str = "text/plain; charset=utf-8";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Dropping it closes the port.
 pub struct Monitor {

@@ -22,6 +22,7 @@ use super::output::Output;
 use super::session::Permit;
 use super::{Command, Query};
 use crate::model::limits::LINK_FRAME_BYTES;
+use crate::model::relay::RelaySettings;
 
 /// Of all in this file. Members of different versions do not join.
 pub const VERSION: u64 = 1;
@@ -37,8 +38,10 @@ pub struct Hello {
     /// Where it would have the service listen, and whether it would rather not join than have it
     /// listen elsewhere.
     pub listen: Option<(String, bool)>,
+    /// What it adds to the service's settings for relays, if it is in the same directory.
+    pub relays: Option<RelaySettings>,
 }
-wire_struct!(Hello { member, serves, at_once, per_task, listen });
+wire_struct!(Hello { member, serves, at_once, per_task, listen, relays });
 
 /// What the engine hears of a link.
 pub enum LinkEvent {

@@ -14,11 +14,12 @@ use toml_edit::{Array, DocumentMut, Item, Key, RawString, value};
 use crate::model::options::node::NodeOptions;
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
+use crate::model::relay::RelaySettings;
 use crate::model::text::{check_age, check_keys, parse_span};
 use crate::{Aliases, Peer, PostgresUrl};
 pub(crate) use removals::{Listing, LoggedTrust};
 
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 16] = [
     "archive_to",
     "listen",
     "max_log_size",
@@ -26,6 +27,10 @@ const SETTINGS: [&str; 12] = [
     "peers",
     "pool",
     "postgres",
+    "relay",
+    "relay_ca",
+    "relay_grant",
+    "relay_only",
     "retention",
     "trust",
     "trust_as_of",
@@ -72,6 +77,7 @@ pub struct Config {
     pub trust_as_of: Option<Time>,
     /// Aliases or peers. See [`NodeBuilder::witness`](crate::NodeBuilder::witness).
     pub witnesses: Vec<String>,
+    pub(crate) relays: RelaySettings,
     /// What a logged removal has taken out of `trust`. Its lines stay in the file as comments.
     pub(crate) withheld: Vec<(Identity, Pattern)>,
 }
@@ -110,10 +116,10 @@ impl Config {
         }
         let keys: BTreeMap<String, IgnoredAny> = toml::from_str(text).map_err(unfit)?;
         check_keys(keys.keys(), &SETTINGS)?;
-        // A peer may be named so, but its value is then text.
         let sections: toml::Table = toml::from_str(text).map_err(unfit)?;
-        if sections.values().any(|section| section.get("pool").is_some_and(toml::Value::is_bool)) {
-            return Err(ParseError("\"pool\" belongs above the first [section]".into()));
+        let mut entries = sections.values().filter_map(toml::Value::as_table).flatten();
+        if let Some((name, _)) = entries.find(|(name, value)| is_setting(name, value)) {
+            return Err(ParseError(format!("{name:?} belongs above the first [section]")));
         }
         let options: NodeOptions = toml::from_str(text).map_err(unfit)?;
         let is_misplaced =
@@ -233,6 +239,18 @@ impl Config {
             .filter(|(of, _)| of == root)
             .map(|(_, pattern)| pattern.as_str())
             .collect()
+    }
+}
+
+/// Whether a line in a section is a setting. A peer may have such a name, but not such a value.
+fn is_setting(name: &str, value: &toml::Value) -> bool {
+    let has = |part| value.to_string().to_lowercase().contains(part);
+    match name {
+        "pool" | "relay_only" => value.is_bool(),
+        "relay" => has("://") && !has("did:key:"),
+        "relay_ca" => has("/") && !has("did:key:"),
+        "relay_grant" => has("sealwire-grant:"),
+        _ => false,
     }
 }
 

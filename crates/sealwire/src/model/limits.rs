@@ -170,6 +170,12 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The first and the longest wait between attempts to reach a peer.
 pub const REDIAL_FIRST: Duration = Duration::from_millis(20);
 pub const REDIAL_LONGEST: Duration = Duration::from_secs(2);
+/// The same where a relay is dialled. Both ends may have to come back to it, one after the other.
+pub const RELAY_REDIAL_LONGEST: Duration = Duration::from_secs(1);
+/// The keep-alive to a peer that also has a relay, so that a cut is noticed in time to use that.
+pub const KEEP_ALIVE_WITH_RELAY: Duration = Duration::from_secs(1);
+/// The relays of one node. Each has a connection of its own, and callers try them all.
+pub const RELAYS_MAX: usize = 8;
 /// After this many attempts, a peer that nobody waits for is dialled more seldom.
 pub const QUICK_DIALS: u32 = 8;
 /// The longest rest between those attempts, which is how late a peer that returns can get its posts.
@@ -263,3 +269,75 @@ pub const DESCRIPTION_BYTES_MAX: usize = 128 << 10;
 pub const DESCRIBED_MAX: usize = 4096;
 /// How long a withheld description waits for a person after it was first seen.
 pub const WITHHELD_TTL: Duration = Duration::from_hours(24 * 7);
+
+/// Limits of a relay, and of a node's dealings with one.
+#[cfg(feature = "relay")]
+pub mod relay {
+    use std::time::Duration;
+
+    /// One WebSocket message. It holds the ten datagrams that quinn sends at once, or a hello's grant.
+    pub const FRAME_BYTES_MAX: usize = 16 << 10;
+    /// What a frame counts for at least against a rate or a queue, so that tiny ones are not free.
+    pub const FRAME_COST_MIN: usize = 256;
+    /// The head of an HTTP request or response.
+    pub const HTTP_HEAD_BYTES_MAX: usize = 16 << 10;
+    /// QUIC's least, which every path carries. A connection changes path unnoticed, so it uses no more.
+    pub const DATAGRAM_BYTES: usize = 1200;
+    /// What may wait to be written to one WebSocket. Further datagrams are dropped, as by a router.
+    pub const OUTBOX_BYTES: usize = 2 << 20;
+    /// A datagram that has waited this long is dropped too, so that QUIC slows down on a slow link.
+    pub const DATAGRAM_WAIT_MAX: Duration = Duration::from_millis(250);
+    /// What the system's own queue may hold beyond that.
+    pub const UNSENT_BYTES: u32 = 128 << 10;
+    /// Frames that wait for a node's QUIC endpoint.
+    pub const INBOX_FRAMES: usize = 512;
+
+    /// From a client's connecting to its being admitted, at the relay.
+    pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+    /// Connections that have not been admitted yet. The oldest of the busiest address makes way.
+    pub const GREETING_MAX: usize = 2048;
+    /// Callers for whom no node has vouched. The oldest of the node that has most makes way.
+    pub const GUESTS_MAX: usize = 4096;
+    /// Each of those two kinds gets at most one in this many of the relay's descriptors.
+    pub const STRANGERS_DESCRIPTOR_SHARE: u64 = 4;
+    /// What one guest may send in a second, and all guests of one node. A first request needs little.
+    pub const GUEST_BYTES_PER_SECOND: u64 = 128 << 10;
+    pub const GUESTS_BYTES_PER_SECOND: u64 = 4 << 20;
+    /// A guest's first bytes, enough for a handshake and a request, wait for no other guest.
+    pub const GUEST_FIRST_BYTES: usize = 16 << 10;
+    /// The default for any other connection. It is about what one core forwards.
+    pub const BYTES_PER_SECOND: u64 = 250_000_000;
+    /// The default for the callers and grant holders that count against one key.
+    pub const CONNECTIONS_PER_KEY: usize = 8192;
+    /// What all callers together may have waiting for one node. They take turns for it.
+    pub const HOST_QUEUE_BYTES: usize = 256 << 10;
+    /// What may always wait for a caller. Beyond it, those that are vouched for share the second.
+    pub const CALLER_QUEUE_BYTES: usize = 16 << 10;
+    pub const SHARED_QUEUE_BYTES: usize = 64 << 20;
+    /// A client that takes no byte for this long is cut off, and so is one that says nothing.
+    pub const WRITE_STALL: Duration = Duration::from_secs(10);
+    pub const CLIENT_SILENCE: Duration = Duration::from_secs(30);
+    /// How soon a renewed certificate is used.
+    pub const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(10);
+
+    /// A node pings a relay that has been quiet this long: while it has connections there, and else.
+    pub const QUIET_IN_USE: Duration = Duration::from_millis(750);
+    pub const QUIET_IDLE: Duration = Duration::from_secs(5);
+    /// After this long and two round trips with no answer, it opens another link beside the silent one.
+    pub const PING_TIMEOUT: Duration = Duration::from_millis(400);
+    /// Two processes with one key take a relay from each other no more often than this.
+    pub const DISPLACED_PAUSE: Duration = Duration::from_secs(5);
+    /// A node that the relay has refused asks again this often. Someone must act first.
+    pub const REFUSED_PAUSE: Duration = Duration::from_secs(2);
+
+    /// The addresses of a peer's that are probed: those that it names, and those that its probes
+    /// came from, each up to this many.
+    pub const CANDIDATES_MAX: usize = 4;
+    /// The time between probes of a direct path in use, and for the first part of a search.
+    pub const PROBE_INTERVAL: Duration = Duration::from_millis(150);
+    pub const EAGER_SEARCH: Duration = Duration::from_secs(3);
+    /// The time between later rounds, which is how late a path that opens is found.
+    pub const SEARCH_INTERVAL: Duration = Duration::from_secs(3);
+    /// A direct path is given up when its probes have had no answer for this long and two round trips.
+    pub const PATH_SILENCE: Duration = Duration::from_millis(500);
+}

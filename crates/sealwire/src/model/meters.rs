@@ -18,6 +18,10 @@ use sealwire_proto::{Code, Identity, Outcome};
 use crate::model::status::clock_reading;
 use crate::{MemberState, Role, State, Status};
 
+/// The media types of a health check's answer, and of an exposition.
+pub const TEXT: &str = "text/plain; charset=utf-8";
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 type Label = [(&'static str, &'static str); 1];
 
 /// It outlives an engine whose log is opened again.
@@ -173,10 +177,12 @@ impl Counts {
 }
 
 fn register_status(status: &Status, registry: &mut Registry) {
-    let Status { entries, backlog, peers, disk, standing_grants, .. } = status;
+    let Status { entries, backlog, peers, disk, standing_grants, relays, .. } = status;
     let ending = standing_grants.iter().filter(|grant| grant.needs_renewal).count();
     let connected = peers.iter().filter(|peer| peer.connected.is_some()).count();
     let unreachable = peers.iter().filter(|peer| peer.trouble.is_some()).count();
+    let relayed = peers.iter().filter(|peer| peer.relay.is_some()).count();
+    let lost_relays = relays.iter().filter(|relay| !relay.is_connected).count();
     for (name, help, value) in [
         ("log_entries", "Entries in the log", *entries),
         ("requests_queued", "Admitted requests whose handlers have not started", backlog.queued),
@@ -186,6 +192,8 @@ fn register_status(status: &Status, registry: &mut Registry) {
         ("posts_open", "Admitted sends and posts that have no ending yet", backlog.unended),
         ("revocations_pending", "Receipts owed for this node's revocations", backlog.revocations),
         ("peers_connected", "Peers with a connection", connected as u64),
+        ("peers_relayed", "Those of them whose traffic takes a relay", relayed as u64),
+        ("relays_unreachable", "Its own relays at which it cannot be reached", lost_relays as u64),
         (
             "peers_unreachable",
             "Peers that it cannot reach, or that take no requests",

@@ -6,6 +6,8 @@ pub mod form;
 mod grant;
 mod grant_file;
 pub mod node;
+#[cfg(feature = "relay")]
+pub(crate) mod relay;
 mod task;
 
 pub use call::{CallOptions, ToolOptions};

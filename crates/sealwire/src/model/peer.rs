@@ -7,10 +7,11 @@ use std::{fmt, str::FromStr, sync::Arc};
 use sealwire_proto::{Identity, ParseError};
 
 use crate::Error;
+use crate::model::relay::RelayUrl;
 use sealwire_proto::cbor::{Malformed, Reader, Wire};
 
-/// An identity, with the addresses at which to dial it: `ID@host:port[,host:port]`, or only `ID` for
-/// one that dials this node. The address carries no authority.
+/// An identity, with the addresses at which to dial it: `ID@host:port`, `ID@https://relay`, several of
+/// those with commas, or only `ID` for one that dials this node. An address carries no authority.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Peer {
     identity: Identity,
@@ -19,13 +20,15 @@ pub struct Peer {
 sealwire_proto::serde_as_text!(Peer);
 
 impl Peer {
-    /// `addresses` are `host:port`, and are tried together.
+    /// `addresses` are `host:port` or a relay's URL, and are tried together.
     pub fn new(
         identity: Identity,
         addresses: impl IntoIterator<Item = impl ToString>,
     ) -> Result<Self, ParseError> {
-        let addresses =
-            addresses.into_iter().map(|address| check_address(address.to_string().trim()));
+        let addresses = addresses.into_iter().map(|address| match address.to_string().trim() {
+            url if RelayUrl::is_meant(url) => Ok(url.parse::<RelayUrl>()?.to_string()),
+            address => check_address(address),
+        });
         let addresses: Arc<[String]> = addresses.collect::<Result<_, _>>()?;
         Ok(Self { identity, addresses: Some(addresses).filter(|all| !all.is_empty()) })
     }
@@ -35,7 +38,8 @@ impl Peer {
         self.identity
     }
 
-    /// Each is `host:port`. With none, it is reached where it was last dialled, or when it connects.
+    /// Each is `host:port` or a relay's URL. With none, it is reached where it was last dialled, or when
+    /// it connects.
     pub fn addresses(&self) -> &[String] {
         self.addresses.as_deref().unwrap_or_default()
     }
@@ -150,7 +154,7 @@ impl Aliases {
 }
 
 /// Anything that names a peer: a [`Peer`], an [`Identity`], a [`Node`](crate::Node) in this process,
-/// or text that is an alias, `ID` or `ID@host:port`.
+/// or text that is an alias, `ID`, `ID@host:port` or `ID@https://relay`.
 pub trait ToPeer {
     /// Fails for text that is no alias and spells no peer.
     fn to_peer(&self, aliases: &Aliases) -> Result<Peer, Error>;

@@ -60,6 +60,8 @@ pub struct Status {
     pub awaited_witnesses: Vec<Identity>,
     /// Where it listens for peers.
     pub address: Option<SocketAddr>,
+    /// The relays at which it is to be reachable.
+    pub relays: Vec<RelayStatus>,
     /// Where it answers HTTP for metrics, health and readiness.
     pub monitor: Option<SocketAddr>,
     /// Its log's id, which changes at a recovery.
@@ -83,6 +85,28 @@ pub struct Status {
     /// The processes that serve or call as this node. A node that is stopped lists none.
     pub members: Vec<MemberStatus>,
 }
+
+/// How a node stands with one of its own relays.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RelayStatus {
+    /// Peers reach the node as `ID@URL`.
+    pub url: String,
+    /// Whether they can just now.
+    pub is_connected: bool,
+    /// Why not, once an attempt has failed. It may quote the relay.
+    pub trouble: Option<String>,
+}
+
+words!(
+    /// Which way this node's traffic to a peer goes.
+    #[non_exhaustive]
+    PathKind, "a kind of path" {
+    /// Over UDP to the peer itself.
+    0 => Direct "direct",
+    /// Through a relay.
+    1 => Relay "relay",
+});
 
 words!(
     /// What one member of a service is doing.
@@ -200,6 +224,10 @@ pub struct PeerStatus {
     pub name: Option<String>,
     /// The other end of its connection, if it has one.
     pub connected: Option<SocketAddr>,
+    /// Which way its traffic goes, while it is connected.
+    pub path: Option<PathKind>,
+    /// The relay's URL, while that is the way. `connected` is then the relay, or the proxy before it.
+    pub relay: Option<String>,
     /// QUIC's estimate, while it is connected.
     pub round_trip_seconds: Option<f64>,
     /// How far its clock was ahead at its last receipt, less the time that the receipt took to come.
@@ -230,6 +258,8 @@ impl PeerStatus {
             identity,
             name: None,
             connected: None,
+            path: None,
+            relay: None,
             round_trip_seconds: None,
             clock_ahead_seconds: None,
             head_size: None,
@@ -279,6 +309,7 @@ impl Status {
             state: ledger.rolled_back().map_or(State::Stopped, |_| State::RolledBack),
             awaited_witnesses: Vec::new(),
             address: None,
+            relays: Vec::new(),
             monitor: None,
             log: ledger.log(),
             entries: log.size(),

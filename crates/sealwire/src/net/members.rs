@@ -9,11 +9,13 @@ use quinn::Connection;
 use sealwire_proto::{Identity, Keypair};
 use tokio::time::{sleep, timeout};
 
+use super::dialling::Dial;
 use super::pipe::Pipe;
 use super::socket::{Fabric, Sockets};
-use super::{Network, close, dial, tls};
+use super::{Network, close, tls};
 use crate::engine::SessionError;
 use crate::model::limits::HANDSHAKE_TIMEOUT;
+use crate::model::relay::RelaySettings;
 
 /// QUIC waits ever longer between its own attempts, and a member has only seconds to come back.
 const ATTEMPT_INTERVAL: Duration = Duration::from_millis(500);
@@ -53,10 +55,12 @@ impl Drop for Joining {
 pub struct Dialler(Sockets);
 
 impl Dialler {
-    pub fn new(key: &Keypair, fabric: Fabric) -> Self {
+    /// It blocks.
+    pub fn new(key: &Keypair, fabric: Fabric, relays: &RelaySettings) -> crate::Result<Self> {
         let mut sockets = Sockets::new(key, fabric);
+        sockets.relays.configure(relays)?;
         sockets.tls.protocols = vec![tls::MEMBER_ALPN.to_vec()];
-        Self(sockets)
+        Ok(Self(sockets))
     }
 
     /// Dials wherever `addresses` says each time, until `service` answers. `note` is told of each
@@ -94,21 +98,25 @@ impl Dialler {
         if addresses.is_empty() {
             return Err(SessionError::passing("it has not said where it listens"));
         }
-        let silent = |_| {
-            SessionError::passing(format!("nothing answers on UDP at {}", addresses.join(", ")))
-        };
-        let connection = timeout(ATTEMPT_TIMEOUT, dial(&self.0, service, &addresses))
-            .await
-            .map_err(silent)??;
-        connection.set_receive_window(quinn::VarInt::MAX);
-        let (send, receive) = connection.open_bi().await.map_err(SessionError::passing)?;
-        Ok(Pipe::new(tokio::io::join(receive, send)))
+        let mut dial = Dial::new(&self.0, service, &addresses);
+        dial.timeout = ATTEMPT_TIMEOUT;
+        let connection = Dialled(dial.run().await?);
+        connection.0.set_receive_window(quinn::VarInt::MAX);
+        let (send, receive) = connection.0.open_bi().await.map_err(SessionError::passing)?;
+        Ok(Pipe::new(tokio::io::join(receive, send)).holding(connection))
     }
 
     /// Gives the closing packets a moment to leave.
     pub async fn close(&self) {
-        for endpoint in self.0.close() {
-            drop(timeout(Duration::from_millis(1), endpoint.wait_idle()).await);
-        }
+        self.0.close_and_flush().await;
+    }
+}
+
+/// Closes a member's connection. One through a relay would outlast its last stream.
+struct Dialled(Connection);
+
+impl Drop for Dialled {
+    fn drop(&mut self) {
+        close(&self.0, "the link has ended");
     }
 }

@@ -27,6 +27,7 @@ pub struct Pipe {
     has_heard: bool,
     /// The largest frame that it reads.
     pub limit: usize,
+    held: Option<Box<dyn Send>>,
 }
 
 impl Pipe {
@@ -35,7 +36,20 @@ impl Pipe {
 
     pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         let (incoming, outgoing) = Default::default();
-        Self { stream: Box::new(stream), incoming, outgoing, has_heard: false, limit: Self::LIMIT }
+        Self {
+            stream: Box::new(stream),
+            incoming,
+            outgoing,
+            has_heard: false,
+            limit: Self::LIMIT,
+            held: None,
+        }
+    }
+
+    /// Has `guard` dropped with it.
+    pub fn holding(mut self, guard: impl Send + 'static) -> Self {
+        self.held = Some(Box::new(guard));
+        self
     }
 
     /// Writes what it can at once. The rest leaves during [`receive`](Self::receive), which also

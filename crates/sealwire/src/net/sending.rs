@@ -17,6 +17,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::dialling::Dial;
 use super::outages::QUIET_OUTAGE;
 use super::receiving::OFFER_GAP;
 use super::{FAREWELL, Network, close, dial, frame, was_turned_away};
@@ -24,8 +25,10 @@ use crate::State;
 use crate::engine::Query;
 use crate::engine::{Input, SessionError, SessionEvent, SessionRequest};
 use crate::model::limits::{
-    ANSWER_BYTES_MAX, HANDSHAKE_TIMEOUT, REDIAL_FIRST, REDIAL_LONGEST, STREAM_WINDOW_BYTES,
+    ANSWER_BYTES_MAX, DIAL_REST_LONGEST, HANDSHAKE_TIMEOUT, REDIAL_FIRST, REDIAL_LONGEST,
+    RELAY_REDIAL_LONGEST, STREAM_WINDOW_BYTES,
 };
+use crate::model::relay::RelayUrl;
 use crate::model::text::printable;
 
 /// A peer is silent if nothing came in this time, although QUIC has probed it again and again.
@@ -70,6 +73,7 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         _ = &mut ended => None,
         never = pumps => match never {},
         never = replace_if_silent(&network, peer, &addresses, &connection) => match never {},
+        never = replace_if_relayed(&network, peer, &addresses, &connection) => match never {},
     };
     // A connection carries one session each way, so a new session needs a new connection.
     network.forget(&peer, &connection);
@@ -96,10 +100,12 @@ async fn reach(
     failures: u32,
     tell: &impl Fn(SessionEvent),
 ) -> Connection {
+    let has_relay = addresses.iter().any(|address| RelayUrl::is_meant(address));
+    let longest = if has_relay { RELAY_REDIAL_LONGEST } else { REDIAL_LONGEST };
     let pause = |failures: u32| {
         let pause = REDIAL_FIRST.saturating_mul(1 << failures.saturating_sub(1).min(16));
         // Uneven, so that a swarm does not come back in step.
-        sleep(pause.min(REDIAL_LONGEST).mul_f32(rand::random_range(0.5..1.0)))
+        sleep(pause.min(longest).mul_f32(rand::random_range(0.5..1.0)))
     };
     let dialling = async {
         if failures > 0 {
@@ -183,6 +189,32 @@ async fn replace_if_silent(
                     }
                 }
             }
+        }
+    }
+}
+
+/// While a connection takes its relay, the peer's direct addresses are tried again, ever more seldom.
+async fn replace_if_relayed(
+    network: &Arc<Network>,
+    peer: Identity,
+    addresses: &[String],
+    connection: &Connection,
+) -> Infallible {
+    let has_relay = addresses.iter().any(|address| RelayUrl::is_meant(address));
+    let direct = Dial::new(&network.sockets, peer, addresses).without_relays();
+    let Some(mut direct) = direct.filter(|_| has_relay) else {
+        return std::future::pending().await;
+    };
+    // QUIC's own attempts come ever later.
+    direct.timeout = REDIAL_LONGEST;
+    let began = Instant::now();
+    loop {
+        sleep((began.elapsed() / 32).clamp(RELAY_REDIAL_LONGEST, DIAL_REST_LONGEST)).await;
+        let (_, relay) = network.sockets.relays.path(connection);
+        if relay.is_some()
+            && let Ok(newer) = direct.run().await
+        {
+            network.adopt(peer, newer);
         }
     }
 }

@@ -128,6 +128,34 @@ impl NodeBuilder {
         self
     }
 
+    /// Stays connected to the relay at `url`, so that peers reach this node as `ID@url`. It may be
+    /// given several. The start does not wait for them; see [`Node::relays`](crate::Node::relays).
+    /// This, and dialling a peer through a relay, need the Cargo feature `relay`.
+    pub fn relay(mut self, url: impl ToString) -> Self {
+        self.options.relay.push(url.to_string());
+        self
+    }
+
+    /// Shows its relays this grant from a key that they allow, for a node that they do not allow by
+    /// itself. They can read the grant, and not use it.
+    pub fn relay_grant(mut self, grant: &Grant) -> Self {
+        self.options.relay_grant = Some(grant.clone());
+        self
+    }
+
+    /// Trusts the roots in this PEM file beside the system's, for the TLS of relays and proxies.
+    pub fn relay_ca(mut self, file: impl AsRef<Path>) -> Self {
+        self.options.set_relay_ca(file.as_ref());
+        self
+    }
+
+    /// Keeps relayed connections on their relay. The node then tells peers none of its addresses, and
+    /// sends nothing to theirs.
+    pub fn relay_only(mut self) -> Self {
+        self.options.relay_only = true;
+        self
+    }
+
     /// Answers HTTP on TCP at `host:port`: `/metrics` for Prometheus, `/healthz` and `/readyz`. It asks
     /// for no credentials, and shows only counts and the node's state.
     pub fn monitor(mut self, address: impl ToString) -> Self {

@@ -24,8 +24,9 @@ use super::builder::Turn;
 use crate::engine::queue::Closing;
 use crate::engine::{self, Job, Service, thread};
 use crate::model::meters::Meters;
+use crate::model::relay::RelaySettings;
 use crate::net::Network;
-use crate::{ConnectedPeer, Error, Node, Peer, Result, Role};
+use crate::{ConnectedPeer, Error, Node, Peer, RelayStatus, Result, Role};
 use holding::Tenure;
 
 /// What is left of a start once the node runs.
@@ -46,6 +47,8 @@ pub(super) struct Place {
     pub address: Option<SocketAddr>,
     /// For a member, the connections of the process that has the log.
     pub connected: Vec<ConnectedPeer>,
+    /// For a member in its directory, that process's relays.
+    pub relays: Vec<RelayStatus>,
     /// For a remote member.
     pub service: Option<Peer>,
 }
@@ -58,6 +61,8 @@ pub(super) struct Process {
     pub dispatchers: Vec<UnboundedSender<Vec<Job>>>,
     pub meters: Arc<Meters>,
     pub remote: Option<Remote>,
+    /// As they were at its start.
+    pub relays: RelaySettings,
     pub is_in_postgres: bool,
     pub is_pooled: bool,
     pub duties: Duties,

@@ -10,7 +10,7 @@ use crate::engine::queue::Queue;
 use crate::issuer::standing::Standing;
 use crate::model::limits::RENEWAL_CHECK_INTERVAL;
 use crate::model::status::clock_reading;
-use crate::{Issuer, Node, Result, Status, Time};
+use crate::{Issuer, Node, PathKind, RelayStatus, Result, Status, Time};
 
 /// How far back a stopped node's receipts and standing grants are looked for.
 const RECENT_ENTRIES: u64 = 256;
@@ -20,15 +20,26 @@ impl Node {
     pub async fn status(&self) -> Result<Status> {
         let mut status = *self.queue().query::<Box<Status>>(Query::Status).await?;
         status.address = self.address();
+        status.relays = self.relays();
         status.monitor = self.monitor_address();
         status.standing_grants = self.issuer().standing().list(self.issuer().now());
         status.name_peers(&self.aliases());
         for connection in self.connected_peers() {
             let peer = status.peer(connection.identity);
             peer.connected = Some(connection.address);
+            peer.path =
+                Some(if connection.relay.is_some() { PathKind::Relay } else { PathKind::Direct });
+            peer.relay = connection.relay;
             peer.round_trip_seconds = Some(connection.round_trip.as_secs_f64());
         }
         Ok(status)
+    }
+
+    /// The relays at which it is to be reachable. Among members, the one that has the log is there
+    /// for all.
+    pub fn relays(&self) -> Vec<RelayStatus> {
+        let place = self.core.place.lock();
+        place.network.as_ref().map_or_else(|| place.relays.clone(), |network| network.relays())
     }
 }
 

@@ -198,7 +198,14 @@ impl World {
                 let (id, outlet) = (SessionId::next(), Arc::<Outlet>::default());
                 let at_once = hand.handlers.service.handlers_at_once as u64;
                 let member = hand.member.clone();
-                let hello = Hello { member, serves: true, at_once, per_task: 2, listen: None };
+                let hello = Hello {
+                    member,
+                    serves: true,
+                    at_once,
+                    per_task: 2,
+                    listen: None,
+                    relays: None,
+                };
                 let (up, down) = Default::default();
                 hand.link =
                     Some(Link { id, life, outlet: outlet.clone(), up, down, is_closed: false });

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use sealwire_proto::{ParseError, Pattern};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::limits::{HANDLERS_AT_ONCE, MAX_LOG_BYTES_MIN, task_share};
+use crate::model::limits::{HANDLERS_AT_ONCE, MAX_LOG_BYTES_MIN, RELAYS_MAX, task_share};
 use crate::model::peer::check_address;
 use crate::model::postgres_url::hide_postgres_urls;
+use crate::model::relay::RelaySettings;
 use crate::model::text::parse_size;
 use crate::{Aliases, Config, Grant, Peer};
 
@@ -20,6 +21,11 @@ use crate::{Aliases, Config, Grant, Peer};
 #[allow(missing_docs)]
 pub struct NodeOptions {
     pub listen: Option<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub relay: Vec<String>,
+    pub relay_grant: Option<Grant>,
+    pub relay_ca: Option<PathBuf>,
+    pub relay_only: bool,
     pub monitor: Option<String>,
     pub postgres: Option<String>,
     pub pool: bool,
@@ -41,6 +47,8 @@ pub struct NodeOptions {
     pub member_of: Option<(String, Grant)>,
     /// It neither joins the node that runs in its directory, nor stands by for it.
     pub is_alone: bool,
+    /// It dials relays without the proxy that the environment names, as tests and benchmarks must.
+    pub ignores_proxy: bool,
 }
 
 impl NodeOptions {
@@ -62,6 +70,11 @@ impl NodeOptions {
         self.archive_to = Some(std::path::absolute(directory).unwrap_or_else(|_| directory.into()));
     }
 
+    /// A relative `file` is taken from the working directory as it is now.
+    pub fn set_relay_ca(&mut self, file: &Path) {
+        self.relay_ca = Some(std::path::absolute(file).unwrap_or_else(|_| file.into()));
+    }
+
     pub(crate) fn serves(&self) -> bool {
         !self.without_serving
     }
@@ -80,9 +93,10 @@ impl NodeOptions {
             parse_pattern(pattern)?;
         }
         let is_services = self.listen.is_some() || self.postgres.is_some() || self.pool;
-        if self.member_of.is_some() && (is_services || !self.witnesses.is_empty()) {
-            let why = "it has no address or log of its own; leave out `listen`, `postgres`, `pool` \
-                and `witnesses`";
+        let has_relay = !self.relay.is_empty() || self.relay_grant.is_some();
+        if self.member_of.is_some() && (is_services || has_relay || !self.witnesses.is_empty()) {
+            let why = "it has no address or log of its own; leave out `listen`, `postgres`, `pool`, \
+                `relay`, `relay_grant` and `witnesses`";
             return Err(mistake("a member under a grant", why));
         }
         let unnamed = Self { trust: BTreeMap::new(), witnesses: Vec::new(), ..self.clone() };
@@ -109,6 +123,7 @@ impl NodeOptions {
             config.postgres = Some(url.parse()?);
         }
         config.pool |= self.pool;
+        self.apply_relays(&mut config.relays)?;
         self.apply_size_limit(&mut config)?;
         for (name, peer) in self.aliases()?.iter() {
             config.peers.insert(name, peer.clone())?;
@@ -122,6 +137,27 @@ impl NodeOptions {
         config.witnesses.extend(self.witnesses.iter().cloned());
         config.resolve_witnesses().map_err(|error| mistake("witnesses", error))?;
         Ok(config)
+    }
+
+    fn apply_relays(&self, settings: &mut RelaySettings) -> Result<(), ParseError> {
+        for url in self.relay.iter().flat_map(|urls| urls.split(',')) {
+            let url = url.parse().map_err(|error| mistake("relay", error))?;
+            if !settings.urls.contains(&url) {
+                settings.urls.push(url);
+            }
+        }
+        if settings.urls.len() > RELAYS_MAX {
+            return Err(mistake("relay", format!("a node has at most {RELAYS_MAX}")));
+        }
+        if let Some(file) = &self.relay_ca {
+            let why = || format!("{file:?} is not an absolute path, such as /etc/company/root.pem");
+            let path = file.to_str().filter(|_| file.is_absolute());
+            settings.ca = Some(path.ok_or_else(|| mistake("relay_ca", why()))?.into());
+        }
+        settings.grant = self.relay_grant.clone().or(settings.grant.take());
+        settings.is_only |= self.relay_only;
+        settings.ignores_proxy |= self.ignores_proxy;
+        Ok(())
     }
 
     fn apply_size_limit(&self, config: &mut Config) -> Result<(), ParseError> {
@@ -184,6 +220,20 @@ fn size_as_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D
         Size::Text(text) => text,
         Size::Bytes(bytes) => bytes.to_string(),
     }))
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a URL in quotes, or a list of them")]
+    enum Urls {
+        One(String),
+        Many(Vec<String>),
+    }
+
+    Ok(match Urls::deserialize(input)? {
+        Urls::One(url) => vec![url],
+        Urls::Many(urls) => urls,
+    })
 }
 
 fn patterns_by_root<'de, D: Deserializer<'de>>(

@@ -42,6 +42,9 @@ impl NodeBuilder {
         }
         let file = self.read_file()?;
         let config = self.overlay(file.clone())?;
+        if config.relays.grant.is_some() && config.relays.urls.is_empty() && self.options.serves() {
+            return Err(Error::Invalid("relay_grant: it needs a `relay` to be shown to".into()));
+        }
         let queue = Arc::new(Queue::default());
         self.queues.iter().for_each(|queues| queues.lock().push(queue.clone()));
         let remote = self.remote(&key, &config)?;
@@ -64,6 +67,7 @@ impl NodeBuilder {
             dispatchers,
             meters,
             remote,
+            relays: config.relays,
             is_in_postgres,
             is_pooled,
             duties,

@@ -89,9 +89,13 @@ impl Process {
         };
         proxy.inspect(|proxy| proxy.prepare(&mut setup));
         let start = || {
+            network.configure_relays(&config.relays)?;
             let address = self.listen(&network, &config)?;
             setup.announced = address.filter(|_| self.is_pooled);
             let engine = Engine::start(setup, log, ledger, Some(Settings::new(&config, listing)))?;
+            if serves {
+                network.host_at_relays(&config.relays)?;
+            }
             let logged = engine.logged_trust();
             if let Some(directory) =
                 builder.directory.as_ref().filter(|_| applies_file && !engine.is_stuck())

@@ -117,6 +117,14 @@ async fn make_ready_for(node: &Node, network: &Arc<Network>, hello: &Hello) -> R
         let (node, network) = (node.clone(), network.clone());
         blocking(move || listen_for_member(&node, &network, &wanted, insists)).await?;
     }
+    if let Some(relays) = hello.relays.clone().filter(|_| hello.member.role == Role::Local) {
+        let (network, serves) = (network.clone(), hello.serves);
+        blocking(move || {
+            network.configure_relays(&relays)?;
+            if serves { network.host_at_relays(&relays) } else { Ok(()) }
+        })
+        .await?;
+    }
     let is_trusted = hello.member.role != Role::Remote;
     let only_calls =
         !node.core.builder.options.serves() && !node.queue().query::<bool>(Query::Serves).await?;
@@ -240,7 +248,8 @@ impl Link {
             || all.iter().any(|it| matches!(it, Down::Output { .. } | Down::Welcome { .. }));
         let changes = || self.network.changes() + u64::from(self.node.address().is_some());
         if self.role != Role::Remote && is_due && shown.replace(changes()) != *shown {
-            let view: View = (self.node.address(), self.node.connected_peers());
+            let view: View =
+                (self.node.address(), self.node.connected_peers(), self.network.relays());
             frames.push(&Down::Network(derived::encode(&view).into()));
         }
         all.iter().for_each(|down| frames.push(down));

@@ -13,10 +13,10 @@ use crate::engine::proxy::{News, Proxy};
 use crate::model::limits::{LINK_BEAT, MEMBER_LEASE};
 use crate::model::text::printable;
 use crate::net::pipe::Pipe;
-use crate::{ConnectedPeer, Error, Result, Role};
+use crate::{ConnectedPeer, Error, RelayStatus, Result, Role};
 
-/// Where a service listens, and its connections.
-pub type View = (Option<SocketAddr>, Vec<ConnectedPeer>);
+/// Where a service listens, its connections, and its relays.
+pub type View = (Option<SocketAddr>, Vec<ConnectedPeer>, Vec<RelayStatus>);
 
 /// Why a link has ended.
 pub enum Parting {
@@ -62,6 +62,7 @@ impl Process {
             at_once: self.service.handlers_at_once as u64,
             per_task: self.service.handlers_per_task as u64,
             listen: listen.map(|listen| (listen, is_starting)),
+            relays: (role == Role::Local).then(|| self.relays.clone()),
         })
     }
 
@@ -139,11 +140,12 @@ impl Process {
             }
             News::Configured => core.configured.notify_one(),
             News::Network(view) => {
-                let (address, connected): View = derived::decode(&view).unwrap_or_default();
+                let (address, connected, relays): View = derived::decode(&view).unwrap_or_default();
                 let mut place = core.place.lock();
                 place.connected = connected;
                 if role == Role::Local {
                     place.address = address;
+                    place.relays = relays;
                 }
             }
         }

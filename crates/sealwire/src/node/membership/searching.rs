@@ -47,9 +47,9 @@ impl Process {
                 taken => return taken.map(Some),
             }
         }
+        let dialler = Dialler::new(&self.key, self.node.core.builder.fabric.clone(), &self.relays)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(Error::io("start a member's runtime"))?;
-        let dialler = Dialler::new(&self.key, self.node.core.builder.fabric.clone());
         let tenure = runtime.block_on(async {
             let tenure = self.stand_in(&dialler, start).await;
             dialler.close().await;
