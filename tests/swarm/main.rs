@@ -22,6 +22,7 @@ mod planners;
 mod postgres;
 mod processes;
 mod registers;
+mod relays;
 mod reruns;
 mod restores;
 mod revocation;

@@ -3,6 +3,7 @@
 mod agent;
 mod failover;
 mod namespaces;
+mod reach;
 mod services;
 
 use std::collections::{HashMap, HashSet};

@@ -31,6 +31,7 @@ use crate::{Directory, NodeBuilder, Result};
 #[cfg(feature = "relay")]
 pub mod relay {
     pub use crate::model::options::relay::RelayOptions;
+    pub use crate::net::relay::direct::fuzzing::read_direct;
     pub use crate::net::relay::frame::{Frame, Hello};
     pub use crate::net::relay::idle::IdleHosts;
     pub use crate::net::relay::server::Relay;

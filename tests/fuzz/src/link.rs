@@ -1,11 +1,12 @@
-//! The messages on a member's link. An input's first byte says which end has sent the rest.
+//! The messages on a member's link, and on a link to a relay. An input's first byte says which.
 
 use bytes::Bytes;
-use sealwire::internal::check_form;
 use sealwire::internal::link::{Down, Frames, Hello, Up, Wait};
+use sealwire::internal::{check_form, relay};
 use sealwire_proto::Verifier;
 use sealwire_proto::burst::Unsealed;
 use sealwire_proto::cbor::{Wire, put_array};
+use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::payload::Slot;
 use sealwire_proto::record::{Copies, Entry, Event, Logged};
@@ -17,11 +18,20 @@ use crate::wire::{entries_of_members, story};
 const HELLO: u8 = 0;
 const UP: u8 = 1;
 const DOWN: u8 = 2;
+const RELAY: u8 = 3;
+const DIRECT: u8 = 4;
 
 pub fn run(input: &[u8]) -> bool {
     let Some((kind, frame)) = input.split_first() else { return false };
     let frame = Bytes::copy_from_slice(frame);
-    match kind % 3 {
+    match kind % 5 {
+        RELAY => read::<relay::Frame>(&frame, |frame| {
+            let relay::Frame::Hello { hello, signature } = frame else { return };
+            let _ = (hello.is_signed(&[0; 32], signature), hello.route());
+            let chain = hello.grant.as_ref().and_then(|grant| LoneChain::decode(grant).ok());
+            chain.inspect(|LoneChain(chain)| _ = (chain.check_links(), chain.expires()));
+        }),
+        DIRECT => relay::read_direct(&frame),
         HELLO => read::<Hello>(&frame, |hello| _ = (hello.member.name(), hello.member.expires())),
         UP => read::<Up>(&frame, |up| _ = check_form(up, &Verifier::default())),
         _ => read::<Down>(&frame, |down| {
@@ -101,5 +111,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds.extend(ups.map(|up| seed(UP, up)));
     let downs = [Down::Dismissed("why".into()), Down::Placed { id: 1, position: request }];
     seeds.extend(downs.map(|down| seed(DOWN, down.encode())));
+
+    let chain = story().iter().find_map(|entry| entry.burst()?.message(0)?.scope.chain.clone());
+    let hello = relay::Hello::new(Who::Tools.id(), &"https://relay.test:8/a".parse().unwrap());
+    let hello =
+        relay::Hello { grant: chain.map(|chain| LoneChain(chain).encode().into()), ..hello };
+    let frames = [
+        relay::Frame::Hello { hello: Box::new(hello), signature: [1; 64] },
+        relay::Frame::Datagrams { route: u64::MAX, stride: 2, bytes: "abc".into() },
+        relay::Frame::Welcome { token: [1; 16], ip: "::1".into() },
+        relay::Frame::Refused("why".into()),
+        relay::Frame::Vouch(7),
+    ];
+    seeds.extend(frames.map(|frame| seed(RELAY, frame.encode())));
+    let address = "[::ffff:10.0.0.1]:1".to_owned().encode();
+    seeds
+        .push(seed(DIRECT, array([true.encode(), true.encode(), 1_u64.encode(), address.clone()])));
+    seeds.push(seed(DIRECT, array([address])));
     seeds
 }

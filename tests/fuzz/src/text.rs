@@ -78,7 +78,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     add(5, request_text.as_bytes());
 
     let alice = Who::Alice.id();
-    let peer = format!("{alice}@localhost:7401,[::1]:1");
+    let peer = format!("{alice}@localhost:7401,[::1]:1,https://relay.test/a,WS://[::1]:8/");
     for name in [
         &alice.to_string(),
         &peer,

@@ -1,4 +1,4 @@
-//! Two hosts and the link between them, in network namespaces of the test's own. A user namespace
+//! Hosts and the links between them, in network namespaces of the test's own. A user namespace
 //! makes that possible without root, and keeps the machine's network out of reach.
 
 use std::process::Command;
@@ -15,21 +15,39 @@ const NEEDS: &str = "this test needs util-linux, iproute2, nftables and unprivil
 pub struct Host(Process);
 
 impl Host {
+    /// One with no link, in a new user namespace.
+    pub fn first() -> Outcome<Self> {
+        Self::hold(&["unshare", "--user", "--map-root-user"])
+    }
+
+    /// One with no link, which can be joined to this one.
+    pub fn another(&self) -> Outcome<Self> {
+        Self::hold(&Vec::from_iter(self.within().iter().map(String::as_str).chain(["unshare"])))
+    }
+
+    fn hold(unshare: &[&str]) -> Outcome<Self> {
+        let words = [unshare, &["--net", "--mount", "sh", "-c", "echo && exec cat"]].concat();
+        Process::start(&words).map(|(process, _)| Self(process)).context(NEEDS)
+    }
+
+    /// Makes this host, at `.1` of a subnet such as `10.9.0`, the router of `other` at `.2`.
+    pub fn join(&self, device: &str, other: &Self, others_device: &str, subnet: &str) -> Outcome {
+        let up = |device, last| {
+            format!("ip address add {subnet}.{last}/24 dev {device} && ip link set {device} up")
+        };
+        let link =
+            format!("ip link add {device} type veth peer {others_device} netns {}", other.0.0.id());
+        self.run(&format!("{link} && {}", up(device, 1)))?;
+        other
+            .run(&format!("{} && ip route add default via {subnet}.1", up(others_device, 2)))
+            .map(drop)
+    }
+
     /// Two hosts, at 10.9.0.1 and 10.9.0.2.
     pub fn pair() -> Outcome<[Self; 2]> {
-        let hold = |unshare: &[&str]| {
-            let words = [unshare, &["--net", "--mount", "sh", "-c", "echo && exec cat"]].concat();
-            Process::start(&words).map(|(process, _)| Self(process)).context(NEEDS)
-        };
-        let first = hold(&["unshare", "--user", "--map-root-user"])?;
-        let within = first.within();
-        let second = hold(&Vec::from_iter(within.iter().map(String::as_str).chain(["unshare"])))?;
-        first.run(&format!("ip link add wire type veth peer wire netns {}", second.0.0.id()))?;
-        for (number, host) in [(1, &first), (2, &second)] {
-            host.run(&format!(
-                "ip address add 10.9.0.{number}/24 dev wire && ip link set wire up"
-            ))?;
-        }
+        let first = Self::first()?;
+        let second = first.another()?;
+        first.join("wire", &second, "wire", "10.9.0")?;
         Ok([first, second])
     }
 

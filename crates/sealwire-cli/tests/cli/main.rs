@@ -17,6 +17,7 @@ mod logs;
 mod monitoring;
 mod postgres;
 mod processes;
+mod relay;
 mod restores;
 mod retention;
 mod revocation;

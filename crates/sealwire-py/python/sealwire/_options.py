@@ -20,7 +20,7 @@ class HasPeer(Protocol):
 
 
 Peer: TypeAlias = str | HasPeer
-"""An alias, an identity, `ID@host:port`, or a `Node` of this process."""
+"""An alias, an identity, `ID@host:port`, `ID@https://relay`, or a `Node` of this process."""
 Span: TypeAlias = float | timedelta | str
 """Seconds, a `timedelta`, or text such as `10m`."""
 Moment: TypeAlias = datetime | str
@@ -146,6 +146,14 @@ class RevokeOptions(TypedDict, total=False):
 class Settings(TypedDict, total=False):
     listen: str | None
     """`host:port`, on UDP. Port 0 picks a free one. With none, the node only dials."""
+    relay: str | Iterable[str] | None
+    """A relay's URL, or several. Peers then reach the node as `ID@URL`."""
+    relay_grant: AnyGrant | None
+    """A grant from a key that its relays allow, if they do not allow this one."""
+    relay_ca: str | PathLike[str] | None
+    """A PEM file of roots to trust beside the system's, for the TLS of relays and proxies."""
+    relay_only: bool
+    """Keeps relayed connections on their relay, and tells peers no address of this machine."""
     monitor: str | None
     """`host:port`, on TCP, at which it answers `/metrics`, `/healthz` and `/readyz`."""
     postgres: str | None

@@ -53,6 +53,19 @@ class PeerStatus(NamedTuple):
     """Why it cannot be reached, while this node tries to. It may quote the peer."""
     witnessed_size: int | None
     """For a witness that has answered, the size of the last head of this node's that it holds."""
+    path: str | None
+    """`direct` or `relay`, while it is connected."""
+    relay: str | None
+    """The relay's URL, while that is the path. `connected` is then the relay, or a proxy."""
+
+
+class RelayStatus(NamedTuple):
+    """One of a node's own relays, at which peers reach it as `ID@url`."""
+
+    url: str
+    is_connected: bool
+    trouble: str | None
+    """Why it is not, once an attempt has failed. It may quote the relay."""
 
 
 class MemberStatus(NamedTuple):
@@ -115,12 +128,15 @@ class Status(NamedTuple):
     """Those that it works under, the first to expire first. One that was renewed is left out."""
     members: list[MemberStatus]
     """The processes that serve or call as this node."""
+    relays: list[RelayStatus]
+    """The relays at which it is to be reachable."""
 
 
 def read_status(fields: dict[str, Any]) -> Status:
     for each in fields, *fields["peers"]:
         each["backlog"] = Backlog(**each["backlog"])
     fields["peers"] = [PeerStatus(**peer) for peer in fields["peers"]]
+    fields["relays"] = [RelayStatus(**relay) for relay in fields["relays"]]
     fields["disk"] = fields["disk"] and DiskStatus(**fields["disk"])
     fields["standing_grants"] = [
         StandingGrant(**grant | {"expires": datetime.fromisoformat(grant["expires"])})

@@ -5,7 +5,7 @@
 //! route as one address, whether its datagrams take the relay or a direct path.
 
 mod client;
-mod direct;
+pub mod direct;
 pub mod frame;
 pub mod idle;
 mod link;

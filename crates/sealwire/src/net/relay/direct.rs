@@ -3,6 +3,7 @@
 //! Both ends name their addresses inside the connection, where the relay can neither read nor change
 //! them, and probe each other's at the same time. That opens a way through most NATs.
 
+pub mod fuzzing;
 pub mod probe;
 mod search;
 pub mod socket;

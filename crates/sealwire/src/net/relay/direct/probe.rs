@@ -42,7 +42,7 @@ impl Keys {
         Some(Self::new(&secret, connection.side()))
     }
 
-    fn new(secret: &[u8; 48], side: Side) -> Self {
+    pub(super) fn new(secret: &[u8; 48], side: Side) -> Self {
         let tags: &[Tag] = secret.as_chunks().0;
         let (ours, theirs) = if side.is_client() { (tags[0], tags[1]) } else { (tags[1], tags[0]) };
         Self { ours, theirs, mac: hmac::Key::new(hmac::HMAC_SHA256, &secret[16..]) }

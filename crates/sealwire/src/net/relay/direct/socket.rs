@@ -39,11 +39,11 @@ pub struct DirectSocket {
     reading: AbortHandle,
 }
 
-struct Listener {
-    keys: Keys,
+pub(super) struct Listener {
+    pub keys: Keys,
     /// The address that QUIC knows the route by.
-    route: SocketAddr,
-    probes: mpsc::Sender<(SocketAddr, Probe)>,
+    pub route: SocketAddr,
+    pub probes: mpsc::Sender<(SocketAddr, Probe)>,
 }
 
 /// The probes for one route. Its datagrams are taken for as long as this lasts.
@@ -146,7 +146,7 @@ async fn read(udp: Arc<dyn AsyncUdpSocket>, listeners: Arc<Listeners>, paths: Ar
 }
 
 /// Hands on the probes among `packets`, and returns each route's run of datagrams.
-fn sort(
+pub(super) fn sort(
     listeners: &HashMap<Tag, Listener>,
     from: SocketAddr,
     packets: &[u8],

@@ -1,0 +1,96 @@
+//! `sealwire relay`, and nodes that are reached through it.
+
+use std::io::{BufRead, BufReader};
+
+use crate::support::*;
+
+/// For a command that dials a relay, which must not take this machine's proxy.
+fn start(world: &World, words: &str) -> Running {
+    let mut command = world.command(words);
+    for name in ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"] {
+        command.env_remove(name).env_remove(name.to_lowercase());
+    }
+    Running::start(&mut command)
+}
+
+fn next_line(process: &mut Running) -> String {
+    // A byte at a time, so that no later line is taken along.
+    let mut output = BufReader::with_capacity(1, process.child().stdout.as_mut().unwrap());
+    let mut line = String::new();
+    output.read_line(&mut line).unwrap();
+    line.trim().into()
+}
+
+#[test]
+fn a_node_is_called_through_a_relay_and_status_shows_the_path() {
+    let world = World::new(&["alice", "tools", "worker"]);
+    let [tools, worker] = ["tools", "worker"].map(|name| world.ok(&format!("-d {name} id")));
+    world.write("keys.txt", format!("\u{feff}# ours\r\n\r\n  {tools}  the tools # a note\r\n"));
+    let mut relay = world.start("relay --listen 127.0.0.1:0 --allow-file keys.txt");
+    let url = relay.address();
+    let address = url.strip_prefix("http://").unwrap();
+    assert!(get(address, "/healthz", "").contains("200 OK"));
+
+    world.ok("-d tools trust add alice '*'");
+    let typed = format!("'{}/ '", url.to_uppercase());
+    let mut serving = start(
+        &world,
+        &format!("-d tools serve --relay {typed} --relay-only --exec 'upper=tr a-z A-Z'"),
+    );
+    assert!(next_line(&mut serving).starts_with("listening on "));
+    assert_eq!(next_line(&mut serving), format!("reachable as {tools}@{url}"));
+    let call = |peer: &str, more| {
+        start(&world, &format!("-d alice call {peer}@{url} upper {more}")).finish()
+    };
+    assert_eq!(call(&tools, "'\"hi\"'").ok(), "\"HI\"");
+    call(&worker, "1 --timeout 2s").fails(4, "the peer is not connected here");
+
+    world.save("pass.grant", "-d tools grant --to worker --allow relay.use --ttl 1h");
+    let options = format!("--relay {url} --relay-grant pass.grant --connect {tools}@{url}");
+    let _working = start(&world, &format!("-d worker serve {options}"));
+    let status = || world.run("-d worker status").text();
+    eventually(|| status().contains(&format!("relay     {url}, connected")));
+    let row = ["tools", "relay", &url];
+    eventually(|| status().lines().any(|line| line.split_whitespace().take(3).eq(row)));
+    let json = &world.json("-d worker status --json")[0];
+    let peer =
+        json["peers"].as_array().unwrap().iter().find(|peer| peer["name"] == "tools").unwrap();
+    assert_eq!((peer["path"].as_str(), peer["relay"].as_str()), (Some("relay"), Some(&*url)));
+    assert!(get(address, "/metrics", "").contains("sealwire_relay_connections{kind=\"holder\"} 1"));
+}
+
+#[test]
+fn with_a_monitor_the_public_port_shows_no_metrics() {
+    let world = World::new(&["tools"]);
+    let mut relay =
+        world.start("-d tools relay --listen 127.0.0.1:0 --allow tools --monitor 127.0.0.1:0");
+    let [public, monitor] =
+        [(); 2].map(|()| next_line(&mut relay).split('/').nth(2).unwrap().to_owned());
+    assert!(get(&public, "/metrics", "").contains("404 Not Found"));
+    assert!(get(&monitor, "/metrics", "").contains("sealwire_relay_forwarded_bytes_total 0"));
+}
+
+#[test]
+fn mistakes_in_a_relays_or_a_nodes_settings_name_their_cause() {
+    let world = World::new(&["tools"]);
+    let relay = "-d tools relay --listen 127.0.0.1:0";
+    world.write("empty.txt", "# nobody\n");
+    world.write("cut.txt", "\ndid:key:z6Mk\n");
+    world.fails(relay, 2, "--allow");
+    world.fails(&format!("{relay} --allow-file empty.txt"), 1, "allow one");
+    world.fails(&format!("{relay} --allow-file cut.txt"), 1, "line 2");
+    world.fails(&format!("{relay} --allow tools --deny tools"), 1, "both allowed and denied");
+    world.fails(&format!("{relay} --allow tools --rate 5"), 2, "at least 16kB");
+    let tls = "--tls-cert empty.txt --tls-key empty.txt";
+    world.fails(&format!("{relay} --allow tools {tls}"), 1, "holds no certificate in PEM");
+    world.fails("-d tools serve --relay relay.test", 1, "starts with https://");
+    for (settings, cause) in [
+        ("[peers]\nrelay = 'https://relay.test'", "\"relay\" belongs above the first [section]"),
+        ("[trust]\nrelay_only = true", "\"relay_only\" belongs above the first [section]"),
+        ("relay_ca = 'root.pem'", "not an absolute path"),
+        ("relay_ca = '/no/such/root.pem'", "read /no/such/root.pem"),
+    ] {
+        world.write("tools/sealwire.toml", settings);
+        world.fails("-d tools serve", 1, cause);
+    }
+}
