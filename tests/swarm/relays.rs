@@ -50,20 +50,23 @@ struct Relayed {
     alice: Node,
     tools: Node,
     task: Task,
+    _scratch: tempfile::TempDir,
 }
 
 /// The tool server listens nowhere, and the relay allows it and Alice.
 async fn relayed(more: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Outcome<Relayed> {
-    let (runs, alice, tools) = (Runs::default(), node().start().await?, node());
+    let (runs, alice, _scratch) = (Runs::default(), node().start().await?, tempfile::tempdir()?);
+    // One in memory takes no approval at first.
+    let tools = unproxied(Node::builder(_scratch.path()));
     let relay = relay(&[alice.identity(), identity(&tools)]).await?;
     let tools = more(serving(tools, &alice, &runs).relay(relay.url())).start().await?;
     let task = alice.task("job").allow("*").open()?;
-    Ok(Relayed { relay, runs, alice, tools, task })
+    Ok(Relayed { relay, runs, alice, tools, task, _scratch })
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_connection_leaves_its_relay_and_then_outlives_it() -> Outcome {
-    let Relayed { relay, alice, tools, task, .. } = relayed(|tools| tools).await?;
+    let Relayed { relay, alice, tools, task, _scratch, .. } = relayed(|tools| tools).await?;
     assert_eq!(tools.peer().addresses(), [relay.url()]);
     assert_eq!(task.call::<u64>(&tools, "count", &()).await?, 1);
     eventually(async || {

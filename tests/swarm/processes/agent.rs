@@ -25,7 +25,7 @@ impl Process {
     /// Returns once it has printed a line.
     pub fn start(words: &[impl AsRef<str> + std::fmt::Debug]) -> Outcome<(Self, String)> {
         let mut process = Self::spawn(words)?;
-        let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
+        let line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next();
         Ok((process, line.ok_or_else(|| anyhow::anyhow!("{words:?} did not start"))??))
     }
 }

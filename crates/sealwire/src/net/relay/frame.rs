@@ -50,6 +50,8 @@ pub enum Frame {
     Vouch(RouteId),
     /// The client's token has come over UDP from this address.
     Seen(String),
+    /// From a host: this caller's connection has ended, and so must its link.
+    Release(RouteId),
 }
 wire_enum!(Frame {
     0 => Datagrams { route, stride, bytes },
@@ -63,6 +65,7 @@ wire_enum!(Frame {
     8 => Opened(route),
     9 => Vouch(route),
     10 => Seen(address),
+    11 => Release(route),
 });
 
 /// Who a client is, and what it wants.

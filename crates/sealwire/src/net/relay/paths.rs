@@ -209,6 +209,9 @@ impl Drop for Listed {
         route.link.routes.fetch_sub(1, Ordering::Relaxed);
         if route.link.is_callers() {
             route.link.close();
+        } else {
+            // Or a caller could keep its place at the relay after a revocation, and gather more.
+            route.link.outbox.push(&Frame::Release(route.id));
         }
     }
 }

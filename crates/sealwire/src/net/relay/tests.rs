@@ -218,6 +218,8 @@ async fn a_guest_is_held_to_its_rate_until_its_host_vouches_for_it() {
         pass(&mut host).await;
     }
     assert!(metric(&relay, "throttled_frames_total").await < 30);
+    host.send(&Frame::Release(route)).await.unwrap();
+    assert_ends(&mut guest, "has ended the connection").await;
 }
 
 #[tokio::test]

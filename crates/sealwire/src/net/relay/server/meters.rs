@@ -31,8 +31,9 @@ pub enum Cause {
     Stalled,
     Malformed,
     Replaced,
+    Released,
 }
-const CAUSES: [&str; 9] = [
+const CAUSES: [&str; 10] = [
     "bad_proof",
     "not_allowed",
     "bad_grant",
@@ -42,6 +43,7 @@ const CAUSES: [&str; 9] = [
     "stalled",
     "malformed",
     "replaced",
+    "released",
 ];
 
 pub struct Meters {

@@ -397,6 +397,11 @@ impl Switch {
                     });
                 }
             }
+            (Frame::Release(route), true) => {
+                let released =
+                    || ending((Cause::Released, "the peer has ended the connection".into()));
+                host.caller(route).inspect(|caller| caller.dismiss(released()));
+            }
             (Frame::Ping, _) => client.pong(),
             (Frame::Pong, _) => {}
             _ => return false,
