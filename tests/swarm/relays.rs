@@ -161,6 +161,23 @@ async fn members_approvers_and_auditors_take_the_relay_too() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_remote_members_handler_runs_on_through_a_restart_of_the_relay() -> Outcome {
+    let w = relayed(NodeBuilder::relay_only).await?;
+    let (worker, runs) = (node(), Runs::default());
+    let grant = w.tools.grant(identity(&worker)).member("job.*").ttl(hours(1)).issue()?;
+    let _worker =
+        worker.member_of(&w.tools, &grant).handler("job.hold", runs.held()).start().await?;
+    let call = w.task.call::<u64>(&w.tools, "job.hold", &()).start().await?;
+    runs.reach(1).await;
+    let (listen, allow) = (w.relay.address().to_string(), vec![w.tools.identity()]);
+    drop(w.relay);
+    let _relay = Relay::start(RelayOptions { listen, allow, ..RelayOptions::default() }).await?;
+    runs.release();
+    assert_eq!((call.reply::<u64>().await?, runs.count()), (1, 1));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_member_brings_its_relay_to_the_service_and_keeps_it_through_a_deploy() -> Outcome {
     let (scratch, runs, alice) = (tempfile::tempdir()?, Runs::default(), node().start().await?);
     let process = || serving(unproxied(Node::builder(scratch.path())), &alice, &runs).relay_only();

@@ -64,13 +64,19 @@ fn parse_rate(text: &str) -> Result<NonZeroU64> {
     NonZeroU64::new(bytes).filter(|_| bytes >= 16_000).context("a handshake needs at least 16kB")
 }
 
-/// A key, perhaps with its addresses or a name after it.
+/// Each line begins with a key. A key may have its addresses, a name or more keys after it.
 fn parse_keys(text: &str) -> Result<Vec<Identity>> {
-    let lines = text.lines().zip(1..).filter_map(|(line, number)| {
-        let key = line.split(['#', '@']).next()?.split_whitespace().next()?;
-        Some(key.parse().with_context(|| format!("line {number}")))
-    });
-    lines.collect()
+    let mut keys = Vec::new();
+    for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
+        let line = line.split('#').next().unwrap_or_default().replace(',', " ");
+        for (place, word) in line.split_whitespace().enumerate() {
+            if place == 0 || word.starts_with("did:") {
+                let key = word.split('@').next().unwrap_or_default();
+                keys.push(key.parse().with_context(|| format!("line {number}"))?);
+            }
+        }
+    }
+    Ok(keys)
 }
 
 impl Run {

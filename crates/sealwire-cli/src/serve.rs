@@ -16,6 +16,7 @@ use sealwire::internal::text::parse_span;
 use sealwire::internal::{DirectoryExt, NodeBuilderExt, NodeOptions};
 use sealwire::{Node, Pattern, Peer};
 use sealwire_os::signal::Signal;
+use tokio::task::JoinSet;
 
 use crate::{Setting, exit, input, output};
 
@@ -178,11 +179,8 @@ impl Serve {
             None => "serving".into(),
         })
         .ok();
-        let mut connecting: tokio::task::JoinSet<_> =
-            peers.into_iter().map(|peer| connect(node.clone(), peer)).collect();
-        for relay in node.relays() {
-            connecting.spawn(announce(node.clone(), relay.url));
-        }
+        let mut connecting = announce_relays(&node);
+        connecting.extend(peers.into_iter().map(|peer| connect(node.clone(), peer)));
         let dismissal = tokio::select! {
             () = stop.asked() => Ok(()),
             cause = node.stopped() => Err(cause),
@@ -214,7 +212,11 @@ async fn connect(node: Node, peer: Peer) {
     output::line(format_args!("connected to {name}")).ok();
 }
 
-/// Says when a relay has taken the node. Until then, the node itself warns of what is wrong.
+/// Says when each of its relays has taken the node. Until then, the node itself warns of what is wrong.
+pub fn announce_relays(node: &Node) -> JoinSet<()> {
+    node.relays().into_iter().map(|relay| announce(node.clone(), relay.url)).collect()
+}
+
 async fn announce(node: Node, url: String) {
     while !node.relays().iter().any(|relay| relay.url == url && relay.is_connected) {
         tokio::time::sleep(RELAY_INTERVAL).await;

@@ -232,6 +232,16 @@ fn calls_streams_and_large_payloads_pass_each_kind_of_nat() -> Outcome {
 }
 
 #[test]
+fn nats_that_keep_their_ports_are_passed_even_if_the_relay_hears_no_udp() -> Outcome {
+    let internet = Internet::new([Nat::Restricted; 2])?;
+    internet.core.lose(100)?;
+    let (mut caller, _host) = internet.start_both()?;
+    caller.work("a relay with only TCP", "direct", 1 << 20);
+    assert!(internet.core.lost()? > 0);
+    Ok(())
+}
+
+#[test]
 fn they_pass_with_all_udp_dropped_and_leave_the_relay_once_it_passes() -> Outcome {
     let internet = Internet::new([Nat::Restricted; 2])?;
     internet.drop_only(Some("meta l4proto udp"))?;

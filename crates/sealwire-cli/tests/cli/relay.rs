@@ -1,12 +1,17 @@
 //! `sealwire relay`, and nodes that are reached through it.
 
 use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 
 use crate::support::*;
 
 /// For a command that dials a relay, which must not take this machine's proxy.
 fn start(world: &World, words: &str) -> Running {
-    let mut command = world.command(words);
+    unproxied(world.command(words))
+}
+
+fn unproxied(mut command: Command) -> Running {
     for name in ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"] {
         command.env_remove(name).env_remove(name.to_lowercase());
     }
@@ -25,7 +30,11 @@ fn next_line(process: &mut Running) -> String {
 fn a_node_is_called_through_a_relay_and_status_shows_the_path() {
     let world = World::new(&["alice", "tools", "worker"]);
     let [tools, worker] = ["tools", "worker"].map(|name| world.ok(&format!("-d {name} id")));
-    world.write("keys.txt", format!("\u{feff}# ours\r\n\r\n  {tools}  the tools # a note\r\n"));
+    let other = sealwire::Keypair::from_seed(&[1; 32]).identity();
+    world.write(
+        "keys.txt",
+        format!("\u{feff}# ours\r\r\n  {other}@h:1,{tools} the tools # {worker}\r\n"),
+    );
     let mut relay = world.start("relay --listen 127.0.0.1:0 --allow-file keys.txt");
     let url = relay.address();
     let address = url.strip_prefix("http://").unwrap();
@@ -57,6 +66,48 @@ fn a_node_is_called_through_a_relay_and_status_shows_the_path() {
         json["peers"].as_array().unwrap().iter().find(|peer| peer["name"] == "tools").unwrap();
     assert_eq!((peer["path"].as_str(), peer["relay"].as_str()), (Some("relay"), Some(&*url)));
     assert!(get(address, "/metrics", "").contains("sealwire_relay_connections{kind=\"holder\"} 1"));
+}
+
+#[test]
+fn the_guide_to_relays_leads_to_a_call() {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let script = blocks(include_str!("../../../../docs/relay.md"), "sh").concat();
+    let script = format!(
+        "trap 'jobs -p | xargs -r kill' EXIT\n{}",
+        script.replace("7480", &port.to_string())
+    );
+    let world = World::new(&[]);
+    let mut shell = world.program("bash");
+    shell.args(["-ec", &script]);
+    assert!(unproxied(shell).finish().ok().contains("\"HELLO\""));
+}
+
+#[test]
+fn floods_of_guests_and_of_silent_connections_keep_no_caller_out() {
+    let world = World::new(&["alice", "tools"]);
+    let tools = world.ok("-d tools id");
+    // Each kind of stranger gets a quarter of the descriptors.
+    let script = format!("ulimit -n 40; exec sealwire relay --listen 127.0.0.1:0 --allow {tools}");
+    let mut relay = Running::start(world.program("sh").args(["-c", &script]));
+    let url = relay.address();
+    let address = url.strip_prefix("http://").unwrap();
+    let metric = |name: &str| -> u64 {
+        let metrics = get(address, "/metrics", "");
+        metrics.lines().find_map(|line| line.split_once(name)).unwrap().1.trim().parse().unwrap()
+    };
+    world.ok("-d tools trust add alice '*'");
+    let _tools =
+        start(&world, &format!("-d tools serve --relay {url} --relay-only --exec echo=cat"));
+    let _guests = Vec::from_iter((0..12).map(|number| {
+        world.ok(&format!("-d guest{number} init"));
+        start(&world, &format!("-d guest{number} serve --connect {tools}@{url}"))
+    }));
+    eventually(|| metric("{cause=\"crowded\"}") > 0);
+
+    let _silent = Vec::from_iter((0..200).map(|_| TcpStream::connect(address).unwrap()));
+    assert_eq!(start(&world, &format!("-d alice call {tools}@{url} echo 1")).finish().ok(), "1");
+    eventually(|| metric("{kind=\"guest\"}") <= 10 && metric("{kind=\"greeting\"}") <= 10);
+    assert!(metric("{cause=\"crowded\"}") > 150);
 }
 
 #[test]

@@ -147,6 +147,11 @@ impl Config {
         self.witnesses.iter().map(|witness| self.peers.resolve(witness.trim())).collect()
     }
 
+    /// The URLs of `relay`. See [`NodeBuilder::relay`](crate::NodeBuilder::relay).
+    pub fn relays(&self) -> Vec<String> {
+        self.relays.urls.iter().map(ToString::to_string).collect()
+    }
+
     /// Sets where the node listens, from its next start.
     pub fn listen_at(&mut self, address: &str) -> Result<(), ParseError> {
         self.listen = Some(check_address(address.trim())?);

@@ -289,8 +289,8 @@ pub mod relay {
     pub const DATAGRAM_WAIT_MAX: Duration = Duration::from_millis(250);
     /// What the system's own queue may hold beyond that.
     pub const UNSENT_BYTES: u32 = 128 << 10;
-    /// Frames that wait for a node's QUIC endpoint.
-    pub const INBOX_FRAMES: usize = 512;
+    /// Frames that wait for a node's QUIC endpoint: a few streams' windows, if they are full ones.
+    pub const INBOX_FRAMES: usize = 1024;
 
     /// From a client's connecting to its being admitted, at the relay.
     pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);

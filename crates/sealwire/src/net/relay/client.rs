@@ -182,7 +182,8 @@ async fn upgrade(transport: Box<dyn Transport>, url: &RelayUrl) -> Result<Upgrad
         .header(header::SEC_WEBSOCKET_VERSION, "13")
         .header(header::SEC_WEBSOCKET_KEY, &key)
         .header(header::SEC_WEBSOCKET_PROTOCOL, PROTOCOL);
-    match switch(transport, request).await? {
+    let hint = if url.is_secure { "" } else { "; is its URL one with https://?" };
+    match switch(transport, request).await.map_err(|error| error + hint)? {
         Ok((upgraded, headers)) => {
             let has = |name, value: &str| {
                 headers.get(name).map(HeaderValue::as_bytes) == Some(value.as_bytes())

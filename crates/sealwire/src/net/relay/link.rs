@@ -211,7 +211,7 @@ impl Keeper {
             tokio::select! {
                 frame = socket.exchange(&link.outbox) => {
                     let ending = match frame {
-                        Ok(frame) => self.handle(frame).await,
+                        Ok(frame) => self.handle(frame),
                         Err(error) => Some(Ending::Lost(Failure::new(format_args!("the link was lost: {error}")))),
                     };
                     // The relay ends a link once it has admitted its replacement.
@@ -251,7 +251,7 @@ impl Keeper {
         }
     }
 
-    async fn handle(&self, frame: Frame) -> Option<Ending> {
+    fn handle(&self, frame: Frame) -> Option<Ending> {
         let link = &self.link;
         // It was taken for dead, and has spoken after all.
         let revived =
@@ -263,7 +263,7 @@ impl Keeper {
             Frame::Datagrams { route, stride, bytes } => {
                 let route = if link.is_callers() { self.own_route() } else { route };
                 let from = Paths::address(link.port, route);
-                self.paths.deliver(Arrival { from, stride: stride.into(), bytes }).await;
+                self.paths.deliver(Arrival { from, stride: stride.into(), bytes });
             }
             Frame::Opened(route) if !link.is_callers() => {
                 if let Some(route) = self.paths.route(Paths::address(link.port, route)) {

@@ -180,11 +180,11 @@ impl Paths {
         route.news.notify_one();
     }
 
-    /// Waits while QUIC is behind.
-    pub async fn deliver(&self, arrival: Arrival) {
+    /// If QUIC is far behind, it is dropped, as by a socket.
+    pub fn deliver(&self, arrival: Arrival) {
         // quinn would never get through datagrams of no length.
         if (1..=DATAGRAM_BYTES).contains(&arrival.stride) {
-            drop(self.inbox.send(arrival).await);
+            drop(self.inbox.try_send(arrival));
         }
     }
 

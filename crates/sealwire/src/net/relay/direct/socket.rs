@@ -140,7 +140,7 @@ async fn read(udp: Arc<dyn AsyncUdpSocket>, listeners: Arc<Listeners>, paths: Ar
         let sorted = sort(&listeners.read(), canonical(addr), &buffer[..len], stride.max(1));
         for (from, bytes) in sorted {
             let stride = stride - HEADER_BYTES;
-            paths.deliver(Arrival { from, stride, bytes: bytes.into() }).await;
+            paths.deliver(Arrival { from, stride, bytes: bytes.into() });
         }
     }
 }
