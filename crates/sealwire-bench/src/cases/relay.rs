@@ -15,13 +15,14 @@ use tokio::time::sleep;
 
 use super::Case;
 use crate::harness::child::{Child, Parent, Role};
-use crate::harness::load::{Load, Measured, nothing_left};
+use crate::harness::load::{Load, Measured, median, nothing_left};
 use crate::harness::pair::{Pair, join};
 use crate::harness::receiver::{Receiver, Setup, through_relays};
 use crate::harness::usage::{CpuMeter, memory_mib};
 use crate::harness::workload::{Payloads, WINDOW};
 use crate::harness::{Bench, Report};
 
+const TURNS: u32 = 15;
 const IDLE_NODES: usize = 5000;
 /// About what a lone call has on the wire.
 const ECHO_BYTES: usize = 1024;
@@ -53,25 +54,47 @@ async fn run(bench: &Bench) -> Result<Report> {
     std::fs::write(&tls.0, issued.cert.pem())?;
     std::fs::write(&tls.1, issued.signing_key.serialize_pem())?;
 
-    let (direct_call, direct_send) = measure(bench, &Pair::start(bench).await?).await?;
-    let (call, send) = relayed(&bench.again()?, &tls).await?;
+    let (direct_call, call, added, direct_send, send) = {
+        let beside = bench.again()?;
+        let direct = Pair::start(bench).await?;
+        let (_relay, relayed) = start_relayed(&beside, &tls).await?;
+        let (direct_call, call, added) = lone_calls(bench, [&direct, &relayed]).await?;
+        let send = async |pair: &Pair| {
+            pair.measure(bench, WINDOW, async |number| pair.send(number).await).await
+        };
+        let sends = (send(&direct).await?, send(&relayed).await?);
+        let peers = relayed.task.node().status().await?.peers;
+        ensure!(peers.iter().any(|it| it.path == Some(PathKind::Relay)), "it has left the relay");
+        (direct_call, call, added, sends.0, sends.1)
+    };
     let tcp = tcp_round_trip(bench).await?;
     let (memory, cpu) = idle(bench, &tls).await?;
     Ok(Report::from(send)
         .beside("baseline", direct_send)
-        .with("lone_p50_us", call.p50_us)
-        .with("lone_direct_p50_us", direct_call.p50_us)
-        .with("lone_added_us", call.p50_us - direct_call.p50_us)
+        .with("lone_p50_us", call)
+        .with("lone_direct_p50_us", direct_call)
+        .with("lone_added_us", added)
         .with("tcp_round_trip_us", tcp.p50_us)
         .with("allowed_added_us", 2.0 * tcp.p50_us + 200.0)
         .with("idle_memory_mib", memory)
         .with("idle_cpu_percent", cpu))
 }
 
-/// Lone calls, and then sends.
-async fn measure(bench: &Bench, pair: &Pair) -> Result<(Measured, Measured)> {
-    let call = pair.measure(bench, 1, async |number| pair.call(number).await).await?;
-    Ok((call, pair.measure(bench, WINDOW, async |number| pair.send(number).await).await?))
+/// The p50 of each pair, and what the second adds. They take turns, since a disk's pace drifts by more
+/// than that, and each figure is the median over the turns.
+async fn lone_calls(bench: &Bench, pairs: [&Pair; 2]) -> Result<(f64, f64, f64)> {
+    let mut p50s = [Vec::new(), Vec::new()];
+    for _ in 0..TURNS {
+        for (pair, p50s) in pairs.iter().zip(&mut p50s) {
+            let load = pair.load(1, async |number| pair.call(number).await).await?;
+            p50s.push(load.measure_for(bench.duration() / TURNS).await?.p50_us);
+        }
+    }
+    let added = p50s[0].iter().zip(&p50s[1]).map(|(first, second)| second - first).collect();
+    let [first, second] = p50s;
+    let [first, second, added] =
+        [first, second, added].map(|mut all| median(&mut all).expect("there were turns"));
+    Ok((first, second, added))
 }
 
 async fn start_relay(allow: Vec<Identity>, tls: &(PathBuf, PathBuf)) -> Result<(Child, String)> {
@@ -80,21 +103,16 @@ async fn start_relay(allow: Vec<Identity>, tls: &(PathBuf, PathBuf)) -> Result<(
     Ok((relay, url))
 }
 
-async fn relayed(bench: &Bench, tls: &(PathBuf, PathBuf)) -> Result<(Measured, Measured)> {
+async fn start_relayed(bench: &Bench, tls: &(PathBuf, PathBuf)) -> Result<(Child, Pair)> {
     let setup = Setup::new(bench);
     let identity = Directory::new(&setup.directory).init()?.identity();
-    let (_relay, url) = start_relay(vec![identity], tls).await?;
+    let (relay, url) = start_relay(vec![identity], tls).await?;
     let mut receiver =
         Receiver::start(&Setup { relay: Some((url.clone(), tls.0.clone())), ..setup }).await?;
     receiver.peer = Peer::new(identity, [url])?;
     let sender = through_relays(Node::builder(bench.path("sender")), &tls.0).start().await?;
     let task = join(bench, &sender, &receiver, "main")?;
-    let pair = Pair { task, receiver, payloads: Payloads::new(bench)? };
-    let measured = measure(bench, &pair).await?;
-    let is_relayed =
-        sender.status().await?.peers.iter().any(|peer| peer.path == Some(PathKind::Relay));
-    ensure!(is_relayed, "the traffic has left the relay");
-    Ok(measured)
+    Ok((relay, Pair { task, receiver, payloads: Payloads::new(bench)? }))
 }
 
 async fn tcp_round_trip(bench: &Bench) -> Result<Measured> {

@@ -122,7 +122,7 @@ async fn only_allowed_keys_their_grants_holders_and_their_callers_get_in() {
 
     let given = grant(1, 3).depth(2).issue().unwrap();
     let pass_on =
-        |from, to, parent| grant(from, to).ttl(hours(1) / 2).under(parent).issue().unwrap();
+        |from, to, parent| grant(from, to).ttl(hours(1) / 2).from(parent).issue().unwrap();
     let _three = host(&relay, 3, Some(&given)).await.unwrap();
     call(&relay, 5, 3).await.unwrap();
     host(&relay, 4, Some(&pass_on(3, 4, &given))).await.unwrap();
@@ -229,7 +229,7 @@ async fn each_key_has_its_limits_and_delegating_gains_it_nothing() {
     let options = RelayOptions { connections_per_key, bytes_per_second, ..RelayOptions::default() };
     let relay = relay(options).await;
     let given = grant(1, 3).depth(1).issue().unwrap();
-    let pass_on = |to| grant(3, to).ttl(hours(1) / 2).under(&given).issue().unwrap();
+    let pass_on = |to| grant(3, to).ttl(hours(1) / 2).from(&given).issue().unwrap();
     let mut three = host(&relay, 3, Some(&given)).await.unwrap();
     let four = host(&relay, 4, Some(&pass_on(4))).await.unwrap();
     assert_refused(host(&relay, 5, Some(&pass_on(5))).await, "its limit of 2 connections");
