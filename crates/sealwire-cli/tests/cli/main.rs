@@ -18,6 +18,7 @@ mod monitoring;
 mod postgres;
 mod processes;
 mod queries;
+mod relay;
 mod restores;
 mod retention;
 mod revocation;
