@@ -218,3 +218,23 @@ async fn a_direct_address_that_begins_to_answer_takes_over_from_the_relay() -> O
     assert_eq!(w.task.call::<u64>(&peer, "count", &()).await?, 2);
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_goes_on_through_a_second_relay_and_relay_only_dials_no_address() -> Outcome {
+    let (runs, alice) = (Runs::default(), node().relay_only().start().await?);
+    let tools = serving(node(), &alice, &runs);
+    let mut relays = vec![relay(&[identity(&tools)]).await?, relay(&[identity(&tools)]).await?];
+    let tools = tools.relay(relays[0].url()).relay(relays[1].url()).start().await?;
+    let watched = std::net::UdpSocket::bind("127.0.0.1:0")?;
+    watched.set_nonblocking(true)?;
+    let direct = watched.local_addr()?.to_string();
+    let peer = Peer::new(tools.identity(), [&*direct, relays[0].url(), relays[1].url()])?;
+    let task = alice.task("job").allow("*").open()?;
+    assert_eq!(task.call::<u64>(&peer, "count", &()).await?, 1);
+    let used = alice.connected_peers()[0].relay.clone();
+    relays.retain(|relay| Some(relay.url()) != used.as_deref());
+    assert_eq!(task.call::<u64>(&peer, "count", &()).await?, 2);
+    assert_eq!(alice.connected_peers()[0].relay.as_deref(), Some(relays[0].url()));
+    assert!(watched.recv(&mut [0; 2000]).is_err());
+    Ok(())
+}

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use futures_util::{SinkExt, StreamExt};
 use rand::seq::IndexedRandom;
 use sealwire::internal::proto::cbor::Wire;
-use sealwire::internal::relay::Frame;
+use sealwire::internal::relay::{Frame, Relay, RelayOptions};
 use sealwire::{Code, Payload, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -16,7 +16,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
-use super::{await_trouble, identity, node, relay};
+use super::{await_trouble, identity, node};
 use crate::support::*;
 
 const PARTS: u64 = 300;
@@ -36,17 +36,21 @@ struct Meddler {
 }
 
 impl Meddler {
-    /// Returns its URL.
-    async fn start(self: &Arc<Self>, relay: SocketAddr) -> Outcome<String> {
+    /// Returns the relay behind it, which goes by its URL.
+    async fn start(self: &Arc<Self>, allow: Vec<sealwire::Identity>) -> Outcome<Relay> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let urls = vec![format!("http://{}", listener.local_addr()?).parse()?];
+        let listen = "127.0.0.1:0".into();
+        let behind =
+            Relay::start(RelayOptions { listen, allow, urls, ..Default::default() }).await?;
+        let relay = behind.address();
         let meddler = self.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 tokio::spawn(meddler.clone().carry(client, relay));
             }
         });
-        Ok(url)
+        Ok(behind)
     }
 
     async fn carry(self: Arc<Self>, mut client: TcpStream, relay: SocketAddr) -> Outcome {
@@ -141,9 +145,9 @@ async fn a_relay_that_drops_repeats_alters_and_misroutes_can_only_delay() -> Out
         }
         Ok(())
     });
-    let relay = relay(&[identity(&tools)]).await?;
+    let relay = meddler.start(vec![identity(&tools)]).await?;
     meddler.is_meddling.store(true, Ordering::Relaxed);
-    let tools = tools.relay(meddler.start(relay.address()).await?).start().await?;
+    let tools = tools.relay(relay.url()).start().await?;
 
     let work = async |caller: &sealwire::Node| -> Outcome<Vec<u64>> {
         let task = caller.task("job").allow("*").open()?;
@@ -173,9 +177,9 @@ async fn a_relay_that_puts_a_call_through_to_another_node_cannot_make_it_fail() 
     let (runs, wrong_runs, meddler) = (Runs::default(), Runs::default(), Arc::<Meddler>::default());
     let alice = node().start().await?;
     let (tools, wrong) = (serving(node(), &alice, &runs), serving(node(), &alice, &wrong_runs));
-    let relay = relay(&[identity(&tools), identity(&wrong)]).await?;
-    let url = meddler.start(relay.address()).await?;
-    let (tools, wrong) = (tools.relay(&url).start().await?, wrong.relay(&url).start().await?);
+    let relay = meddler.start(vec![identity(&tools), identity(&wrong)]).await?;
+    let url = relay.url();
+    let (tools, wrong) = (tools.relay(url).start().await?, wrong.relay(url).start().await?);
     *meddler.switched.lock().unwrap() = Some((new_key(), wrong.identity()));
 
     let task = alice.task("job").allow("*").open()?;

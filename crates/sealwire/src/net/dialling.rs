@@ -41,10 +41,11 @@ impl<'a> Dial<'a> {
     pub fn new(sockets: &'a Sockets, peer: Identity, names: &'a [String]) -> Self {
         let relays: Vec<_> = names.iter().filter_map(|name| name.parse().ok()).collect();
         let direct = names.iter().map(String::as_str).filter(|name| !RelayUrl::is_meant(name));
+        let may_dial = relays.is_empty() || !sockets.relays.is_only();
         Self {
             sockets,
             peer,
-            direct: direct.collect(),
+            direct: direct.filter(|_| may_dial).collect(),
             has_standby: names.len() > 1,
             has_relay: !relays.is_empty(),
             relays,

@@ -24,6 +24,10 @@ impl Relays {
         Ok(())
     }
 
+    pub fn is_only(&self) -> bool {
+        false
+    }
+
     pub fn host(
         &self,
         _: &Sockets,

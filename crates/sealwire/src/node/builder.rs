@@ -149,8 +149,8 @@ impl NodeBuilder {
         self
     }
 
-    /// Keeps relayed connections on their relay. The node then tells peers none of its addresses, and
-    /// sends nothing to theirs.
+    /// Keeps connections to a peer that has a relay on that relay. The node then tells it none of its
+    /// addresses, and sends nothing to the peer's.
     pub fn relay_only(mut self) -> Self {
         self.options.relay_only = true;
         self

@@ -3,6 +3,7 @@
 mod proxy;
 pub mod trust;
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -152,24 +153,29 @@ impl Client {
 
 /// Whichever address answers first. It fails once each has failed, and may never return.
 async fn connect_tcp(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
-    let mut untried = addresses.iter().cycle();
+    let mut untried = VecDeque::from_iter(addresses.iter().copied());
     let mut attempts = FuturesUnordered::new();
-    let mut failures = 0;
-    loop {
-        let address = untried.next().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-        attempts.push(TcpStream::connect(*address));
+    let mut failures = Vec::new();
+    while let Some(&address) = untried.front() {
+        untried.rotate_left(1);
+        attempts.push(async move { (address, TcpStream::connect(address).await) });
         tokio::select! {
-            Some(attempt) = attempts.next() => match attempt {
+            Some((address, attempt)) = attempts.next() => match attempt {
                 Ok(stream) => {
                     sealwire_os::tcp::keep_prompt(&stream, UNSENT_BYTES)?;
                     return Ok(stream);
                 }
-                Err(error) if failures + 1 >= addresses.len() => return Err(error),
-                Err(_) => failures += 1,
+                Err(error) if addresses.len() == 1 => return Err(error),
+                Err(error) if untried.contains(&address) => {
+                    untried.retain(|other| *other != address);
+                    failures.push(format!("{address}: {error}"));
+                }
+                Err(_) => {}
             },
             () = sleep(CONNECT_STAGGER) => {}
         }
     }
+    Err(std::io::Error::other(failures.join(", ")))
 }
 
 async fn upgrade(transport: Box<dyn Transport>, url: &RelayUrl) -> Result<Upgraded, String> {

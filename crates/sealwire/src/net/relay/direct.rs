@@ -49,6 +49,10 @@ impl Direct {
         self.socket.lock().take();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        *self.is_stopped.borrow()
+    }
+
     /// Keeps `route` on the best path that `connection` has.
     pub async fn search(&self, route: &Route, connection: &Connection) -> Infallible {
         let mut is_stopped = self.is_stopped.subscribe();
@@ -95,7 +99,9 @@ impl Direct {
             tokio::select! {
                 // Answers that have come count before the silence does.
                 biased;
-                (from, probe) = probes.next() => search.handle_probe(from, probe, Instant::now()),
+                (from, probe) = probes.next() => if is_usable(from, is_local(&route.link)) {
+                    search.handle_probe(from, probe, Instant::now());
+                },
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     route.sending.lock().has_sent = false;
                     search.handle_timeout(Instant::now());
@@ -154,17 +160,18 @@ fn is_local(link: &Link) -> bool {
 }
 
 /// A peer cannot have this node probe a group, a link-local service, or its own machine.
-fn usable(named: &[String], is_local: bool) -> Vec<SocketAddr> {
-    let is_usable = |address: &SocketAddr| {
-        let ip = address.ip();
-        let is_special = match ip {
-            IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        !(is_special || ip.is_multicast() || ip.is_unspecified() || (ip.is_loopback() && !is_local))
+fn is_usable(address: SocketAddr, is_local: bool) -> bool {
+    let ip = address.ip().to_canonical();
+    let is_special = match ip {
+        IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
     };
+    !(is_special || ip.is_multicast() || ip.is_unspecified() || (ip.is_loopback() && !is_local))
+}
+
+fn usable(named: &[String], is_local: bool) -> Vec<SocketAddr> {
     let parsed = named.iter().filter_map(|address| address.parse().ok()).map(socket::canonical);
-    parsed.filter(is_usable).take(CANDIDATES_MAX).collect()
+    parsed.filter(|address| is_usable(*address, is_local)).take(CANDIDATES_MAX).collect()
 }
 
 #[cfg(test)]

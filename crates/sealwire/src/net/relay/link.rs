@@ -16,7 +16,7 @@ use super::outbox::Outbox;
 use super::paths::{Arrival, Paths};
 use super::websocket::WebSocket;
 use crate::model::limits::relay::{
-    DISPLACED_PAUSE, PING_TIMEOUT, QUIET_IDLE, QUIET_IN_USE, REFUSED_PAUSE,
+    CLIENT_SILENCE, DISPLACED_PAUSE, PING_TIMEOUT, QUIET_IDLE, QUIET_IN_USE, REFUSED_PAUSE,
 };
 use crate::model::limits::{IDLE_TIMEOUT, REDIAL_FIRST, RELAY_REDIAL_LONGEST};
 use crate::net::outages::QUIET_OUTAGE;
@@ -206,6 +206,7 @@ impl Keeper {
         let mut watch = std::pin::pin!(sleep(WATCH_IN_USE));
         let mut heard = Instant::now();
         let mut pinged: Option<Instant> = None;
+        let mut shown_alive = Instant::now();
         let mut replacement: Option<BoxFuture<'_, Result<Admitted, Failure>>> = None;
         loop {
             tokio::select! {
@@ -237,12 +238,18 @@ impl Keeper {
                     match pinged {
                         None if heard.elapsed() >= quiet => {
                             link.outbox.push(&Frame::Ping);
-                            pinged = Some(Instant::now());
+                            shown_alive = Instant::now();
+                            pinged = Some(shown_alive);
                         }
                         Some(at) if replacement.is_none() && at.elapsed() >= PING_TIMEOUT + 2 * round_trip => {
                             replacement = Some(self.connect());
                         }
                         _ => {}
+                    }
+                    // One that hears a trickle never pings, and may have nothing to answer.
+                    if shown_alive.elapsed() >= CLIENT_SILENCE / 3 {
+                        link.outbox.push(&Frame::Ping);
+                        shown_alive = Instant::now();
                     }
                     watch.as_mut().reset(Instant::now() + interval);
                 }

@@ -26,8 +26,11 @@ struct Waiting {
     bytes: Bytes,
     /// Only datagrams expire.
     expires: Option<Instant>,
-    _room: Option<OwnedSemaphorePermit>,
+    _room: Room,
 }
+
+/// A frame's places in the limits that it counts against.
+pub type Room = [Option<OwnedSemaphorePermit>; 2];
 
 /// What so many bytes count for.
 pub fn cost(bytes: usize) -> usize {
@@ -37,11 +40,11 @@ pub fn cost(bytes: usize) -> usize {
 impl Outbox {
     /// Returns whether there was room.
     pub fn push(&self, frame: &Frame) -> bool {
-        self.push_holding(frame, None)
+        self.push_holding(frame, Room::default())
     }
 
     /// `room` is given back once the frame has left the queue.
-    pub fn push_holding(&self, frame: &Frame, room: Option<OwnedSemaphorePermit>) -> bool {
+    pub fn push_holding(&self, frame: &Frame, room: Room) -> bool {
         // Datagrams leave room for the other frames, which nobody would send again.
         let (limit, expires) = match frame {
             Frame::Datagrams { .. } => (OUTBOX_BYTES, Some(Instant::now() + DATAGRAM_WAIT_MAX)),
@@ -58,6 +61,16 @@ impl Outbox {
         drop(queue);
         writer.into_iter().for_each(Waker::wake);
         true
+    }
+
+    /// Gives back the room of datagrams that a blocked socket has kept waiting too long.
+    pub fn drop_expired(&self) {
+        let Queue { frames, cost: total, .. } = &mut *self.0.lock();
+        let is_late = |frame: &Waiting| frame.expires.map(|expires| expires <= Instant::now());
+        if frames.iter().find_map(is_late) == Some(true) {
+            frames.retain(|frame| is_late(frame) != Some(true));
+            *total = frames.iter().map(|frame| cost(frame.bytes.len())).sum();
+        }
     }
 
     /// Of all that waits.

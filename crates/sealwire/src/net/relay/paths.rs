@@ -182,8 +182,10 @@ impl Paths {
 
     /// If QUIC is far behind, it is dropped, as by a socket.
     pub fn deliver(&self, arrival: Arrival) {
-        // quinn would never get through datagrams of no length.
-        if (1..=DATAGRAM_BYTES).contains(&arrival.stride) {
+        // quinn would never get through datagrams of no length, and each costs it the same.
+        if (1..=DATAGRAM_BYTES).contains(&arrival.stride)
+            && arrival.bytes.len() <= arrival.stride * SEGMENTS_RECEIVED
+        {
             drop(self.inbox.try_send(arrival));
         }
     }

@@ -20,8 +20,8 @@ use super::frame::Hello;
 use super::link::{Admitted, Keeper, Link, PARTING};
 use super::paths::{CALLERS_PORT, Listed, Paths};
 use crate::engine::SessionError;
-use crate::model::limits::HANDSHAKE_TIMEOUT;
 use crate::model::limits::relay::{DATAGRAM_BYTES, FRAME_BYTES_MAX};
+use crate::model::limits::{HANDSHAKE_TIMEOUT, KEEP_ALIVE_WITH_RELAY};
 use crate::model::relay::{RelaySettings, RelayUrl};
 use crate::net::FAREWELL;
 use crate::net::socket::{Fabric, Sockets, transport};
@@ -49,6 +49,7 @@ impl Relays {
         transport
             .initial_mtu(DATAGRAM_BYTES as u16)
             .mtu_discovery_config(None)
+            .keep_alive_interval(Some(KEEP_ALIVE_WITH_RELAY))
             .datagram_receive_buffer_size(Some(ANNOUNCEMENTS_BYTES))
             .datagram_send_buffer_size(ANNOUNCEMENTS_BYTES);
         let paths = Paths::new();
@@ -72,6 +73,11 @@ impl Relays {
             self.direct.stop();
         }
         Ok(())
+    }
+
+    /// Whether a peer that has a relay is reached in no other way.
+    pub fn is_only(&self) -> bool {
+        self.direct.is_stopped()
     }
 
     /// Has this node reachable at more relays. The first time, it returns where callers arrive.
@@ -98,9 +104,11 @@ impl Relays {
         }
         for url in &settings.urls {
             if let Some(known) = homes.iter().find(|link| link.hello.lock().url == *url) {
-                // A newer member may bring a renewed one.
+                // A newer member may bring a renewed one, and an older member the one before.
                 let mut hello = known.hello.lock();
-                hello.grant = grant.clone().or(hello.grant.take());
+                let expiry = |grant: &Bytes| LoneChain::decode(grant).map(|it| it.0.expires()).ok();
+                hello.grant =
+                    hello.grant.take().into_iter().chain(grant.clone()).max_by_key(expiry);
                 continue;
             }
             let port = CALLERS_PORT + 1 + homes.len() as u16;

@@ -19,12 +19,10 @@ pub struct Probe {
     pub is_answer: bool,
     /// Whether the question was as large as a datagram.
     pub is_full: bool,
-    /// When the question was sent, in microseconds by its sender's clock.
-    pub sent: u64,
-    /// Where it was sent.
-    pub to: String,
+    /// Random, so that only whoever is at the address that was asked can answer.
+    pub nonce: u64,
 }
-wire_struct!(Probe { is_answer, is_full, sent, to });
+wire_struct!(Probe { is_answer, is_full, nonce });
 
 /// From the connection's TLS secrets.
 #[derive(Clone)]
@@ -74,7 +72,7 @@ mod tests {
     fn only_the_other_end_opens_a_probe_and_only_as_it_was_sealed() {
         let secret = std::array::from_fn(|index| index as u8);
         let [client, server] = [Side::Client, Side::Server].map(|side| Keys::new(&secret, side));
-        let probe = Probe { is_answer: false, is_full: true, sent: 7, to: "10.0.0.1:1".into() };
+        let probe = Probe { is_answer: false, is_full: true, nonce: 7 };
         let packet = client.seal(&probe);
         assert_eq!(packet.len(), HEADER_BYTES + DATAGRAM_BYTES);
         assert_eq!(server.open(&packet), Some(probe));

@@ -13,6 +13,8 @@ use crate::model::limits::relay::{
 
 /// An older answer says nothing about now, and may be a recording.
 const ANSWER_AGE_MAX: Duration = Duration::from_secs(2);
+/// A peer's announcements cause questions, so it could make these many.
+const QUESTIONS_MAX: usize = 256;
 
 pub struct Search {
     began: Instant,
@@ -23,9 +25,16 @@ pub struct Search {
     chosen: Option<Chosen>,
     eager_until: Instant,
     last_round: Option<Instant>,
-    /// That of the newest answer that counted, so that none counts twice.
-    last_answered: Option<u64>,
+    /// Those that have had no answer, oldest first.
+    questions: VecDeque<Question>,
     probes: Vec<(SocketAddr, Probe)>,
+}
+
+struct Question {
+    nonce: u64,
+    address: SocketAddr,
+    is_full: bool,
+    sent: Instant,
 }
 
 struct Chosen {
@@ -43,7 +52,7 @@ impl Search {
             chosen: None,
             eager_until: now + EAGER_SEARCH,
             last_round: None,
-            last_answered: None,
+            questions: VecDeque::new(),
             probes: Vec::new(),
         }
     }
@@ -110,24 +119,30 @@ impl Search {
             }
             return;
         }
-        let age = (now - self.began).checked_sub(Duration::from_micros(probe.sent));
-        let Some(round_trip) = age.filter(|age| *age <= ANSWER_AGE_MAX) else { return };
-        let Ok(address) = probe.to.parse() else { return };
-        if self.path().is_some_and(|chosen| chosen != address) {
+        let place = self.questions.iter().rposition(|asked| asked.nonce == probe.nonce);
+        let Some(Question { address, is_full, sent, .. }) =
+            place.and_then(|place| self.questions.remove(place))
+        else {
+            return;
+        };
+        let round_trip = now - sent;
+        if round_trip > ANSWER_AGE_MAX || self.path().is_some_and(|chosen| chosen != address) {
             return;
         }
-        if !probe.is_full && self.chosen.is_none() {
+        if is_full {
+            self.chosen = Some(Chosen { address, round_trip, unanswered_since: None });
+        } else if self.chosen.is_none() {
             // Some paths carry only small packets.
             self.ask(address, true, now);
-        } else if probe.is_full && self.last_answered < Some(probe.sent) {
-            self.last_answered = Some(probe.sent);
-            self.chosen = Some(Chosen { address, round_trip, unanswered_since: None });
         }
     }
 
-    fn ask(&mut self, to: SocketAddr, is_full: bool, now: Instant) {
-        let sent = (now - self.began).as_micros() as u64;
-        self.probes.push((to, Probe { is_answer: false, is_full, sent, to: to.to_string() }));
+    fn ask(&mut self, address: SocketAddr, is_full: bool, now: Instant) {
+        let stale = self.questions.partition_point(|asked| now - asked.sent > ANSWER_AGE_MAX);
+        self.questions.drain(..stale.max(usize::from(self.questions.len() == QUESTIONS_MAX)));
+        let nonce = rand::random();
+        self.questions.push_back(Question { nonce, address, is_full, sent: now });
+        self.probes.push((address, Probe { is_answer: false, is_full, nonce }));
     }
 }
 
@@ -161,9 +176,20 @@ mod tests {
         assert_eq!((search.path(), search.due(false)), (Some(address), None));
         run(&mut search, &mut now, |probe| !probe.is_full);
         assert_eq!(search.path(), None);
+    }
 
-        let recorded = Probe { is_answer: true, is_full: true, sent: 1, to: address.to_string() };
-        search.handle_probe(address, recorded, now);
+    #[test]
+    fn a_peer_cannot_answer_for_an_address_that_it_only_names() {
+        let now = Instant::now();
+        let mut search = Search::new(now);
+        let [own, other] = ["10.0.0.1:1", "10.0.0.2:53"].map(|text| text.parse().unwrap());
+        search.handle_addresses(vec![own, other], now);
+        search.handle_timeout(now);
+        let (_, heard) = search.take_probes().remove(0);
+        for nonce in [heard.nonce, heard.nonce, heard.nonce.wrapping_add(1)] {
+            search.handle_probe(other, Probe { is_answer: true, is_full: true, nonce }, now);
+        }
         assert_eq!(search.path(), None);
+        assert_eq!(Vec::from_iter(search.take_probes().into_iter().map(|it| it.0)), [own]);
     }
 }

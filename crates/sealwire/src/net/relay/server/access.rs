@@ -1,5 +1,7 @@
 //! Whom a relay serves.
 
+use std::net::{IpAddr, SocketAddr};
+
 use bytes::Bytes;
 use foldhash::HashSet;
 use sealwire_proto::cbor::Wire;
@@ -35,6 +37,21 @@ pub enum Pass {
 /// Why not, for the metrics and for the client.
 pub type Refusal = (Cause, String);
 
+/// Whether `url` can be no other relay's, which could pass a proof on and pose as its node.
+fn leads_only_to(url: &RelayUrl, local: SocketAddr, certificate: Option<&Certificate>) -> bool {
+    let ip = local.ip().to_canonical();
+    let is_own_host = match certificate {
+        Some(certificate) => {
+            let domain = url.host.split_once('.').map_or("", |(_, domain)| domain);
+            let sibling = RelayUrl { host: format!("any-other-name.{domain}"), ..url.clone() };
+            certificate.names(url) && !certificate.names(&sibling)
+        }
+        None if url.host == "localhost" => ip.is_loopback(),
+        None => url.host.trim_matches(['[', ']']).parse::<IpAddr>() == Ok(ip),
+    };
+    is_own_host && (url.is_secure, url.port) == (certificate.is_some(), local.port())
+}
+
 impl Access {
     pub fn new(options: &RelayOptions) -> Self {
         Self {
@@ -48,19 +65,22 @@ impl Access {
         &self,
         hello: &Hello,
         (challenge, signature): (&[u8; 32], &[u8; 64]),
-        certificate: Option<&Certificate>,
+        (local, certificate): (SocketAddr, Option<&Certificate>),
         now: Time,
     ) -> Result<Pass, Refusal> {
         if !hello.is_signed(challenge, signature) {
             return Err((Cause::BadProof, "the hello is not signed by its key".into()));
         }
         let is_own_url = match self.urls.is_empty() {
-            true => certificate.is_none_or(|certificate| certificate.names(&hello.url)),
+            true => leads_only_to(&hello.url, local, certificate),
             false => self.urls.contains(&hello.url),
         };
         if !is_own_url {
-            let why = "this relay goes by another URL; use that, or add this one to its `--url`";
-            return Err((Cause::BadProof, why.into()));
+            let why = format!(
+                "this relay does not know this URL as its own; start it with `--url {}`",
+                hello.url
+            );
+            return Err((Cause::BadProof, why));
         }
         let key = hello.key;
         match (hello.callee, &hello.grant) {
@@ -100,6 +120,29 @@ impl Access {
             Err("is not signed by its issuer".into())
         } else {
             Ok(Pass::Holder { account, until: chain.expires() })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_name_a_relay_goes_only_by_the_address_at_which_it_was_reached() {
+        let takes = |url: &str, local: &str| {
+            leads_only_to(&url.parse().unwrap(), local.parse().unwrap(), None)
+        };
+        assert!(takes("http://10.0.0.1:7480", "[::ffff:10.0.0.1]:7480"));
+        assert!(takes("http://localhost:7480", "[::1]:7480"));
+        for other in [
+            "http://10.0.0.2",
+            "http://10.0.0.1:81",
+            "https://10.0.0.1:80",
+            "http://localhost",
+            "http://relay.test",
+        ] {
+            assert!(!takes(other, "10.0.0.1:80"), "{other}");
         }
     }
 }

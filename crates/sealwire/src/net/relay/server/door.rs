@@ -110,6 +110,7 @@ impl Door {
         port: Port,
     ) -> Option<(Box<WebSocket>, Newcomer)> {
         sealwire_os::tcp::keep_prompt(&stream, UNSENT_BYTES).ok()?;
+        let own = (stream.local_addr().ok()?, self.certificate.as_ref());
         let transport: Box<dyn Transport> = match (&self.certificate, port) {
             (Some(own), Port::Clients { .. }) => {
                 Box::new(own.acceptor().accept(stream).await.ok()?)
@@ -133,7 +134,7 @@ impl Door {
         let judged = match socket.receive().await.ok()? {
             Frame::Hello { hello, signature } => {
                 let (proof, now) = ((&challenge, &signature), Clock::system().now());
-                let pass = self.access.judge(&hello, proof, self.certificate.as_ref(), now);
+                let pass = self.access.judge(&hello, proof, own, now);
                 pass.map(|pass| Newcomer::new(&hello, pass, forwarded.unwrap_or(from)))
             }
             _ => Err((Cause::Malformed, "a client begins with a hello".into())),

@@ -22,4 +22,10 @@ impl Rate {
         *paid = now.max(*paid) + Duration::from_secs_f64(bytes as f64 / per_second as f64);
         paid.saturating_duration_since(now + BURST)
     }
+
+    /// Whether a further sender would wait long. Senders that come and go must not be charged then,
+    /// or their debt would outlast them.
+    pub fn is_overdrawn(&self) -> bool {
+        *self.0.lock() > Instant::now() + 2 * BURST
+    }
 }

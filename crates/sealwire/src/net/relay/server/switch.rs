@@ -6,8 +6,8 @@
 use std::future::pending;
 use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -46,6 +46,8 @@ pub struct Switch {
     /// Grouped by the account of their host.
     pub guests: Crowd<Identity>,
     shared_queue: Arc<Semaphore>,
+    /// By account.
+    shares: Mutex<HashMap<Identity, Weak<Semaphore>>>,
     connections_per_key: usize,
     bytes_per_second: u64,
     pub meters: Meters,
@@ -84,6 +86,8 @@ struct Host {
     /// The room in its outbox, for which its callers take turns.
     room: Arc<Semaphore>,
     guests_rate: Rate,
+    /// What its account may still take of the shared queue.
+    share: Arc<Semaphore>,
 }
 
 /// One connection of an account's.
@@ -147,7 +151,7 @@ impl Host {
 
     async fn deliver(&self, frame: &Frame, bytes: usize) {
         let room = self.room.clone().acquire_many_owned(cost(bytes) as u32).await;
-        self.client.outbox.push_holding(frame, room.ok());
+        self.client.outbox.push_holding(frame, [room.ok(), None]);
     }
 }
 
@@ -159,6 +163,7 @@ impl Switch {
             accounts: Mutex::default(),
             guests: Crowd::new(room_for_strangers(GUESTS_MAX)),
             shared_queue: Arc::new(Semaphore::new(SHARED_QUEUE_BYTES)),
+            shares: Mutex::default(),
             connections_per_key: options
                 .connections_per_key
                 .map_or(CONNECTIONS_PER_KEY, NonZeroUsize::get),
@@ -221,6 +226,18 @@ impl Switch {
         self.part(socket, ended).await;
     }
 
+    fn share_of(&self, account: Identity) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock();
+        shares.get(&account).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if shares.len() == shares.capacity() {
+                shares.retain(|_, share| share.strong_count() > 0);
+            }
+            let share = Arc::new(Semaphore::new(SHARED_QUEUE_BYTES / 4));
+            shares.insert(account, Arc::downgrade(&share));
+            share
+        })
+    }
+
     fn take_seat(&self, account: Identity) -> Result<Seat<'_>, Refusal> {
         let mut accounts = self.accounts.lock();
         let taken = accounts.entry(account).or_default();
@@ -248,6 +265,7 @@ impl Switch {
             callers: Mutex::new(Some(HashMap::default())),
             room: Arc::new(Semaphore::new(HOST_QUEUE_BYTES)),
             guests_rate: Rate::new(),
+            share: self.share_of(account),
         });
         // The newer wins, since the older may be to a process that died.
         if let Some(old) = self.hosts.lock().insert(key, host.clone()) {
@@ -342,6 +360,7 @@ impl Switch {
                     if socket.blocked_for() >= WRITE_STALL || heard.elapsed() >= CLIENT_SILENCE {
                         return ending((Cause::Stalled, "the link has stalled".into()));
                     }
+                    client.outbox.drop_expired();
                     review.as_mut().reset(Instant::now() + REVIEW_INTERVAL);
                 }
             }
@@ -369,11 +388,14 @@ impl Switch {
     /// Returns whether the frame is one that this client may send.
     async fn handle(&self, frame: Frame, client: &Arc<Client>, host: &Host) -> bool {
         let size = if let Frame::Datagrams { bytes, .. } = &frame { bytes.len() } else { 0 };
-        self.hold_to_rate(client, host, cost(size)).await;
+        if !self.hold_to_rate(client, host, cost(size)).await && size > 0 {
+            self.meters.dropped_bytes.inc_by(size as u64);
+            return true;
+        }
         match (frame, Arc::ptr_eq(client, &host.client)) {
             (Frame::Datagrams { route, stride, bytes }, true) => {
                 let is_queued =
-                    host.caller(route).is_some_and(|to| self.queue_for(&to, stride, bytes));
+                    host.caller(route).is_some_and(|to| self.queue_for(&to, host, stride, bytes));
                 let meters = &self.meters;
                 (if is_queued { &meters.forwarded_bytes } else { &meters.dropped_bytes })
                     .inc_by(size as u64);
@@ -409,11 +431,15 @@ impl Switch {
         true
     }
 
-    async fn hold_to_rate(&self, client: &Client, host: &Host, cost: usize) {
+    /// Returns whether the frame may pass.
+    async fn hold_to_rate(&self, client: &Client, host: &Host, cost: usize) -> bool {
         let is_guest = client.is_guest();
         let rate = if is_guest { GUEST_BYTES_PER_SECOND } else { u64::MAX };
         let mut wait = client.rate.charge(cost, rate.min(self.bytes_per_second));
-        if is_guest && client.bytes_sent.fetch_add(cost, Ordering::Relaxed) >= GUEST_FIRST_BYTES {
+        let is_shared =
+            is_guest && client.bytes_sent.fetch_add(cost, Ordering::Relaxed) >= GUEST_FIRST_BYTES;
+        let passes = !(is_shared && host.guests_rate.is_overdrawn());
+        if is_shared && passes {
             wait = wait.max(host.guests_rate.charge(cost, GUESTS_BYTES_PER_SECOND));
         }
         if !wait.is_zero() {
@@ -423,14 +449,16 @@ impl Switch {
                 () = client.await_vouching(), if is_guest => {}
             }
         }
+        passes
     }
 
-    fn queue_for(&self, caller: &Client, stride: u16, bytes: Bytes) -> bool {
-        let mut room = None;
+    fn queue_for(&self, caller: &Client, host: &Host, stride: u16, bytes: Bytes) -> bool {
+        caller.outbox.drop_expired();
+        let mut room = [None, None];
         if caller.outbox.cost() >= CALLER_QUEUE_BYTES {
-            let shared = self.shared_queue.clone().try_acquire_many_owned(cost(bytes.len()) as u32);
-            room = shared.ok().filter(|_| !caller.is_guest());
-            if room.is_none() {
+            room = [&host.share, &self.shared_queue]
+                .map(|queue| queue.clone().try_acquire_many_owned(cost(bytes.len()) as u32).ok());
+            if caller.is_guest() || room.iter().any(Option::is_none) {
                 return false;
             }
         }
