@@ -3,6 +3,7 @@
 mod collect;
 pub mod proof;
 pub mod query;
+pub mod short;
 pub mod show;
 mod sources;
 mod trace;

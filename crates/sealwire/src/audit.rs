@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+mod arrivals;
 #[cfg(feature = "postgres")]
 mod collect;
 mod details;
@@ -24,6 +25,7 @@ pub(crate) mod evidence;
 pub(crate) mod excerpt;
 mod logs;
 mod opening;
+mod paging;
 pub(crate) mod remote;
 pub(crate) mod requests;
 mod retention;
@@ -36,12 +38,14 @@ mod trimming;
 mod upkeep;
 mod words;
 
+pub use arrivals::Arrivals;
 #[cfg(feature = "postgres")]
 pub use collect::{Collection, Collector};
 pub use details::{Details, Explanation, show};
 pub use evidence::{Disclosure, Evidence};
 pub use excerpt::Subject;
 pub use logs::{Found, Merged, Names, names, query};
+pub use paging::{Cursor, Page, Start, page};
 pub use remote::Remote;
 pub(crate) use retention::{is_erasure_due, start_retention};
 pub use rows::{Group, Rows, count, newest};
@@ -52,3 +56,4 @@ pub use swarm::{Audit, Finding, Kind, LogReport, Severity, SwarmReport, verify};
 pub use trace::{GrantLink, MemberName, Sighting, Step, Trace, trace, trace_with_payloads};
 pub(crate) use trimming::start_trimming;
 pub use upkeep::{Archived, Erased};
+pub use words::payload_text;

@@ -40,8 +40,9 @@ pub struct Query {
 
 impl Query {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let Opened { sources, names } = self.sources.open(setting)?;
-        let filter = self.shape.asking(self.conditions.filter(&names)?);
+        let opened = self.sources.open(setting)?;
+        let filter = self.shape.asking(self.conditions.filter_in(&opened)?);
+        let Opened { sources, names, .. } = opened;
         if filter.after.or(filter.before).is_some() && sources.len() > 1 {
             return Err(crate::exit::usage(
                 "a position is one log's; page through several with --since",
@@ -83,7 +84,7 @@ pub fn print(
     Ok(())
 }
 
-fn line(node: Option<Option<Identity>>, row: &Row) -> Result<String> {
+pub fn line(node: Option<Option<Identity>>, row: &Row) -> Result<String> {
     #[derive(Serialize)]
     struct Line<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]

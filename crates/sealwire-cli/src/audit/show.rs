@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use sealwire::Position;
 use sealwire::audit::{self, Source};
 use sealwire::log::Filter;
-use sealwire::{Position, TaskId};
 
 use super::sources::{Opened, Sources};
 use crate::{Setting, exit, input, output};
@@ -39,7 +39,7 @@ impl Show {
             |_| exit::usage(format!("{:?} is not NODE:POSITION, as in tools:17003", self.envelope));
         let position = Position(position.trim().parse().map_err(unfit)?);
         let opened = self.sources.open(setting)?;
-        let task = self.task.as_deref().map(TaskId::uuid_of);
+        let task = self.task.map(|task| opened.subject(&task, None)).transpose()?.map(|it| it.uuid);
         let filter = Filter { task, payloads: !self.no_payloads, ..Filter::default() };
         let source = opened.holding(node, position, &filter)?;
         print(&opened, source, position, &filter, self.json)
@@ -47,7 +47,7 @@ impl Show {
 }
 
 pub fn print(
-    Opened { sources, names }: &Opened,
+    Opened { sources, names, .. }: &Opened,
     source: &Arc<dyn Source>,
     position: Position,
     filter: &Filter,

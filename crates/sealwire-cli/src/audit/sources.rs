@@ -11,6 +11,7 @@ use sealwire::log::Filter;
 use sealwire::{Aliases, Directory, Position, PostgresUrl};
 use tokio::runtime::Handle;
 
+use super::short::ShortIds;
 use crate::progress::Bar;
 use crate::{Setting, exit, input};
 
@@ -39,6 +40,7 @@ pub struct Opened {
     pub sources: Vec<Arc<dyn Source>>,
     /// See [`audit::names`].
     pub names: Aliases,
+    pub(super) short_ids: ShortIds,
 }
 
 impl Archives {
@@ -71,8 +73,7 @@ impl Sources {
         let database = crate::setting::postgres()?;
         let mut sources = Vec::new();
         for text in &self.sources {
-            // Whatever its scheme, since an error about a path would show its password.
-            if text.contains("://") && !text.starts_with("did:") {
+            if is_database(text) {
                 let logs = Handle::current().block_on(Collection::open(text))?.logs()?;
                 sources.extend(logs.into_iter().map(|log| prepared(log, &archives)));
                 continue;
@@ -87,8 +88,42 @@ impl Sources {
                 },
             );
         }
-        Ok(Opened { names: audit::names(&sources, known), sources })
+        Ok(Opened::new(sources, known))
     }
+
+    /// The words that name the same logs to another command. They hold no password.
+    pub fn words(&self) -> Vec<String> {
+        let source = |text: &String| match text {
+            _ if is_database(text) => without_password(text),
+            _ if text.starts_with('-') => format!("./{text}"),
+            _ => text.clone(),
+        };
+        let mut words = Vec::from_iter(self.sources.iter().map(source));
+        words.extend(self.under.iter().map(|file| format!("--under={}", file.display())));
+        let archives = self.archives.directories.iter();
+        words.extend(archives.map(|directory| format!("--archives={}", directory.display())));
+        words
+    }
+}
+
+/// Whatever its scheme, since an error about a path would show its password.
+fn is_database(text: &str) -> bool {
+    text.contains("://") && !text.starts_with("did:")
+}
+
+/// A URL that has been parsed. Its other parameters stay, since they may ask for TLS.
+fn without_password(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let user = login.split(':').next().filter(|user| !user.is_empty());
+    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_kept = |pair: &&str| {
+        let name = url::form_urlencoded::parse(pair.as_bytes()).next();
+        name.is_some_and(|(name, _)| !name.to_lowercase().contains("password"))
+    };
+    let query = Vec::from_iter(query.split('&').filter(is_kept)).join("&");
+    let user = user.map(|user| format!("{user}@")).unwrap_or_default();
+    format!("{scheme}://{user}{place}{}{query}", if query.is_empty() { "" } else { "?" })
 }
 
 /// A directory with neither key nor log is that of a node which was given both, as this command was.
@@ -105,11 +140,15 @@ fn open_local(path: &str, database: Option<&PostgresUrl>, setting: &Setting) -> 
 }
 
 impl Opened {
+    fn new(sources: Vec<Arc<dyn Source>>, known: Aliases) -> Self {
+        Self { names: audit::names(&sources, known), sources, short_ids: ShortIds::default() }
+    }
+
     /// The log of the directory that `-d` names.
     pub fn own(setting: &Setting, archives: &Archives) -> Result<Self> {
         let sources =
             vec![prepared(Local::in_directory(&setting.directory()?)?, &archives.files()?)];
-        Ok(Self { names: audit::names(&sources, setting.explainer()?.names), sources })
+        Ok(Self::new(sources, setting.explainer()?.names))
     }
 
     /// The log of `node` that has an envelope at `position`, or else its first. `node` is a name, an
@@ -130,7 +169,7 @@ impl Opened {
             "" => owners.first().copied(),
             node => match owners.iter().find(|owner| self.names.name(owner) == node) {
                 Some(owner) => Some(*owner),
-                None => Some(self.names.resolve(node)?.identity()),
+                None => Some(self.identity(node)?),
             },
         };
         let logs = Vec::from_iter(self.sources.iter().filter(|source| source.owner() == owner));

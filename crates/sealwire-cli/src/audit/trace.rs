@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use sealwire::audit::{self, GrantLink, MemberName, Sighting, Step, Subject};
-use sealwire::internal::proto::internal::PayloadExt;
 use sealwire::internal::text::printable;
 use sealwire::log::{Direction, EnvelopeKind};
 use sealwire::{Aliases, Code, Digest, Identity, Time};
@@ -29,10 +28,8 @@ struct Which {
 impl Which {
     fn open(&self, setting: &Setting) -> Result<(Opened, Subject)> {
         let opened = self.sources.open(setting)?;
-        let originator =
-            self.originator.as_ref().map(|name| opened.names.resolve(name)).transpose()?;
-        let originator = originator.map(|peer| peer.identity());
-        Ok((opened, Subject { originator, ..Subject::named(&self.task) }))
+        let subject = opened.subject(&self.task, self.originator.as_deref())?;
+        Ok((opened, subject))
     }
 }
 
@@ -54,14 +51,17 @@ pub struct Trace {
 
 impl Trace {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let (Opened { sources, names }, task) = self.which.open(setting)?;
+        let (Opened { sources, names, .. }, task) = self.which.open(setting)?;
         let trace = if self.payloads { audit::trace_with_payloads } else { audit::trace };
         let trace = trace(&sources, &task);
         output::warn(&trace.warnings);
         let printed = match (trace.steps.is_empty(), self.json) {
             (true, _) => Err(anyhow!("no envelope of task {:?} was found", self.which.task)),
             (false, true) => output::json([&trace]),
-            (false, false) => output::lines(tree(&trace.steps, &names)),
+            (false, false) => {
+                output::lines(tree(&trace.steps, &names))?;
+                output::line(format_args!("\n{}", totals(&trace.steps)))
+            }
         };
         match trace.failures.iter().map(|failure| exit::status_of(failure.kind)).max() {
             Some(status) => {
@@ -101,7 +101,7 @@ impl Evidence {
 
 /// Lines that are safe to print. Names are short, so each identity is spelt out at the end.
 pub fn tree(steps: &[Step], names: &Aliases) -> Vec<String> {
-    let start = steps.iter().map(|step| step.sent).min().unwrap_or_default();
+    let (start, _) = period(steps);
     let (named, shown) = Default::default();
     let mut tree = Tree { names, start, named, shown };
     let mut task = None;
@@ -128,7 +128,61 @@ pub fn tree(steps: &[Step], names: &Aliases) -> Vec<String> {
     lines.iter().map(|line| printable(line)).collect()
 }
 
-fn offset(from: Time, to: Time) -> String {
+/// When the first envelope was sent, and when the last thing happened to any.
+pub fn period(steps: &[Step]) -> (Time, Time) {
+    let start = steps.iter().map(|step| step.sent).min().unwrap_or_default();
+    let logged = steps.iter().flat_map(|step| &step.sightings).map(|it| it.time);
+    let ended = steps.iter().filter_map(|step| step.ended);
+    (start, logged.chain(ended).fold(start, Time::max))
+}
+
+/// The whole trace in numbers.
+pub fn totals(steps: &[Step]) -> String {
+    let requests = steps.iter().filter(|step| step.kind == EnvelopeKind::Request).count();
+    let agents = BTreeSet::from_iter(steps.iter().flat_map(|it| [it.sender, it.receiver])).len();
+    let sightings = steps.iter().flat_map(|step| &step.sightings);
+    let refusals = sightings.filter(|it| it.verdict.is_some_and(Code::is_refusal)).count();
+    let (start, end) = period(steps);
+    let last = offset(start, end);
+    format!("requests: {requests}, agents: {agents}, refusals: {refusals}, last event: {last}")
+}
+
+/// A step's verdict and its end. A duration runs from arrival to end, by the receiver's clock.
+pub fn result(step: &Step) -> String {
+    let mut facts =
+        vec![step.verdict.map_or("no verdict in these logs".into(), |it| it.to_string())];
+    facts.extend(step.loss.map(|loss| format!("given up as {loss}")));
+    match (step.outcome, step.ended.zip(step.received)) {
+        (Some(outcome), Some((ended, received))) => {
+            facts.push(format!("{outcome} after {:.1?}", ended.since(received)));
+        }
+        (Some(outcome), None) => facts.push(outcome.to_string()),
+        (None, _) if (step.kind, step.verdict) == (EnvelopeKind::Request, Some(Code::Admitted)) => {
+            facts.push("no ending in these logs".into());
+        }
+        (None, _) => {}
+    }
+    facts.extend(step.stopped_by.map(|cause| format!("stopped by: {cause}")));
+    facts.join(", ")
+}
+
+/// Whether there is more to say of it than its place.
+pub fn is_notable(it: &Sighting) -> bool {
+    !it.is_proven || (it.direction == Direction::In && it.verdict != Some(Code::Admitted))
+}
+
+/// What one log made of an envelope, and when, counted from `start`.
+pub fn sighting(it: &Sighting, start: Time, names: &Aliases) -> String {
+    let mut line = it.verdict.map_or("sent".into(), |code| code.to_string());
+    line.extend(it.link.map(|link| format!(" at link {}", link + 1)));
+    line.extend(it.field.as_ref().map(|field| format!(" in {field:?}")));
+    line.extend(it.carrier.map(|carrier| format!(", carried by {}", names.name(&carrier))));
+    let proof = if it.is_proven { "" } else { ", NOT PROVEN" };
+    let (node, time) = (names.name(&it.node), offset(start, it.time));
+    format!("{line}: logged at {node} {}, {time}{proof}", it.position)
+}
+
+pub fn offset(from: Time, to: Time) -> String {
     let (sign, span) = if to < from { ('-', from.since(to)) } else { ('+', to.since(from)) };
     if span.as_secs() < 1000 {
         format!("{sign}{span:.1?}")
@@ -156,19 +210,12 @@ impl Tree<'_> {
             EnvelopeKind::Request => step.capability.to_string(),
             kind => kind.to_string(),
         };
-        let mut facts =
-            vec![step.verdict.map_or("no verdict in these logs".into(), |it| it.to_string())];
-        facts.extend(step.outcome.map(|outcome| match step.ended.zip(step.received) {
-            Some((ended, received)) => format!("{outcome} after {:.1?}", ended.since(received)),
-            None => outcome.to_string(),
-        }));
-        facts.extend(step.stopped_by.map(|cause| format!("stopped by: {cause}")));
-        facts.extend((!step.is_authentic).then(|| "FORGED: its sender did not sign it".into()));
+        let forged = if step.is_authentic { "" } else { ", FORGED: its sender did not sign it" };
         format!(
-            "{} -> {} {what}: {}",
+            "{} -> {} {what}: {}{forged}",
             self.name(step.sender),
             self.name(step.receiver),
-            facts.join(", ")
+            result(step)
         )
     }
 
@@ -179,15 +226,12 @@ impl Tree<'_> {
         let delegated = step.delegated.iter().filter_map(|chain| chain.last());
         details.extend(delegated.map(|link| self.link("delegates", link)));
         details.extend(step.approvals.iter().map(|link| self.link("approved by", link)));
-        details.extend(step.payload.as_ref().map(|payload| match payload.view().as_value() {
-            Some(value) => format!("payload {value}"),
-            None => format!("payload b\"{}\"", payload.data().escape_ascii()),
-        }));
+        details
+            .extend(step.payload.iter().map(|it| format!("payload {}", audit::payload_text(it))));
         let traceback = step.traceback.iter().flat_map(|text| text.trim_end().lines());
         details.extend(traceback.map(|line| format!("traceback: {line}")));
-        let (plain, notable): (Vec<_>, Vec<_>) = step.sightings.iter().partition(|it| {
-            it.is_proven && (it.direction == Direction::Out || it.verdict == Some(Code::Admitted))
-        });
+        let (notable, plain): (Vec<_>, Vec<_>) =
+            step.sightings.iter().partition(|it| is_notable(it));
         let places: Vec<_> =
             plain.iter().map(|it| format!("{} {}", self.name(it.node), it.position)).collect();
         let places = (!places.is_empty()).then(|| format!("logged at {}; ", places.join(", ")));
@@ -225,13 +269,7 @@ impl Tree<'_> {
     }
 
     fn sighting(&mut self, it: &Sighting) -> String {
-        let mut line = it.verdict.map_or("sent".into(), |code| code.to_string());
-        line.extend(it.link.map(|link| format!(" at link {}", link + 1)));
-        line.extend(it.field.as_ref().map(|field| format!(" in {field:?}")));
-        line.extend(it.carrier.map(|carrier| format!(", carried by {}", self.name(carrier))));
-        let proof = if it.is_proven { "" } else { ", NOT PROVEN" };
-        let node = self.name(it.node);
-        let time = offset(self.start, it.time);
-        format!("{line}: logged at {node} {}, {time}{proof}", it.position)
+        self.named.extend(it.carrier.into_iter().chain([it.node]));
+        sighting(it, self.start, self.names)
     }
 }

@@ -32,7 +32,7 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self, setting: &Setting) -> Result<()> {
-        let Opened { sources, names } = self.sources.open(setting)?;
+        let Opened { sources, names, .. } = self.sources.open(setting)?;
         let bars: Vec<_> =
             sources.iter().map(|it| Bar::new(format!("verifying {}", it.name()))).collect();
         let report =
@@ -53,13 +53,10 @@ impl Verify {
 fn print(report: &audit::SwarmReport, explainer: &Explainer) -> Result<()> {
     let name = |identity: Option<_>| identity.map_or("-".into(), |it| explainer.names.name(&it));
     let row = |log: &LogReport| {
-        let is_about = |it: &&Finding| {
-            it.source.as_ref() == Some(&log.source) && it.severity != Severity::Note
-        };
         [
             printable(&log.source),
             log.report.identity.map_or("-".into(), |identity| identity.to_string()),
-            report.findings.iter().find(is_about).map_or("ok".into(), |it| it.kind.to_string()),
+            state_of(report, &log.source).into(),
             log.report.size.to_string(),
             log.report.envelopes.to_string(),
             log.receipts_matched.to_string(),
@@ -85,5 +82,10 @@ fn print(report: &audit::SwarmReport, explainer: &Explainer) -> Result<()> {
         output::line(format_args!("\n{severity}, {kind}: {}\n  {text}", printable(&whose)))?;
         output::lines(witness.map(|witness| format!("  witness: {}", explainer.name(&witness))))?;
     }
-    Ok(())
+    output::line(format_args!("\n{}", report.headline()))
+}
+
+/// One word for the source of this name.
+pub fn state_of(report: &audit::SwarmReport, source: &str) -> &'static str {
+    report.fault_of(source).map_or("ok", |finding| finding.kind.as_str())
 }

@@ -10,7 +10,7 @@ use sealwire::{Code, Directory, Outcome, Pattern, Position, TaskId, Time};
 use sealwire::{ErrorKind, Failure};
 
 use super::rows::{Printer, Shape};
-use crate::audit::{Archives, Opened};
+use crate::audit::{Archives, Opened, short};
 use crate::output::warn;
 use crate::progress::Bar;
 use crate::{Setting, input};
@@ -98,6 +98,30 @@ pub struct Conditions {
 }
 
 impl Conditions {
+    /// The filter, with short ids looked up in the logs.
+    pub fn filter_in(mut self, logs: &Opened) -> Result<Filter> {
+        for text in self.identities().into_iter().flatten() {
+            *text = logs.identity(text)?.to_string();
+        }
+        let task = self.task.map(|text| logs.subject(&text, None)).transpose()?;
+        self.task = task.map(|task| task.uuid.to_string());
+        if let Some(text) = self.grant.as_mut().filter(|text| short::is_grant(text)) {
+            *text = logs.grant(text)?.to_string();
+        }
+        self.filter(&logs.names)
+    }
+
+    fn identities(&mut self) -> [&mut Option<String>; 4] {
+        [&mut self.originator, &mut self.sender, &mut self.receiver, &mut self.carrier]
+    }
+
+    fn has_short_id(&mut self, names: &sealwire::Aliases) -> bool {
+        let is_short = |text: &mut String| short::is_identity(text) && names.resolve(text).is_err();
+        self.identities().into_iter().flatten().any(is_short)
+            || self.task.as_deref().is_some_and(short::is_task)
+            || self.grant.as_deref().is_some_and(short::is_grant)
+    }
+
     pub fn filter(self, names: &sealwire::Aliases) -> Result<Filter> {
         let identity = |name: Option<String>| {
             name.map(|name| names.resolve(&name).map(|peer| peer.identity())).transpose()
@@ -131,10 +155,15 @@ impl Conditions {
 }
 
 impl Query {
-    pub async fn run(self, setting: &Setting) -> Result<()> {
+    pub async fn run(mut self, setting: &Setting) -> Result<()> {
         let directory = setting.directory()?;
         let names = setting.explainer()?.names;
-        let filter = self.shape.asking(self.conditions.filter(&names)?);
+        let filter = self.shape.asking(match self.conditions.has_short_id(&names) {
+            true => tokio::task::block_in_place(|| {
+                self.conditions.filter_in(&Opened::own(setting, &self.archives)?)
+            })?,
+            false => self.conditions.filter(&names)?,
+        });
         let mut printer = self.shape.printer(names);
         if self.archives.are_given() {
             return tokio::task::block_in_place(|| {

@@ -1,6 +1,7 @@
 //! Prints envelopes and counts as a table, JSON Lines or CSV. Peers' text stays text in each.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
 use anyhow::Result;
 use sealwire::audit::Group;
@@ -94,7 +95,7 @@ pub struct Printer {
     names: HashMap<String, String>,
     /// Whether rows say whose log they are from.
     pub has_nodes: bool,
-    has_payloads: bool,
+    pub has_payloads: bool,
     /// Each column's width so far. Empty until the heading is printed.
     widths: Vec<usize>,
 }
@@ -138,9 +139,14 @@ impl Printer {
 
     /// Prints some more rows, which are lines of JSON.
     pub fn rows(&mut self, rows: String) -> Result<()> {
+        output::bytes(&self.render(rows)?)
+    }
+
+    /// What [`rows`](Self::rows) prints.
+    pub fn render(&mut self, rows: String) -> Result<Vec<u8>> {
         let node = self.has_nodes.then_some("node");
         match self.format {
-            Format::Json => output::bytes(&output::json_bytes(rows)),
+            Format::Json => Ok(output::json_bytes(rows)),
             Format::Csv => {
                 let payloads = PAYLOAD_COLUMNS.into_iter().filter(|_| self.has_payloads);
                 let columns: Vec<_> = node.into_iter().chain(COLUMNS).chain(payloads).collect();
@@ -164,7 +170,7 @@ impl Printer {
                 let heading = heading.chain(more.iter().copied());
                 let rows = rows.lines().map(|line| Ok(self.cells(serde_json::from_str(line)?)));
                 let rows = rows.collect::<Result<_>>()?;
-                self.table(&node.into_iter().chain(heading).collect::<Vec<_>>(), rows)
+                Ok(self.table(&node.into_iter().chain(heading).collect::<Vec<_>>(), rows))
             }
         }
     }
@@ -179,7 +185,8 @@ impl Printer {
                 heading.iter().map(|&name| name.into()).zip(values).collect::<Map<_, _>>()
             })),
             Format::Csv => {
-                self.csv(&heading, values.map(|it| it.iter().map(plain).collect()).collect())
+                let rows = values.map(|it| it.iter().map(plain).collect()).collect();
+                output::bytes(&self.csv(&heading, rows)?)
             }
             Format::Table if by.is_empty() => output::lines(values.flatten()),
             Format::Table => {
@@ -190,7 +197,7 @@ impl Printer {
                 };
                 let rows =
                     values.map(|it| it.iter().zip(&heading).map(&mut cell).collect()).collect();
-                self.table(&heading, rows)
+                output::bytes(&self.table(&heading, rows))
             }
         }
     }
@@ -210,10 +217,15 @@ impl Printer {
         let node = self.has_nodes.then(|| self.name(row.node));
         let place =
             [row.position.to_string(), format!("{:.3}", row.time), row.direction.into(), peer];
-        let stopped = row.stopped_by.map(|cause| format!("cancelled:{cause}"));
-        let outcome = stopped.as_deref().or(row.outcome).or(row.loss);
+        let outcome = outcome(row.outcome, row.stopped_by, row.loss);
         let name = row.task_name.as_deref().map(printable);
-        let rest = [row.kind, row.capability, row.verdict, outcome, name.as_deref().or(row.task)];
+        let rest = [
+            row.kind,
+            row.capability,
+            row.verdict,
+            outcome.as_deref(),
+            name.as_deref().or(row.task),
+        ];
         let mut cells = Vec::from_iter(
             node.into_iter().chain(place).chain(rest.map(|it| it.unwrap_or("-").into())),
         );
@@ -228,7 +240,7 @@ impl Printer {
     }
 
     /// Later rows keep the columns of earlier ones, unless they need wider ones.
-    fn table(&mut self, heading: &[&str], mut rows: Vec<Vec<String>>) -> Result<()> {
+    fn table(&mut self, heading: &[&str], mut rows: Vec<Vec<String>>) -> Vec<u8> {
         if self.widths.is_empty() && !rows.is_empty() {
             self.widths = vec![0; heading.len()];
             rows.insert(0, heading.iter().map(|name| name.to_uppercase()).collect());
@@ -238,20 +250,30 @@ impl Printer {
                 |(width, cell): (&mut usize, &String)| *width = cell.chars().count().max(*width);
             self.widths.iter_mut().zip(row).for_each(widen);
         }
-        output::lines(rows.iter().map(|row| output::columns(row, &self.widths)))
+        String::from_iter(rows.iter().map(|row| output::columns(row, &self.widths) + "\n")).into()
     }
 
-    fn csv(&mut self, heading: &[&str], rows: Vec<Vec<String>>) -> Result<()> {
+    fn csv(&mut self, heading: &[&str], rows: Vec<Vec<String>>) -> Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         if std::mem::replace(&mut self.widths, vec![0]).is_empty() {
             writer.write_record(heading)?;
         }
         rows.iter().try_for_each(|row| writer.write_record(row.iter().map(|cell| inert(cell))))?;
-        output::bytes(&writer.into_inner()?)
+        Ok(writer.into_inner()?)
     }
 }
 
-fn cut_short(text: &str) -> String {
+/// How a request ended, or that its sender gave up, in a word.
+pub fn outcome(
+    outcome: Option<impl ToString>,
+    stopped_by: Option<impl Display>,
+    loss: Option<impl ToString>,
+) -> Option<String> {
+    let stopped = stopped_by.map(|cause| format!("cancelled:{cause}"));
+    stopped.or(outcome.map(|it| it.to_string())).or(loss.map(|it| it.to_string()))
+}
+
+pub fn cut_short(text: &str) -> String {
     match text.char_indices().nth(CELL_CHARS_MAX) {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(text),

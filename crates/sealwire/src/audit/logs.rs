@@ -103,11 +103,16 @@ impl Merged {
 
     /// The same in sentences.
     pub fn warnings(&self) -> Vec<String> {
-        let sentences = |(name, omissions): (String, Omissions)| {
-            omissions.warnings().into_iter().map(move |warning| format!("{name}: {warning}"))
-        };
-        self.omissions().into_iter().flat_map(sentences).collect()
+        warnings(self.omissions())
     }
+}
+
+/// Each log's omissions in sentences, after its name.
+pub(super) fn warnings(omissions: impl IntoIterator<Item = (String, Omissions)>) -> Vec<String> {
+    let sentences = |(name, omissions): (String, Omissions)| {
+        omissions.warnings().into_iter().map(move |warning| format!("{name}: {warning}"))
+    };
+    omissions.into_iter().flat_map(sentences).collect()
 }
 
 impl Iterator for Merged {

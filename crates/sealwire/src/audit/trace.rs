@@ -8,6 +8,7 @@ use sealwire_proto::envelope::Kind;
 use sealwire_proto::grant::{Chain, Link};
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::member::MemberId;
+use sealwire_proto::record::Loss;
 use sealwire_proto::{
     Capability, Code, Digest, Identity, LogId, Outcome, Payload, Position, StopCause, TaskId, Time,
     Verdict, Verifier,
@@ -77,6 +78,9 @@ pub struct Step {
     pub outcome: Option<Outcome>,
     /// Why it was `cancelled`.
     pub stopped_by: Option<StopCause>,
+    /// Set if its sender gave up on it, by that node's word. Evidence has none.
+    #[serde(skip)]
+    pub loss: Option<Loss>,
     /// When a request ended, by the receiver's clock.
     pub ended: Option<Time>,
     /// From the root down to the sender.
@@ -254,7 +258,7 @@ fn gather(sources: &[Arc<dyn Source>], task: &Subject, with_payloads: bool) -> T
     Trace { failures, ..trace }
 }
 
-/// Adds what no proof holds: tasks' names, the carriers of copies, and tracebacks.
+/// Adds what no proof holds: tasks' names, the carriers of copies, losses and tracebacks.
 fn annotate(steps: &mut [Step], source: &dyn Source, with_payloads: bool) -> crate::Result<()> {
     let Some(owner) = source.owner() else { return Ok(()) };
     let mut tasks = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -275,6 +279,15 @@ fn annotate(steps: &mut [Step], source: &dyn Source, with_payloads: bool) -> cra
         };
         for step in steps.values_mut().filter(|step| step.task_name.is_none()) {
             step.task_name = name.clone();
+        }
+
+        if steps.values().any(|step| step.sender == owner && step.verdict.is_none()) {
+            for row in source.rows(&Filter { direction: Some(Direction::Out), ..all.clone() })? {
+                let row = row?;
+                if let Some(step) = steps.get_mut(&row.digest) {
+                    step.loss = row.loss;
+                }
+            }
         }
 
         let received = Filter { direction: Some(Direction::In), ..all };
@@ -403,6 +416,7 @@ impl Step {
             received: None,
             outcome: end.map(|it| it.outcome),
             stopped_by: end.and_then(|it| it.stopped_by),
+            loss: None,
             ended: ending.map(|(_, time)| time),
             grants: chain.iter().flat_map(links).collect(),
             delegated: opened.delegated.iter().map(links).collect(),

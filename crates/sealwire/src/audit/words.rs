@@ -2,8 +2,9 @@
 
 use sealwire_log::{Direction, EnvelopeKind, Row};
 use sealwire_proto::grant::Rule;
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::record::Loss;
-use sealwire_proto::{Code, Outcome, StopCause, Time, Verdict};
+use sealwire_proto::{Code, Outcome, Payload, StopCause, Time, Verdict};
 
 use crate::Aliases;
 use crate::model::approval::unless_waived;
@@ -56,6 +57,14 @@ fn ending(row: &Row, is_overdue: bool) -> String {
         None => "has not ended: it is queued, running, or waiting for a person",
     };
     words.into()
+}
+
+/// A payload as it is shown to people: its value, or its bytes as in `b"\x00"`.
+pub fn payload_text(payload: &Payload) -> String {
+    match payload.view().as_value() {
+        Some(value) => value.to_string(),
+        None => format!("b\"{}\"", payload.data().escape_ascii()),
+    }
 }
 
 /// One of a rule's limits.

@@ -1,176 +1,104 @@
 //! What the page can ask. Each answer blocks.
 
-use std::collections::BTreeMap;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use sealwire::audit::{self, Source, Step, Subject};
-use sealwire::internal::proto::check_name;
-use sealwire::log::{EnvelopeKind, Filter};
-use sealwire::{Aliases, Code, Identity, Outcome, Position, TaskId, Time};
+use anyhow::Result;
+use sealwire::audit::Source;
+use sealwire::log::{Direction, EnvelopeKind, Filter};
+use sealwire::{Code, Identity, Outcome};
 use serde_json::{Value, json};
 
-use super::envelopes::Search;
+use super::asked::Asked;
+use super::command::Commands;
 use super::integrity::Integrity;
 use super::logs::Log;
-use super::refusals;
 use crate::audit::sources::Opened;
-use crate::input;
-
-/// A longer timeline is of no use to the eye.
-const TRACE_STEPS_MAX: usize = 2000;
 
 pub struct Api {
-    logs: Vec<Arc<Log>>,
-    names: Aliases,
-    integrity: Arc<Integrity>,
+    pub opened: Opened,
+    pub commands: Commands,
+    pub has_payloads: bool,
+    logs: Vec<Log>,
+    integrity: Integrity,
+}
+
+/// The logs that can answer a question, and why the others cannot.
+pub struct Readable {
+    pub sources: Vec<Arc<dyn Source>>,
+    pub warnings: Vec<String>,
 }
 
 impl Api {
-    pub fn start(Opened { sources, names }: Opened) -> Arc<Self> {
-        let logs = sources.into_iter().map(Log::watch).collect();
-        Arc::new(Self { logs, names, integrity: Arc::default() })
+    pub fn start(mut opened: Opened, commands: Commands, has_payloads: bool) -> Arc<Self> {
+        let logs = Vec::from_iter(opened.sources.iter().map(Log::watch));
+        opened.sources = logs.iter().map(|log| log.source.clone()).collect();
+        let integrity = Integrity::start(&opened.sources);
+        Arc::new(Self { opened, commands, has_payloads, logs, integrity })
     }
 
     /// `None` if there is no such question.
-    pub fn answer(&self, path: &str, asked: &Parameters) -> Result<Option<Value>> {
+    pub fn answer(&self, path: &str, asked: &Asked) -> Result<Option<Value>> {
         Ok(Some(match path {
             "api/setting" => self.setting(),
             "api/state" => json!({
-                "logs": Vec::from_iter(self.logs.iter().map(|log| log.state())),
-                "integrity": self.integrity.state(),
+                "logs": Vec::from_iter(self.logs.iter().map(Log::state)),
+                "integrity": self.integrity.state(self),
             }),
-            "api/envelopes" => json!(self.search(asked)?.page(self.log(asked)?)?),
-            "api/envelope" => self.envelope(asked)?,
-            "api/trace" => self.trace(asked)?,
-            "api/refusals" => {
-                refusals::summary(&self.logs, asked.time("since")?, asked.time("until")?)
-            }
             "api/verify" => {
-                self.integrity.begin(self.sources());
-                self.integrity.state()
+                self.integrity.verify_anew();
+                Value::Null
             }
+            "api/envelopes" => self.envelopes(asked)?,
+            "api/newer" => self.newer(asked)?,
+            "api/list" => self.list(asked)?,
+            "api/envelope" => self.detail(asked)?,
+            "api/tasks" => self.tasks(asked)?,
+            "api/trace" => self.trace(asked)?,
+            "api/evidence" => self.evidence(asked)?,
+            "api/refusals" => self.refusals(asked)?,
             _ => return Ok(None),
         }))
     }
 
-    fn sources(&self) -> Vec<Arc<dyn Source>> {
-        self.logs.iter().map(|log| log.source.clone()).collect()
-    }
-
     /// What does not change while the page is served.
     fn setting(&self) -> Value {
-        let names = self.names.iter().map(|(_, peer)| peer.identity());
-        let names = names.map(|identity| (identity.to_string(), self.names.name(&identity)));
-        let logs = self.logs.iter().map(|log| {
-            let source = &log.source;
-            let is_local = log.source.as_local().is_some();
-            json!({ "source": source.name(), "owner": source.owner(), "is_local": is_local })
-        });
         json!({
-            "names": BTreeMap::from_iter(names),
-            "logs": Vec::from_iter(logs),
-            "verdicts": Code::ALL,
-            "outcomes": Outcome::ALL,
-            "kinds": EnvelopeKind::ALL,
+            "names": Vec::from_iter(self.opened.names.iter().map(|(name, _)| name)),
+            "is_live": self.opened.sources.iter().all(|source| source.as_local().is_some()),
+            "has_payloads": self.has_payloads,
+            "choices": {
+                "verdict": Code::ALL,
+                "outcome": Outcome::ALL,
+                "kind": EnvelopeKind::ALL,
+                "direction": Direction::ALL,
+            },
         })
     }
 
-    fn log(&self, asked: &Parameters) -> Result<&Log> {
-        let log = asked.parsed::<usize>("log")?.and_then(|index| self.logs.get(index));
-        Ok(log.context("log: there is no such log here")?)
+    /// An identity, with what the command calls it.
+    pub fn party(&self, identity: impl Into<Option<Identity>>) -> Value {
+        json!(identity.into().map(|id| json!({ "id": id, "name": self.opened.names.name(&id) })))
     }
 
-    fn identity(&self, asked: &Parameters, name: &str) -> Result<Option<Identity>> {
-        asked.read(name, |text| self.names.resolve(text).map(|peer| peer.identity()))
+    /// `options`, and `--payloads` if the page shows those.
+    pub fn with_payloads(&self, mut options: Vec<String>) -> Vec<String> {
+        options.extend(self.has_payloads.then(|| "--payloads".into()));
+        options
     }
 
-    fn search(&self, asked: &Parameters) -> Result<Search> {
-        let is_refused = asked.text("verdict") == Some("refused");
-        let filter = Filter {
-            task: asked.name("task")?.map(TaskId::uuid_of),
-            originator: self.identity(asked, "originator")?,
-            principal: asked.name("principal")?.map(String::from),
-            sender: self.identity(asked, "sender")?,
-            receiver: self.identity(asked, "receiver")?,
-            capability: asked.parsed("capability")?,
-            grant: asked.parsed("grant")?,
-            direction: asked.parsed("direction")?,
-            kind: asked.parsed("kind")?,
-            verdict: if is_refused { None } else { asked.parsed("verdict")? },
-            outcome: asked.parsed("outcome")?,
-            since: asked.time("since")?,
-            until: asked.time("until")?,
-            before: asked.parsed("before")?.map(Position),
-            ..Filter::default()
-        };
-        Ok(Search { filter, is_refused, carrier: self.identity(asked, "carrier")? })
-    }
-
-    /// One envelope's row, and its step unless it has no header.
-    fn envelope(&self, asked: &Parameters) -> Result<Value> {
-        let source = &self.log(asked)?.source;
-        let position = Position(asked.parsed("position")?.context("position: none is given")?);
-        // A grant for one task answers only queries that name it.
-        let filter = Filter { task: asked.name("task")?.map(TaskId::uuid_of), ..Filter::default() };
-        let row = source.rows(&filter.within(position..Position(position.0.saturating_add(1))))?;
-        let row = row.last().context("the log has no envelope at that position")??;
-        let proof = source.as_local().and_then(|local| local.prove(position, false).ok());
-        // A trace reads the whole task, but also shows what cannot be proven, and says why.
-        let trace = match (proof, row.task) {
-            (Some(proof), _) => {
-                return Ok(json!({ "row": row, "step": proof.trace().steps.first() }));
+    /// One log that fails does not hide the others. It is an error if all do.
+    pub fn readable(&self, filter: &Filter) -> Result<Readable> {
+        let (mut sources, mut warnings) = (Vec::new(), Vec::new());
+        for log in &self.logs {
+            match log.check(filter) {
+                Ok(()) => sources.push(log.source.clone()),
+                Err(error) => warnings.push(format!(
+                    "{} cannot be read, and is missing from this answer: {error:#}",
+                    log.source.name()
+                )),
             }
-            (None, None) => return Ok(json!({ "row": row })),
-            (None, Some(task)) => audit::trace(std::slice::from_ref(source), &task.into()),
-        };
-        let step = trace.steps.iter().find(|step| step.digest == row.digest);
-        Ok(json!({ "row": row, "step": step, "warnings": trace.warnings }))
-    }
-
-    fn trace(&self, asked: &Parameters) -> Result<Value> {
-        let task = Subject::named(asked.name("task")?.context("task: none is given")?);
-        let task = Subject { originator: self.identity(asked, "originator")?, ..task };
-        let trace = audit::trace(&self.sources(), &task);
-        let steps: &[Step] = &trace.steps[..trace.steps.len().min(TRACE_STEPS_MAX)];
-        let total = trace.steps.len();
-        let warnings = &trace.warnings;
-        Ok(json!({ "task": task.uuid, "steps": steps, "total": total, "warnings": warnings }))
-    }
-}
-
-/// A request's query string. An error begins with the parameter's name.
-pub struct Parameters(BTreeMap<String, String>);
-
-impl Parameters {
-    pub fn of(query: Option<&str>) -> Self {
-        Self(url::form_urlencoded::parse(query.unwrap_or("").as_bytes()).into_owned().collect())
-    }
-
-    fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|text| !text.is_empty())
-    }
-
-    fn name(&self, parameter: &str) -> Result<Option<&str>> {
-        let name = self.text(parameter).map(|text| check_name("it", text));
-        name.transpose().with_context(|| parameter.to_owned())
-    }
-
-    fn read<T, E: Into<anyhow::Error>>(
-        &self,
-        name: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<T>> {
-        let value = self.text(name).map(|text| parse(text.trim()).map_err(Into::into));
-        value.transpose().with_context(|| name.to_owned())
-    }
-
-    fn parsed<T: FromStr<Err: Into<anyhow::Error>>>(&self, name: &str) -> Result<Option<T>> {
-        self.read(name, str::parse)
-    }
-
-    fn time(&self, name: &str) -> Result<Option<Time>> {
-        self.read(name, input::time)
+        }
+        anyhow::ensure!(!sources.is_empty() || warnings.is_empty(), warnings.join("; "));
+        Ok(Readable { sources, warnings })
     }
 }

@@ -1,85 +1,104 @@
-//! One log's envelopes, newest first, in answers that each take little time.
+//! The table of envelopes, and the same list as a file.
 
-use std::collections::VecDeque;
-use std::time::Instant;
-
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use sealwire::audit::{self, Cursor, Found, Start};
 use sealwire::log::{Filter, Row};
-use sealwire::{Identity, Position};
-use serde::Serialize;
+use sealwire::{Code, Digest, Identity, Position};
+use serde_json::{Value, json};
 
-use super::logs::{Log, SLICE};
-use super::refusals::refusal;
+use super::api::{Api, Readable};
+use super::asked::Asked;
+use crate::audit::{query, short};
+use crate::log::rows::{self, Format, Printer};
 
 const PAGE_ROWS: usize = 50;
+/// A saved list is held in memory, here and in the browser. The command streams longer ones.
+const LIST_BYTES_MAX: usize = 32 << 20;
 
-pub struct Search {
-    pub filter: Filter,
-    /// Only what was refused, for whatever reason.
-    pub is_refused: bool,
-    pub carrier: Option<Identity>,
+/// What a link says of an envelope. The digest keeps it from opening another in that place.
+pub fn link(node: Option<Identity>, position: Position, digest: Digest) -> String {
+    format!("{}_{position}_{digest:.16}", node.map(|it| it.to_string()).unwrap_or_default())
 }
 
-#[derive(Serialize)]
-pub struct Page {
-    rows: Vec<Row>,
-    /// The `before` with which to go on, unless the log's start was reached.
-    next: Option<Position>,
+/// What the page calls a row's task.
+pub fn task_label(row: &Row) -> Option<String> {
+    row.task_name.clone().or(row.task.map(short::of_task))
 }
 
-impl Search {
-    /// Reads backwards until the page is full or its time is up.
-    pub fn page(&self, log: &Log) -> Result<Page> {
-        let is_remote = log.source.as_local().is_none();
-        // A grant for one task does not allow asking for the size.
-        if is_remote && self.filter.task.is_some() {
-            return Ok(Page::of(self.last(log, &self.filter, PAGE_ROWS)?.collect(), 0));
-        }
-        let began = Instant::now();
-        let size = log.size()?;
-        let mut end = self.filter.before.map_or(size, |before| size.min(before.entry() + 1));
-        let mut rows = Vec::new();
-        let mut step = if is_remote { 256 } else { 1 };
-        loop {
-            let start = end.saturating_sub(step);
-            let step_began = Instant::now();
-            let filter = self.filter.within(Position::new(start, 0)..Position::new(end, 0));
-            rows.extend(self.last(log, &filter, PAGE_ROWS - rows.len())?);
-            if start == 0 || rows.len() == PAGE_ROWS || (!is_remote && began.elapsed() > SLICE) {
-                return Ok(Page::of(rows, start));
-            }
-            if is_remote || step_began.elapsed() < SLICE / 4 {
-                step *= 2;
-            }
-            end = start;
-        }
+impl Api {
+    fn filter(&self, asked: &Asked) -> Result<Filter> {
+        Ok(Filter { payloads: self.has_payloads, ..asked.filter(&self.opened, self.has_payloads)? })
     }
 
-    /// The last `count` rows, newest first.
-    fn last(
-        &self,
-        log: &Log,
-        filter: &Filter,
-        count: usize,
-    ) -> Result<impl Iterator<Item = Row> + use<>> {
-        let mut rows = VecDeque::new();
-        for row in log.source.rows(filter)? {
-            let row = row?;
-            if (!self.is_refused || refusal(&row).is_some())
-                && self.carrier.is_none_or(|carrier| row.carrier == Some(carrier))
-            {
-                rows.push_front(row);
-                rows.truncate(count);
-            }
-        }
-        Ok(rows.into_iter())
+    pub fn envelopes(&self, asked: &Asked) -> Result<Value> {
+        let filter = self.filter(asked)?;
+        let Readable { sources, warnings } = self.readable(&filter)?;
+        let start = asked.parsed("before")?.map_or(Start::Newest, Start::Before);
+        let page = audit::page(&sources, &filter, start, PAGE_ROWS)?;
+        let older = page.next.and(page.rows.last()).map(|last| Cursor::from(last).to_string());
+        let rows = page.rows.iter().map(|Found { node, row, .. }| self.row(*node, row));
+        Ok(json!({
+            "rows": Vec::from_iter(rows),
+            "older": older,
+            "warnings": ([warnings, page.warnings].concat()),
+            "command": self.commands.line(&["query"], &self.with_payloads(asked.options())),
+        }))
     }
-}
 
-impl Page {
-    /// `unread` is how many entries at the log's start were not looked at.
-    fn of(rows: Vec<Row>, unread: u64) -> Self {
-        let last = rows.get(PAGE_ROWS - 1).map(|row| row.position);
-        Self { next: last.or((unread > 0).then(|| Position::new(unread, 0))), rows }
+    /// The `before` of the next newer page. The newest has none.
+    pub fn newer(&self, asked: &Asked) -> Result<Value> {
+        let filter = Filter { payloads: false, ..self.filter(asked)? };
+        let start = Start::From(asked.required("before")?.parse()?);
+        let page = audit::page(&self.readable(&filter)?.sources, &filter, start, PAGE_ROWS)?;
+        Ok(json!(page.next.map(|cursor| cursor.to_string())))
+    }
+
+    /// What `audit query` prints with `--csv` or `--json`.
+    pub fn list(&self, asked: &Asked) -> Result<Value> {
+        let format = match asked.required("format")? {
+            "csv" => Format::Csv,
+            "jsonl" => Format::Json,
+            _ => bail!("format: it is csv or jsonl"),
+        };
+        let mut found = audit::query(&self.opened.sources, &self.filter(asked)?)?;
+        let mut lines = String::new();
+        for found in &mut found {
+            let found = found?;
+            lines += &query::line(Some(found.node), &found.row)?;
+            ensure!(
+                lines.len() <= LIST_BYTES_MAX,
+                "this list is too long to save here; narrow it, or add --csv or --json to the command"
+            );
+        }
+        let mut printer = Printer::new(format, self.opened.names.clone());
+        printer.has_nodes = true;
+        printer.has_payloads = self.has_payloads;
+        Ok(json!({ "text": String::from_utf8(printer.render(lines)?)?, "notes": found.warnings() }))
+    }
+
+    /// One line of the table, which also heads the panel.
+    pub fn row(&self, node: Option<Identity>, row: &Row) -> Value {
+        let payload = row.payload.as_ref().map(audit::payload_text);
+        json!({
+            "open": link(node, row.position, row.digest),
+            "node": self.party(node),
+            "position": row.position,
+            "time": format!("{:.3}", row.time),
+            "direction": row.direction,
+            "kind": row.kind,
+            "sender": self.party(row.sender),
+            "receiver": self.party(row.receiver),
+            "carrier": self.party(row.carrier.filter(|_| row.carrier != row.sender)),
+            "originator": self.party(row.originator),
+            "principal": row.principal,
+            "capability": row.capability,
+            "verdict": row.verdict,
+            "is_refused": row.verdict.is_some_and(Code::is_refusal),
+            "is_forged": row.verdict == Some(Code::BadSignature),
+            "outcome": rows::outcome(row.outcome, row.stopped_by, row.loss),
+            "task": row.task,
+            "task_label": task_label(row),
+            "payload": payload.as_deref().map(rows::cut_short),
+        })
     }
 }

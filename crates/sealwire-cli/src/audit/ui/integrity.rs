@@ -1,55 +1,152 @@
-//! `audit verify`, in the background.
+//! `audit verify`, again and again in the background.
 
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sealwire::audit::{self, Source};
-use serde::Serialize;
+use sealwire::Time;
+use sealwire::audit::{Audit, Finding, Kind, LogReport, Source, SwarmReport};
 use serde_json::{Value, json};
 
+use super::api::Api;
+use crate::audit::verify::state_of;
 use crate::log::verify::limits;
 use crate::setting::now;
 
-#[derive(Default)]
-pub struct Integrity(Mutex<State>);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A recheck waits this many times as long as the last took, to leave the machine to its nodes.
+const REST_FACTOR: u32 = 4;
+const REST_MAX: Duration = Duration::from_secs(10);
 
-#[derive(Default, Serialize)]
+pub struct Integrity {
+    /// The logs on this machine, which are rechecked as they grow.
+    local: Verifier,
+    /// All the logs, if some are nodes. Those log each read, so this runs only when asked.
+    all: Option<Verifier>,
+}
+
+struct Verifier {
+    state: Arc<Mutex<State>>,
+    anew: SyncSender<()>,
+}
+
+#[derive(Clone, Default)]
 struct State {
-    /// While it runs: each log's entries done, and their total.
-    progress: Option<Vec<(u64, u64)>>,
-    /// What the last whole run found.
-    result: Option<Value>,
+    /// While the logs are read from their start: the fraction that is done.
+    progress: Option<f64>,
+    /// What the last run found, and when it began.
+    result: Option<(Time, Arc<SwarmReport>)>,
+}
+
+impl Verifier {
+    fn start(sources: Vec<Arc<dyn Source>>, is_polled: bool) -> Self {
+        let (anew, requests) = sync_channel(1);
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        std::thread::spawn(move || run(&sources, is_polled, &requests, &shared));
+        Self { state, anew }
+    }
+
+    fn verify_anew(&self) {
+        self.state.lock().progress.get_or_insert(0.0);
+        // If one request waits already, that will do.
+        self.anew.try_send(()).ok();
+    }
+}
+
+fn run(sources: &[Arc<dyn Source>], is_polled: bool, anew: &Receiver<()>, state: &Mutex<State>) {
+    let mut audit = Audit::new(sources);
+    let mut rest = Duration::MAX;
+    loop {
+        let request = anew.recv_timeout(rest);
+        let (began, clock) = (now(), Instant::now());
+        let report = match request {
+            Ok(()) => audit.verify(|index, done, total| {
+                let logs_done = index as f64 + done as f64 / total.max(1) as f64;
+                state.lock().progress = Some(logs_done / sources.len() as f64);
+            }),
+            Err(RecvTimeoutError::Timeout) => audit.verify_news(|_, _, _| ()),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        let mut state = state.lock();
+        state.result = Some((began, report.into()));
+        if request.is_ok() {
+            state.progress = None;
+        }
+        if is_polled {
+            rest = (REST_FACTOR * clock.elapsed()).clamp(RECHECK_INTERVAL, REST_MAX);
+        }
+    }
 }
 
 impl Integrity {
-    /// Does nothing if it is running already.
-    pub fn begin(self: &Arc<Self>, sources: Vec<Arc<dyn Source>>) {
-        let mut state = self.0.lock();
-        let this = self.clone();
-        if state.progress.is_none() {
-            state.progress = Some(vec![(0, 0); sources.len()]);
-            std::thread::spawn(move || this.run(&sources));
-        }
+    pub fn start(sources: &[Arc<dyn Source>]) -> Self {
+        let local = Vec::from_iter(sources.iter().filter(|it| it.as_local().is_some()).cloned());
+        let all = (local.len() < sources.len()).then(|| Verifier::start(sources.into(), false));
+        let local = Verifier::start(local, true);
+        local.verify_anew();
+        Self { local, all }
     }
 
-    fn run(&self, sources: &[Arc<dyn Source>]) {
-        let began = now();
-        let report = audit::verify(sources, |index, done, total| {
-            if let Some(progress) = &mut self.0.lock().progress {
-                progress[index] = (done, total);
-            }
-        });
-        let logs = report.logs.iter().map(|log| {
-            let mut shown = json!(log);
-            shown["limits"] = limits(&log.report).collect();
-            shown
-        });
-        let logs: Value = logs.collect();
-        let result = json!({ "began": began, "logs": logs, "findings": report.findings });
-        *self.0.lock() = State { progress: None, result: Some(result) };
+    /// Reads every log from its start.
+    pub fn verify_anew(&self) {
+        self.all.iter().chain([&self.local]).for_each(Verifier::verify_anew);
     }
 
-    pub fn state(&self) -> Value {
-        json!(*self.0.lock())
+    pub fn state(&self, api: &Api) -> Value {
+        let local = self.local.state.lock().clone();
+        let has_fault = local.result.as_ref().is_some_and(|(_, report)| {
+            !report.is_sound() || report.findings.iter().any(|it| it.kind == Kind::Unreadable)
+        });
+        // An older run over all the logs must not hide what has happened here since.
+        let State { progress, result } = match &self.all {
+            Some(all) if !has_fault => all.state.lock().clone(),
+            _ => local,
+        };
+        json!({
+            "progress": progress,
+            "checked": result.as_ref().map(|(began, _)| format!("{began:.0}")),
+            "report": result.map(|(_, report)| describe(&report, api)),
+            "command": api.commands.line(&["verify"], &[]),
+        })
     }
+}
+
+fn describe(report: &SwarmReport, api: &Api) -> Value {
+    let log = |log: &LogReport| {
+        json!({
+            "source": log.source,
+            "node": api.party(log.report.identity),
+            "state": state_of(report, &log.source),
+            "severity": report.fault_of(&log.source).map(|finding| finding.severity),
+            "entries": log.report.size,
+            "envelopes": log.report.envelopes,
+            "root": log.report.root,
+            "receipts_matched": log.receipts_matched,
+            "witnessed": log.witnessed,
+            "witness": api.party(log.witness),
+            "limits": Vec::from_iter(limits(&log.report)),
+        })
+    };
+    let finding = |Finding { severity, kind, node, source, witness, text, .. }: &Finding| {
+        let (node, witness) = (api.party(*node), api.party(*witness));
+        json!({
+            "severity": severity, "kind": kind, "node": node, "source": source,
+            "witness": witness, "text": text,
+        })
+    };
+    let (tone, label) = match report {
+        _ if !report.is_sound() => ("bad", "Alarm"),
+        _ if report.has_losses() => ("warn", "Entries lost"),
+        _ if !report.is_complete() || report.logs.is_empty() => ("warn", "Not all checked"),
+        _ => ("good", "Verified"),
+    };
+    json!({
+        "tone": tone,
+        "label": label,
+        "headline": report.headline(),
+        "logs": Vec::from_iter(report.logs.iter().map(log)),
+        "findings": Vec::from_iter(report.findings.iter().map(finding)),
+    })
 }

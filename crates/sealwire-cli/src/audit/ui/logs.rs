@@ -6,23 +6,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use sealwire::audit::{Local, Source};
+use sealwire::log::Filter;
 use serde::Serialize;
-
-use super::refusals::Tally;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long one answer reads a log on this machine before it reports how far it got.
-pub const SLICE: Duration = Duration::from_millis(250);
-
 pub struct Log {
     pub source: Arc<dyn Source>,
-    pub refusals: Mutex<Tally>,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Clone, Default, Serialize)]
 pub struct State {
+    name: String,
     /// False until it has first been indexed, or has failed to be.
     is_ready: bool,
     indexed: u64,
@@ -32,11 +28,11 @@ pub struct State {
 
 impl Log {
     /// A node is never polled, because it logs each read.
-    pub fn watch(source: Arc<dyn Source>) -> Arc<Self> {
-        let state = Arc::new(Mutex::new(State::default()));
+    pub fn watch(source: &Arc<dyn Source>) -> Self {
+        let is_ready = source.as_local().is_none();
+        let state = Arc::new(Mutex::new(State { name: source.name(), is_ready, ..<_>::default() }));
         let Some(local) = source.as_local().cloned() else {
-            state.lock().is_ready = true;
-            return Arc::new(Self { source, refusals: Mutex::default(), state });
+            return Self { source: source.clone(), state };
         };
         let shown = state.clone();
         let local = local.with_progress(Arc::new(move |indexed, size| {
@@ -44,37 +40,38 @@ impl Log {
             state.indexed = indexed;
             state.size = size;
         }));
-        let source = local.clone().shared();
-        let log = Arc::new(Self { source, refusals: Mutex::default(), state });
-        let watched = log.clone();
-        std::thread::spawn(move || watched.keep_up(&local));
+        let log = Self { source: local.clone().shared(), state: state.clone() };
+        std::thread::spawn(move || keep_up(&local, &state));
         log
     }
 
-    fn keep_up(&self, local: &Local) -> ! {
-        loop {
-            let began = Instant::now();
-            let error = local.reader().err().map(|error| error.to_string());
-            // After a failure, each try reads the whole log again.
-            let rest = error.as_ref().map_or(Duration::ZERO, |_| 10 * began.elapsed());
-            let mut state = self.state.lock();
-            state.is_ready = true;
-            state.error = error;
-            drop(state);
-            std::thread::sleep(WATCH_INTERVAL + rest);
+    /// Fails if it cannot answer `filter` now.
+    pub fn check(&self, filter: &Filter) -> Result<()> {
+        if let Some(error) = self.state().error {
+            bail!(error);
         }
-    }
-
-    /// How many entries can be queried.
-    pub fn size(&self) -> Result<u64> {
-        match (self.state().error, self.source.as_local()) {
-            (Some(error), _) => bail!(error),
-            (None, Some(local)) => Ok(local.reader()?.size()),
-            (None, None) => Ok(self.source.size()?),
+        if self.source.as_local().is_none() {
+            self.source.rows(&Filter { limit: Some(1), ..filter.clone() })?.next().transpose()?;
         }
+        Ok(())
     }
 
     pub fn state(&self) -> State {
         self.state.lock().clone()
+    }
+}
+
+fn keep_up(local: &Local, state: &Mutex<State>) -> ! {
+    loop {
+        let began = Instant::now();
+        let size = local.reader().map(|reader| reader.size());
+        // After a failure, each try reads the whole log again.
+        let rest = if size.is_err() { 10 * began.elapsed() } else { Duration::ZERO };
+        let mut state = state.lock();
+        state.is_ready = true;
+        state.error = size.as_ref().err().map(ToString::to_string);
+        state.size = size.unwrap_or(0);
+        drop(state);
+        std::thread::sleep(WATCH_INTERVAL + rest);
     }
 }

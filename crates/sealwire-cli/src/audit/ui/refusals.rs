@@ -1,124 +1,116 @@
-//! What each log's node refused, counted over time.
+//! What was refused, counted over time, by verdict, by who brought it and by capability.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::Result;
-use sealwire::log::{Direction, Filter, Row};
-use sealwire::{Capability, Code, Identity, Position, Time};
+use sealwire::audit::{self, Arrivals};
+use sealwire::internal::text::span;
+use sealwire::log::{Filter, Row};
+use sealwire::{Capability, Code, Identity, Time};
 use serde_json::{Value, json};
 
-use super::logs::{Log, SLICE};
+use super::api::{Api, Readable};
+use super::asked::Asked;
 
 const SECOND: u64 = 1_000_000;
 const DAY_SECONDS: u64 = 24 * 3600;
 /// The seconds that one bar may stand for. Beyond these it is whole days.
 const BAR_SECONDS: [u64; 9] = [1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600];
+const BARS_MIN: u64 = 24;
 const BARS_MAX: u64 = 90;
-const RANKED_MAX: usize = 10;
+/// Strangers choose these values, so there may be any number. The page says how many it leaves out.
+const RANKED_MAX: usize = 500;
 
-/// A retry is not a new refusal: its first verdict stands.
-pub fn refusal(row: &Row) -> Option<Code> {
-    row.verdict.filter(|code| !matches!(code, Code::Admitted | Code::Retry))
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Refused {
-    second: u64,
-    code: Code,
-    carrier: Option<Identity>,
-    capability: Option<Capability>,
-}
-
-/// A received envelope's verdict never changes, so each is read once.
 #[derive(Default)]
-pub struct Tally {
-    after: Option<Position>,
-    /// How many envelopes were received in each second.
-    received: BTreeMap<u64, u64>,
-    refused: HashMap<Refused, u64>,
+struct Tally {
+    seconds: BTreeMap<(u64, Code), u64>,
+    verdicts: HashMap<Code, u64>,
+    bringers: HashMap<Bringer, u64>,
+    capabilities: HashMap<Capability, u64>,
+}
+
+#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Bringer {
+    Carrier(Identity),
+    /// Only the sender's receipt is here.
+    Sender {
+        sender: Option<Identity>,
+        receiver: Option<Identity>,
+    },
+}
+
+impl Api {
+    pub fn refusals(&self, asked: &Asked) -> Result<Value> {
+        let filter = asked.filter(&self.opened, self.has_payloads)?;
+        let filter = Filter { refused: true, without_names: true, ..filter };
+        let Readable { sources, warnings } = self.readable(&filter)?;
+        let mut rows = audit::query(&sources, &filter)?;
+        let mut arrivals = Arrivals::new(&sources, &filter);
+        let mut tally = Tally::default();
+        for found in &mut rows {
+            let found = found?;
+            if !arrivals.is_repeat(&found)? {
+                tally.add(found.row);
+            }
+        }
+        let bringer = |bringer| match bringer {
+            Bringer::Carrier(carrier) => json!({ "carrier": self.party(carrier) }),
+            Bringer::Sender { sender, receiver } => {
+                json!({ "sender": self.party(sender), "receiver": self.party(receiver) })
+            }
+        };
+        let mut options = asked.options();
+        options.extend(["--refused".into(), "--count-by=direction,verdict,carrier".into()]);
+        Ok(json!({
+            "total": tally.verdicts.values().sum::<u64>(),
+            "chart": tally.chart(),
+            "verdicts": ranked(tally.verdicts, |code| json!(code)),
+            "bringers": ranked(tally.bringers, bringer),
+            "capabilities": ranked(tally.capabilities, |capability| json!(capability)),
+            "warnings": ([warnings, rows.warnings()].concat()),
+            "command": self.commands.line(&["query"], &options),
+        }))
+    }
 }
 
 impl Tally {
-    /// Reads on, and says which fraction of the log is counted.
-    fn advance(&mut self, log: &Log, began: Instant) -> Result<f64> {
-        let size = log.size()?;
-        let is_local = log.source.as_local().is_some();
-        if self.after.is_some_and(|after| after.entry() >= size) {
-            *self = Self::default();
+    fn add(&mut self, Row { time, verdict, carrier, sender, receiver, capability, .. }: Row) {
+        let Some(code) = verdict else { return };
+        *self.seconds.entry((time.0 / SECOND, code)).or_default() += 1;
+        *self.verdicts.entry(code).or_default() += 1;
+        let bringer = carrier.map_or(Bringer::Sender { sender, receiver }, Bringer::Carrier);
+        *self.bringers.entry(bringer).or_default() += 1;
+        if let Some(capability) = capability {
+            *self.capabilities.entry(capability).or_default() += 1;
         }
-        let filter =
-            Filter { direction: Some(Direction::In), after: self.after, ..Filter::default() };
-        for row in log.source.rows(&filter)? {
-            let row = row?;
-            let is_new_entry = self.after.is_some_and(|it| it.entry() < row.position.entry());
-            if is_local && is_new_entry && began.elapsed() > SLICE {
-                return Ok(row.position.entry().min(size - 1) as f64 / size as f64);
-            }
-            let second = row.time.0 / SECOND;
-            self.after = Some(row.position);
-            *self.received.entry(second).or_default() += 1;
-            if let Some(code) = refusal(&row) {
-                let Row { carrier, capability, .. } = row;
-                *self.refused.entry(Refused { second, code, carrier, capability }).or_default() +=
-                    1;
-            }
+    }
+
+    /// Each bar's counts by verdict, and the times at which bars meet.
+    fn chart(&self) -> Option<Value> {
+        let (first, _) = *self.seconds.first_key_value()?.0;
+        let (last, _) = *self.seconds.last_key_value()?.0;
+        let least = (last - first) / BARS_MAX + 1;
+        let step = BAR_SECONDS.into_iter().find(|step| *step >= least);
+        let step = step.unwrap_or(least.next_multiple_of(DAY_SECONDS));
+        let first = first / step;
+        let count = BARS_MIN.max(last / step - first + 1);
+        let mut bars = vec![BTreeMap::<_, u64>::new(); count as usize];
+        for ((second, code), refusals) in &self.seconds {
+            *bars[(second / step - first) as usize].entry(code.as_str()).or_default() += refusals;
         }
-        Ok(1.0)
+        let edges = (first..=first + count).map(|bar| format!("{:.0}", Time(bar * step * SECOND)));
+        let step = span(std::time::Duration::from_secs(step));
+        Some(json!({ "bars": bars, "edges": Vec::from_iter(edges), "step": step }))
     }
 }
 
-/// Counts to the second. While `progress` is below 1, asking again counts more.
-pub fn summary(logs: &[Arc<Log>], since: Option<Time>, until: Option<Time>) -> Value {
-    let began = Instant::now();
-    let mut progress = 0.0;
-    let mut warnings = Vec::new();
-    let mut tallies: Vec<_> = logs.iter().map(|log| log.refusals.lock()).collect();
-    for (log, tally) in logs.iter().zip(&mut tallies) {
-        progress += tally.advance(log, began).unwrap_or_else(|error| {
-            warnings.push(format!("{}: {error}", log.source.name()));
-            1.0
-        });
-    }
-    let period =
-        since.map_or(0, |it| it.0 / SECOND)..until.map_or(u64::MAX, |it| it.0.div_ceil(SECOND));
-    let received = tallies.iter().flat_map(|tally| &tally.received);
-    let received = received.filter(|(second, _)| period.contains(second));
-    let refused = tallies.iter().flat_map(|tally| &tally.refused);
-    let refused = refused.filter(|(it, _)| period.contains(&it.second));
-
-    let seconds = received.clone().map(|(second, _)| *second);
-    let first = seconds.clone().min().unwrap_or(0);
-    let last = seconds.max().unwrap_or(0);
-    let least = (last - first) / BARS_MAX + 1;
-    let step = BAR_SECONDS.into_iter().find(|step| *step >= least);
-    let step = step.unwrap_or(least.next_multiple_of(DAY_SECONDS));
-    let mut bars = vec![BTreeMap::<_, u64>::new(); (last / step - first / step + 1) as usize];
-    for (it, count) in refused.clone() {
-        let bar = &mut bars[(it.second / step - first / step) as usize];
-        *bar.entry(it.code.as_str()).or_default() += count;
-    }
-    json!({
-        "progress": progress / logs.len() as f64,
-        "warnings": warnings,
-        "received": received.map(|(_, count)| count).sum::<u64>(),
-        "start": first / step * step,
-        "step": step,
-        "bars": bars,
-        "carriers": ranked(refused.clone().map(|(it, count)| (it.carrier, *count))),
-        "capabilities": ranked(refused.map(|(it, count)| (it.capability.as_ref().map(|it| it.to_string()), *count))),
-    })
-}
-
-/// The most frequent values, with their counts.
-fn ranked<T: Ord>(counts: impl Iterator<Item = (Option<T>, u64)>) -> Vec<(T, u64)> {
-    let mut sums = BTreeMap::<T, u64>::new();
-    for (value, count) in counts.filter_map(|(value, count)| Some((value?, count))) {
-        *sums.entry(value).or_default() += count;
-    }
-    let mut sums = Vec::from_iter(sums);
-    sums.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    sums.truncate(RANKED_MAX);
-    sums
+/// The most frequent values with their counts, and how many others there are.
+fn ranked<T: Ord>(counts: HashMap<T, u64>, show: impl Fn(T) -> Value) -> Value {
+    let mut counts =
+        Vec::from_iter(counts.into_iter().map(|(value, count)| (Reverse(count), value)));
+    counts.sort_unstable();
+    let more = counts.len().saturating_sub(RANKED_MAX);
+    let top = counts.into_iter().take(RANKED_MAX).map(|(count, value)| (show(value), count.0));
+    json!({ "top": Vec::from_iter(top), "more": more })
 }

@@ -3,10 +3,9 @@
 use std::fmt::Display;
 
 use sealwire_log::{Direction, EnvelopeKind, Row};
-use sealwire_proto::internal::PayloadExt;
 
 use super::Details;
-use crate::audit::GrantLink;
+use crate::audit::{GrantLink, payload_text};
 use crate::model::text::printable;
 use crate::node::explain::Explainer;
 use crate::{Aliases, Identity, Time};
@@ -50,11 +49,7 @@ impl Lines<'_> {
 }
 
 fn payload(row: &Row) -> Option<String> {
-    let payload = row.payload.as_ref()?;
-    Some(match payload.view().as_value() {
-        Some(value) => value.to_string(),
-        None => format!("b\"{}\"", payload.data().escape_ascii()),
-    })
+    row.payload.as_ref().map(payload_text)
 }
 
 impl Details {

@@ -24,6 +24,42 @@ impl SwarmReport {
     pub fn is_complete(&self) -> bool {
         self.findings.iter().all(|finding| finding.severity != Severity::Gap)
     }
+
+    /// Whether peers prove that a recovered log once had entries which these logs lack.
+    pub fn has_losses(&self) -> bool {
+        self.findings.iter().any(Finding::is_loss)
+    }
+
+    /// All that was found, in a sentence or two.
+    pub fn headline(&self) -> String {
+        let count = |severity| self.findings.iter().filter(|it| it.severity == severity).count();
+        let (alarms, gaps) = (count(Severity::Alarm), count(Severity::Gap));
+        let is_partly_read =
+            |log: &LogReport| log.report.archived + log.report.unchecked_verdicts > 0;
+        let sentences = [
+            (alarms > 0).then(|| {
+                format!("A log is not what it was, or not what its node signed (alarms: {alarms}).")
+            }),
+            self.has_losses()
+                .then(|| "A recovered log has lost entries that its peers prove it had.".into()),
+            (gaps > 0).then(|| format!("Not everything could be checked (gaps: {gaps}).")),
+        ];
+        let faults = Vec::from_iter(sentences.into_iter().flatten());
+        match &self.logs[..] {
+            _ if !faults.is_empty() => faults.join(" "),
+            [] => "There is no log to check.".into(),
+            logs if logs.iter().any(is_partly_read) => {
+                "No fault was found, but what is archived or erased could not be checked.".into()
+            }
+            _ => "Every log is sound, and agrees with what the others hold of it.".into(),
+        }
+    }
+
+    /// The gravest finding about the source of this name, unless that is a harmless note.
+    pub fn fault_of(&self, source: &str) -> Option<&Finding> {
+        let is_fault = |it: &&Finding| it.severity != Severity::Note || it.is_loss();
+        self.findings.iter().filter(is_fault).find(|it| it.source.as_deref() == Some(source))
+    }
 }
 
 /// How far one log is vouched for.
@@ -71,6 +107,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Only a recovery that lost something has a witness.
+    fn is_loss(&self) -> bool {
+        self.kind == Kind::Recovered && self.witness.is_some()
+    }
+
     pub(in crate::audit) fn about(kind: Kind, node: Option<Identity>, text: String) -> Self {
         let severity = kind.severity();
         Self { severity, kind, node, source: None, entry: None, witness: None, text }

@@ -1,103 +1,88 @@
 // One envelope: what became of it, and under whose authority it came.
 
-import { facts, fill, h, logName, notice, outcome, quoted, route, search, verdict, who, working } from "./elements.js";
-import { address, changed, setting } from "./server.js";
-import { VERDICTS, clock, count, isRefusal, micros, number, span, toSecond } from "./words.js";
+import { block, command, facts, fill, h, notice, number, outcome, quoted, route, search, traceOf, verdict, warnings, what, who, working } from "./elements.js";
+import { changed, setting } from "./server.js";
 
 const aside = document.querySelector("aside");
 let latest;
 
-/** `loading` gives the envelope's `row` in one `log`, its `step` in a trace, or both. */
+/** `loading` gives the server's answer. Without it, the panel closes. */
 export async function showDetail(loading, explain) {
   latest = loading;
   aside.hidden = !loading;
   if (!loading) return void fill(aside);
-  const close = h("a.button.close", { href: changed({ open: null }), "aria-label": "Close" }, "✕");
-  fill(aside, close, working("Checking its proof"));
-  const content = await loading.then(describe, explain);
-  if (latest === loading) fill(aside, close, content);
+  const content = h("div", working("Checking its proof"));
+  fill(aside, h("a.button.close", { href: changed({ open: null }), "aria-label": "Close" }, "✕"), content).focus();
+  const described = await loading.then(describe, explain);
+  if (latest === loading) fill(content, described);
 }
 
-function rule(text) {
-  const [, pattern, limits, audience] = text.match(/^(\S+) ?(.*?)(?:(?:, )?at (did:key:\w+))?$/s);
-  return h("li", h("code", pattern), audience && [" at ", who(audience)], limits && h("bdi.limits", limits));
-}
-
-function grant(link, failure) {
-  const isOwn = link.issuer === link.holder;
+function grant({ issuer, holder, principal, rules, validity, digest, failing }) {
+  const isOwn = issuer.id === holder.id;
   return h(
-    failure ? "li.failing" : "li",
-    h("p", who(link.issuer), isOwn ? " allows itself" : [" allows ", who(link.holder)], link.principal && [", for ", quoted(link.principal), ","], " to call"),
-    h("ul.rules", link.rules.map(rule)),
-    h(
-      "p.quiet.small",
-      link.task ? "In one task" : "In any task",
-      `, until ${toSecond(link.expires)}. `,
-      link.depth ? `May be passed on ${count(link.depth, "time")}. ` : "May not be passed on. ",
-      search({ grant: link.digest }, "Its envelopes"),
-    ),
-    failure && h("p.failure", "Refused here: ", failure),
+    failing ? "li.failing" : "li",
+    h("p", who(issuer), isOwn ? " allows itself" : [" allows ", who(holder)], principal && [", for ", quoted(principal), ","], " to call"),
+    h("ul.rules", rules.map((rule) => h("li", h("code", rule)))),
+    h("p.quiet.small", validity, ". ", search({ grant: digest }, "Its envelopes")),
+    failing && h("p.failure", "This grant failed", failing.length > 0 && ": ", failing.map((limit) => h("mark", limit))),
   );
 }
 
-const chain = (title, links, failure = () => null) =>
-  links.length > 0 && [h("h3", title), h("ol.chain", links.map((link, index) => grant(link, failure(index))))];
+const section = (title, content) => content && [h("h3", title), content];
 
-const whole = (identity) => identity && [identity in setting.names && [who(identity), h("br")], h("code.small", identity)];
+const chain = (title, links) => section(title, links.length > 0 && h("ol.chain", links.map(grant)));
 
-function sighting(it) {
-  const what = it.direction === "out" ? "sent" : verdict(it.verdict);
-  const proof = it.is_proven ? h("span.quiet", "proven") : h("span.badge.warn", "not proven");
-  const role = it.direction === "out" ? "sent for member " : "given to member ";
-  const member = ({ id, key }) => h("div.member", h("span.quiet", role), h("code.small", id), key && [" ", who(key)]);
-  return h("li", who(it.node), " ", what, h("span.quiet", ` at position ${it.position}, `), proof, it.members.map(member));
+const whole = (party) => party && [who(party), h("br"), h("code.small", party.id)];
+
+function replies({ replies, replies_left_out }) {
+  const reply = ({ position, payload }, index) => [
+    replies_left_out > 0 && index === replies.length - 1 && h("li.quiet", `${number(replies_left_out)} more`),
+    h("li", h("span.quiet", `At position ${position}`), payload && block(payload)),
+  ];
+  return replies.length > 0 && h("ul.sightings.replies", replies.map(reply));
 }
 
-function describe({ row, log, step, warnings = [] }) {
-  const it = { ...step, ...row };
-  const judged = row ?? step.sightings.find((seen) => seen.verdict === step.verdict) ?? {};
-  const reason = [it.verdict, judged.field && [" in ", quoted(judged.field)]];
-  // Such a link is counted in another chain than the envelope's own.
-  const isOwnChain = !["grants", "approvals"].includes(judged.field) || it.verdict === "approval_required";
-  const failure = (index) => isRefusal(it.verdict) && isOwnChain && index === judged.link && reason;
-  const took = step?.ended && step.received && `, ${span(micros(step.ended) - micros(step.received))} after it arrived`;
-  const trace = address("trace", { task: it.task, originator: it.originator, open: it.digest });
+function describe(it) {
+  const { row, refusal, step } = it;
+  const isWell = row.verdict === "admitted" && (row.outcome === "done" || row.kind !== "request");
   return [
-    h("h2", it.kind !== "request" && `${it.kind ?? "Unreadable bytes"} `, it.capability && h("code", it.capability)),
-    h("p", route(it)),
-    notice(
-      isRefusal(it.verdict) ? "bad" : "plain",
-      verdict(it.verdict),
-      " ",
-      VERDICTS[it.verdict] ?? "These logs do not show that it arrived.",
-      judged.field && [" Field: ", quoted(judged.field)],
+    h("h2", what(row)),
+    h("p", route(row)),
+    h(
+      `div.notice.${row.is_refused ? "bad" : isWell ? "plain" : "warn"}`,
+      h("p", verdict(row), " ", outcome(row.outcome)),
+      h("p.summary", it.summary),
+      refusal && [h("p.reason", refusal.reason), h("p.hint.quiet", refusal.hint)],
     ),
-    step?.is_authentic === false && notice("bad", "Forged: its sender did not sign it."),
-    warnings.map((text) => notice("warn", text)),
-    row?.task && h("p", h("a.button.primary.to-trace", { href: trace }, "Trace this task")),
+    step?.is_authentic === false && notice("bad", "Its sender did not sign it, so all that it says is only a claim."),
+    warnings(it.warnings),
+    row.task && h("p", h("a.button.primary.to-trace", { href: traceOf(row, { open: row.open }) }, "Trace this task")),
+    section("Error", it.error && block(it.error)),
+    section("Traceback", it.traceback && block(it.traceback)),
+    section(row.kind === "request" ? "Arguments" : "Payload", it.payload && block(it.payload)),
+    !setting.has_payloads && h("p.quiet.small.spaced", "Arguments, results and errors are shown when the page is started with ", h("code", "--payloads"), "."),
     step && [
-      chain("Under whose authority", step.grants, failure),
+      chain("Under whose authority", step.grants),
       chain("Approvals", step.approvals),
-      chain("Delegated with it", step.delegated.map((links) => links.at(-1))),
-      h("h3", "In the logs"),
-      h("ul.sightings", step.sightings.map(sighting)),
+      chain("Delegated with it", step.delegated),
+      section("In the logs, counted from its sending", h("ul.sightings", step.sightings.map((text) => h("li", text)))),
     ],
+    section("Replies", replies(it)),
     h("h3", "Envelope"),
     facts({
-      Outcome: it.outcome && [outcome(it.outcome), took],
-      "Given up as": it.loss,
-      Sent: it.sent && clock(it.sent),
-      Logged: row && `${clock(row.time)} by ${logName(setting.logs[log])}`,
-      Deadline: it.deadline && toSecond(it.deadline),
-      Task: it.task && search({ task: it.task }, h("code.small", it.task)),
-      Originator: whole(it.originator),
-      Principal: it.principal && search({ principal: it.principal }, quoted(it.principal)),
-      Sender: whole(it.sender),
-      Receiver: whole(it.receiver),
-      Carrier: it.carrier !== it.sender && whole(it.carrier),
+      Logged: [row.time, " by ", who(row.node), ` at position ${row.position}`],
+      Deadline: it.deadline,
+      Task: row.task && [search({ task: row.task }, h("bdi", row.task_label)), h("br"), h("code.small", row.task)],
+      Originator: whole(row.originator),
+      Principal: row.principal && search({ principal: row.principal }, quoted(row.principal)),
+      Sender: whole(row.sender),
+      Receiver: whole(row.receiver),
+      Carrier: whole(row.carrier),
+      Members: step?.members.join(", "),
       "Idempotency key": it.key && quoted(it.key),
-      Payload: row && (row.payload_bytes === null ? "erased, left out or never stored" : `${number(row.payload_bytes)} bytes`),
+      Payload: it.payload_bytes === null ? "erased, left out or never stored" : `${number(it.payload_bytes)} bytes`,
       Digest: h("code.small", it.digest),
     }),
+    command(it.command),
   ];
 }

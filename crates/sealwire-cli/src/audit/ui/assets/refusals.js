@@ -1,76 +1,67 @@
 // What the nodes refused: when, why and from whom.
 
-import { empty, figure, fill, h, notice, search, table, verdict, who, working } from "./elements.js";
-import { fields, form } from "./envelopes.js";
+import { command, count, empty, h, number, search, table, verdict, warnings, who } from "./elements.js";
+import { form } from "./filters.js";
 import { address, ask, setting } from "./server.js";
-import { VERDICTS, ZONE, count, number, span, toSecond } from "./words.js";
 
 /** The commonest verdicts get a colour each, and the rest share the last. */
 const COLOURS = 6;
-const BARS_MIN = 24;
 
-const sum = (counts) => counts.reduce((a, b) => a + b, 0);
-
-function chart({ bars, start, step }, codes, colour) {
-  const padded = Array.from({ length: Math.max(bars.length, BARS_MIN) }, (_, index) => bars[index] ?? {});
-  const most = Math.max(...padded.map((bar) => sum(Object.values(bar))));
-  const time = (index) => new Date((start + index * step) * 1000).toISOString();
+function chart({ bars, edges, step }, codes, colour, filter) {
+  const most = Math.max(...bars.map((bar) => Object.values(bar).reduce((a, b) => a + b, 0)));
   const column = (bar, index) => {
     const present = codes.filter((code) => bar[code]);
     if (!present.length) return h("span");
-    const href = address("envelopes", { verdict: "refused", direction: "in", since: time(index), until: time(index + 1) });
-    const title = `${toSecond(time(index))}: ${present.map((code) => `${number(bar[code])} ${code}`).join(", ")}`;
+    const href = address("envelopes", { ...filter, since: edges[index], until: edges[index + 1] });
+    const title = `${edges[index]}: ${present.map((code) => `${number(bar[code])} ${code}`).join(", ")}`;
     return h("a", { href, title }, present.map((code) => h(`i.${colour(code)}`, { style: { height: `${(100 * bar[code]) / most}%` } })));
   };
   return h(
     "section.card.padded",
-    h("h3", `Refusals in each ${span(step * 1e6)}`),
-    h("div.chart", h("div.scale", h("span", number(most)), h("span", "0")), h("div.columns", padded.map(column))),
-    h("div.ends", h("span", toSecond(time(0))), h("span", ZONE), h("span", toSecond(time(padded.length)))),
+    h("h3", `Refusals in each ${step}`),
+    h("div.chart", h("div.scale", h("span", number(most)), h("span", "0")), h("div.columns", bars.map(column))),
+    h("div.ends", h("span", edges[0]), h("span", edges.at(-1))),
   );
 }
 
-function describe(found, period) {
-  const totals = new Map();
-  for (const [code, many] of found.bars.flatMap(Object.entries)) totals.set(code, (totals.get(code) ?? 0) + many);
-  if (!totals.size) return empty("Nothing was refused", `These logs hold ${count(found.received, "received envelope")} for this period.`);
-  const codes = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
+function describe(found, parameters) {
+  if (!found.total) {
+    return found.warnings.length
+      ? empty("No refusal was found", "Some may be missing, as said above.")
+      : empty("No refusal is in these logs", "That covers what their nodes refused, and the receipts that they hold.");
+  }
+  const filter = { verdict: "refused", ...parameters };
+  const codes = found.verdicts.top.map(([code]) => code);
   const colour = (code) => `colour-${Math.min(codes.indexOf(code), COLOURS - 1)}`;
-  const refused = sum([...totals.values()]);
-  const line = (label, filter, many, more) =>
-    h("tr", h("td", label), more, h("td.count", search({ verdict: "refused", direction: "in", ...period, ...filter }, number(many))));
-  const ranking = (headings, lines) => h("div.card.scroll.ranking", table([...headings, "Refusals"], lines));
-  const reason = (code) =>
-    line([h(`i.dot.${colour(code)}`), verdict(code)], { verdict: code }, totals.get(code), h("td.prose", VERDICTS[code]));
+  /** `show` gives a value's label, and the filter that lists its refusals. */
+  function ranking(heading, { top, more }, show) {
+    const line = ([value, many]) => {
+      const [label, narrower] = show(value);
+      return h("tr", h("td", label), h("td.count", search({ ...filter, ...narrower }, number(many))));
+    };
+    const rest = more > 0 && h("p.quiet.padded", `${number(more)} more. Narrow the period, or count them with the command below.`);
+    return h("div.card.scroll.ranking", table([heading, "Refusals"], top.map(line)), rest);
+  }
+  const bringer = ({ carrier, sender, receiver }) =>
+    carrier
+      ? [who(carrier), { carrier: carrier.id }]
+      : [[who(sender), h("span.quiet", ", by its receipts from "), who(receiver)], { sender: sender.id, receiver: receiver.id, direction: "out" }];
   return [
-    h(
-      "div.figures",
-      figure(number(refused), "Refused", "bad"),
-      figure(number(found.received), "Received"),
-      figure(`${Number(((100 * refused) / found.received).toPrecision(2))}%`, "Share refused"),
-    ),
-    chart(found, codes, colour),
+    h("h1.total", count(found.total, "refusal")),
+    chart(found.chart, codes, colour, filter),
     h(
       "div.rankings",
-      ranking(["Verdict", "Meaning"], codes.map(reason)),
-      ranking(["Brought by"], found.carriers.map(([carrier, many]) => line(who(carrier), { carrier }, many))),
-      ranking(["Capability"], found.capabilities.map(([capability, many]) => line(h("code", capability), { capability }, many))),
+      ranking("Verdict", found.verdicts, (code) => [[h(`i.dot.${colour(code)}`), verdict({ verdict: code, is_refused: true })], { verdict: code }]),
+      ranking("Brought by", found.bringers, bringer),
+      ranking("Capability", found.capabilities, (capability) => [h("code", capability), { capability }]),
     ),
   ];
 }
 
-export async function refusals(main, { since, until }, signal) {
-  const period = { since, until };
-  const results = h("div", working("Counting refusals"));
-  const inputs = fields([["since", "Since", "2h, 2027-01-31"], ["until", "Until", "09:30, yesterday"]], period);
-  fill(main, form("refusals", inputs, h("button.primary", "Count")), results);
-  async function refresh() {
-    let found;
-    while ((found = await ask("refusals", period, signal)).progress < 1) {
-      results.querySelector("progress")?.setAttribute("value", found.progress);
-    }
-    fill(results, found.warnings.map((text) => notice("bad", "Not all counted. ", text)), describe(found, period));
+export function refusals(parameters, signal) {
+  async function results() {
+    const found = await ask("refusals", parameters, signal);
+    return [warnings(found.warnings), setting.is_live && h("span.live.corner"), describe(found, parameters), command(found.command)];
   }
-  await refresh();
-  return { refresh: setting.logs.every((log) => log.is_local) && refresh };
+  return { form: form("refusals", "Count", parameters, ["since", "until", "receiver", "capability"]), results, isLive: setting.is_live };
 }

@@ -4,15 +4,16 @@ import { request } from "./request.js";
 
 export { Refused, pause } from "./request.js";
 
-/** Names, logs and the words of the filters. Filled once, before any view. */
+/** Names, the filters' choices, and what the server offers. Filled once, before any view. */
 export const setting = {};
 
 /** Moves the token out of the address, so that no link or history entry holds it. */
 export function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token === null) return false;
-  localStorage.setItem("token", token);
-  history.replaceState(null, "", sessionStorage.getItem("wanted") ?? "#/envelopes");
+  const given = new URLSearchParams(location.hash.slice(1));
+  if (!given.has("token")) return false;
+  localStorage.setItem("token", given.get("token"));
+  const wanted = given.get("view") ?? sessionStorage.getItem("wanted");
+  history.replaceState(null, "", wanted?.startsWith("#/") ? wanted : "#/envelopes");
   sessionStorage.removeItem("wanted");
   return true;
 }
