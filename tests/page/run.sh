@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 npm ci --no-audit --no-fund
-node --test --test-concurrency=1 page.test.js mcp.test.js approvals.test.js
+node --test --test-concurrency=1 page.test.js answers.test.js mcp.test.js approvals.test.js
