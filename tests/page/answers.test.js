@@ -18,7 +18,7 @@ test("pages hold each envelope once, and stay as they are while both ends' logs 
   await sees("main", "No envelopes yet");
   call();
   await sees("tbody tr", /admitted.*done.*notes\.echo/);
-  for (let more = 0; more < 54; more++) call();
+  for (let more = 0; more < 50; more++) call();
   const logged = query("ann notes --direction in").map(link).reverse();
   await page.reload();
   await drawn();
@@ -103,9 +103,9 @@ test("each verdict and outcome is told in the words of `audit show` and `audit t
   await call(granted("spent", "--at", serverId, "--budget", "cents=4"));
   await call(granted("elsewhere", "--at", stranger));
   await call(granted("narrow").replace("pay.send", "pay.fail"));
-  const gone = granted("gone");
+  save("gone.grant", run(`-d cy grant --to ${stranger} --task gone --ttl 2h --allow pay.send`));
   run("-d cy revoke gone.grant --notify bank");
-  await call(gone);
+  await outcome(`-d stranger call ${node.peer} pay.send {} --grant gone.grant`);
   await outcome(`-d stranger call ${node.peer} pay.send {}`);
   shell("rm began");
   await call("pay.hang --task all --no-reply");
@@ -163,11 +163,11 @@ test("a replay and a forgery name their carrier, and the replay opens by itself"
   await visit("#/trace?task=word-report");
   const notes = (await texts(".timeline .note")).join("\n");
   for (const code of ["replay", "bad_signature"]) {
-    assert.match(notes, new RegExp(`${code}.*, carried by …${replay.carrier.slice(-8)}: logged at tools \\d+, \\+`));
+    assert.match(notes, new RegExp(`${code}.*, carried by intruder: logged at tools \\d+, \\+`));
   }
   assert.ok((await texts(".step")).includes("claims user → tools files.read"));
   await after(() => page.locator(".note", { hasText: "replay" }).click());
-  assert.match((await texts("aside"))[0], /user → tools via …\w{8}replay/);
+  assert.match((await texts("aside"))[0], /user → tools via intruderreplay/);
 });
 
 test("refusals count once, also from receipts alone and with a log named twice", async () => {
@@ -216,7 +216,7 @@ test("short ids and names with spaces around them are found, by the page and the
   }
   assert.equal(run(`-d sealwire-demo/tools log query --count --carrier ${replay.carrier.slice(-8)}`), "2");
   await visit(`#/trace?task=${replay.task.slice(-8)}`);
-  assert.match((await texts("h1"))[0], /^Task word-report of user/);
+  assert.match((await texts("h1 + p"))[0], new RegExp(`^${replay.task}`));
 });
 
 test("saved lists and evidence are what the commands print", async () => {

@@ -26,7 +26,7 @@ export async function tab(address) {
   const { page, drawn, after } = opened;
   await drawn();
   const links = () => page.$$eval("[data-open]", (rows) => rows.map((row) => row.dataset.open));
-  const filter = (label, text) => after(async () => (await page.getByLabel(label).fill(text), page.keyboard.press("Enter")));
+  const filter = (label, text) => after(async () => (await page.getByLabel(new RegExp(`^${label}`)).fill(text), page.keyboard.press("Enter")));
   async function saved(label) {
     const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: label }).click()]);
     return readFileSync(await download.path(), "utf8");

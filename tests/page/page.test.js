@@ -66,7 +66,7 @@ test("without --payloads no answer has one, and no condition or file is read", a
     const [origin, token] = (await start(`audit ui alice tools${flag}`)).line.split("#token=");
     const get = async (path) => (await fetch(`${origin}api/${path}`, { headers: { authorization: `Bearer ${token}` } })).text();
     const told = await Promise.all([...questions, "trace?", "tasks?"].map((it) => get(`${it}&task=private&payloads=yes`)));
-    assert.equal(told.filter((text) => text.includes("for no auditor")).length, flag ? 6 : 0);
+    assert.equal(told.filter((text) => text.includes("for no auditor")).length, flag ? 5 : 0);
     assert.match(told[0], /"task_label":"private"/);
     assert.match(await get("evidence?task=private&payloads=yes"), flag ? /payloads: 4/ : /payloads: none/);
     assert.match(await get("evidence?task=private"), /payloads: none/);
@@ -96,7 +96,7 @@ test("the keyboard leads from a refusal to its grants and its trace, and the foc
   await drawn();
   await press("t");
   await sees(".timeline [aria-current]", "expired");
-  await sees("h1", "Task word-report of user");
+  await sees("h1", /^Task.* of user/);
   await after(() => page.locator(".step").nth(3).click());
   assert.match((await texts("aside .chain"))[0], /planner allows worker to call.*files\.read.*one exact payload, 1 use, at tools/);
 

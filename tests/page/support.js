@@ -82,12 +82,15 @@ export async function open(address) {
   const go = (hash) => page.evaluate((to) => (location.hash = to), hash);
   /** Does something that changes the view or the open envelope, and waits until that is drawn. */
   async function after(action) {
-    await page.evaluate(() => void (window.changing = new Promise((resolve) => addEventListener("hashchange", () => resolve(), { once: true }))));
+    await page.evaluate(() => {
+      window.hasChanged = false;
+      addEventListener("hashchange", () => (window.hasChanged = true), { once: true });
+    });
     await action();
-    await page.evaluate(() => window.changing);
+    await page.waitForFunction(() => window.hasChanged);
     await drawn();
   }
-  const drawn = () => page.waitForFunction(() => document.querySelector("main > *") && !document.querySelector("[aria-busy], .empty progress"));
+  const drawn = () => page.waitForFunction(() => document.querySelector("main > div") && !document.querySelector("[aria-busy], .empty progress"));
   const visit = async (hash) => (new URL(page.url()).hash === hash ? drawn() : after(() => go(hash)));
   return { page, faults, sees, texts, go, after, drawn, visit };
 }

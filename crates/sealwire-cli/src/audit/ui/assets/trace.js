@@ -54,7 +54,8 @@ function timeline({ steps, micros, end, task }) {
 }
 
 function describe(found, parameters) {
-  const { task, name, originators, principals, hidden_replies } = found;
+  const { task, originators, principals, hidden_replies } = found;
+  const name = found.name ?? (parameters.task !== task && parameters.task);
   if (!found.part.total) {
     return found.warnings.length
       ? empty("This task cannot be traced", search({ task }, "List its envelopes"))
