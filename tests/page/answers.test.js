@@ -104,7 +104,8 @@ test("each verdict and outcome is told in the words of `audit show` and `audit t
   await call(granted("elsewhere", "--at", stranger));
   await call(granted("narrow").replace("pay.send", "pay.fail"));
   save("gone.grant", run(`-d cy grant --to ${stranger} --task gone --ttl 2h --allow pay.send`));
-  run("-d cy revoke gone.grant --notify bank");
+  // The holder has no address, so it is not told, and sends its call.
+  await outcome("-d cy revoke gone.grant --notify bank --timeout 1s");
   await outcome(`-d stranger call ${node.peer} pay.send {} --grant gone.grant`);
   await outcome(`-d stranger call ${node.peer} pay.send {}`);
   shell("rm began");
@@ -132,18 +133,19 @@ test("each verdict and outcome is told in the words of `audit show` and `audit t
     const printed = run(show);
     for (const text of await texts("aside :is(.rules code, .failure mark, .block div)")) assert.ok(printed.includes(text), `${text} in ${printed}`);
     assert.equal((await texts("aside .failing")).length, typeof refusal?.link === "number" ? 1 : 0);
-    failing[details.task_name] = (await texts("aside :is(.reason, .failing)")).join(" ");
+    failing[row.task] = (await texts("aside :is(.reason, .failing)")).join(" ");
     if (row.outcome === "failed" && row.node === serverId) assert.match((await texts("aside"))[0], /told error.*secret cause/);
   }
   const words = new Set([...kinds.values()].flatMap((row) => [row.verdict, row.outcome, row.loss]));
   const wanted = `admitted bad_signature replay retry untrusted_root revoked expired not_yet_valid deadline_too_far not_granted
     wrong_audience constraint_failed approval_required exhausted no_handler done failed cancelled interrupted undelivered`;
   assert.deepEqual(wanted.split(/\s+/).filter((word) => !words.has(word)), []);
-  assert.match(failing.extra, /memo/);
-  assert.match(failing.over, /This grant failed: where cents <= 4/);
-  assert.match(failing.early, /from 20\S+ until/);
-  assert.match(failing.unapproved, /This grant failed: approval by 1 of/);
-  assert.match(failing.spent, /This grant failed: budget cents=4/);
+  const failed = (task) => failing[query(`cy --task ${task}`)[0].task];
+  assert.match(failed("extra"), /memo/);
+  assert.match(failed("over"), /This grant failed: where cents <= 4/);
+  assert.match(failed("early"), /from 20\S+ until/);
+  assert.match(failed("unapproved"), /This grant failed: approval by 1 of/);
+  assert.match(failed("spent"), /This grant failed: budget cents=4/);
 
   for (const task of ["word-report", "all"]) {
     await visit(`#/trace?task=${task}&replies=shown`);
@@ -234,13 +236,15 @@ test("saved lists and evidence are what the commands print", async () => {
 });
 
 test("a long task is traced in parts with the totals of all, and hides no other task", async () => {
-  shell("sealwire-bench audit --size 0.0003 --seconds 0.05 --dir . --logs filled");
-  const log = "filled/ten-million/log";
+  // The benchmark fills this log first, and what it then measures is of no use here.
+  const filled = "until test -s filled/one-million/grants.json; do kill -0 $! || exit 1; sleep 0.1; done";
+  shell(`sealwire-bench audit --size 0.003 --dir . --logs filled >/dev/null 2>&1 & ${filled}; kill $!; wait`);
+  const log = "filled/one-million/log";
   const tasks = run(`audit query ${log} --kind request --count-by task --json`).split("\n").map((line) => JSON.parse(line));
   const busy = tasks.reduce((a, b) => (b.count > a.count ? b : a));
   assert.ok(busy.count > 1100 && tasks.length > 50);
   const { page, visit, texts, after, pages } = await audit(log);
-  await visit(`#/envelopes?since=1h&task=${busy.task}`);
+  await visit(`#/envelopes?task=${busy.task}`);
   assert.deepEqual((await pages()).flat(), query(`${log} --task ${busy.task}`).map(link).reverse());
 
   await visit("#/trace");

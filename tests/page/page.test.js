@@ -183,6 +183,7 @@ test("a peer's markup, escapes and quotes stay text, also in a command", async (
   const grant = `-d alice grant --to ${alice} --allow notes.* --ttl 1h`;
   save("hostile.grant", run(grant, "--task", HOSTILE, "--principal", principal, "--where", `text = ${JSON.stringify(HOSTILE)}`));
   const send = (payload, ...more) => run("-d alice call tools notes.echo --grant hostile.grant", JSON.stringify(payload), ...more);
+  call("--task", HOSTILE);
   send({ text: HOSTILE }, "--key", HOSTILE);
   assert.throws(() => send({ text: HOSTILE, [HOSTILE]: 1 }), /constraint_failed/);
 
@@ -197,7 +198,7 @@ test("a peer's markup, escapes and quotes stay text, also in a command", async (
   await isText("aside .chain");
   await after(() => page.keyboard.press("t"));
   await isText("h1");
-  await page.locator(".step").first().click();
+  await page.locator(".step").nth(1).click();
   await isText("aside dt:text('Idempotency key') + dd");
   await sees("aside .block", "<img src=x");
   await after(() => page.locator("aside dt:text('Principal') + dd a").click());

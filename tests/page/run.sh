@@ -2,5 +2,6 @@
 # The pages in headless Chromium, served by the debug build of `sealwire`.
 set -euo pipefail
 cd "$(dirname "$0")"
+cargo build --locked --workspace --bins
 npm ci --no-audit --no-fund
 node --test --test-concurrency=1 page.test.js answers.test.js mcp.test.js approvals.test.js
