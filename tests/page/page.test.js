@@ -1,7 +1,7 @@
 // The audit page's guards, controls and alarms. Build the binaries first.
 
 import assert from "node:assert/strict";
-import { readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
 import { request } from "node:http";
 import { join } from "node:path";
 import { after, afterEach, test } from "node:test";
@@ -262,16 +262,16 @@ test("the headline says that a recovered log has lost entries, as the command do
 });
 
 test("each view says when erased or archived entries may be missing", async () => {
-  const { call, node } = await pair("gus", "aged");
+  const { call } = await pair("gus", "aged");
   call("--task", "erased");
   run("-d aged log erase --task erased");
   const { sees, visit } = await audit("aged --payloads");
   await visit("#/envelopes?where=a+%3D+1");
   await sees("main .notice.warn", "envelopes that may be missing from this answer: 2.");
-  await node.stop();
-  run("-d aged log archive archives --before 0s");
-  const archived = await audit("aged");
-  for (const hash of ["#/envelopes", "#/refusals", "#/trace", "#/trace?task=erased"]) {
+  cpSync(new URL("../fixtures/v1-more/files", import.meta.url), join(folder, "v1"), { recursive: true });
+  const [{ task }] = query("v1/bank --archives v1/archives");
+  const archived = await audit("v1/bank");
+  for (const hash of ["#/envelopes", "#/refusals", "#/trace", `#/trace?task=${task}`]) {
     await archived.visit(hash);
     await archived.sees("main .notice.warn", "are archived");
   }
