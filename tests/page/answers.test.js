@@ -271,6 +271,7 @@ test("every carrier of a refusal is listed", async () => {
 
 test("a collector's database is a source, and its password is in no answer", async () => {
   const { id, call, node } = await pair("eve", "kept");
+  run(`-d kept trust add ${id} sealwire.audit.*`);
   const url = await database();
   const { password } = new URL(url);
   assert.ok(password);
