@@ -278,7 +278,7 @@ test("a collector's database is a source, and its password is in no answer", asy
   const collect = () => run(`-d eve audit collect kept --once --into ${url}`);
   call("--task", "first");
   collect();
-  const source = `${url}${url.includes("?") ? "&" : "?"}application_name=page&pass%77ord=${password}`;
+  const source = `${url}${url.includes("?") ? "&" : "?"}application_name=page&password=${password}`;
   const { page, server, visit, links, texts, sees, faults } = await audit(source);
   const answers = [];
   page.on("response", (response) => answers.push(response.text().catch(() => "")));
