@@ -4,4 +4,4 @@ set -euo pipefail
 cd "$(dirname "$0")"
 cargo build --locked --workspace --bins
 npm ci --no-audit --no-fund
-node --test --test-concurrency=1 page.test.js answers.test.js mcp.test.js approvals.test.js
+node --test --test-concurrency=2 answers.test.js page.test.js mcp.test.js approvals.test.js
