@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # Each is COMMAND:PACKAGE.
 # Debian keeps nats-server and pgbouncer here, which is not on every user's PATH.
 PATH=$PATH:/usr/sbin
-needs=(/usr/sbin/nats-server:nats-server /usr/sbin/pgbouncer:pgbouncer chromium:chromium git:git go:golang-go npm:npm cc:build-essential openssl:openssl ssh-keygen:openssh-client script:bsdutils ip:iproute2 /usr/sbin/nft:nftables)
+needs=(/usr/sbin/nats-server:nats-server /usr/sbin/pgbouncer:pgbouncer chromium:chromium git:git go:golang-go npm:npm cc:build-essential openssl:openssl ssh-keygen:openssh-client script:bsdutils tinyproxy:tinyproxy-bin ip:iproute2 /usr/sbin/nft:nftables)
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

@@ -123,6 +123,16 @@ impl Builder {
 fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
     match name {
         "listen" => options.listen = value.extract::<Option<_>>()?.or(options.listen.take()),
+        "relay" => {
+            if let Some(Many(urls)) = value.extract::<Option<Many<String>>>()? {
+                options.relay.extend(urls);
+            }
+        }
+        "relay_grant" => {
+            options.relay_grant = value.extract::<Option<AnyGrant>>()?.map(|grant| grant.0)
+        }
+        "relay_ca" => path(value)?.iter().for_each(|file| options.set_relay_ca(file)),
+        "relay_only" => options.relay_only = value.extract::<Option<bool>>()? == Some(true),
         "monitor" => options.monitor = value.extract()?,
         "postgres" => options.postgres = value.extract()?,
         "pool" => options.pool = value.extract::<Option<bool>>()? == Some(true),
@@ -142,13 +152,7 @@ fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -
             }
         }
         "max_log_size" => options.max_log_size = size(value)?,
-        "archive_to" => {
-            if let Some(directory) = value.extract::<Option<std::path::PathBuf>>()? {
-                let path =
-                    value.py().import("os.path")?.call_method1("expanduser", (directory,))?;
-                options.set_archive_to(&path.extract::<std::path::PathBuf>()?);
-            }
-        }
+        "archive_to" => path(value)?.iter().for_each(|folder| options.set_archive_to(folder)),
         "new_log_if_missing" => {
             options.new_log_if_missing = value.extract::<Option<bool>>()? == Some(true)
         }
@@ -158,6 +162,12 @@ fn set_option(options: &mut NodeOptions, name: &str, value: &Bound<'_, PyAny>) -
         _ => return Err(unexpected(name, "Settings")),
     }
     Ok(())
+}
+
+/// With any `~` expanded.
+fn path(value: &Bound<'_, PyAny>) -> PyResult<Option<PathBuf>> {
+    let Some(path) = value.extract::<Option<PathBuf>>()? else { return Ok(None) };
+    value.py().import("os.path")?.call_method1("expanduser", (path,))?.extract()
 }
 
 /// Text, or a number of bytes.

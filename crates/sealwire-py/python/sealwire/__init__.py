@@ -32,7 +32,15 @@ from ._options import Rule
 from ._pending import Pending
 from ._records import Ending, Erased, Remaining, Remnant, Revocation, Row, Rows
 from ._request import Request
-from ._status import Backlog, DiskStatus, MemberStatus, PeerStatus, StandingGrant, Status
+from ._status import (
+    Backlog,
+    DiskStatus,
+    MemberStatus,
+    PeerStatus,
+    RelayStatus,
+    StandingGrant,
+    Status,
+)
 from ._task import Task
 from ._tools import Capability, Paused, Tool, ToolResult, Tools
 
@@ -66,6 +74,7 @@ __all__ = [
     "Pending",
     "PendingApproval",
     "Refused",
+    "RelayStatus",
     "Remaining",
     "Remnant",
     "Replies",
