@@ -159,6 +159,23 @@ test("each verdict and outcome is told in the words of `audit show` and `audit t
   assert.deepEqual(faults, []);
 });
 
+test("every refusal that there is opens with the command's words, and is counted", async () => {
+  const codes = shell("page-verdicts refuser").trim().split("\n");
+  const rows = query("refuser --refused");
+  assert.deepEqual(rows.map((row) => row.verdict), codes);
+  const { texts, visit, faults } = await audit("refuser");
+  for (const row of rows) {
+    const { summary, refusal } = JSON.parse(run(`audit show ${row.node}:${row.position} refuser --json`));
+    await visit(`#/envelopes?open=${link(row)}`);
+    assert.deepEqual(await texts("aside :is(.summary, .reason, .hint)"), [summary, refusal?.reason, refusal?.hint].filter(Boolean));
+    assert.match(summary, new RegExp(row.verdict.replaceAll("_", ".")));
+  }
+  await visit("#/refusals");
+  const [shown] = await texts("main");
+  assert.deepEqual(codes.filter((code) => !new RegExp(code.replaceAll("_", ".")).test(shown)), []);
+  assert.deepEqual(faults, []);
+});
+
 test("a replay and a forgery name their carrier, and the replay opens by itself", async () => {
   const { page, visit, texts, after } = await tab(demo);
   const [replay] = query(`${DEMO} --verdict replay`);
@@ -297,6 +314,11 @@ test("a collector's database is a source, and its password is in no answer", asy
   await sees(".result", "admitted, done after");
   await visit("#/integrity");
   await sees(".headline", (await outcome(`audit verify ${url}`)).match(/^Not everything.*/m)[0]);
+  const later = await pair("fay", "later");
+  run(`-d later trust add ${later.id} sealwire.audit.*`);
+  run(`-d fay audit collect later --once --into ${url}`);
+  await sees(".headline", "logs that this page lacks");
+  await later.node.stop();
   const token = server.line.split("=")[1];
   for (const answer of await Promise.all(answers)) assert.ok(!answer.includes(`:${password}@`) && !answer.includes(`=${password}`) && !answer.includes(token));
   assert.deepEqual(faults, []);

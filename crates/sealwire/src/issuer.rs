@@ -204,7 +204,7 @@ impl Signer {
 impl crate::Directory {
     /// Signs with its key, and knows its peers' names. It fails if there is no key.
     pub fn issuer(&self) -> Result<Issuer> {
-        let spool = Some(Arc::new(Spool::new(Some(self.clone()))));
+        let spool = Some(Arc::new(Spool::without_node(self.clone())));
         Ok(Issuer::with(self.key()?, self.config()?.peers, Clock::system(), spool))
     }
 }

@@ -1,5 +1,6 @@
 //! `sealwire audit query`
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
@@ -22,7 +23,7 @@ const FOLLOWED_ROWS: usize = 256;
 
 /// Like `log query`, over many logs, in the order of their clocks
 ///
-/// An envelope is listed once for each log that has it; `--direction in` leaves the receivers'.
+/// An envelope is listed once for each node that logged it; `--direction in` leaves the receivers'.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -104,6 +105,8 @@ fn follow(sources: &[Arc<dyn Source>], filter: &Filter, mut printer: Printer) ->
         std::thread::spawn(move || rows.all(|row| sender.send((node, row)).is_ok()));
     }
     drop(sender);
+    let has_copies = |node| sources.iter().filter(|source| source.owner() == node).count() > 1;
+    let mut printed = HashSet::new();
     loop {
         let first = match found.recv_timeout(Duration::from_secs(1)) {
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -114,6 +117,9 @@ fn follow(sources: &[Arc<dyn Source>], filter: &Filter, mut printer: Printer) ->
         let mut lines = String::new();
         for (node, row) in first.into_iter().chain(found.try_iter().take(FOLLOWED_ROWS)) {
             let mut row = row?;
+            if has_copies(node) && !printed.insert((node, row.position, row.digest)) {
+                continue;
+            }
             names.fill(&mut row)?;
             lines += &line(printer.has_nodes.then_some(node), &row)?;
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use sealwire::audit::{Local, Source, Subject};
 use sealwire::log::{Filter, Row};
-use sealwire::{Digest, Identity, TaskId};
+use sealwire::{Digest, Identity};
 
 use super::Opened;
 
@@ -93,13 +93,18 @@ impl Opened {
     pub fn subject(&self, task: &str, originator: Option<&str>) -> Result<Subject> {
         let named = Subject::named(task);
         let search = || {
-            let mut all = HashSet::new();
-            self.each_row(|_, row| all.extend(row.task))?;
             // A name may look like a short UUID.
-            Ok(match all.contains(&TaskId::uuid_of(task)) {
-                true => vec![named],
-                false => ending_in(all, task).map(Subject::from).collect(),
-            })
+            let first = Filter { task: Some(named.uuid), limit: Some(1), ..Filter::default() };
+            let has_it =
+                |log: &Local| log.rows(&first).is_ok_and(|mut rows| rows.any(|it| it.is_ok()));
+            if self.sources.iter().filter_map(|source| source.as_local()).any(has_it) {
+                return Ok(vec![named]);
+            }
+            let mut all = HashSet::new();
+            self.each_row(|_, row| {
+                all.extend(row.task.filter(|it| it.to_string().ends_with(bare(task))));
+            })?;
+            Ok(all.into_iter().map(Subject::from).collect())
         };
         let found =
             if is_task(task) { look_up(&self.short_ids.tasks, task, search)? } else { None };

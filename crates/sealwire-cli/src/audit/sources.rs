@@ -40,6 +40,8 @@ pub struct Opened {
     pub sources: Vec<Arc<dyn Source>>,
     /// See [`audit::names`].
     pub names: Aliases,
+    /// Those that gave sources, each with how many.
+    pub collections: Vec<(Collection, usize)>,
     pub(super) short_ids: ShortIds,
 }
 
@@ -71,10 +73,12 @@ impl Sources {
         let known = setting.explainer()?.names;
         let grant = self.under.as_deref().map(input::grant).transpose()?;
         let database = crate::setting::postgres()?;
-        let mut sources = Vec::new();
+        let (mut sources, mut collections) = (Vec::new(), Vec::new());
         for text in &self.sources {
             if is_database(text) {
-                let logs = Handle::current().block_on(Collection::open(text))?.logs()?;
+                let collection = Handle::current().block_on(Collection::open(text))?;
+                let logs = collection.logs()?;
+                collections.push((collection, logs.len()));
                 sources.extend(logs.into_iter().map(|log| prepared(log, &archives)));
                 continue;
             }
@@ -88,7 +92,7 @@ impl Sources {
                 },
             );
         }
-        Ok(Opened::new(sources, known))
+        Ok(Opened { collections, ..Opened::new(sources, known) })
     }
 
     /// The words that name the same logs to another command. They hold no password.
@@ -141,7 +145,12 @@ fn open_local(path: &str, database: Option<&PostgresUrl>, setting: &Setting) -> 
 
 impl Opened {
     fn new(sources: Vec<Arc<dyn Source>>, known: Aliases) -> Self {
-        Self { names: audit::names(&sources, known), sources, short_ids: ShortIds::default() }
+        Self {
+            names: audit::names(&sources, known),
+            sources,
+            collections: Vec::new(),
+            short_ids: ShortIds::default(),
+        }
     }
 
     /// The log of the directory that `-d` names.

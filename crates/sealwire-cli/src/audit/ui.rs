@@ -7,6 +7,7 @@ mod detail;
 mod envelopes;
 mod integrity;
 mod logs;
+mod newcomers;
 mod refusals;
 mod tasks;
 mod trace;

@@ -55,3 +55,18 @@ fn arguments_are_chosen_and_shown_alike_by_each_command() {
         assert!(ran.stderr.contains("may be missing from this answer: 1."), "{ran:?}");
     }
 }
+
+#[test]
+fn a_task_that_is_named_only_in_a_grant_has_its_name_until_it_is_erased() {
+    let (world, _tools) = World::with_tools(&[], "--exec notes.echo=cat");
+    let alice = world.ok("-d alice id");
+    let grant = format!("-d alice grant --to {alice} --task report --ttl 1h --allow notes.echo");
+    world.ok(&format!("{grant} > own.grant"));
+    world.ok("-d alice call tools notes.echo 1 --grant own.grant");
+    let name = || world.json("-d alice log query --json")[0]["task_name"].clone();
+    assert_eq!(name(), "report");
+    world.ok(&grant);
+    world.ok("-d alice log erase --task report");
+    world.ok("-d alice call tools notes.echo 1");
+    assert!(name().is_null());
+}

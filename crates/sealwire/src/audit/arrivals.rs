@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealwire_log::internal::ReaderExt;
 use sealwire_log::{Direction, Filter};
@@ -24,12 +25,13 @@ pub struct Arrivals<'a> {
     filter: &'a Filter,
     /// By the sender's entry: its log's owner, its number and its time.
     found: Cache<(Option<Identity>, u64, Time), Arc<HashSet<Digest>>>,
+    is_unsure: bool,
 }
 
 impl<'a> Arrivals<'a> {
     /// For the rows that `filter` finds in `sources`.
     pub fn new(sources: &'a [Arc<dyn Source>], filter: &'a Filter) -> Self {
-        Self { sources, filter, found: Cache::new(CACHED_DIGESTS_MAX) }
+        Self { sources, filter, found: Cache::new(CACHED_DIGESTS_MAX), is_unsure: false }
     }
 
     /// Whether `found` is a sender's row, and the filter finds the receiver's row of it too. The
@@ -47,24 +49,39 @@ impl<'a> Arrivals<'a> {
         if let Some(digests) = self.found.get(&key) {
             return Ok(digests.contains(&row.digest));
         }
-        let search = self.search_for(found);
         let mut digests = HashSet::new();
-        for log in logs {
-            for arrived in log.rows(&search)? {
-                let arrived = arrived?;
-                // A copy that another brought says nothing of the sender's own.
-                if !matches!(arrived.verdict, Some(Code::Replay | Code::BadSignature)) {
-                    digests.insert(arrived.digest);
+        let mut was_cut = false;
+        for search in self.searches_for(found) {
+            for log in logs.clone() {
+                for (count, arrived) in (1..).zip(log.rows(&search)?) {
+                    let arrived = arrived?;
+                    was_cut |= count == SEARCHED_ROWS_MAX;
+                    // A copy that another brought says nothing of the sender's own.
+                    if !matches!(arrived.verdict, Some(Code::Replay | Code::BadSignature)) {
+                        digests.insert(arrived.digest);
+                    }
                 }
+            }
+            if digests.contains(&row.digest) {
+                break;
             }
         }
         let is_repeat = digests.contains(&row.digest);
+        self.is_unsure |= was_cut && !is_repeat;
         let weight = digests.len() + 1;
         self.found.insert(key, Arc::new(digests), weight);
         Ok(is_repeat)
     }
 
-    fn search_for(&self, sent: &Found) -> Filter {
+    /// Says so, if an envelope may have been taken for two.
+    pub fn warning(&self) -> Option<String> {
+        let text = "a sent envelope has no receipt here, and too many arrived near it to find it \
+                    among them, so it may count twice; filter by `direction`";
+        self.is_unsure.then(|| text.into())
+    }
+
+    /// The likeliest first.
+    fn searches_for(&self, sent: &Found) -> Vec<Filter> {
         let search = Filter {
             direction: Some(Direction::In),
             sender: sent.row.sender,
@@ -74,10 +91,16 @@ impl<'a> Arrivals<'a> {
         };
         let mut own = self.sources.iter().filter(|log| log.owner() == sent.node);
         if let Some((first, last)) = own.find_map(|log| receipted_entries(&**log, sent)) {
-            return search.within(Position::new(first, 0)..Position::new(last + 1, 0));
+            return vec![search.within(Position::new(first, 0)..Position::new(last + 1, 0))];
         }
-        let earliest = Time(sent.row.time.0.saturating_sub(CLOCK_TOLERANCE.as_micros() as u64));
-        Filter { since: search.since.max(Some(earliest)), limit: Some(SEARCHED_ROWS_MAX), ..search }
+        // The receiver's clock may be behind.
+        let lags = [0, 1, 10, 100, 1000].map(|per_mille| CLOCK_TOLERANCE * per_mille / 1000);
+        let since = |lag: Duration| {
+            let earliest = Time(sent.row.time.0.saturating_sub(lag.as_micros() as u64));
+            let since = search.since.max(Some(earliest));
+            Filter { since, limit: Some(SEARCHED_ROWS_MAX), ..search.clone() }
+        };
+        lags.map(since).into()
     }
 }
 

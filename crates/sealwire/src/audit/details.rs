@@ -5,6 +5,7 @@ mod text;
 use std::sync::Arc;
 
 use sealwire_log::{Direction, EnvelopeKind, Filter, Row};
+use sealwire_proto::Verifier;
 use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
 use sealwire_proto::envelope::Scope;
 use sealwire_proto::internal::PayloadExt;
@@ -12,7 +13,8 @@ use sealwire_proto::limits::RULES;
 use serde::Serialize;
 
 use super::logs::Names;
-use super::{Sighting, Source, Step, words};
+use super::opening::Opener;
+use super::{Sighting, Source, Step, Trace, excerpt, words};
 use crate::model::clock::Clock;
 use crate::{Aliases, Error, Identity, Position, Refusal, Result, TaskId};
 
@@ -177,7 +179,16 @@ fn step_of(source: &Arc<dyn Source>, row: &Row, warnings: &mut Vec<String>) -> O
     if let Some(proof) = source.as_local().and_then(|local| local.prove(row.position, false).ok()) {
         return proof.trace().steps.first().cloned();
     }
-    // A trace reads the whole task, but also shows what cannot be proven, and says why.
+    // As after a crash, when no head covers it yet.
+    if let Some(reader) = source.as_local().and_then(|local| local.reader().ok())
+        && let Ok(proofs) = excerpt::prove(&reader, row.position, false)
+    {
+        let verifier = Verifier::default();
+        let opener = Opener::open(&proofs, &verifier);
+        warnings.extend(opener.flaw);
+        return Trace::of(opener.envelopes, |_| true).steps.pop();
+    }
+    // A node that is asked proves only whole tasks.
     let trace = super::trace(std::slice::from_ref(source), &task.into());
     warnings.extend(trace.warnings);
     trace.steps.into_iter().find(|step| step.digest == row.digest)

@@ -86,7 +86,14 @@ pub fn page(
     let mut arrivals = Arrivals::new(sources, filter);
     let mut omissions = BTreeMap::<String, Omissions>::new();
     let mut page = Page::default();
-    let mut start = start;
+    let at = |time| Cursor { time, node: None, position: Position(0) };
+    // Stretches grow while they are empty, so one from outside the filter's times would overshoot.
+    let mut start = match (start, filter.since.map(at), filter.until.map(at)) {
+        (Start::From(start), Some(since), _) => Start::From(start.max(since)),
+        (Start::Before(start), _, Some(until)) => Start::Before(start.min(until)),
+        (Start::Newest, _, Some(until)) => Start::Before(until),
+        _ => start,
+    };
     let mut entries = FIRST_STRETCH_ENTRIES;
     loop {
         let end = start.stretch_end(sources, filter, entries)?;
@@ -121,7 +128,6 @@ pub fn page(
             }
             page.rows.push(found);
         }
-        let at = |time| Cursor { time, node: None, position: Position(0) };
         start = match (farthest, end) {
             _ if page.next.is_some() => break,
             (Some(last), _) if is_forwards => {
@@ -135,7 +141,9 @@ pub fn page(
         entries =
             if farthest.is_some() { FIRST_STRETCH_ENTRIES } else { entries.saturating_mul(4) };
     }
-    Ok(Page { warnings: warnings(omissions), ..page })
+    page.warnings = warnings(omissions);
+    page.warnings.extend(arrivals.warning());
+    Ok(page)
 }
 
 impl Start {

@@ -6,7 +6,7 @@ use sealwire_proto::grant::bundle::LoneChain;
 use sealwire_proto::grant::sign;
 use sealwire_proto::record::{Event, Issued, Part};
 use sealwire_proto::{
-    Digest, Head, Identity, Pattern, Payload, Position, TaskId, Time, wire_enum, wire_struct,
+    Digest, Head, Identity, Pattern, Payload, Position, Time, wire_enum, wire_struct,
 };
 
 use super::core::Deferred;
@@ -282,7 +282,7 @@ impl Engine {
             }
             Command::LogIssued(batches) => {
                 for name in batches.iter().flat_map(|batch| &batch.names) {
-                    core.offer_name(TaskId::uuid_of(name), name.clone());
+                    core.note_name(name.clone());
                 }
                 outbound.log_issued(core, batches)?;
             }

@@ -23,6 +23,8 @@ use crate::{Directory, Error, Grant, Identity, Peer, Result};
 pub struct Spool {
     /// With none, batches wait in `memory`.
     directory: Option<Directory>,
+    /// With no node, even a grant for its own issuer leaves as text, which has no task's name.
+    keeps_own_names: bool,
     memory: Mutex<Vec<Batch>>,
     /// Those of `memory` that a node is moving to its log.
     taken: Mutex<Vec<Batch>>,
@@ -72,6 +74,7 @@ impl Spool {
     pub fn new(directory: Option<Directory>) -> Self {
         Self {
             directory,
+            keeps_own_names: false,
             memory: Mutex::default(),
             taken: Mutex::default(),
             addresses: Mutex::default(),
@@ -79,6 +82,10 @@ impl Spool {
             synced: Mutex::default(),
             changed: Notify::new(),
         }
+    }
+
+    pub fn without_node(directory: Directory) -> Self {
+        Self { keeps_own_names: true, ..Self::new(Some(directory)) }
     }
 
     pub fn note_address(&self, peer: &Peer) {
@@ -99,7 +106,7 @@ impl Spool {
     /// Once it returns, a kill of this process loses nothing. Each grant is given its [`Record`].
     pub fn add(self: &Arc<Self>, grants: &mut [Grant]) -> Result<()> {
         let chains = worth_keeping(grants);
-        if chains.is_empty() {
+        if chains.is_empty() && !self.keeps_own_names {
             return Ok(());
         }
         let mut batches = Vec::new();
@@ -110,6 +117,13 @@ impl Spool {
             let tasks = issued.chains().iter().filter_map(|(_, chain)| chain.terms().task);
             let names = tasks.filter_map(|task| names.remove(&task).cloned()).collect();
             batches.push(Batch { issued, addresses, names });
+        }
+        if self.keeps_own_names && !names.is_empty() {
+            let names = names.into_values().cloned().collect();
+            batches.push(Batch { issued: Issued::default(), addresses: Vec::new(), names });
+        }
+        if batches.is_empty() {
+            return Ok(());
         }
         match &self.directory {
             Some(directory) => {

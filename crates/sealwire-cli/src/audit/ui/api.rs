@@ -12,6 +12,7 @@ use super::asked::Asked;
 use super::command::Commands;
 use super::integrity::Integrity;
 use super::logs::Log;
+use super::newcomers::Newcomers;
 use crate::audit::sources::Opened;
 
 pub struct Api {
@@ -20,6 +21,7 @@ pub struct Api {
     pub has_payloads: bool,
     logs: Vec<Log>,
     integrity: Integrity,
+    pub newcomers: Newcomers,
 }
 
 /// The logs that can answer a question, and why the others cannot.
@@ -33,7 +35,8 @@ impl Api {
         let logs = Vec::from_iter(opened.sources.iter().map(Log::watch));
         opened.sources = logs.iter().map(|log| log.source.clone()).collect();
         let integrity = Integrity::start(&opened.sources);
-        Arc::new(Self { opened, commands, has_payloads, logs, integrity })
+        let newcomers = Newcomers::watch(std::mem::take(&mut opened.collections));
+        Arc::new(Self { opened, commands, has_payloads, logs, integrity, newcomers })
     }
 
     /// `None` if there is no such question.
@@ -99,6 +102,7 @@ impl Api {
             }
         }
         anyhow::ensure!(!sources.is_empty() || warnings.is_empty(), warnings.join("; "));
+        warnings.extend(self.newcomers.warning());
         Ok(Readable { sources, warnings })
     }
 }

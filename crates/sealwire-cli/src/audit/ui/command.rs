@@ -31,13 +31,25 @@ impl Commands {
 }
 
 fn quoted(word: &str) -> String {
-    let (option, value) = match word.find('=').filter(|_| word.starts_with("--")) {
-        Some(equals) => word.split_at(equals + 1),
-        None => ("", word),
-    };
+    let is_option = |name: &str| name.bytes().all(|it| it.is_ascii_lowercase() || it == b'-');
+    let (option, value) =
+        match word.find('=').filter(|&equals| word.starts_with("--") && is_option(&word[..equals]))
+        {
+            Some(equals) => word.split_at(equals + 1),
+            None => ("", word),
+        };
     // A terminal acts on a control character that is pasted, also between quotes.
     match printable(value) == value {
         true => format!("{option}{}", output::quoted(value)),
         false => format!("{option}$'{}'", value.as_bytes().escape_ascii()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_options_name_stays_unquoted() {
+        assert_eq!(super::quoted("--key-file=a b"), "--key-file='a b'");
+        assert_eq!(super::quoted("--$(id)=:5"), "'--$(id)=:5'");
     }
 }

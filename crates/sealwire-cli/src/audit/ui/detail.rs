@@ -57,7 +57,8 @@ impl Api {
     fn find(&self, asked: &Asked) -> Result<(Details, String)> {
         let parts = Vec::from_iter(asked.required("open")?.split('_'));
         let [node, position, digest] = parts[..] else { anyhow::bail!("this link is not whole") };
-        let owner: Option<Identity> = node.parse().ok();
+        let owner = Some(node).filter(|node| !node.is_empty()).map(str::parse::<Identity>);
+        let owner = owner.transpose().context("this link is not whole")?;
         let position = Position(position.parse().context("this link is not whole")?);
         let (sources, names) = (&self.opened.sources, &self.opened.names);
         let name = owner.map(|owner| names.name(&owner)).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sealwire::Time;
-use sealwire::audit::{Audit, Finding, Kind, LogReport, Source, SwarmReport};
+use sealwire::audit::{Audit, Finding, LogReport, Source, SwarmReport};
 use serde_json::{Value, json};
 
 use super::api::Api;
@@ -96,13 +96,15 @@ impl Integrity {
 
     pub fn state(&self, api: &Api) -> Value {
         let local = self.local.state.lock().clone();
-        let has_fault = local.result.as_ref().is_some_and(|(_, report)| {
-            !report.is_sound() || report.findings.iter().any(|it| it.kind == Kind::Unreadable)
-        });
+        let all = self.all.as_ref().map(|all| all.state.lock().clone());
         // An older run over all the logs must not hide what has happened here since.
-        let State { progress, result } = match &self.all {
-            Some(all) if !has_fault => all.state.lock().clone(),
-            _ => local,
+        let State { progress, result } = match (all, &local.result) {
+            (Some(State { progress, result: Some((began, mut report)) }), Some((_, later))) => {
+                Arc::make_mut(&mut report).add_faults(later);
+                State { progress, result: Some((began, report)) }
+            }
+            (Some(_), Some((_, report))) if report.faults().next().is_some() => local,
+            (all, _) => all.unwrap_or(local),
         };
         json!({
             "progress": progress,
@@ -136,16 +138,19 @@ fn describe(report: &SwarmReport, api: &Api) -> Value {
             "witness": witness, "text": text,
         })
     };
+    let unread = api.newcomers.warning();
     let (tone, label) = match report {
         _ if !report.is_sound() => ("bad", "Alarm"),
         _ if report.has_losses() => ("warn", "Entries lost"),
-        _ if !report.is_complete() || report.logs.is_empty() => ("warn", "Not all checked"),
+        _ if !report.is_complete() || report.logs.is_empty() || unread.is_some() => {
+            ("warn", "Not all checked")
+        }
         _ => ("good", "Verified"),
     };
     json!({
         "tone": tone,
         "label": label,
-        "headline": report.headline(),
+        "headline": Vec::from_iter(unread.into_iter().chain([report.headline()])).join(" "),
         "logs": Vec::from_iter(report.logs.iter().map(log)),
         "findings": Vec::from_iter(report.findings.iter().map(finding)),
     })

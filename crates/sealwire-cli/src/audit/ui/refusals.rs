@@ -68,7 +68,7 @@ impl Api {
             "verdicts": ranked(tally.verdicts, |code| json!(code)),
             "bringers": ranked(tally.bringers, bringer),
             "capabilities": ranked(tally.capabilities, |capability| json!(capability)),
-            "warnings": ([warnings, rows.warnings()].concat()),
+            "warnings": ([warnings, rows.warnings(), Vec::from_iter(arrivals.warning())].concat()),
             "command": self.commands.line(&["query"], &options),
         }))
     }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use sealwire::audit;
 use sealwire::log::{EnvelopeKind, Filter};
+use sealwire::{Time, audit};
 use serde_json::{Value, json};
 
 use super::api::{Api, Readable};
@@ -15,7 +15,10 @@ const PAGE_TASKS: usize = 50;
 
 impl Api {
     pub fn tasks(&self, asked: &Asked) -> Result<Value> {
-        let requests = Filter { kind: Some(EnvelopeKind::Request), ..Filter::default() };
+        // Later parts keep to the time of the first, or a task that goes on would move among them.
+        let from = asked.parsed("from")?.unwrap_or(0);
+        let until = asked.parsed("as_of")?.filter(|_| from > 0).map(Time);
+        let requests = Filter { kind: Some(EnvelopeKind::Request), until, ..Filter::default() };
         let Readable { sources, warnings } = self.readable(&requests)?;
         let mut found =
             audit::query(&sources, &Filter { without_names: true, ..requests.clone() })?;
@@ -26,7 +29,7 @@ impl Api {
         }
         let mut tasks = Vec::from_iter(latest);
         tasks.sort_unstable_by_key(|&(task, time)| Reverse((time, task)));
-        let from = asked.parsed("from")?.unwrap_or(0);
+        let as_of = tasks.first().map(|(_, time)| (time.0 + 1).to_string());
         let mut rows = Vec::new();
         for &((task, originator), time) in tasks.iter().skip(from).take(PAGE_TASKS) {
             let since = Some(time);
@@ -36,7 +39,7 @@ impl Api {
         }
         Ok(json!({
             "rows": rows,
-            "part": { "from": from, "size": PAGE_TASKS, "total": tasks.len() },
+            "part": { "from": from, "size": PAGE_TASKS, "total": tasks.len(), "as_of": as_of },
             "warnings": ([warnings, found.warnings()].concat()),
             "command": self.commands.line(&["query"], &["--count-by=task,originator".into()]),
         }))

@@ -55,6 +55,26 @@ impl SwarmReport {
         }
     }
 
+    /// Adds the faults that a `later` check of some of these logs has found. It does not add which
+    /// nodes that one missed.
+    pub fn add_faults(&mut self, later: &Self) {
+        for finding in later.faults() {
+            let is_same = |it: &Finding| (&it.source, &it.text) == (&finding.source, &finding.text);
+            if !self.findings.iter().any(is_same) {
+                self.findings.push(finding.clone());
+            }
+        }
+        self.findings.sort_by_key(|finding| finding.severity);
+    }
+
+    /// Its alarms, its losses and the sources that could not be read.
+    pub fn faults(&self) -> impl Iterator<Item = &Finding> {
+        let is_fault = |it: &&Finding| {
+            it.severity == Severity::Alarm || it.kind == Kind::Unreadable || it.is_loss()
+        };
+        self.findings.iter().filter(is_fault)
+    }
+
     /// The gravest finding about the source of this name, unless that is a harmless note.
     pub fn fault_of(&self, source: &str) -> Option<&Finding> {
         let is_fault = |it: &&Finding| it.severity != Severity::Note || it.is_loss();

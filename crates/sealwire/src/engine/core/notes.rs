@@ -30,7 +30,7 @@ impl Default for Notes {
 }
 
 impl Core {
-    /// The name is logged with the task's next request or grant. A call that the log answers by
+    /// The name is logged with the task's next request. A call that the log answers by
     /// itself logs nothing, so it never brings back a name that was erased.
     #[inline]
     pub fn offer_name(&mut self, task: Uuid, name: Arc<str>) {
@@ -45,25 +45,32 @@ impl Core {
         }
     }
 
+    /// For a task of this node's for which a grant was issued.
+    pub fn note_name(&mut self, name: Arc<str>) {
+        let task = TaskId::named(self.ledger.identity(), &name);
+        self.offer_name(task.uuid, name);
+        self.take_name(task);
+    }
+
     #[inline]
     pub(super) fn note_names(&mut self, event: &Event) {
-        let own = self.ledger.identity();
-        let Notes { offered, logged, due } = &mut self.notes;
-        let mut note = |task: TaskId| {
-            if let Some(name) =
-                (task.originator == own).then(|| offered.remove(&task.uuid)).flatten()
-            {
-                logged.insert(task.uuid, (), 1);
-                due.push((task, None, name));
-            }
-        };
         match event {
             Event::Sent(sent) if sent.burst.route.lane.stream.carries_requests() => {
-                sent.burst.scopes().iter().for_each(|scope| note(scope.task));
+                sent.burst.scopes().iter().for_each(|scope| self.take_name(scope.task));
             }
-            Event::Issued(issued) => issued.links().filter_map(|it| it.terms().task).for_each(note),
-            Event::Erased { .. } | Event::Archived { .. } => logged.clear(),
+            Event::Erased { .. } | Event::Archived { .. } => self.notes.logged.clear(),
             _ => {}
+        }
+    }
+
+    #[inline]
+    fn take_name(&mut self, task: TaskId) {
+        let Notes { offered, logged, due } = &mut self.notes;
+        if task.originator == self.ledger.identity()
+            && let Some(name) = offered.remove(&task.uuid)
+        {
+            logged.insert(task.uuid, (), 1);
+            due.push((task, None, name));
         }
     }
 

@@ -78,8 +78,8 @@ export function saver(label, file, question, parameters, notes) {
 }
 
 /** Says which part of a long list is shown, and leads to the others. */
-export function parts({ from, size, total }) {
-  const to = (start) => ({ href: changed({ from: start || null, open: null }) });
+export function parts({ from, size, total, as_of }) {
+  const to = (start) => ({ href: changed({ from: start || null, as_of: start ? as_of : null, open: null }) });
   return (total > size || from > 0) && [
     h("span.quiet", `${number(Math.min(from + 1, total))} to ${number(Math.min(from + size, total))} of ${number(total)}`),
     from > 0 && h("a.button.previous", to(Math.max(0, from - size)), "Previous"),
