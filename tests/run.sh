@@ -8,6 +8,9 @@ cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin
 needs=(/usr/sbin/nats-server:nats-server /usr/sbin/pgbouncer:pgbouncer chromium:chromium git:git go:golang-go npm:npm cc:build-essential openssl:openssl ssh-keygen:openssh-client script:bsdutils tinyproxy:tinyproxy-bin ip:iproute2 /usr/sbin/nft:nftables)
 
+# Auditors' commands keep indexes here.
+export XDG_CACHE_HOME=$PWD/target/tmp/cache
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -38,7 +41,16 @@ step cargo clippy --locked --workspace --all-targets -- -D warnings
 step env RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 step cargo test --locked --workspace
 step tests/python/run.sh
-step tests/mcp/run.sh
 step tests/tlog/check.sh "${CARGO_TARGET_DIR:-target}/debug/sealwire"
 step tests/page/run.sh
-step tests/install.sh
+
+# The gateway's tests keep one core busy, and installing has a build directory of its own.
+installing=$(mktemp)
+trap 'jobs -p | xargs -r kill; rm -f "$installing"' EXIT
+nice tests/install.sh >"$installing" 2>&1 &
+step tests/mcp/run.sh
+status=0
+wait $! || status=$?
+printf '\n== tests/install.sh\n'
+cat "$installing"
+exit $status

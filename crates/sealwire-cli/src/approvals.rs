@@ -109,8 +109,11 @@ async fn decide(setting: &Setting, decision: Decide) -> Result<()> {
 }
 
 async fn list(setting: &Setting, started: Option<&Node>, is_json: bool) -> Result<()> {
-    let has_callers =
-        |node: &&Node| node.address().is_some() || node.aliases().iter().next().is_some();
+    let has_callers = |node: &&Node| {
+        node.address().is_some()
+            || !node.relays().is_empty()
+            || node.aliases().iter().next().is_some()
+    };
     if started.filter(has_callers).is_some() {
         tokio::time::sleep(ARRIVAL_WAIT).await;
     }

@@ -35,7 +35,7 @@ pub struct Run {
     /// Refuse these keys, and all grants that have passed through them
     #[arg(long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
     deny: Vec<String>,
-    /// What nodes call this relay. It refuses those that call it anything else [default: any name of its certificate, or any at all]
+    /// What nodes call this relay. It refuses those that call it anything else [default: its own port, at its certificate's names or else its IP address]
     #[arg(long, value_name = "URL")]
     url: Vec<String>,
     /// Its certificate chain, in PEM. A renewed file is read within seconds
@@ -108,6 +108,9 @@ impl Run {
         let relay = Relay::start(options).await?;
         // Nobody need be reading.
         output::line(format_args!("listening on {}", relay.url())).ok();
+        if !relay.url().ends_with(&format!("/{}", relay.address())) {
+            output::line(format_args!("its own address is {}", relay.address())).ok();
+        }
         if let Some(address) = relay.monitor_address() {
             output::line(format_args!("metrics at http://{address}/metrics")).ok();
         }

@@ -101,7 +101,7 @@ impl Backend for LogDirectory {
 
     fn mark(&self) -> Result<Option<Mark>> {
         let path = self.0.join(MARK);
-        Ok(unless_absent(fs::read_to_string(&path)).at(&path)?.as_deref().map(Mark::parse))
+        Ok(unless_absent(fs::read_to_string(&path)).at(&self.0)?.as_deref().map(Mark::parse))
     }
 
     fn set_mark(&self, mark: Option<Mark>) -> Result<()> {

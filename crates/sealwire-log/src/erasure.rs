@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use sealwire_proto::envelope::Kind;
 use sealwire_proto::history::{Fact, History};
+use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::ledger::{Ledger, Progress};
 use sealwire_proto::record::{Entry, Event, Part};
 use sealwire_proto::{Identity, Position, TaskId, Time};
@@ -15,6 +16,7 @@ use uuid::Uuid;
 
 use crate::disk::BLOCK_BYTES;
 use crate::error::Result;
+use crate::headers::EnvelopeKind;
 use crate::query::Filter;
 use crate::reader::{Cursor, Reader};
 use crate::topic::Topic;
@@ -100,6 +102,17 @@ impl Reader {
                 let entry = self.entry(number)?;
                 if is_old(&entry) {
                     chosen.add_notes(number, &entry, is_named);
+                }
+            }
+            // Whoever looked for this task may have named what is in it.
+            let capability = Some("sealwire.payloads.*".parse().expect("it is a pattern"));
+            let kind = Some(EnvelopeKind::Request);
+            for row in self.query(&Filter { capability, kind, payloads: true, ..Filter::default() })
+            {
+                let row = row?;
+                let args = row.payload.as_ref().and_then(|payload| payload.view().as_value());
+                if row.task != Some(task) && args.is_some_and(|args| args.get("where").is_some()) {
+                    chosen.left.add_query();
                 }
             }
         }

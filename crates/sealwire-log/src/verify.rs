@@ -46,6 +46,8 @@ pub struct Verification {
     /// `None` if the journal could not be opened.
     checker: Option<Checker>,
     began_at: Option<(u64, Option<Head>)>,
+    /// The reader may not open its files, which says nothing of the log.
+    pub denial: Option<LogError>,
 }
 
 impl Verification {
@@ -56,13 +58,19 @@ impl Verification {
         mut observe: impl FnMut(u64, &Entry),
     ) -> Self {
         storage.tuning.answers_queries = false;
-        let mut this = Self { report: Report::default(), checker: None, began_at: None };
+        let mut this =
+            Self { report: Report::default(), checker: None, began_at: None, denial: None };
         let checked = storage.read_journal().and_then(|journal| {
             this.began_at = Some((journal.size(), journal.head()));
             let checker =
                 this.checker.insert(Checker::new(Scratch::new(&storage, journal.clone())?));
             checker.check_rest(journal.scan(0, None), &mut this.report, &mut progress, &mut observe)
         });
+        if let Err(LogError::Io { cause, .. }) = &checked
+            && cause.kind() == std::io::ErrorKind::PermissionDenied
+        {
+            this.denial = checked.clone().err();
+        }
         let size = this.report.size;
         let finding = match checked {
             Ok(()) => (size == 0).then_some((0, Problem::NoLog)),

@@ -24,10 +24,11 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(path)
 }
 
-/// Keeps others out of a file that exists. Some mounts refuse to change a mode, which does no harm
+/// Keeps others out of a file or folder. Some mounts refuse to change a mode, which does no harm
 /// if the file's own mode or a directory above it keeps them out already.
 pub fn make_private(path: &Path) -> io::Result<()> {
-    match fs::set_permissions(path, Permissions::from_mode(FILE_MODE)) {
+    let mode = if path.is_dir() { DIRECTORY_MODE } else { FILE_MODE };
+    match fs::set_permissions(path, Permissions::from_mode(mode)) {
         Err(error) if !is_closed_to_others(path)? => Err(io::Error::new(
             error.kind(),
             format!(

@@ -288,7 +288,7 @@ async fn an_answer_says_what_erasure_and_archiving_may_have_kept_from_it() -> Ou
         assert!(rows.len() == 1 && omissions.archived.is_some());
         assert!(answer(&source, of_task("ticket-1")).await?.1.archived.is_some());
         for whole in [of_task("ticket-5"), Filter { since, ..adas.clone() }] {
-            assert_eq!(answer(&source, whole).await?.1, Omissions::default());
+            assert!(answer(&source, whole).await?.1.is_empty());
         }
         assert_says(show(vec![source], first).await.unwrap_err(), "is archived");
     }
@@ -334,5 +334,43 @@ async fn a_long_stream_is_shown_by_its_start_and_its_end() -> Outcome {
         assert!(details.replies.iter().all(|reply| reply.payload.is_some()));
         assert_eq!(json!(details.replies.last())["payload"], "end");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_answer_says_when_a_misspelling_or_its_grant_has_kept_rows_from_it() -> Outcome {
+    let swarm = swarm();
+    let shop = Shop::start(&swarm).await?;
+    let (auditor, remote) = shop.remote(&swarm, "sealwire.*").await?;
+    let misspelt = Filter { conditions: vec!["cent > 5".parse()?], ..Filter::default() };
+    for source in [Local::of(&shop.bank).shared(), remote] {
+        assert_says(&answer(&source, misspelt.clone()).await?.1.warnings()[0], "spelling");
+        let (rows, omissions) = answer(&source, over(1 << 30)).await?;
+        assert!(rows.is_empty() && omissions.is_empty());
+    }
+
+    let grant = shop.desk.grant(&auditor).allow("sealwire.*").when("task = ticket-1");
+    let grant =
+        grant.when(&format!("originator = {}", shop.desk.identity())).ttl(hours(1)).issue()?;
+    let narrow = Remote::new(&auditor, &shop.bank, Some(&grant))?.shared();
+    let bobs = Filter { principal: Some("bob".into()), ..Filter::default() };
+    let (rows, omissions) = answer(&narrow, bobs.clone()).await?;
+    assert!(rows.is_empty() && omissions.is_narrowed);
+    let own = Filter { task: Some(Subject::named("ticket-1").uuid), ..Filter::default() };
+    assert!(answer(&narrow, own).await?.1.is_empty());
+    let position = shop.bank.query(bobs).await?[0].position;
+    assert_says(show(vec![narrow], position).await.unwrap_err(), "that the audit grant allows");
+
+    settle(&shop.bank).await;
+    let task = Subject::named("ticket-2");
+    let erased = shop.bank.erase(Erasure { task: Some(task.uuid), ..Erasure::default() }).await?;
+    let queries = erased.left.iter().find(|left| left.kind == audit::RemnantKind::Query);
+    assert_eq!(queries.map(|left| left.count), Some(2));
+    let details = show(live([&shop.bank, &shop.desk]), position).await?;
+    assert_eq!(json!(details)["payload"]["cents"], 15_000);
+    assert_says(&details.warnings[0], "not in this log, and is from");
+    let sources = live([&shop.bank]);
+    let trace = blocking(move || audit::trace_with_payloads(&sources, &task)).await;
+    assert_says(trace.warnings.join(" "), "in none of these logs: 2");
     Ok(())
 }

@@ -63,7 +63,7 @@ async fn verifying_what_is_new_finds_what_verifying_all_does_and_any_loss_since(
     let alone = || Audit::new(&on_disk(root)[2..]);
     let (watching, before, _) = news(alone()).await;
     assert!(before.is_sound());
-    std::fs::remove_dir_all(root.join("tools/log/journal"))?;
+    std::fs::rename(root.join("tools/log/journal"), root.join("newest"))?;
     let (watching, removed, _) = news(watching).await;
     assert!(kinds(&removed).contains(&Kind::Cut));
     copy(&root.join("older"), &root.join("tools/log/journal"));
@@ -73,13 +73,11 @@ async fn verifying_what_is_new_finds_what_verifying_all_does_and_any_loss_since(
     let files = std::fs::read_dir(root.join("tools/log/journal"))?.map(|it| it.unwrap().path());
     let segment = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     let mut bytes = std::fs::read(&segment)?;
-    let sound = bytes.clone();
     bytes[5000] ^= 1;
     std::fs::write(&segment, bytes)?;
     let (watching, damaged, _) = news(alone()).await;
     assert!(!damaged.is_sound());
-    std::fs::write(&segment, sound)?;
-    Node::builder(root.join("tools")).start().await?.shutdown().await?;
+    copy(&root.join("newest"), &root.join("tools/log/journal"));
     assert!(news(watching).await.1.is_sound());
     Ok(())
 }

@@ -126,6 +126,11 @@ impl Conditions {
         let identity = |name: Option<String>| {
             name.map(|name| names.resolve(&name).map(|peer| peer.identity())).transpose()
         };
+        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+            return Err(crate::exit::usage(
+                "no time is both at or after `since` and before `until`",
+            ));
+        }
         let digest = |text: String| {
             text.parse().or_else(|_| input::grant(Path::new(&text)).map(|grant| grant.digest()))
         };

@@ -71,6 +71,11 @@ fn describe(remnant: &Remnant) -> String {
         ),
         RemnantKind::Principal => "envelopes whose grants name a principal".into(),
         RemnantKind::Key => "envelopes whose headers have an idempotency key".into(),
+        RemnantKind::Query => {
+            "auditors' queries whose conditions may quote it; `log query --capability \
+            'sealwire.payloads.*' --kind request --payloads` lists them with their tasks"
+                .into()
+        }
         RemnantKind::Archived => "entries whose payloads were moved to archives".into(),
     };
     format!("left: {what}: {}", remnant.count)

@@ -120,7 +120,8 @@ fn the_audit_commands_read_it_by_url_and_a_node_that_is_down_holds_no_other_up()
     let url = format!("postgres://reader:reader@127.0.0.1:{}/postgres", server.port());
     assert_eq!(
         world.ok(&format!("audit trace report {url}")),
-        world.ok("audit trace report alice tools")
+        // Names are collected only with payloads.
+        world.ok("audit trace report alice tools").replace(r#", named "report""#, "")
     );
     assert_eq!(world.json(&format!("audit query {url} --capability echo --json")).len(), 4);
     world.save("evidence", &format!("audit evidence report {url}"));

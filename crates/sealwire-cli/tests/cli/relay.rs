@@ -145,3 +145,39 @@ fn mistakes_in_a_relays_or_a_nodes_settings_name_their_cause() {
         world.fails("-d tools serve", 1, cause);
     }
 }
+
+#[test]
+fn an_approver_with_a_relay_and_no_node_gets_a_call_that_waits() {
+    let (world, _tools) = World::with_tools(&["carol"], "--exec echo=cat");
+    let carol = world.ok("-d carol id");
+    let mut relay = world.start(&format!("relay --listen 127.0.0.1:0 --allow {carol}"));
+    let url = relay.address();
+    let alice = world.ok("-d alice id");
+    world.write("carol/sealwire.toml", format!("relay = \"{url}\"\n"));
+    world.ok(&format!("-d carol trust add {alice} sealwire.approve"));
+    world.ok(&format!("-d alice peer add boss {carol}@{url}"));
+    world.save(
+        "g",
+        &format!("-d alice grant --task t --ttl 1h --to {alice} --allow echo --approver boss"),
+    );
+    let _call = start(&world, "-d alice call tools echo 1 --grant g --wait-for-approval 1h");
+    eventually(|| start(&world, "-d carol approvals --json").finish().ok().contains("echo"));
+}
+
+#[test]
+fn a_grant_that_the_relay_refuses_does_not_displace_one_that_it_takes() {
+    let world = World::new(&["planner", "alice", "tools"]);
+    let [planner, tools] = ["planner", "tools"].map(|name| world.ok(&format!("-d {name} id")));
+    let mut relay = world.start(&format!("relay --listen 127.0.0.1:0 --allow {planner}"));
+    let url = relay.address();
+    let members = [("alice", "9h"), ("planner", "1h")].map(|(issuer, ttl)| {
+        let file = format!("{issuer}.grant");
+        world.save(&file, &format!("-d {issuer} grant --to {tools} --allow relay.use --ttl {ttl}"));
+        let mut member =
+            start(&world, &format!("-d tools serve --relay {url} --relay-grant {file}"));
+        next_line(&mut member);
+        member
+    });
+    eventually(|| world.ok("-d tools status").contains(&format!("{url}, connected")));
+    drop(members);
+}

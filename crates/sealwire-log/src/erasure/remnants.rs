@@ -18,6 +18,8 @@ words!(
     2 => Key "key",
     /// Payloads that were moved to archives.
     3 => Archived "archived",
+    /// The conditions of auditors' queries, which belong to their own tasks.
+    4 => Query "query",
 });
 
 /// Something that an erasure had to leave. It does not repeat the values, which may be personal.
@@ -58,6 +60,10 @@ impl Remnants {
         for remnant in found {
             *self.0.entry(remnant).or_default() += 1;
         }
+    }
+
+    pub(super) fn add_query(&mut self) {
+        *self.0.entry((RemnantKind::Query, None)).or_default() += 1;
     }
 
     /// Counts entries that have been moved to archives.

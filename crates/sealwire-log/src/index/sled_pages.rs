@@ -121,8 +121,8 @@ impl Database {
         });
         let db = opened?.ok_or(LogError::NoDescriptors)?;
         // The directory keeps others out already. These modes stay with a file that is copied.
-        for file in files()?.iter().filter(|file| file.is_file()) {
-            make_private(file).at(file)?;
+        for file in files()? {
+            make_private(&file).at(&file)?;
         }
         Ok(Self { db, data: File::open(&data_path).at(&data_path)? })
     }

@@ -97,6 +97,13 @@ impl Filter {
         verdict
     }
 
+    /// Whether `payload` has each argument that the conditions name. `None` if it is gone, or there
+    /// are no conditions.
+    pub fn finds_arguments(&self, payload: Option<&Payload>) -> Option<bool> {
+        let args = payload.filter(|_| !self.conditions.is_empty())?.view().as_value();
+        Some(args.is_some_and(|args| self.conditions.iter().all(|it| it.finds_argument(args))))
+    }
+
     /// Whether a row that a wider filter found meets this one too. `limit` and `conditions` are
     /// not asked, and `grant` is compared only with the last link of a row's chain.
     pub fn allows_row(&self, row: &Row) -> bool {

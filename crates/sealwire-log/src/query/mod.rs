@@ -14,7 +14,7 @@ use sealwire_proto::cache::Cache;
 use sealwire_proto::history::{Fact, History, Story};
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::record::{Entry, abridged};
-use sealwire_proto::{Outcome, Payload, Position};
+use sealwire_proto::{Code, Outcome, Payload, Position};
 
 use crate::error::{LogError, Result};
 use crate::headers::{Content, EnvelopeKind, Envelopes, Headers};
@@ -58,7 +58,10 @@ impl Reader {
         let mut has_erasures = false;
         let mut begin = || {
             let candidates = self.candidates(filter)?;
-            omitted.add(Omissions { archived: self.archived_matches(filter)?, unjudged: 0 });
+            omitted.add(Omissions {
+                archived: self.archived_matches(filter)?,
+                ..Omissions::default()
+            });
             has_erasures = self.first_posting(Topic::Erasure.fact())?.is_some();
             Ok(candidates)
         };
@@ -92,7 +95,7 @@ impl Query {
             // The node may have archived some of the entries before they were reached.
             if self.reader.first_kept() > self.first_kept {
                 let archived = self.reader.archived_matches(&self.filter)?;
-                self.omitted.add(Omissions { archived, unjudged: 0 });
+                self.omitted.add(Omissions { archived, ..Omissions::default() });
             }
             return Ok(false);
         };
@@ -122,14 +125,23 @@ impl Query {
         let mut unjudged = Vec::new();
         if !self.filter.conditions.is_empty() && !chosen.is_empty() {
             let read = entry.insert(self.journal.entry(number)?);
+            let mut has_arguments = None;
             chosen.retain(|&index| {
-                let is_met = self.filter.allows_payload(payload(read, index).as_ref());
-                // No log stores its answers to auditors.
+                let payload = payload(read, index);
+                let is_met = self.filter.allows_payload(payload.as_ref());
+                if has_arguments != Some(true) {
+                    has_arguments =
+                        has_arguments.max(self.filter.finds_arguments(payload.as_ref()));
+                }
+                // No log stores its answers to auditors, and a retry's original is judged for it.
                 let scope = &burst.scopes[burst.headers[index].scope as usize];
-                unjudged
-                    .extend((is_met.is_none() && !scope.capability.reads_log()).then_some(index));
+                let is_missed = is_met.is_none()
+                    && !scope.capability.reads_log()
+                    && verdict(&stories[index]) != Some(Code::Retry);
+                unjudged.extend(is_missed.then_some(index));
                 is_met == Some(true)
             });
+            self.omitted.add_arguments(has_arguments);
         }
         if chosen.is_empty() && unjudged.is_empty() {
             return Ok(());

@@ -62,6 +62,14 @@ impl Condition {
         (holds || !steps.has_run_out).then_some(holds)
     }
 
+    /// Whether `args` have the argument that it is on, or within.
+    pub fn finds_argument(&self, args: ValueRef) -> bool {
+        match self.field.0.first() {
+            Some(Segment::Key(key)) => args.get(key).is_some(),
+            _ => true,
+        }
+    }
+
     /// Judges `value`, which lies `depth` segments down the field.
     pub(super) fn holds(&self, depth: usize, value: ValueRef, steps: &mut Steps) -> bool {
         match self.field.0.get(depth) {

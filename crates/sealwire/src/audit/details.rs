@@ -4,6 +4,7 @@ mod text;
 
 use std::sync::Arc;
 
+use sealwire_log::internal::RowExt;
 use sealwire_log::{Direction, EnvelopeKind, Filter, Row};
 use sealwire_proto::Verifier;
 use sealwire_proto::admission::{Attempt, UNLISTED, check_rules};
@@ -16,7 +17,7 @@ use super::logs::Names;
 use super::opening::Opener;
 use super::{Sighting, Source, Step, Trace, excerpt, words};
 use crate::model::clock::Clock;
-use crate::{Aliases, Error, Identity, Position, Refusal, Result, TaskId};
+use crate::{Aliases, Error, Identity, Outcome, Position, Refusal, Result, TaskId};
 
 /// A longer stream is shown by its first parts and its last.
 const REPLIES_MAX: usize = 100;
@@ -119,12 +120,19 @@ pub fn show(
             Some(_) => format!(
                 "position {position} is archived; name the directory of the archives (`--archives DIR`)"
             ),
+            None if rows.omissions().is_narrowed => format!(
+                "position {position} is not in the part of {}'s log that the audit grant allows",
+                source.name()
+            ),
             None => format!("{} has no envelope at position {position}", source.name()),
         }));
     };
     let mut task_names = Names::new(others);
     task_names.fill(&mut row)?;
     let mut warnings = Vec::new();
+    if within.payloads {
+        complete(&mut row, source, others, &mut warnings);
+    }
     if within.payloads && row.kind.is_some() && row.payload.is_none() {
         warnings.push("its payload is not in this log: it was erased, or never stored here".into());
     }
@@ -149,6 +157,47 @@ pub fn show(
     let summary = words::fate(&row, Clock::system().now());
     let node = source.owner();
     Ok(Details { node, row, summary, refusal, step, replies, replies_left_out, warnings })
+}
+
+/// Takes a payload or a traceback that `row` lacks from another log that has its envelope.
+fn complete(
+    row: &mut Row,
+    source: &Arc<dyn Source>,
+    others: &[Arc<dyn Source>],
+    warnings: &mut Vec<String>,
+) {
+    let (task, originator, sender, kind) = (row.task, row.originator, row.sender, row.kind);
+    let alike = Filter { task, originator, sender, kind, without_names: true, ..Filter::default() };
+    let has_failed = kind == Some(EnvelopeKind::Request) && row.outcome == Some(Outcome::Failed);
+    let (mut has_receiver, digest) = (false, row.digest);
+    for log in others.iter().filter(|log| log.as_local().is_some() && task.is_some()) {
+        let is_receiver = log.owner() == row.receiver;
+        has_receiver |= is_receiver;
+        let is_needed =
+            row.payload.is_none() || (has_failed && is_receiver && row.traceback.is_none());
+        if !is_needed || Arc::ptr_eq(log, source) || !(is_receiver || log.owner() == sender) {
+            continue;
+        }
+        let copy = || {
+            let at = log
+                .rows(&alike)
+                .ok()?
+                .map_while(Result::ok)
+                .find(|it| it.digest == digest)?
+                .position;
+            let there = Filter { payloads: true, ..alike.within(at..Position(at.0 + 1)) };
+            log.rows(&there).ok()?.next()?.ok()
+        };
+        let Some(copy) = copy() else { continue };
+        row.traceback = row.traceback.take().or(copy.traceback);
+        if row.payload.is_none() && copy.payload.is_some() {
+            row.set_payload(copy.payload);
+            warnings.push(format!("its payload is not in this log, and is from {}", log.name()));
+        }
+    }
+    if has_failed && row.traceback.is_none() && !has_receiver {
+        warnings.push("a handler's traceback is only in its own node's directory".into());
+    }
 }
 
 /// The first replies and the last, with how many lie between. It reads no payload of those.

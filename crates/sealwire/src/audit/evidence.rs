@@ -99,6 +99,9 @@ impl Evidence {
             return Err(Error::Invalid("a node answered with more than it was asked for".into()));
         }
         evidence.trace.warnings.extend(warnings);
+        if with_payloads {
+            evidence.trace.warn_of_missing_payloads();
+        }
         Ok(evidence)
     }
 

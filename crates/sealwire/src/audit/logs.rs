@@ -97,14 +97,26 @@ pub fn query(sources: &[Arc<dyn Source>], filter: &Filter) -> Result<Merged> {
 impl Merged {
     /// Each source's name, with why its rows so far may not be all. Whole ones are left out.
     pub fn omissions(&self) -> Vec<(String, Omissions)> {
-        let all = self.logs.iter().map(|log| (log.name.clone(), log.omitted.get()));
-        all.filter(|(_, omissions)| !omissions.is_empty()).collect()
+        notable(self.all_omissions())
+    }
+
+    pub(super) fn all_omissions(&self) -> Vec<(String, Omissions)> {
+        self.logs.iter().map(|log| (log.name.clone(), log.omitted.get())).collect()
     }
 
     /// The same in sentences.
     pub fn warnings(&self) -> Vec<String> {
         warnings(self.omissions())
     }
+}
+
+/// Those that are worth telling. An argument that any log has was not misspelt.
+pub(super) fn notable(mut all: Vec<(String, Omissions)>) -> Vec<(String, Omissions)> {
+    if all.iter().any(|(_, omissions)| omissions.has_arguments == Some(true)) {
+        all.iter_mut().for_each(|(_, omissions)| omissions.has_arguments = None);
+    }
+    all.retain(|(_, omissions)| !omissions.is_empty());
+    all
 }
 
 /// Each log's omissions in sentences, after its name.
@@ -159,7 +171,11 @@ fn knowledge(row: &Row) -> impl Ord + use<> {
 /// own settings. A name that they give to different identities is left out.
 pub fn names(sources: &[Arc<dyn Source>], mut known: Aliases) -> Aliases {
     let local = || sources.iter().filter_map(|source| source.as_local());
-    let labels = local().filter_map(|log| Some((log.label.to_lowercase(), log.owner()?)));
+    // A directory is named after its node more often than an export is.
+    let mut labelled = Vec::from_iter(local());
+    labelled.sort_by_key(|log| log.taken.is_some());
+    let labels =
+        labelled.into_iter().filter_map(|log| Some((log.label.to_lowercase(), log.owner()?)));
     let peers = local().flat_map(|log| log.peers.iter());
     let peers = peers.map(|(name, peer)| (name.to_owned(), peer.identity()));
     for offered in [Vec::from_iter(labels), Vec::from_iter(peers)] {

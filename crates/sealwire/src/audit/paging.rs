@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sealwire_log::{Filter, Omissions};
 
-use super::logs::warnings;
+use super::logs::{notable, warnings};
 use super::{Arrivals, Found, Source, query};
 use crate::{Error, Identity, Position, Result, Time};
 
@@ -110,7 +110,7 @@ pub fn page(
                 dropped = if is_forwards { nearest.pop_last() } else { nearest.pop_first() };
             }
         }
-        for (name, more) in rows.omissions() {
+        for (name, more) in rows.all_omissions() {
             omissions.entry(name).or_default().add(more);
         }
         let mut nearest = Vec::from_iter(nearest);
@@ -141,7 +141,14 @@ pub fn page(
         entries =
             if farthest.is_some() { FIRST_STRETCH_ENTRIES } else { entries.saturating_mul(4) };
     }
-    page.warnings = warnings(omissions);
+    // The first page must tell of archives too, though they lie beyond the last.
+    let any = Filter { conditions: Vec::new(), limit: Some(1), ..filter.clone() };
+    for source in sources {
+        let mut rows = source.rows(&any)?;
+        rows.by_ref().try_for_each(|row| row.map(drop))?;
+        omissions.entry(source.name()).or_default().add(rows.omissions());
+    }
+    page.warnings = warnings(notable(omissions.into_iter().collect()));
     page.warnings.extend(arrivals.warning());
     Ok(page)
 }

@@ -180,6 +180,14 @@ impl Remote {
     }
 }
 
+/// Whether a grant has filled in `args` that `filter` left open. A task's originator only says whose
+/// task is meant.
+fn is_narrower(args: &Map<String, Value>, filter: &Filter) -> bool {
+    let asked = json!(filter);
+    args.keys()
+        .any(|name| asked[name].is_null() && !(name == "originator" && filter.task.is_some()))
+}
+
 /// The task in which `node` reads others' logs.
 pub(super) fn audit_task(node: &Node, grant: Option<&Grant>) -> Result<Task> {
     match grant {
@@ -208,12 +216,16 @@ impl Source for Remote {
     fn rows(&self, filter: &Filter) -> Result<Rows> {
         let capability = QUERY[usize::from(filter.reads_payloads())];
         let (args, rest) = self.split(capability, filter)?;
-        Ok(rows_of(pages(self.clone(), capability, args, hours(24))?, rest))
+        let is_narrowed = is_narrower(&args, filter);
+        let rows = rows_of(pages(self.clone(), capability, args, hours(24))?, rest);
+        is_narrowed.then(|| rows.omitted.narrow());
+        Ok(rows)
     }
 
     fn follow(&self, filter: &Filter) -> Result<Rows> {
         let capability = FOLLOW[usize::from(filter.reads_payloads())];
         let (mut args, rest) = self.split(capability, filter)?;
+        let is_narrowed = is_narrower(&args, filter);
         let remote = self.clone();
         let late = [
             (filter.outcome.is_some(), "outcome"),
@@ -254,7 +266,9 @@ impl Source for Remote {
                 }
             }
         });
-        Ok(rows_of(pages, rest))
+        let rows = rows_of(pages, rest);
+        is_narrowed.then(|| rows.omitted.narrow());
+        Ok(rows)
     }
 }
 

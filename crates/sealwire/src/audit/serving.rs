@@ -73,7 +73,7 @@ pub struct Page {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub payloads: Vec<(usize, usize)>,
     /// Of the whole answer. Only its last page has any.
-    #[serde(default, skip_serializing_if = "Omissions::is_empty")]
+    #[serde(default)]
     pub omissions: Omissions,
     /// For a follower: all before this entry has been looked at, and it may go on from there.
     pub from: Option<u64>,
@@ -321,7 +321,7 @@ impl Emitter {
             if is_last {
                 (page.from, page.omissions) = (from, omitted.get());
             }
-            if !page.rows.is_empty() || !page.omissions.is_empty() {
+            if !page.rows.is_empty() || page.omissions != Omissions::default() {
                 self.emit(&page)?;
                 self.write_all(&payloads).map_err(|_| Error::Cancelled)?;
             }

@@ -86,7 +86,7 @@ pub struct Whole {
 pub struct Local {
     name: String,
     storage: Storage,
-    taken: Option<Time>,
+    pub(super) taken: Option<Time>,
     owner: OnceLock<Identity>,
     index: Index,
     /// Where a node may be running, whose index finds a task without reading the whole journal.

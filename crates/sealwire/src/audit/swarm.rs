@@ -222,6 +222,9 @@ impl Audit {
             let verification = Verification::new(whole.storage, progress, |number, entry| {
                 notes.take(number, entry)
             });
+            if let Some(denial) = verification.denial {
+                return Err(denial.into());
+            }
             let log =
                 Audited { source: source.name(), verification, testifying: 0, taken: None, notes };
             self.note_loss(index, &log);

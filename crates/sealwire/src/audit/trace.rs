@@ -255,7 +255,23 @@ fn gather(sources: &[Arc<dyn Source>], task: &Subject, with_payloads: bool) -> T
         }
     }
     trace.warnings.splice(..0, warnings);
+    if with_payloads {
+        trace.warn_of_missing_payloads();
+    }
     Trace { failures, ..trace }
+}
+
+impl Trace {
+    pub(super) fn warn_of_missing_payloads(&mut self) {
+        let is_missing = |step: &&Step| step.payload.is_none() && !step.capability.reads_log();
+        let count = self.steps.iter().filter(is_missing).count();
+        self.warnings.extend((count > 0).then(|| {
+            format!(
+                "envelopes whose payloads are in none of these logs: {count}. They are erased, left \
+                 out of a copy or were never stored"
+            )
+        }));
+    }
 }
 
 /// Adds what no proof holds: tasks' names, the carriers of copies, losses and tracebacks.

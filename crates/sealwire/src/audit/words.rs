@@ -1,6 +1,7 @@
 //! What became of an envelope, and what a grant allows, in plain words.
 
 use sealwire_log::{Direction, EnvelopeKind, Row};
+use sealwire_proto::capability::APPROVE;
 use sealwire_proto::grant::Rule;
 use sealwire_proto::internal::PayloadExt;
 use sealwire_proto::record::Loss;
@@ -37,6 +38,9 @@ fn ending(row: &Row, is_overdue: bool) -> String {
     let effect = if row.safe_to_retry { "It had no effect" } else { "It may have had effects" };
     let words = match row.outcome {
         Some(Outcome::Done) => "its handler finished",
+        Some(Outcome::Failed) if row.capability.iter().any(|it| it.as_str() == APPROVE) => {
+            "no approval came of it: it was denied, or could not be asked for"
+        }
         Some(Outcome::Failed) => return format!("its handler failed. {effect}"),
         Some(Outcome::Cancelled) => {
             let by = match row.stopped_by {

@@ -67,13 +67,15 @@ pub(super) fn rows_of(
             Err(error) => return vec![Err(error)],
         };
         counted.add(omissions);
+        rows.retain(|row| filter.allows_row(row));
         rows.retain(|row| {
-            filter.allows_row(row)
-                && filter.allows_payload(row.payload.as_ref()).unwrap_or_else(|| {
-                    let reads_log = row.capability.as_ref().is_none_or(|it| it.reads_log());
-                    counted.add_unjudged(u64::from(!reads_log));
-                    false
-                })
+            counted.add_arguments(filter.finds_arguments(row.payload.as_ref()));
+            filter.allows_payload(row.payload.as_ref()).unwrap_or_else(|| {
+                let reads_log = row.capability.as_ref().is_none_or(|it| it.reads_log());
+                let is_retry = row.verdict == Some(crate::Code::Retry);
+                counted.add_unjudged(u64::from(!reads_log && !is_retry));
+                false
+            })
         });
         for row in &mut rows {
             // A UUID has one name, so no node can give it another.

@@ -1,10 +1,12 @@
 //! A node's link to a relay, which it keeps for as long as it is wanted.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -28,12 +30,16 @@ const WATCH_IDLE: Duration = Duration::from_secs(1);
 const LAST_PACKETS: Duration = Duration::from_millis(2);
 pub const PARTING: Duration = Duration::from_millis(100);
 
+const SPARE_GRANTS_MAX: usize = 4;
+
 pub type Admitted = (WebSocket, Admission);
 
 pub struct Link {
     /// With a route's id, it makes the address that QUIC sees. Callers' links all have the same.
     pub port: u16,
     pub hello: Mutex<Hello>,
+    /// Those that other members brought. Only the relay knows which it takes.
+    spare_grants: Mutex<VecDeque<Bytes>>,
     pub outbox: Outbox,
     pub state: Mutex<State>,
     /// The routes that use it.
@@ -76,11 +82,28 @@ impl Link {
         Arc::new(Self {
             port,
             hello: Mutex::new(hello),
+            spare_grants: Mutex::default(),
             outbox: Outbox::default(),
             state: Mutex::default(),
             routes: AtomicUsize::new(0),
             is_wanted: watch::Sender::new(true),
         })
+    }
+
+    /// Keeps `grant` for when the relay refuses those before it.
+    pub fn add_grant(&self, grant: Bytes) {
+        let (mut hello, mut spares) = (self.hello.lock(), self.spare_grants.lock());
+        if *hello.grant.get_or_insert_with(|| grant.clone()) != grant && !spares.contains(&grant) {
+            spares.truncate(SPARE_GRANTS_MAX - 1);
+            spares.push_front(grant);
+        }
+    }
+
+    fn turn_to_next_grant(&self) {
+        let (mut hello, mut spares) = (self.hello.lock(), self.spare_grants.lock());
+        if let Some(next) = spares.pop_front() {
+            spares.extend(hello.grant.replace(next));
+        }
     }
 
     pub fn url(&self) -> String {
@@ -138,12 +161,21 @@ impl Keeper {
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<Admitted, Failure>> {
-        let hello = self.link.hello.lock().clone();
         async move {
             if !(self.may_connect)() {
                 return Err(Failure::new("this process does not have its log"));
             }
-            self.client.connect(hello).await
+            let mut others = self.link.spare_grants.lock().len();
+            loop {
+                let hello = self.link.hello.lock().clone();
+                let attempt = self.client.connect(hello).await;
+                let is_refused = attempt.as_ref().is_err_and(|failure| failure.is_refusal);
+                if !is_refused || others == 0 {
+                    return attempt;
+                }
+                self.link.turn_to_next_grant();
+                others -= 1;
+            }
         }
         .boxed()
     }
@@ -160,7 +192,12 @@ impl Keeper {
                 sleep(pause.min(longest).mul_f32(rand::random_range(0.5..1.0))).await;
             }
             let failure = match self.connect().await {
-                Ok(admitted) => return admitted,
+                Ok(admitted) => {
+                    if has_warned {
+                        tracing::warn!(relay = self.link.url(), "is at its relay again");
+                    }
+                    return admitted;
+                }
                 Err(failure) => failure,
             };
             *failures = failures.saturating_add(1);

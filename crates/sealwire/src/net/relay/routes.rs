@@ -104,11 +104,8 @@ impl Relays {
         }
         for url in &settings.urls {
             if let Some(known) = homes.iter().find(|link| link.hello.lock().url == *url) {
-                // A newer member may bring a renewed one, and an older member the one before.
-                let mut hello = known.hello.lock();
-                let expiry = |grant: &Bytes| LoneChain::decode(grant).map(|it| it.0.expires()).ok();
-                hello.grant =
-                    hello.grant.take().into_iter().chain(grant.clone()).max_by_key(expiry);
+                // A newer member may bring a renewed one.
+                grant.iter().for_each(|grant| known.add_grant(grant.clone()));
                 continue;
             }
             let port = CALLERS_PORT + 1 + homes.len() as u16;

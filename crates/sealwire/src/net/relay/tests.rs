@@ -158,7 +158,7 @@ async fn a_holder_is_cut_off_when_its_grant_expires() {
 async fn a_proof_holds_for_one_challenge_and_one_relay() {
     let urls = vec!["https://relay.test".parse().unwrap()];
     let relay = relay(RelayOptions { urls, ..RelayOptions::default() }).await;
-    assert_refused(host(&relay, 1, None).await, "start it with `--url http://127.0.0.1:");
+    assert_refused(host(&relay, 1, None).await, "goes by https://relay.test");
 
     let signed = hello(&relay, 1).sign(&key(1), &[7; 32]);
     let Frame::Hello { hello, signature } = signed else { unreachable!() };

@@ -76,10 +76,14 @@ impl Access {
             false => self.urls.contains(&hello.url),
         };
         if !is_own_url {
-            let why = format!(
-                "this relay does not know this URL as its own; start it with `--url {}`",
-                hello.url
-            );
+            let own = Vec::from_iter(self.urls.iter().map(ToString::to_string)).join(" or ");
+            let why = match own.is_empty() {
+                true => format!(
+                    "this relay does not go by {}; give it `--url` for each URL that nodes use",
+                    hello.url
+                ),
+                false => format!("this relay goes by {own}; use that, or give it one more `--url`"),
+            };
             return Err((Cause::BadProof, why));
         }
         let key = hello.key;
