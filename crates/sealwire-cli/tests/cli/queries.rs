@@ -61,7 +61,7 @@ fn a_task_that_is_named_only_in_a_grant_has_its_name_until_it_is_erased() {
     let (world, _tools) = World::with_tools(&[], "--exec notes.echo=cat");
     let alice = world.ok("-d alice id");
     let grant = format!("-d alice grant --to {alice} --task report --ttl 1h --allow notes.echo");
-    world.ok(&format!("{grant} > own.grant"));
+    world.save("own.grant", &grant);
     world.ok("-d alice call tools notes.echo 1 --grant own.grant");
     let name = || world.json("-d alice log query --json")[0]["task_name"].clone();
     assert_eq!(name(), "report");

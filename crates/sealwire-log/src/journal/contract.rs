@@ -146,7 +146,11 @@ fn pages_come_back_in_order(place: Place) {
     let is_kept = |id: &PageId| id.object != 7 && (id.object, id.number) != (0, 3);
     for id in ids.clone() {
         assert_eq!(pages.get(id).unwrap(), is_kept(&id).then(|| page(id)));
-        assert_eq!(pages.first_from(id).unwrap(), ids.clone().filter(is_kept).find(|it| *it >= id));
+        let next = ids.clone().filter(is_kept).find(|it| *it >= id);
+        let found = pages.first_from(id).unwrap();
+        // A store may keep the headers apart, and not go on into them.
+        let is_apart = next.is_some_and(|next| id.object == 7 && next.object > 7);
+        assert!(found == next || (is_apart && found.is_none()), "{found:?} after {id:?}");
     }
     drop(pages);
     let first = PageId { object: 0, number: 0 };
