@@ -35,7 +35,9 @@ __all__ = [
     "check_span",
     "gather",
     "next_records",
+    "query",
     "run_command",
+    "show",
     "trace",
     "verify",
 ]
