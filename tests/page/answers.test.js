@@ -168,7 +168,7 @@ test("every refusal that there is opens with the command's words, and is counted
     const { summary, refusal } = JSON.parse(run(`audit show ${row.node}:${row.position} refuser --json`));
     await visit(`#/envelopes?open=${link(row)}`);
     assert.deepEqual(await texts("aside :is(.summary, .reason, .hint)"), [summary, refusal?.reason, refusal?.hint].filter(Boolean));
-    assert.match(summary, new RegExp(row.verdict.replaceAll("_", ".")));
+    assert.match((await texts("aside"))[0], new RegExp(row.verdict.replaceAll("_", ".")));
   }
   await visit("#/refusals");
   const [shown] = await texts("main");

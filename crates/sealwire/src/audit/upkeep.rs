@@ -204,7 +204,10 @@ fn find_task(
     early_end: u64,
 ) -> Result<u64> {
     let archived = reader.task_entries_before(&task, reader.first_kept().max(early_end))?;
-    let mut is_known = archived > 0 || TaskNames::new(reader.clone()).get(task)?.is_some();
+    // A log has the names of its own tasks only.
+    let is_own = originator.is_none_or(|it| reader.head().is_some_and(|head| head.owner == it));
+    let mut is_known =
+        archived > 0 || (is_own && TaskNames::new(reader.clone()).get(task)?.is_some());
     let mut originators = BTreeSet::new();
     for row in reader.query(&Filter { task: Some(task), originator, ..Filter::default() }) {
         let row = row?;
