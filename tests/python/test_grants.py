@@ -242,6 +242,7 @@ async def test_queries(world):
         verdict="admitted", outcome="done", digest=paid.digest, principal="ada",
         carrier=worker.identity, key="step", deadline=start + timedelta(seconds=9), about=None,
         link=None, field=None, loss=None, payload_bytes=3, member=paid.member,
+        node=tools.identity,
     )  # fmt: skip
     assert await tools.query(verdict="not_granted", sender=worker, task=task.uuid) == [refused]
     assert await tools.query(since=world.swarm.now.astimezone(), capability="pay.*") == [refused]
