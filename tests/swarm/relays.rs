@@ -214,8 +214,15 @@ async fn a_direct_address_that_begins_to_answer_takes_over_from_the_relay() -> O
             );
         }
     });
-    eventually(async || path(&w.alice, &w.tools).await == Some(PathKind::Direct)).await;
-    assert_eq!(w.task.call::<u64>(&peer, "count", &()).await?, 2);
+    // A node dials only a peer that it has business with.
+    let mut calls = 1;
+    eventually(async || {
+        calls += 1;
+        assert_eq!(w.task.call::<u64>(&peer, "count", &()).await.unwrap(), calls);
+        path(&w.alice, &w.tools).await == Some(PathKind::Direct)
+    })
+    .await;
+    assert_eq!(w.task.call::<u64>(&peer, "count", &()).await?, calls + 1);
     Ok(())
 }
 

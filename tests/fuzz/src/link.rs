@@ -94,7 +94,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let (scope, envelope) = (message.scope.clone(), message.envelope);
         let unsealed = Unsealed::new(scope, envelope.kind.clone(), envelope.deadline, slot.clone());
         let peer = Who::Tools.id().to_string();
-        let submit = array([vec![0], peer.encode(), unsealed.encode(), request.encode()]);
+        let name = "report".to_owned().encode();
+        let submit = array([vec![0], peer.encode(), unsealed.encode(), request.encode(), name]);
         seeds.push(seed(UP, array([vec![7], number.encode(), submit, wait.encode()])));
         let (requests, renewals) = (Copies(vec![logged.clone()]), vec![(request, logged)]);
         seeds.push(seed(DOWN, Down::Jobs { requests, renewals }.encode()));
@@ -125,8 +126,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     seeds.extend(frames.map(|frame| seed(RELAY, frame.encode())));
     let address = "[::ffff:10.0.0.1]:1".to_owned().encode();
-    seeds
-        .push(seed(DIRECT, array([true.encode(), true.encode(), 1_u64.encode(), address.clone()])));
+    seeds.push(seed(DIRECT, array([true.encode(), true.encode(), 1_u64.encode()])));
     seeds.push(seed(DIRECT, array([address])));
     seeds
 }

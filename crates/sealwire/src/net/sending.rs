@@ -69,11 +69,12 @@ pub async fn run(network: Arc<Network>, request: SessionRequest) {
         async { (try_join_all(streams).await, std::future::pending::<Infallible>().await).1 };
     let failure = tokio::select! {
         biased;
+        // First, since the peer closes this connection as soon as it has the direct one.
+        never = replace_if_relayed(&network, peer, &addresses, &connection) => match never {},
         Err(failure) = listen(&network, &connection, peer, held, offers, questions, &tell) => Some(failure),
         _ = &mut ended => None,
         never = pumps => match never {},
         never = replace_if_silent(&network, peer, &addresses, &connection) => match never {},
-        never = replace_if_relayed(&network, peer, &addresses, &connection) => match never {},
     };
     // A connection carries one session each way, so a new session needs a new connection.
     network.forget(&peer, &connection);

@@ -188,6 +188,13 @@ impl Command for Call {
         // Approvals and delegated grants hold only in their own task.
         let mut attached = options.approvals.iter().chain(&options.delegate);
         let task = attached.find_map(|grant| grant.terms().task);
+        let granted = task.or_else(|| origin.grants.first()?.terms().task);
+        if granted.is_some_and(|task| task.originator == node.identity())
+            && node.role() != Some(crate::Role::Remote)
+        {
+            // The task's name waits beside its grant, and a command moves those to the log only here.
+            node.log_issued_or_warn().await;
+        }
         let purpose = Purpose {
             peer: &peer,
             capability: capability.clone(),

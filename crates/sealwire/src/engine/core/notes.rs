@@ -50,6 +50,7 @@ impl Core {
         let task = TaskId::named(self.ledger.identity(), &name);
         self.offer_name(task.uuid, name);
         self.take_name(task);
+        self.must_commit |= !self.notes.due.is_empty();
     }
 
     #[inline]
