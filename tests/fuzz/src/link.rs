@@ -104,7 +104,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let ups = [
         Up::Resume { holding: vec![(request, 2)], unsure: vec![(1, Default::default())], from: 3 }
             .encode(),
-        array([vec![4], array([request.encode(), slot.encode(), ended.encode()])]),
+        array([
+            vec![4],
+            array([request.encode(), slot.encode(), ended.encode(), "why".to_owned().encode()]),
+        ]),
         array([vec![9], vec![1], array([vec![2], vec![1], vec![2]])]),
         Up::Leave(vec![request]).encode(),
         Up::Describe { pattern: "pay.*".parse().unwrap(), json: "{}".into() }.encode(),
