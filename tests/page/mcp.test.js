@@ -109,8 +109,13 @@ test("a yes is to what was shown, and a change comes with its diff", async () =>
   const { address, offer, labels } = await gateway("swap", tool("get", "Gets one."), tool("list"));
   const { page, sees, texts } = await open(address);
   await sees(".together");
+  // The page must not learn of the change before the click.
+  let release;
+  const clicked = new Promise((resolve) => (release = resolve));
+  await page.route("**/api/review*", (route) => clicked.then(() => route.continue()).catch(() => {}));
   offer(tool("get", "Gets two."), tool("list"));
   await page.getByRole("button", { name: "Approve all 2" }).click();
+  release();
   await sees("#said", "Nothing was approved");
   assert.deepEqual(labels(), {});
   await page.locator(".text", { hasText: "Gets two." }).waitFor({ state: "attached" });
