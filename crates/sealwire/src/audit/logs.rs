@@ -104,7 +104,7 @@ impl Merged {
         self.logs.iter().map(|log| (log.name.clone(), log.omitted.get())).collect()
     }
 
-    /// The same in sentences.
+    /// Its [omissions](Self::omissions) in sentences.
     pub fn warnings(&self) -> Vec<String> {
         warnings(self.omissions())
     }

@@ -218,7 +218,9 @@ impl Source for Remote {
         let (args, rest) = self.split(capability, filter)?;
         let is_narrowed = is_narrower(&args, filter);
         let rows = rows_of(pages(self.clone(), capability, args, hours(24))?, rest);
-        is_narrowed.then(|| rows.omitted.narrow());
+        if is_narrowed {
+            rows.omitted.narrow();
+        }
         Ok(rows)
     }
 
@@ -267,7 +269,9 @@ impl Source for Remote {
             }
         });
         let rows = rows_of(pages, rest);
-        is_narrowed.then(|| rows.omitted.narrow());
+        if is_narrowed {
+            rows.omitted.narrow();
+        }
         Ok(rows)
     }
 }

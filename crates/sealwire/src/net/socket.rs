@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
@@ -229,6 +231,16 @@ fn endpoint_config(key: &Keypair, host: &[u8], address: SocketAddr) -> EndpointC
     // The default of 20 ms would let 100 peers learn of a restart over two seconds.
     config.min_reset_interval(Duration::from_millis(1));
     config
+}
+
+/// For a socket that drops what it has no room for.
+#[derive(Debug)]
+pub struct AlwaysWritable;
+
+impl quinn::UdpPoller for AlwaysWritable {
+    fn poll_writable(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
 }
 
 #[cfg(test)]

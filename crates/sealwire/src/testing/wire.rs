@@ -13,7 +13,7 @@ use quinn::{AsyncUdpSocket, UdpPoller};
 use sealwire_proto::Identity;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::net::socket::Fabric;
+use crate::net::socket::{AlwaysWritable, Fabric};
 
 /// Datagrams that wait at one socket. Further ones are dropped, as by a real one.
 const BUFFERED_DATAGRAMS: usize = 4096;
@@ -68,15 +68,6 @@ struct Socket {
     owner: Identity,
     address: SocketAddr,
     receiver: Mutex<Receiver<Datagram>>,
-}
-
-#[derive(Debug)]
-struct AlwaysWritable;
-
-impl UdpPoller for AlwaysWritable {
-    fn poll_writable(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
 }
 
 impl AsyncUdpSocket for Socket {

@@ -19,6 +19,7 @@ use super::direct::socket::{DirectSocket, Tag};
 use super::frame::{Frame, RouteId};
 use super::link::Link;
 use crate::model::limits::relay::{DATAGRAM_BYTES, INBOX_FRAMES};
+use crate::net::socket::AlwaysWritable;
 
 /// `100::/64`, which no network carries (RFC 6666).
 const PREFIX: u128 = 0x0100 << 112;
@@ -224,19 +225,9 @@ impl std::fmt::Debug for Paths {
     }
 }
 
-/// For a socket that drops what it has no room for.
-#[derive(Debug)]
-struct NeverBlocks;
-
-impl UdpPoller for NeverBlocks {
-    fn poll_writable(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
 impl AsyncUdpSocket for Paths {
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        Box::pin(NeverBlocks)
+        Box::pin(AlwaysWritable)
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
